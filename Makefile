@@ -1,0 +1,48 @@
+# Each target installs what it needs into a cache, without root: see scripts/find-tool.
+SHELL := /usr/bin/env bash
+.SHELLFLAGS := -euo pipefail -c
+
+# A tool is looked for once, and only by a target that uses it.
+find = $(or $(shell scripts/find-tool $(1)),$(error $(1) is not available))
+GO = $(eval GO := $(call find,go))$(GO)
+LINT = $(eval LINT := $(call find,golangci-lint))$(LINT)
+PYTHON = $(eval PYTHON := $(call find,python))$(PYTHON)
+DEV_PYTHON = $(eval DEV_PYTHON := $(call find,python-dev))$(DEV_PYTHON)
+
+# Jobs say "python", and import this checkout's package.
+with = PATH="$(dir $(1)):$$PATH" PYTHONPATH="$(CURDIR)/python" MOTLEY_PYTHON="$(1)"
+
+# Property tests are seeded, so a failure is never luck. Set another seed to look further.
+export RAPID_SEED ?= 1
+
+.PHONY: build demo test lint test-go test-runtime bench
+
+build:
+	CGO_ENABLED=0 "$(GO)" build -o bin/motley ./cmd/motley
+
+# An interrupted demo resumes. A finished one starts again.
+demo: build
+	@if [ -e .motley/demo/finished ]; then rm -r .motley/demo; fi
+	@$(call with,$(PYTHON)) bin/motley run --state .motley/demo --cluster 2xcpu \
+		examples/demo/long.yaml examples/demo/short.yaml examples/demo/late.yaml
+	@touch .motley/demo/finished
+
+test: lint test-go test-runtime
+
+lint:
+	PATH="$(dir $(GO)):$$PATH" "$(LINT)" run
+	"$(DEV_PYTHON)" -m ruff check
+	"$(DEV_PYTHON)" -m ruff format --check
+	"$(DEV_PYTHON)" -m mypy --config-file python/pyproject.toml python/motley examples
+
+test-go:
+	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race $$("$(GO)" list ./... | grep -v /e2e)
+	@[ -n "$${MOTLEY_REFERENCE_DATA:-}" ] || echo "MOTLEY_REFERENCE_DATA is not set: the tests against reference data were skipped."
+
+# Everything that trains with the real PyTorch.
+test-runtime:
+	cd python && "$(DEV_PYTHON)" -m pytest -q
+	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race -count=1 -timeout 20m ./internal/e2e
+
+bench:
+	$(call with,$(DEV_PYTHON)) "$(GO)" test -run '^$$' -bench . -benchtime 1x ./...

@@ -1,0 +1,156 @@
+package input
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+var yamlLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+
+// YAML returns the root of the file's one YAML document. Aliases are followed only where a reader
+// looks, so a small file cannot expand into a huge one.
+func (f *File) YAML() Value {
+	decoder := yaml.NewDecoder(strings.NewReader(f.text))
+	root := Value{file: f, name: "the file"}
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return root
+		} else if err != nil {
+			f.refuseYAML(err)
+			return root
+		}
+		next := f.valueOf(root.name, document.Content[0])
+		switch {
+		case next.Present() && root.Present():
+			next.Refuse("a second YAML document starts here", "put it in a file of its own")
+		case next.Present():
+			root = next
+		}
+	}
+}
+
+func (f *File) refuseYAML(err error) {
+	line := 0
+	if found := yamlLine.FindStringSubmatch(err.Error()); found != nil {
+		line, _ = strconv.Atoi(found[1]) // no line number leaves 0
+	}
+	f.Refuse(line, "not valid YAML: "+yamlLine.ReplaceAllString(err.Error(), ""),
+		`indent with spaces, close every bracket and quote, and quote text that contains ": "`)
+}
+
+func (f *File) valueOf(name string, node *yaml.Node) Value {
+	v := Value{file: f, name: name, line: node.Line}
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	switch {
+	case node.Kind != yaml.ScalarNode:
+		v.node = node
+	case node.Tag == "!!null":
+		v.null = node.Value
+	default:
+		v.text = node.Value
+	}
+	return v
+}
+
+// IsList reports whether the value is a list.
+func (v Value) IsList() bool { return v.node != nil && v.node.Kind == yaml.SequenceNode }
+
+// IsMapping reports whether the value has named fields.
+func (v Value) IsMapping() bool { return v.node != nil && v.node.Kind == yaml.MappingNode }
+
+// List returns a list's items. Any other value that is present is a list of one.
+func (v Value) List() []Value {
+	if !v.IsList() {
+		if v.Present() {
+			return []Value{v}
+		}
+		return nil
+	}
+	items := make([]Value, len(v.node.Content))
+	for i, item := range v.node.Content {
+		items[i] = v.file.valueOf("an item of "+v.name, item)
+	}
+	return items
+}
+
+// Fields is a mapping from names to values.
+type Fields struct {
+	parent Value
+	// Names lists the fields in the order written.
+	Names  []string
+	values map[string]Value
+}
+
+// Get returns the named field, which may be absent.
+func (m Fields) Get(name string) Value {
+	if v, ok := m.values[name]; ok {
+		return v
+	}
+	return Value{file: m.parent.file, name: name, line: m.parent.line}
+}
+
+// Fields reads a mapping. If known names are given, any other is refused with a suggestion.
+func (v Value) Fields(known ...string) Fields {
+	fields := Fields{parent: v, values: map[string]Value{}}
+	if !v.IsMapping() {
+		if v.Present() {
+			v.Refuse(v.name+" must be a set of named fields", `write each on its own line as "name: value"`)
+		}
+		return fields
+	}
+	var merged *yaml.Node
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		if pair[0].Tag == "!!merge" {
+			merged = pair[1]
+			continue
+		}
+		fields.add(pair[0], pair[1], known)
+	}
+	if merged != nil {
+		fields.inherit(v.file.valueOf("<<", merged), known)
+	}
+	return fields
+}
+
+func (m *Fields) add(key, value *yaml.Node, known []string) {
+	file, name := m.parent.file, key.Value
+	if file.err != nil {
+		return
+	}
+	if len(known) > 0 && !slices.Contains(known, name) {
+		file.Refuse(key.Line, "unknown field "+Quote(name), Suggest(name, known))
+	}
+	if first, ok := m.values[name]; ok {
+		file.Refuse(key.Line, fmt.Sprintf("%s is already given on line %d", Quote(name), first.line), "keep one of them")
+	}
+	field := file.valueOf(name, value)
+	if !field.IsMapping() {
+		field.line = key.Line
+	}
+	m.Names, m.values[name] = append(m.Names, name), field
+}
+
+// inherit takes the fields of YAML's "<<: *anchor" that the mapping does not set itself.
+func (m *Fields) inherit(from Value, known []string) {
+	if !from.IsMapping() {
+		from.Refuse("<< must name one set of fields", "write it as <<: *anchor")
+		return
+	}
+	for pair := range slices.Chunk(from.node.Content, 2) {
+		if pair[0].Tag == "!!merge" {
+			from.Refuse("<< names fields that use << themselves", "write those fields out")
+		} else if _, own := m.values[pair[0].Value]; !own {
+			m.add(pair[0], pair[1], known)
+		}
+	}
+}

@@ -1,0 +1,89 @@
+// Package input reads the files that users write: YAML, JSON and CSV, as people really save them.
+//
+// Every value remembers where it came from, so that a refusal can name the file, the line, the
+// cause and the fix. A File keeps its first problem and later reads return zero values, so a
+// reader takes all its fields and asks for File.Err once.
+package input
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// The most bytes that Read accepts for each kind of file.
+const (
+	DocumentLimit = 4 << 20
+	TableLimit    = 64 << 20
+)
+
+// Place is a line of a file. Line 0 means the file as a whole.
+type Place struct {
+	File string
+	Line int
+}
+
+// Error is a refusal of bad input.
+type Error struct {
+	Place
+	Cause, Fix string
+}
+
+func (e *Error) Error() string {
+	where := e.File
+	if e.Line > 0 {
+		where = fmt.Sprintf("%s:%d", e.File, e.Line)
+	}
+	return fmt.Sprintf("%s: %s; %s", where, e.Cause, e.Fix)
+}
+
+// Refuse returns an Error at this place.
+func (p Place) Refuse(cause, fix string) error {
+	return &Error{Place: p, Cause: cause, Fix: fix}
+}
+
+// File is decoded text with Unix line ends, and the first problem found in it.
+type File struct {
+	Name string
+	text string
+	err  error
+}
+
+// NewFile wraps text that needs no decoding.
+func NewFile(name, text string) *File { return &File{Name: name, text: text} }
+
+// Read decodes UTF-8, UTF-16 with a byte-order mark, or Windows-1252, up to limit bytes.
+func Read(name string, r io.Reader, limit int) (*File, error) {
+	whole := Place{File: name}
+	raw, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	if err != nil {
+		return nil, whole.Refuse(err.Error(), "give the path of a readable file")
+	}
+	if len(raw) > limit {
+		return nil, whole.Refuse(fmt.Sprintf("larger than the limit of %d MiB", limit>>20), "check that this is the file you meant")
+	}
+	var fallback transform.Transformer = transform.Nop
+	if !utf8.Valid(raw) {
+		fallback = charmap.Windows1252.NewDecoder()
+	}
+	text, _, err := transform.String(unicode.BOMOverride(fallback), string(raw))
+	if err != nil || strings.ContainsRune(text, 0) {
+		return nil, whole.Refuse("not a text file", "save it as UTF-8 text")
+	}
+	return NewFile(name, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)), nil
+}
+
+// Err returns the first problem found in the file, or nil.
+func (f *File) Err() error { return f.err }
+
+// Refuse records a problem with a line, or with the whole file if line is 0.
+func (f *File) Refuse(line int, cause, fix string) {
+	if f.err == nil {
+		f.err = Place{f.Name, line}.Refuse(cause, fix)
+	}
+}

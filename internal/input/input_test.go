@@ -1,0 +1,134 @@
+package input
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+	"pgregory.net/rapid"
+)
+
+func readTable(text string) (string, error) {
+	file, err := Read("t.csv", strings.NewReader(text), TableLimit)
+	if err != nil {
+		return "", err
+	}
+	var rows []string
+	for row := range file.Rows([]string{"job", "step_s"}, []string{"elastic"}) {
+		rows = append(rows, fmt.Sprint(row.Get("job").Text(""), " ", row.Get("step_s").Required("1").Float(0, 0, 1e6), row.Get("elastic").Bool(true)))
+	}
+	return strings.Join(rows, "|"), file.Err()
+}
+
+func TestTablesReadAlikeHoweverTheyWereSaved(t *testing.T) {
+	const clean = "job,step_s,elastic\ncafé,1.5,0\nb,2,\n"
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	for name, text := range map[string]string{
+		"clean":                   clean,
+		"byte-order mark":         "\ufeff" + clean,
+		"CRLF":                    strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":                      strings.ReplaceAll(clean, "\n", "\r"),
+		"UTF-16":                  utf16,
+		"Windows-1252":            strings.ReplaceAll(clean, "é", "\xe9"),
+		"decimal commas":          "job;step_s;elastic\ncafé;1,5;FALSE\nb;2;\n",
+		"settled by another cell": "job;step_s;elastic\ncafé;1,500;0\nb;2,0;\n",
+		"tabs":                    strings.ReplaceAll(clean, ",", "\t"),
+		"title and gaps":          "Our \"jobs\"\n\nJob, Step S ,Elastic\n,,\ncafé, 1.5 ,no\n\nb,2\n",
+		"joined files":            "job,step_s,elastic\ncafé,1.5,0\njob,step_s,elastic\nb,2,1",
+		"other columns":           "notes,elastic,step_s,job\nx,0,1.5,café\ny,1,2,b,,\n",
+	} {
+		if got, err := readTable(text); err != nil || got != "café 1.5 false|b 2 true" {
+			t.Errorf("%s: got %q, %v", name, got, err)
+		}
+	}
+}
+
+func TestBadTablesAreRefusedAtTheirLine(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                                   "t.csv:1: no column named job",
+		"job,step_s,elastc\n":                `t.csv:1: unknown column "elastc"; did you mean "elastic"?`,
+		"job,step_s,job\n":                   "t.csv:1: there are two columns named job",
+		"title\njob,step_s\na,1\n\nb,fast\n": `t.csv:5: step_s is "fast"; write a number`,
+		"job,step_s\na,NaN\n":                `t.csv:2: step_s is "NaN"`,
+		"job,step_s\na,\n":                   "t.csv:2: step_s is missing",
+		"job,step_s\na,1,5\n":                "t.csv:2: 3 cells under a header of 2",
+		"job;step_s\na;1,500\n":              "write 1500 or 1.5000",
+		"job;step_s\na;1.500\n":              "could mark thousands or decimals",
+		"job,step_s\n\"a,1\n":                "t.csv:2: extraneous or missing",
+		"job\x00":                            "not a text file",
+	} {
+		if _, err := readTable(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestAFilePastTheLimitIsRefused(t *testing.T) {
+	if _, err := Read("big", strings.NewReader(strings.Repeat("x", DocumentLimit+1)), DocumentLimit); err == nil || !strings.Contains(err.Error(), "limit of 4 MiB") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestBadDocumentsAreRefusedAtTheirLine(t *testing.T) {
+	for text, want := range map[string]string{
+		"gpus: 1\nstepz: 2":          `d:2: unknown field "stepz"; did you mean "steps"?`,
+		"max_steps: 2":               `did you mean "steps"?`,
+		"colour: red":                "use one of gpus, steps",
+		"steps: 1\n\nsteps: 2":       `d:3: "steps" is already given on line 1`,
+		"gpus: 1\nsteps: 2.5":        `d:2: steps is "2.5"; write a whole number from 1 to 100`,
+		"steps: [1]":                 "d:1: steps must be a single value",
+		"gpus: 1\n\tsteps: 2":        "d:2: not valid YAML",
+		"steps: 1\n---\nsteps: 2":    "d:3: a second YAML document",
+		"- steps":                    "d:1: the file must be a set of named fields",
+		"&a {<<: *a}":                "use << themselves",
+		strings.Repeat("[", 100_000): "not valid YAML",
+	} {
+		file := NewFile("d", text)
+		file.YAML().Fields("gpus", "steps").Get("steps").Int(0, 1, 100)
+		if file.Err() == nil || !strings.Contains(file.Err().Error(), want) {
+			t.Errorf("%.30q: got %v, want %q", text, file.Err(), want)
+		}
+	}
+}
+
+func TestYAMLAnchorsAndMergesAreFollowed(t *testing.T) {
+	file := NewFile("d", "---\n- &base {gpus: 8, steps: 1e1}\n- {<<: *base, gpus: 4}\n- *base\n---\n")
+	var got []int
+	for _, item := range file.YAML().List() {
+		fields := item.Fields("gpus", "steps")
+		got = append(got, fields.Get("gpus").Int(0, 1, 100), fields.Get("steps").Int(0, 1, 100))
+	}
+	if fmt.Sprint(got) != "[8 10 4 10 8 10]" || file.Err() != nil {
+		t.Errorf("got %v, %v", got, file.Err())
+	}
+}
+
+func TestJSONKeepsLines(t *testing.T) {
+	file := NewFile("j", "{\n\t\"a\": {\"b\": [1, null]},\n\t\"c\": null,\n\t\"d\": -1\n}")
+	fields := file.JSON().Fields()
+	if fields.Get("c").Present() || fields.Get("d").Int(7, 0, 9) != 7 || !strings.HasPrefix(file.Err().Error(), `j:4: d is "-1"`) {
+		t.Errorf("got %v", file.Err())
+	}
+	broken := NewFile("j", "{\n\"a\": 1,\n}")
+	if broken.JSON(); !strings.HasPrefix(broken.Err().Error(), "j:3: not valid JSON") {
+		t.Errorf("got %v", broken.Err())
+	}
+}
+
+func TestAnyTextIsReadOrRefusedByName(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		text := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{
+			"job", "step_s", ",", ";", "\n", "\"", "1", ": ", "- ", "{", "}", "[", "]", "&a ", "*a", "<<", "---", " ", "null",
+		})).Draw(t, "pieces"), "")
+		_, err := readTable(text)
+		asYAML, asJSON := NewFile("t.csv", text), NewFile("t.csv", text)
+		asYAML.YAML().Fields("job").Get("job").List()
+		asJSON.JSON().Fields().Get("job").Text("")
+		for _, err := range []error{err, asYAML.Err(), asJSON.Err()} {
+			if err != nil && !strings.HasPrefix(err.Error(), "t.csv") {
+				t.Fatalf("the refusal names no file: %v", err)
+			}
+		}
+	})
+}

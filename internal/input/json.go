@@ -1,0 +1,63 @@
+package input
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// JSON returns the root of a JSON file, to be read like a YAML one.
+func (f *File) JSON() Value {
+	// Validating first also bounds the nesting that jsonTree recurses through.
+	if err := json.Unmarshal([]byte(f.text), new(json.RawMessage)); err != nil {
+		line := 0
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			line = 1 + strings.Count(f.text[:max(0, syntax.Offset-1)], "\n")
+		}
+		f.Refuse(line, "not valid JSON: "+err.Error(), "look for a missing or extra comma, quote or bracket")
+		return Value{file: f, name: "the file"}
+	}
+	tree := jsonTree{text: f.text, decoder: json.NewDecoder(strings.NewReader(f.text)), line: 1}
+	tree.decoder.UseNumber()
+	return f.valueOf("the file", tree.node())
+}
+
+// jsonTree turns valid JSON into YAML's nodes, which carry line numbers.
+type jsonTree struct {
+	text    string
+	decoder *json.Decoder
+	line    int
+	counted int64 // bytes whose lines are counted
+}
+
+func (t *jsonTree) token() json.Token {
+	token, _ := t.decoder.Token() // the text is known to be valid
+	t.line += strings.Count(t.text[t.counted:t.decoder.InputOffset()], "\n")
+	t.counted = t.decoder.InputOffset()
+	return token
+}
+
+func (t *jsonTree) node() *yaml.Node {
+	token := t.token()
+	node := &yaml.Node{Kind: yaml.ScalarNode, Line: t.line}
+	switch token {
+	case nil:
+		node.Tag = "!!null"
+		return node
+	case json.Delim('{'):
+		node.Kind = yaml.MappingNode
+	case json.Delim('['):
+		node.Kind = yaml.SequenceNode
+	default:
+		node.Value = fmt.Sprint(token)
+		return node
+	}
+	for t.decoder.More() {
+		node.Content = append(node.Content, t.node())
+	}
+	t.token()
+	return node
+}

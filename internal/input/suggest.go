@@ -1,0 +1,56 @@
+package input
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+const (
+	longestQuote = 80
+	longestList  = 16
+)
+
+// Quote shows a user's text in a message: escaped, and cut if long.
+func Quote(text string) string {
+	if len(text) > longestQuote {
+		return strconv.Quote(strings.ToValidUTF8(text[:longestQuote], "")) + "..."
+	}
+	return strconv.Quote(text)
+}
+
+// Suggest words the fix for a name that is not among the known ones.
+func Suggest(name string, known []string) string {
+	if meant, ok := misspelling(name, known); ok {
+		return fmt.Sprintf("did you mean %q?", meant)
+	}
+	for _, candidate := range known {
+		a, b := strings.ToLower(name), strings.ToLower(candidate)
+		if min(len(a), len(b)) >= 3 && (strings.Contains(a, b) || strings.Contains(b, a)) {
+			return fmt.Sprintf("did you mean %q?", candidate)
+		}
+	}
+	if len(known) > longestList {
+		return "use one of " + strings.Join(known[:longestList], ", ") + ", ..."
+	}
+	return "use one of " + strings.Join(known, ", ")
+}
+
+// misspelling finds the known name that a slip or two of the keyboard would turn into this one.
+func misspelling(name string, known []string) (meant string, ok bool) {
+	if len(name) > longestQuote {
+		return "", false
+	}
+	nearest := 2
+	if len(name) > 4 {
+		nearest = 3
+	}
+	for _, candidate := range known {
+		if d := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); d < nearest {
+			meant, nearest, ok = candidate, d, true
+		}
+	}
+	return meant, ok
+}
