@@ -1,0 +1,128 @@
+package cluster
+
+import (
+	_ "embed"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+//go:embed catalog.yaml
+var catalogYAML string
+
+// Catalog is a list of GPU types. Where a name fits several, the first wins.
+type Catalog []GPU
+
+// Builtin returns the GPU types that ship with Motley. Callers must not change it.
+var Builtin = sync.OnceValue(func() Catalog {
+	file := input.NewFile("catalog.yaml", catalogYAML)
+	catalog := readGPUTypes(file.YAML().Fields("gpu_types").Get("gpu_types"))
+	if file.Err() != nil {
+		panic(file.Err())
+	}
+	return catalog
+})
+
+// maxOwnTypes bounds the GPU types that one file defines or, for a scenario, names.
+const maxOwnTypes = 256
+
+func readGPUTypes(list input.Value) Catalog {
+	if len(list.List()) > maxOwnTypes {
+		list.Refuse("more than the limit of 256 GPU types", "list only the types that the nodes use")
+		return nil
+	}
+	var catalog Catalog
+	for _, item := range list.List() {
+		f := item.Fields("name", "aliases", "memory_gib", "fp32_tflops", "fp16_tflops", "memory_gb_s", "link_gb_s")
+		gpu := GPU{
+			Name:            f.Get("name").Required("RTX-5090").Text(""),
+			Memory:          units.Bytes(f.Get("memory_gib").Required("32").Float(0, 0.001, 1e5)) * units.GiB,
+			FP32:            f.Get("fp32_tflops").Required("100").Float(0, 0.001, 1e6) * 1e12,
+			FP16:            f.Get("fp16_tflops").Float(0, 0.001, 1e6) * 1e12,
+			MemoryBandwidth: f.Get("memory_gb_s").Required("1800").Float(0, 0.001, 1e6) * 1e9,
+			LinkBandwidth:   f.Get("link_gb_s").Float(32, 0.001, 1e6) * 1e9,
+		}
+		for _, alias := range f.Get("aliases").List() {
+			gpu.Aliases = append(gpu.Aliases, alias.Text(""))
+		}
+		if slices.ContainsFunc(catalog, func(g GPU) bool { return strings.EqualFold(g.Name, gpu.Name) }) {
+			item.Refuse("the GPU type "+input.Quote(gpu.Name)+" is defined twice", "keep one definition")
+		}
+		catalog = append(catalog, gpu)
+	}
+	return catalog
+}
+
+// Find returns the type with exactly this name, or else the first that the name can mean.
+func (c Catalog) Find(name string) (GPU, bool) {
+	i := slices.IndexFunc(c, func(g GPU) bool { return strings.EqualFold(g.Name, name) })
+	if i < 0 {
+		i = slices.IndexFunc(c, func(g GPU) bool { return g.Matches(name) })
+	}
+	if i < 0 {
+		return GPU{}, false
+	}
+	return c[i], true
+}
+
+// Suggest words the fix for a name that Find does not know.
+func (c Catalog) Suggest(name string) string {
+	wanted := parseName(name).family
+	var families, variants []string
+	for _, gpu := range c {
+		family := parseName(gpu.Name).family
+		if family == wanted {
+			variants = append(variants, gpu.Name)
+		}
+		if !slices.Contains(families, family) {
+			families = append(families, family)
+		}
+	}
+	if len(variants) > 0 {
+		return "use one of " + strings.Join(variants, ", ")
+	}
+	return input.Suggest(wanted, families)
+}
+
+// Matches reports whether a name can mean this type: "a100", "A100-80" and "NVIDIA A100-SXM4-80GB"
+// all match A100-SXM-80GB. Every word counts, so a MIG slice or an "RTX 4090 D" matches nothing.
+func (g GPU) Matches(name string) bool {
+	given := parseName(name)
+	return slices.ContainsFunc(append([]string{g.Name}, g.Aliases...), func(own string) bool {
+		return parseName(own).covers(given)
+	})
+}
+
+// gpuName is a name split into its family, such as "rtx2080ti", and the words that pick a variant.
+type gpuName struct {
+	family  string
+	variant []string
+}
+
+var (
+	wordPattern    = regexp.MustCompile(`[\pL\pN]+`)
+	variantPattern = regexp.MustCompile(`^(?:(sxm)\d?|(pcie|hbm\de?)|(\d{2,3})(?:g|gb|gib)?)$`)
+	brandWords     = []string{"nvidia", "tesla", "geforce", "amd", "instinct"}
+)
+
+func parseName(name string) gpuName {
+	var parsed gpuName
+	for _, word := range wordPattern.FindAllString(strings.ToLower(name), -1) {
+		// "A 100" is a family, and the "80" of "A100 80" a variant.
+		if found := variantPattern.FindStringSubmatch(word); found != nil && strings.ContainsAny(parsed.family, "0123456789") {
+			parsed.variant = append(parsed.variant, strings.Join(found[1:], ""))
+		} else if !slices.Contains(brandWords, word) {
+			parsed.family += word
+		}
+	}
+	return parsed
+}
+
+func (n gpuName) covers(given gpuName) bool {
+	return n.family == given.family &&
+		!slices.ContainsFunc(given.variant, func(word string) bool { return !slices.Contains(n.variant, word) })
+}

@@ -1,0 +1,125 @@
+// Package cluster describes hardware: a catalog of GPU types, and nodes that hold them.
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Limits on the size of a cluster.
+const (
+	MaxNodes       = 100_000
+	MaxGPUsPerNode = 4096
+	MaxGPUs        = 1_000_000
+)
+
+// CPU is the name of the type whose "GPUs" are worker slots on a processor.
+const CPU = "cpu"
+
+// DefaultNetwork is a node's network rate in bytes a second where none is given: 100 Gbit/s.
+const DefaultNetwork = 100e9 / 8
+
+// GPU is a type of accelerator. Rates are peaks, a second; they are zero for a type known only by name.
+type GPU struct {
+	Name            string
+	Aliases         []string
+	Memory          units.Bytes
+	FP32, FP16      float64 // FLOPs; FP16 is zero where there is no fast 16-bit path
+	MemoryBandwidth float64 // bytes
+	LinkBandwidth   float64 // bytes, one way, from one GPU to the others in its node
+}
+
+// HasFigures reports whether enough is known about the type to predict its speed.
+func (g GPU) HasFigures() bool { return g.FP32 > 0 }
+
+// Node is a machine with GPUs of one type.
+type Node struct {
+	Name    string
+	Type    int // index into Cluster.Types
+	GPUs    int
+	Network float64 // bytes a second, one way, for the whole node
+}
+
+// Cluster is a set of nodes. Nodes and types are referred to by their index.
+type Cluster struct {
+	Types []GPU
+	Nodes []Node
+}
+
+// Add appends a node, and its type if that is new.
+func (c *Cluster) Add(name string, gpu GPU, gpus int, network float64) {
+	index := c.TypeNamed(gpu.Name)
+	if index < 0 {
+		index, c.Types = len(c.Types), append(c.Types, gpu)
+	}
+	c.Nodes = append(c.Nodes, Node{Name: name, Type: index, GPUs: gpus, Network: network})
+}
+
+// TypeNamed returns the index of the type with this name, in any letter case, or -1.
+func (c *Cluster) TypeNamed(name string) int {
+	return slices.IndexFunc(c.Types, func(g GPU) bool { return strings.EqualFold(g.Name, name) })
+}
+
+// TypeNames lists the names of the types, in order.
+func (c *Cluster) TypeNames() []string {
+	names := make([]string, len(c.Types))
+	for i, gpu := range c.Types {
+		names[i] = gpu.Name
+	}
+	return names
+}
+
+// Capacity returns the number of GPUs of each type.
+func (c *Cluster) Capacity() []int {
+	capacity := make([]int, len(c.Types))
+	for _, node := range c.Nodes {
+		capacity[node.Type] += node.GPUs
+	}
+	return capacity
+}
+
+// GPUs returns the number of GPUs of all types.
+func (c *Cluster) GPUs() int {
+	total := 0
+	for _, node := range c.Nodes {
+		total += node.GPUs
+	}
+	return total
+}
+
+// String lists the GPUs by type, as in "16 × A40, 8 × T4".
+func (c *Cluster) String() string {
+	parts := make([]string, len(c.Types))
+	for i, gpus := range c.Capacity() {
+		parts[i] = fmt.Sprintf("%d × %s", gpus, c.Types[i].Name)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// Layout is the number of GPUs that a gang holds on each of its nodes, largest first.
+type Layout []int
+
+// GPUs returns the size of the gang.
+func (l Layout) GPUs() int {
+	total := 0
+	for _, gpus := range l {
+		total += gpus
+	}
+	return total
+}
+
+// String returns the form 4+2+2.
+func (l Layout) String() string {
+	parts := make([]string, len(l))
+	for i, gpus := range l {
+		parts[i] = strconv.Itoa(gpus)
+	}
+	return strings.Join(parts, "+")
+}
+
+// Sort puts the largest share first.
+func (l Layout) Sort() { slices.SortFunc(l, func(a, b int) int { return b - a }) }

@@ -1,0 +1,186 @@
+package cluster
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/motley-scheduler/motley/internal/input"
+)
+
+// ReadYAML reads Motley's cluster file.
+func ReadYAML(file *input.File) (*Cluster, error) {
+	root := file.YAML().Fields("version", "gpu_types", "nodes")
+	root.Get("version").Version(1)
+	catalog := slices.Concat(readGPUTypes(root.Get("gpu_types")), Builtin())
+	b := newBuilder(file, catalog)
+	for _, item := range root.Get("nodes").Required("[{gpu: a100, gpus: 8}]").List() {
+		f := item.Fields("name", "count", "gpu", "gpus", "network_gbit")
+		kind := f.Get("gpu").Required("a100")
+		group := nodeGroup{
+			name:    f.Get("name").Text(""),
+			count:   f.Get("count").Int(1, 1, MaxNodes),
+			gpu:     kind.Text(""),
+			gpus:    f.Get("gpus").Required("8").Int(0, 1, MaxGPUsPerNode),
+			network: f.Get("network_gbit").Float(DefaultNetwork*8/1e9, 0.001, 1e6) * 1e9 / 8,
+		}
+		b.add(kind.Place().Line, group)
+	}
+	return b.finish()
+}
+
+// ReadCSV reads a table of nodes whose types are in the catalog.
+func ReadCSV(file *input.File) (*Cluster, error) { return readTable(file, Builtin()) }
+
+// ReadLabelledCSV reads a table of nodes whose types are mere labels, because their speeds are given elsewhere.
+func ReadLabelledCSV(file *input.File) (*Cluster, error) { return readTable(file, nil) }
+
+func readTable(file *input.File, catalog Catalog) (*Cluster, error) {
+	b := newBuilder(file, catalog)
+	for row := range file.Rows([]string{"node", "gpu_type", "gpus"}, nil) {
+		b.add(row.Line, nodeGroup{
+			name:    row.Get("node").Required("node-0").Text(""),
+			count:   1,
+			gpu:     row.Get("gpu_type").Required("a100").Text(""),
+			gpus:    row.Get("gpus").Required("8").Int(0, 1, MaxGPUsPerNode),
+			network: DefaultNetwork,
+		})
+	}
+	return b.finish()
+}
+
+var inlinePart = regexp.MustCompile(`^\s*(\d{1,9})\s*[xX×]\s*(.+?)\s*$`)
+
+// inlineNodeSize is the GPUs per node in a cluster given inline.
+const inlineNodeSize = 8
+
+// IsInline reports whether text has the form that ReadInline reads.
+func IsInline(text string) bool { return inlinePart.MatchString(text) }
+
+// ReadInline reads the form "16xh100,8xa100", as nodes of eight GPUs. CPU slots share one node.
+func ReadInline(text string) (*Cluster, error) {
+	file := input.NewFile("cluster "+input.Quote(text), "")
+	b := newBuilder(file, Builtin())
+	for part := range strings.SplitSeq(text, ",") {
+		found := inlinePart.FindStringSubmatch(part)
+		if found == nil {
+			file.Refuse(0, "cannot read "+input.Quote(part), "write a count and a GPU type, as in 16xh100,8xa100")
+			break
+		}
+		gpus, _ := strconv.Atoi(found[1]) // at most nine digits
+		size := inlineNodeSize
+		if strings.EqualFold(found[2], CPU) {
+			size = MaxGPUsPerNode
+		}
+		b.add(0, nodeGroup{count: gpus / size, gpu: found[2], gpus: size, network: DefaultNetwork})
+		b.add(0, nodeGroup{count: min(1, gpus%size), gpu: found[2], gpus: gpus % size, network: DefaultNetwork})
+	}
+	return b.finish()
+}
+
+//go:embed examples/*.yaml
+var examples embed.FS
+
+// ExampleNames lists the built-in clusters.
+func ExampleNames() []string {
+	names, _ := fs.Glob(examples, "examples/*.yaml") // the pattern is valid
+	for i, path := range names {
+		names[i] = strings.TrimSuffix(strings.TrimPrefix(path, "examples/"), ".yaml")
+	}
+	return names
+}
+
+// Example returns the file of a built-in cluster.
+func Example(name string) (*input.File, bool) {
+	text, err := examples.ReadFile("examples/" + name + ".yaml")
+	return input.NewFile(name, string(text)), err == nil
+}
+
+// nodeGroup is count nodes that are alike.
+type nodeGroup struct {
+	name, gpu   string
+	count, gpus int
+	network     float64
+}
+
+// builder applies the rules that every cluster format shares.
+type builder struct {
+	file     *input.File
+	catalog  Catalog // nil where types are mere labels
+	cluster  Cluster
+	gpus     int
+	found    map[string]GPU
+	lineOf   map[string]int
+	numbered map[string]int
+}
+
+func newBuilder(file *input.File, catalog Catalog) *builder {
+	return &builder{file: file, catalog: catalog, found: map[string]GPU{}, lineOf: map[string]int{}, numbered: map[string]int{}}
+}
+
+func (b *builder) add(line int, group nodeGroup) {
+	if b.file.Err() != nil {
+		return
+	}
+	gpu, ok := b.find(group.gpu)
+	b.gpus += group.count * group.gpus
+	switch {
+	case !ok:
+		b.file.Refuse(line, "unknown GPU "+input.Quote(group.gpu),
+			b.catalog.Suggest(group.gpu)+" (a cluster file can define its own under gpu_types)")
+	case len(b.cluster.Nodes)+group.count > MaxNodes || b.gpus > MaxGPUs || len(b.found) > maxOwnTypes:
+		b.file.Refuse(line, fmt.Sprintf("past the limit of %d nodes, %d GPUs or %d GPU types", MaxNodes, MaxGPUs, maxOwnTypes),
+			"describe a smaller cluster")
+	case strings.ContainsFunc(group.name, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) }):
+		b.file.Refuse(line, "the node name "+input.Quote(group.name)+" has a space or control character", "use a dash instead")
+	}
+	for i := 0; i < group.count && b.file.Err() == nil; i++ {
+		name := b.nameNode(group, gpu)
+		if first, taken := b.lineOf[name]; taken {
+			b.file.Refuse(line, fmt.Sprintf("the node %s is already on line %d", input.Quote(name), first), "give each node its own name")
+		}
+		b.lineOf[name] = line
+		b.cluster.Add(name, gpu, group.gpus, group.network)
+	}
+}
+
+func (b *builder) find(name string) (GPU, bool) {
+	gpu, ok := b.found[name]
+	switch {
+	case ok:
+	case b.catalog == nil:
+		gpu, ok = GPU{Name: name}, true
+	default:
+		gpu, ok = b.catalog.Find(name)
+	}
+	b.found[name] = gpu
+	return gpu, ok
+}
+
+// nameNode numbers the nodes of a group, and those that have no name.
+func (b *builder) nameNode(group nodeGroup, gpu GPU) string {
+	if group.name != "" && group.count == 1 {
+		return group.name
+	}
+	prefix := group.name
+	if prefix == "" {
+		prefix = parseName(gpu.Name).family
+	}
+	b.numbered[prefix]++
+	return fmt.Sprintf("%s-%d", prefix, b.numbered[prefix]-1)
+}
+
+func (b *builder) finish() (*Cluster, error) {
+	if len(b.cluster.Nodes) == 0 {
+		b.file.Refuse(0, "there are no GPUs", "list at least one node")
+	}
+	if err := b.file.Err(); err != nil {
+		return nil, err
+	}
+	return &b.cluster, nil
+}
