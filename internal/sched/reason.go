@@ -1,0 +1,37 @@
+package sched
+
+import "github.com/motley-scheduler/motley/internal/units"
+
+// Cause is why a job holds what it does. Causes are stored, so their values never change.
+type Cause string
+
+// The causes of an assignment.
+const (
+	// Pinned: it cannot resume, so it keeps its GPUs.
+	Pinned Cause = "pinned"
+	// Requested: it runs as its user asked.
+	Requested Cause = "requested"
+	// Backfilled: it starts ahead of Rival, an earlier job that does not fit yet.
+	Backfilled Cause = "backfilled"
+	// Fastest: nothing on its menu would finish it sooner.
+	Fastest Cause = "fastest"
+	// BestValue: faster options need GPUs that are taken, or are worth more to other jobs.
+	BestValue Cause = "best-value"
+	// Settled: a faster option would not repay the restart.
+	Settled Cause = "settled"
+	// Yielded: it gives up GPUs that are worth more to Rival.
+	Yielded Cause = "yielded"
+	// NoRoom: it waits, because the GPUs it could use are taken.
+	NoRoom Cause = "no-room"
+)
+
+// Reason explains an assignment, as data. The edge puts it into words.
+type Reason struct {
+	Cause Cause  `json:"cause"`
+	Rival string `json:"rival,omitempty"`
+	// The predicted time to finish, on the allocation held so far and on the new one, and the
+	// rival's on its new one. Each is zero where it is not known or does not apply.
+	Before    units.Seconds `json:"before_s,omitempty"`
+	After     units.Seconds `json:"after_s,omitempty"`
+	RivalLeft units.Seconds `json:"rival_left_s,omitempty"`
+}

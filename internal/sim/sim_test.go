@@ -1,0 +1,139 @@
+package sim
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/scenario"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/policy"
+	"github.com/motley-scheduler/motley/internal/sched/policy/fifo"
+)
+
+func build(nodes, speeds, jobs string) *scenario.Scenario {
+	s, err := scenario.Read(func(name string) (*input.File, error) {
+		return input.NewFile(name, map[string]string{
+			"cluster.csv": "node,gpu_type,gpus\n" + nodes,
+			"speeds.csv":  "model,gpu_type,gpus,layout,plan,step_s\n" + speeds,
+			"jobs.csv":    "job,submit_s,model,steps,restart_s,gpus,elastic,preemptible\n" + jobs,
+		}[name]), nil
+	})
+	if err != nil {
+		panic(err)
+	}
+	return s
+}
+
+func twoJobs() *scenario.Scenario {
+	return build("n,a,2", "m,a,1,1,dp,2\nm,a,2,2,dp,1", "=long,0,m,1000,10,2,1,1\nshort,110,m,20,10,2,0,1")
+}
+
+func TestAScheduleWorkedByHand(t *testing.T) {
+	schedule := mustRun(t, twoJobs(), "motley", Options{})
+	var csv strings.Builder
+	if err := schedule.WriteCSV(&csv); err != nil {
+		t.Fatal(err)
+	}
+	if want := "job,start_s,end_s,plan,nodes\n'=long,0,110,dp,n:2\nshort,110,140,dp,n:2\n'=long,140,1050,dp,n:2\n"; csv.String() != want {
+		t.Errorf("got\n%s", &csv)
+	}
+	if f := schedule.Figures(); f.AvgJCT != 540 || f.P99JCT != 1050 || f.Makespan != 1050 || f.Utilisation != 1 || f.Restarts != 1 {
+		t.Errorf("got %+v", f)
+	}
+}
+
+type policyFunc func(*sched.State) sched.Decision
+
+func (f policyFunc) Propose(s *sched.State) sched.Decision { return f(s) }
+
+func TestAPolicyCannotReachTheTruth(t *testing.T) {
+	wishful := policyFunc(func(state *sched.State) sched.Decision {
+		for i := range state.Jobs {
+			if state.Jobs[i].Steps != 0 {
+				t.Error("a hidden length was told")
+			}
+			state.Jobs[i].Menu.Options[0].Step, state.Jobs[i].Done = 1e-6, 1e6
+		}
+		return fifo.Policy{}.Propose(state)
+	})
+	schedule, err := Run(t.Context(), twoJobs(), wishful, Options{HideLengths: true})
+	if err != nil || schedule.Figures().Makespan != 1040 {
+		t.Errorf("got %+v, %v", schedule, err)
+	}
+}
+
+func TestAPolicyThatCheatsOrIdlesIsAnError(t *testing.T) {
+	for want, shares := range map[string][]sched.Share{"illegal": {{Node: 0, GPUs: 2}}, "waiting on an idle cluster": nil} {
+		_, err := Run(t.Context(), twoJobs(), policyFunc(func(state *sched.State) (d sched.Decision) {
+			for range state.Jobs {
+				d = append(d, sched.Assignment{Allocation: sched.Allocation{Plan: "dp", Shares: shares}, Reason: sched.Reason{Cause: sched.Requested}})
+			}
+			return d
+		}), Options{})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func drawScenario(t *rapid.T) *scenario.Scenario {
+	var nodes, speeds, jobs string
+	for i := range rapid.IntRange(1, 5).Draw(t, "nodes") {
+		nodes += fmt.Sprintf("n%d,%c,4\n", i, "aabab"[i])
+	}
+	for i := range 2 * 2 * 5 {
+		layout := []string{"1,1", "2,2", "2,1+1", "4,4", "8,4+4"}[i%5]
+		speeds += fmt.Sprintf("m%d,%c,%s,dp,%g\n", i/10, "ab"[i/5%2], layout, float64(rapid.IntRange(1, 30).Draw(t, "step"))/10)
+	}
+	for i := range rapid.IntRange(1, 12).Draw(t, "jobs") {
+		draw := func(label string, values ...int) int { return rapid.SampledFrom(values).Draw(t, label) }
+		jobs += fmt.Sprintf("j%d,%d,m%d,%d,%d,%d,%d,%d\n", i, draw("submit", 0, 0, 10, 50, 400), draw("model", 0, 1),
+			draw("steps", 1, 100, 100, 3000), draw("restart", 0, 10, 60), draw("gpus", 1, 2, 4), draw("elastic", 0, 1), draw("preemptible", 0, 1, 1))
+	}
+	return build(nodes, speeds, jobs)
+}
+
+func TestEveryPolicyFinishesEveryJobExactlyAndRepeatably(t *testing.T) {
+	rapid.Check(t, func(r *rapid.T) {
+		s, options := drawScenario(r), Options{HideLengths: rapid.Bool().Draw(r, "hide")}
+		for _, name := range policy.Names() {
+			run := func() *Schedule {
+				p, _ := policy.New(name)
+				schedule, err := Run(t.Context(), s, p, options)
+				if err != nil {
+					r.Fatalf("%s: %v", name, err)
+				}
+				return schedule
+			}
+			schedule := run()
+			if !reflect.DeepEqual(schedule.Stints, run().Stints) {
+				r.Fatalf("%s: two runs differ", name)
+			}
+			checkProgress(r, name, schedule)
+		}
+	})
+}
+
+func checkProgress(t *rapid.T, policyName string, schedule *Schedule) {
+	s := schedule.Scenario
+	done, stints := make([]float64, len(s.Jobs)), make([]int, len(s.Jobs))
+	for _, stint := range schedule.Stints {
+		job := s.Jobs[stint.Job]
+		step, ok := job.Menu.Step(s.Cluster, stint.Allocation)
+		if stints[stint.Job]++; !ok || stint.Start < job.Submit || !job.Preemptible && stints[stint.Job] > 1 {
+			t.Fatalf("%s: illegal stint %+v", policyName, stint)
+		}
+		done[stint.Job] += float64(max(0, stint.End-stint.Start-job.Restart) / step)
+	}
+	for i, job := range s.Jobs {
+		if math.Abs(done[i]-job.Steps) > 1e-3 {
+			t.Fatalf("%s: %s does %v of %v steps", policyName, job.Name, done[i], job.Steps)
+		}
+	}
+}
