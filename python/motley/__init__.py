@@ -1,0 +1,6 @@
+"""Train a PyTorch model under the Motley scheduler, which may stop it and resume it at another size."""
+
+from motley._checkpoint import CheckpointError
+from motley._trainer import Trainer
+
+__all__ = ["CheckpointError", "Trainer"]

@@ -1,0 +1,98 @@
+"""What the launcher (Motley, torchrun or none) tells a worker, and how the workers find each other."""
+
+import atexit
+import json
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+PLAN_VERSION = 1
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The scheduler's orders. A field left at its default leaves the choice to the script."""
+
+    strategy: str = "ddp"
+    device: str = ""
+    batch: int = 0
+    micro_batch: int = 0
+    steps: int = 0
+
+
+def read_plan() -> Plan:
+    text = os.environ.get("MOTLEY_PLAN")
+    if not text:
+        return Plan()
+    fields = json.loads(text)
+    if fields.get("version") != PLAN_VERSION or fields.get("strategy") not in ("ddp", "fsdp"):
+        raise RuntimeError(f"this motley package cannot run MOTLEY_PLAN={text}; install the one from the same release")
+    return Plan(**{name: value for name, value in fields.items() if name in Plan.__dataclass_fields__})
+
+
+def path_from(variable: str) -> Path | None:
+    value = os.environ.get(variable)
+    return Path(value) if value else None
+
+
+@dataclass(frozen=True)
+class Gang:
+    """This worker's place among the others."""
+
+    rank: int
+    size: int
+    device: torch.device
+
+    def sum(self, values: list[float]) -> list[float]:
+        """Add up the values over all workers. It is also a barrier."""
+        if self.size == 1:
+            return values
+        totals = torch.tensor(values, dtype=torch.float64, device=self.device)
+        dist.all_reduce(totals)
+        return totals.tolist()
+
+
+def join_gang(plan: Plan) -> Gang:
+    device = _choose_device(plan)
+    if not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
+            store=_loopback_store(),
+            rank=int(os.environ["RANK"]),
+            world_size=int(os.environ["WORLD_SIZE"]),
+        )
+        atexit.register(_leave_gang)
+    if dist.is_initialized():
+        return Gang(dist.get_rank(), dist.get_world_size(), device)
+    return Gang(0, 1, device)
+
+
+def _choose_device(plan: Plan) -> torch.device:
+    if plan.device == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError("the job was given GPUs, but this PyTorch cannot use them; install a CUDA build of PyTorch")
+    if plan.device == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+    torch.cuda.set_device(device)
+    return device
+
+
+def _loopback_store() -> dist.Store | None:
+    """Keep a one-machine rendezvous off the network. PyTorch's own listens on every interface."""
+    if os.environ.get("MASTER_ADDR") != LOOPBACK or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        return None
+    port, size = int(os.environ["MASTER_PORT"]), int(os.environ["WORLD_SIZE"])
+    if os.environ["RANK"] != "0":
+        return dist.TCPStore(LOOPBACK, port, size, is_master=False)
+    listener = socket.create_server((LOOPBACK, port))
+    return dist.TCPStore(LOOPBACK, port, size, is_master=True, master_listen_fd=listener.detach())
+
+
+def _leave_gang() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -1,0 +1,82 @@
+"""Spreads a model and its optimiser over the workers."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from motley._launch import Gang
+
+
+def parallelize(
+    model: nn.Module, optimizer: torch.optim.Optimizer, gang: Gang, strategy: str, find_unused_parameters: bool
+) -> nn.Module:
+    """Return the module to call. The model and the optimiser are changed in place, and stay the user's handles."""
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    if any(parameter not in names for group in optimizer.param_groups for parameter in group["params"]):
+        raise ValueError("the optimiser has parameters that are not in the model; put all that trains in one module")
+    sharded = gang.size > 1 and strategy == "fsdp"
+    if sharded:
+        _shard(model, gang)
+    else:
+        model.to(gang.device)
+    current = dict(model.named_parameters())
+    _repoint(optimizer, {old: current[name] for old, name in names.items()})
+    if sharded or gang.size == 1:
+        return model
+    return DistributedDataParallel(model, find_unused_parameters=find_unused_parameters, gradient_as_bucket_view=True)
+
+
+def _shard(model: nn.Module, gang: Gang) -> None:
+    # Unlike DDP, FSDP does not make the workers start alike. One tensor at a time, as the whole may not fit.
+    with torch.no_grad():
+        for tensor in [*model.parameters(), *model.buffers()]:
+            staged = tensor.detach().to(gang.device).contiguous()
+            dist.broadcast(staged, src=0)
+            tensor.copy_(staged)
+    mesh = init_device_mesh(gang.device.type, (gang.size,))
+    uses = _parameter_uses(model)
+    for block in list(_blocks(model)):
+        own = _parameter_uses(block)
+        # A weight that is shared with the outside has to be sharded with the root.
+        if own and all(uses[key] == count for key, count in own.items()):
+            fully_shard(block, mesh=mesh)
+    fully_shard(model, mesh=mesh)
+
+
+def _parameter_uses(module: nn.Module) -> Counter[int]:
+    return Counter(id(parameter) for _, parameter in module.named_parameters(remove_duplicate=False))
+
+
+def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+    """Yield the members of the outermost lists of layers. Those are gathered one at a time."""
+    for child in module.children():
+        callable_child = not isinstance(child, nn.ModuleList | nn.ModuleDict)
+        if isinstance(module, nn.ModuleList | nn.Sequential) and callable_child:
+            yield child
+        else:
+            yield from _blocks(child)
+
+
+def _repoint(optimizer: torch.optim.Optimizer, replacements: dict[Any, nn.Parameter]) -> None:
+    """Sharding replaces parameters. Keeping the optimiser object keeps the user's schedule attached to it."""
+    for group in optimizer.param_groups:
+        group["params"] = [replacements[old] for old in group["params"]]
+    for old in list(optimizer.state):
+        new = replacements[old]
+        optimizer.state[new] = {key: _placed_like(new, value) for key, value in optimizer.state.pop(old).items()}
+
+
+def _placed_like(parameter: torch.Tensor, value: Any) -> Any:
+    if not isinstance(value, torch.Tensor) or value.shape != parameter.shape:
+        return value
+    if isinstance(parameter, DTensor):
+        return distribute_tensor(value, parameter.device_mesh, parameter.placements)
+    return value.to(parameter.device)

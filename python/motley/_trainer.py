@@ -1,0 +1,215 @@
+"""The training loop's one helper."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
+
+from motley._checkpoint import Checkpoints, Stateful, write_durably
+from motley._data import Order, ignore_stop_signal, micro_batches, mix, to_device
+from motley._launch import join_gang, path_from, read_plan
+from motley._parallel import parallelize
+from motley._reports import Reporter
+
+# EX_TEMPFAIL: the job is not finished, and can be run again.
+STOPPED_STATUS = 75
+
+
+class Trainer:
+    """Computes each step's gradients, on however many workers there are.
+
+        trainer = motley.Trainer(model, optimizer, dataset, loss_of, batch=32, steps=1000)
+        for step, loss in trainer:
+            optimizer.step()
+
+    The script runs as it is under Motley, torchrun or plain python. Asked to stop, the loop saves a
+    checkpoint between two steps and exits the process. The next run continues from there.
+
+    Args:
+        model: Moved to this worker's device and, under FSDP, sharded, in place.
+        optimizer: An optimiser over the model's parameters.
+        dataset: Has a length, and gives the same sample for the same index on every worker.
+        loss_of: Takes the model and a batch, and returns the mean loss over that batch's samples.
+        batch: Samples in a step, over all workers. A job spec's `batch` overrides it.
+        steps: Steps in all. A job spec's `steps` overrides it.
+        micro_batch: The most samples that a worker may compute at once.
+        extras: Other objects to checkpoint, by name, such as a learning-rate schedule.
+        seed: Fixes the order of samples, and seeds dropout.
+        shuffle: Whether each epoch has its own random order.
+        collate_fn: As for DataLoader.
+        num_workers: As for DataLoader.
+        find_unused_parameters: As for DistributedDataParallel.
+        checkpoints: The folder to use when not run by Motley. Without one, nothing is saved.
+        save_every_s: Seconds between periodic checkpoints.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        dataset: Any,
+        loss_of: Callable[[nn.Module, Any], torch.Tensor],
+        *,
+        batch: int,
+        steps: int,
+        micro_batch: int | None = None,
+        extras: Mapping[str, Stateful] | None = None,
+        seed: int = 0,
+        shuffle: bool = True,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        num_workers: int = 0,
+        find_unused_parameters: bool = False,
+        checkpoints: str | os.PathLike[str] | None = None,
+        save_every_s: float = 600,
+    ) -> None:
+        _check_arguments(dataset, batch=batch, steps=steps, micro_batch=1 if micro_batch is None else micro_batch)
+        plan = read_plan()
+        self._gang = join_gang(plan)
+        self._reporter = Reporter(path_from("MOTLEY_REPORTS"), self._gang.rank)
+        self._model, self._dataset, self._loss_of = model, dataset, loss_of
+        self._collate_fn, self._num_workers, self._save_every_s = collate_fn, num_workers, save_every_s
+        self._order = Order(len(dataset), plan.batch or batch, seed, shuffle)
+        limit = min((size for size in (micro_batch, plan.micro_batch) if size), default=0)
+        self._passes = micro_batches(self._order.batch, self._gang.rank, self._gang.size, limit)
+        self._callable = parallelize(model, optimizer, self._gang, plan.strategy, find_unused_parameters)
+
+        self._checkpoints = None
+        if folder := path_from("MOTLEY_CHECKPOINTS") or checkpoints:
+            self._checkpoints = Checkpoints(Path(folder), self._gang, model, optimizer, extras or {}, self._order)
+        self._step = self._checkpoints.restore() if self._checkpoints else 0
+        self._steps = plan.steps or steps
+        self._saved_at = time.monotonic()
+        self._stop_requested = False
+
+    @property
+    def rank(self) -> int:
+        """This worker's number, from 0."""
+        return self._gang.rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of workers, until the next resume."""
+        return self._gang.size
+
+    @property
+    def device(self) -> torch.device:
+        """Where this worker computes. Batches are moved there before `loss_of` sees them."""
+        return self._gang.device
+
+    @property
+    def steps(self) -> int:
+        """The steps to train in all, after any override by the job spec."""
+        return self._steps
+
+    def __iter__(self) -> Iterator[tuple[int, float]]:
+        """Yield each step's number, from 1, and its loss over the global batch, with its gradients in place."""
+        # Workers must not share dropout masks, nor a resumed run repeat those of the first steps.
+        torch.manual_seed(mix(self._order.seed, self._step, self.rank))
+        with self._catching_stop_signals():
+            self._reporter.send("ready", step=self._step, steps=self._steps)
+            batches = iter(self._loader())
+            try:
+                yield from self._train(batches)
+            finally:
+                # Ends the loader's processes now. They ignore the signal that would end them at exit.
+                getattr(batches, "_shutdown_workers", lambda: None)()
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole model as an ordinary state dict. Every worker must call this; rank 0 writes."""
+        weights = get_model_state_dict(self._model, options=StateDictOptions(full_state_dict=True, cpu_offload=True))
+        if self.rank == 0:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            write_durably(Path(path), lambda file: torch.save(weights, file))
+
+    def _train(self, batches: Iterator[Any]) -> Iterator[tuple[int, float]]:
+        while self._step < self._steps:
+            started = time.monotonic()
+            own_loss = self._compute_gradients(batches)
+            save_due = started - self._saved_at >= self._save_every_s
+            # Signals and clocks differ between workers. Sent with the loss, agreement costs no extra collective.
+            loss, stop, save = self._gang.sum([own_loss, self._stop_requested, save_due])
+            yield self._step + 1, loss
+            self._step += 1
+            finished = self._step == self._steps
+            self._reporter.step(self._step, loss, time.monotonic() - started, last=bool(stop) or finished)
+            if stop or save or finished:
+                self._save()
+            if stop and not finished:
+                self._reporter.send("stopped", step=self._step)
+                raise SystemExit(STOPPED_STATUS)
+
+    def _compute_gradients(self, batches: Iterator[Any]) -> float:
+        """Return this worker's part of the global batch's mean loss."""
+        self._model.zero_grad()
+        total = torch.zeros((), device=self.device)
+        for number, positions in enumerate(self._passes, start=1):
+            ddp = self._callable if isinstance(self._callable, DistributedDataParallel) else None
+            with ddp.no_sync() if ddp and number < len(self._passes) else nullcontext():
+                loss = self._loss_of(self._callable, to_device(next(batches), self.device))
+                if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+                    raise TypeError("loss_of must return one number as a tensor: the mean loss over its batch")
+                share = len(positions) / self._order.batch
+                # DDP and FSDP average over workers, whatever their shares. Scaling up makes that a weighted sum.
+                (loss * (share * self.world_size)).backward()
+            total += loss.detach().reshape(()) * share
+        return total.item()
+
+    def _loader(self) -> DataLoader[Any]:
+        def own_samples() -> Iterator[list[int]]:
+            for indices in self._order.batches(self._step, self._steps):
+                for positions in self._passes:
+                    # An empty pass computes one sample at no weight, to take part in the collectives.
+                    yield indices[positions.start : positions.stop] or indices[:1]
+
+        return DataLoader(
+            self._dataset,
+            batch_sampler=own_samples(),
+            collate_fn=self._collate_fn,
+            num_workers=self._num_workers,
+            worker_init_fn=ignore_stop_signal,
+            pin_memory=self.device.type == "cuda",
+        )
+
+    def _save(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.save(self._step)
+            self._reporter.send("saved", step=self._step)
+        self._saved_at = time.monotonic()
+
+    @contextmanager
+    def _catching_stop_signals(self) -> Iterator[None]:
+        """With nowhere to save, signals keep their usual meaning."""
+
+        def request_stop(_signal: int, _frame: object) -> None:
+            self._stop_requested = True
+
+        can_catch = self._checkpoints and threading.current_thread() is threading.main_thread()
+        signals = (signal.SIGTERM, signal.SIGINT) if can_catch else ()
+        previous = {number: signal.signal(number, request_stop) for number in signals}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+
+def _check_arguments(dataset: Any, **counts: int) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, int) or count < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
+    if isinstance(dataset, DataLoader):
+        raise TypeError("pass the dataset itself, not a DataLoader: Trainer has to choose each worker's samples")
+    if not hasattr(dataset, "__len__") or isinstance(dataset, torch.utils.data.IterableDataset):
+        raise TypeError("the dataset needs a length and samples by index, so that its order survives a resize")
+    if len(dataset) == 0:
+        raise ValueError("the dataset is empty")
