@@ -1,0 +1,110 @@
+package local
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/plan"
+)
+
+const loopback = "127.0.0.1"
+
+// workerPlan is the MOTLEY_PLAN that the Python package reads.
+type workerPlan struct {
+	Version    int           `json:"version"`
+	Strategy   plan.Strategy `json:"strategy"`
+	Device     string        `json:"device"`
+	Batch      int           `json:"batch,omitempty"`
+	MicroBatch int           `json:"micro_batch,omitempty"`
+	Steps      int           `json:"steps,omitempty"`
+}
+
+// workerEnvironments returns what to add to each worker's environment: torchrun's variables, and Motley's.
+func workerEnvironments(launch backend.Launch, devices []device, port int, dir string) [][]string {
+	orders := workerPlan{
+		Version: 1, Strategy: launch.Entry.Shape.Strategy, Device: "cpu",
+		Batch: launch.Spec.Batch, MicroBatch: launch.Entry.MicroBatch, Steps: launch.Spec.Steps,
+	}
+	var visible []string
+	for _, d := range devices {
+		if d.cuda != "" {
+			visible, orders.Device = append(visible, d.cuda), "cuda"
+		}
+	}
+	encoded, _ := json.Marshal(orders) // plain fields cannot fail
+	size := strconv.Itoa(len(devices))
+
+	env := defaults(orders.Device == "cpu" || len(devices) > 1)
+	maps.Copy(env, launch.Spec.Env)
+	maps.Copy(env, map[string]string{
+		"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size, "ROLE_WORLD_SIZE": size,
+		"GROUP_RANK": "0", "GROUP_WORLD_SIZE": "1", "ROLE_NAME": "default",
+		"MASTER_ADDR": loopback, "MASTER_PORT": strconv.Itoa(port),
+		"TORCHELASTIC_RUN_ID":          launch.Name,
+		"TORCHELASTIC_RESTART_COUNT":   strconv.Itoa(launch.Generation - 1),
+		"TORCHELASTIC_MAX_RESTARTS":    "0",
+		"TORCHELASTIC_USE_AGENT_STORE": "False",
+		// As under torchrun, each worker sees the whole gang's GPUs, and takes the one at LOCAL_RANK.
+		"CUDA_VISIBLE_DEVICES": strings.Join(visible, ","),
+		"CUDA_DEVICE_ORDER":    "PCI_BUS_ID", // the order of nvidia-smi's indices
+		"MOTLEY_JOB":           launch.Name,
+		"MOTLEY_GENERATION":    strconv.Itoa(launch.Generation),
+		"MOTLEY_PLAN":          string(encoded),
+		"MOTLEY_CHECKPOINTS":   filepath.Join(filepath.Dir(dir), "checkpoints"),
+		"MOTLEY_REPORTS":       filepath.Join(dir, reportsName),
+	})
+	workers := make([][]string, len(devices))
+	for rank := range workers {
+		for _, name := range []string{"RANK", "LOCAL_RANK", "ROLE_RANK"} {
+			env[name] = strconv.Itoa(rank)
+		}
+		for _, name := range slices.Sorted(maps.Keys(env)) {
+			workers[rank] = append(workers[rank], name+"="+env[name])
+		}
+	}
+	return workers
+}
+
+// defaults are the settings that give way to the user's own environment.
+func defaults(sharesCores bool) map[string]string {
+	device := "lo"
+	if runtime.GOOS == "darwin" {
+		device = "lo0"
+	}
+	env := map[string]string{
+		"PYTHONUNBUFFERED": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
+		"GLOO_SOCKET_IFNAME": device, "NCCL_SOCKET_IFNAME": device,
+	}
+	if sharesCores {
+		env["OMP_NUM_THREADS"] = "1"
+	}
+	maps.DeleteFunc(env, func(name, _ string) bool { return os.Getenv(name) != "" })
+	return env
+}
+
+// pickPort chooses below the range that the kernel hands to outgoing connections, because seconds
+// pass before worker 0 listens, and one of those could take the port meanwhile.
+func (b *Backend) pickPort() (int, error) {
+	const first, count, tries = 20000, 9000, 100
+	for range tries {
+		port := first + rand.IntN(count)
+		if slices.ContainsFunc(slices.Collect(maps.Values(b.gangs)), func(g *gang) bool { return g.port == port }) {
+			continue
+		}
+		if listener, err := net.Listen("tcp", fmt.Sprintf("%s:%d", loopback, port)); err == nil {
+			return port, listener.Close()
+		}
+	}
+	return 0, errors.New("no port from 20000 to 28999 is free on " + loopback)
+}

@@ -1,0 +1,145 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pbnjay/memory"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Machine is this machine as a cluster, with a node for each type of GPU in it.
+type Machine struct {
+	Cluster *cluster.Cluster
+	// Notes tell the user of anything found but not used as they might expect.
+	Notes   []string
+	devices [][]device // by node
+}
+
+// device is a GPU, or a CPU slot if it has no CUDA index.
+type device struct {
+	node, slot int
+	cuda       string
+}
+
+// card is a GPU that nvidia-smi lists.
+type card struct {
+	index, uuid string
+	gpu         cluster.GPU
+}
+
+// Discover finds this machine's GPUs. Without any, it offers a CPU slot for each core.
+func Discover(ctx context.Context) (*Machine, error) {
+	cards, notes := findCards(ctx)
+	c := &cluster.Cluster{}
+	for _, card := range cards {
+		if kind := c.TypeNamed(card.gpu.Name); kind >= 0 {
+			c.Nodes[kind].GPUs++
+			c.Types[kind].Memory = min(c.Types[kind].Memory, card.gpu.Memory)
+		} else {
+			c.Add(fmt.Sprintf("local-%d", len(c.Nodes)), card.gpu, 1, card.gpu.LinkBandwidth)
+		}
+	}
+	if len(cards) == 0 {
+		slot, _ := cluster.Builtin().Find(cluster.CPU)
+		c.Add("local-0", slot, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)), cluster.DefaultNetwork)
+	}
+	return bind(c, cards, notes)
+}
+
+// Described takes the user's word for what to use: any number of CPU slots, and GPUs that are really here.
+func Described(ctx context.Context, c *cluster.Cluster) (*Machine, error) {
+	if len(c.Types) == 1 && c.Types[0].Name == cluster.CPU {
+		return bind(c, nil, nil)
+	}
+	cards, notes := findCards(ctx)
+	return bind(c, cards, notes)
+}
+
+// bind gives each of the cluster's GPUs a card of its type.
+func bind(c *cluster.Cluster, cards []card, notes []string) (*Machine, error) {
+	if kind := c.TypeNamed(cluster.CPU); kind >= 0 && memory.TotalMemory() > 0 {
+		c.Types[kind].Memory = units.Bytes(memory.TotalMemory()) / units.Bytes(c.Capacity()[kind])
+	}
+	m := &Machine{Cluster: c, Notes: notes, devices: make([][]device, len(c.Nodes))}
+	for n, node := range c.Nodes {
+		gpu := c.Types[node.Type]
+		for slot := range node.GPUs {
+			d := device{node: n, slot: slot}
+			if gpu.Name != cluster.CPU {
+				i := slices.IndexFunc(cards, func(found card) bool { return gpu.Matches(found.gpu.Name) })
+				if i < 0 {
+					return nil, fmt.Errorf("the cluster has %d × %s, but nvidia-smi does not show that many here; "+
+						"leave out --cluster to use what is here, or ask for CPU slots as in --cluster 4xcpu", c.Capacity()[node.Type], gpu.Name)
+				}
+				d.cuda = cards[i].index
+				cards = slices.Delete(cards, i, i+1)
+			}
+			m.devices[n] = append(m.devices[n], d)
+		}
+	}
+	return m, nil
+}
+
+func findCards(ctx context.Context) (cards []card, notes []string) {
+	const patience = 30 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	out, err := exec.CommandContext(ctx, "nvidia-smi",
+		"--query-gpu=index,uuid,name,memory.total,mig.mode.current", "--format=csv,noheader,nounits").Output()
+	if errors.Is(err, exec.ErrNotFound) {
+		return nil, nil
+	}
+	reader := csv.NewReader(strings.NewReader(string(out)))
+	reader.TrimLeadingSpace, reader.FieldsPerRecord = true, 5
+	rows, unreadable := reader.ReadAll()
+	if err != nil || unreadable != nil {
+		said, _, _ := strings.Cut(strings.TrimSpace(string(out)), "\n")
+		return nil, []string{fmt.Sprintf("nvidia-smi failed, so no GPU is used: %s (%v)", said, cmp.Or(err, unreadable))}
+	}
+	for _, row := range rows {
+		index, uuid, name, mebibytes, mig := row[0], row[1], row[2], row[3], row[4]
+		if mig == "Enabled" {
+			notes = append(notes, fmt.Sprintf("GPU %s is split into MIG slices, which Motley does not use", index))
+			continue
+		}
+		gpu, known := cluster.Builtin().Find(name)
+		if !known {
+			gpu = cluster.GPU{Name: name}
+			if note := name + " is not in the catalog, so its speed is guessed until measured and memory is not checked"; !slices.Contains(notes, note) {
+				notes = append(notes, note)
+			}
+		}
+		if size, err := strconv.ParseFloat(mebibytes, 64); err == nil {
+			gpu.Memory = units.Bytes(size) * units.GiB / 1024
+		}
+		cards = append(cards, card{index, uuid, gpu})
+	}
+	return visible(cards), notes
+}
+
+// visible keeps to the GPUs that CUDA_VISIBLE_DEVICES lends this process, by index or by the start of a UUID.
+func visible(cards []card) []card {
+	list, limited := os.LookupEnv("CUDA_VISIBLE_DEVICES")
+	if !limited {
+		return cards
+	}
+	return slices.DeleteFunc(cards, func(c card) bool {
+		return !slices.ContainsFunc(strings.Split(list, ","), func(id string) bool {
+			id = strings.TrimSpace(id)
+			return id == c.index || strings.HasPrefix(id, "GPU-") && strings.HasPrefix(c.uuid, id)
+		})
+	})
+}

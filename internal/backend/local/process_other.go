@@ -1,0 +1,11 @@
+//go:build !linux
+
+package local
+
+import "syscall"
+
+func workerAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
+
+// Only Linux lets a process adopt its descendants. Elsewhere, process groups are all there is.
+func adoptOrphans() {}
+func killAdopted()  {}

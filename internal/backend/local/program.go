@@ -1,0 +1,49 @@
+package local
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/job"
+)
+
+// CheckRunnable refuses a job whose folder or program is not on this machine.
+func CheckRunnable(spec *job.Spec) error {
+	if info, err := os.Stat(spec.Dir); err != nil || !info.IsDir() {
+		return spec.Places["workdir"].Refuse("there is no folder "+spec.Dir, "create it, or correct workdir")
+	}
+	env := os.Environ()
+	if path, ok := spec.Env["PATH"]; ok {
+		env = append(env, "PATH="+path)
+	}
+	if _, err := findProgram(spec.Command[0], spec.Dir, env); err != nil {
+		return spec.Places["command"].Refuse(err.Error(), "install it or give its path, and make each argument its own item of the list")
+	}
+	return nil
+}
+
+// findProgram looks as a shell would in the job's own folder and environment, which exec.LookPath cannot.
+func findProgram(name, workdir string, env []string) (string, error) {
+	folders := []string{""}
+	if !strings.Contains(name, "/") {
+		for _, variable := range env {
+			if path, ok := strings.CutPrefix(variable, "PATH="); ok {
+				folders = filepath.SplitList(path)
+			}
+		}
+	}
+	for _, folder := range folders {
+		path := filepath.Join(folder, name)
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(workdir, path)
+		}
+		if _, err := exec.LookPath(path); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("there is no program %s that can be run", input.Quote(name))
+}

@@ -1,0 +1,189 @@
+package local
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// gangOrder is the first message on a supervisor's standard input, and stopOrders are the rest.
+type gangOrder struct {
+	Dir, Workdir string
+	Command      []string
+	Workers      [][]string // additions to each worker's environment
+	Grace        units.Seconds
+}
+
+type stopOrder struct{ Grace units.Seconds }
+
+// gangOutcome is the exit file.
+type gangOutcome struct {
+	Version     int             `json:"version"`
+	Interrupted bool            `json:"interrupted"`
+	Failures    []workerFailure `json:"failures"` // in the order seen
+}
+
+type workerFailure struct {
+	Rank      int    `json:"rank"`
+	How       string `json:"how"`
+	Signalled bool   `json:"signalled"` // by someone other than the supervisor
+}
+
+const (
+	// lockFD is where the backend passes the gang's lock.
+	lockFD = 3
+	// leftoverGrace is for processes that outlast a failed or finished gang.
+	leftoverGrace units.Seconds = 10
+	sweepEvery                  = 100 * time.Millisecond
+)
+
+// Supervise runs one gang until none of its processes is left, and then writes its exit file. The
+// end of the orders, which is also what the scheduler's death looks like, stops the gang gracefully.
+func Supervise(orders io.Reader) error {
+	// The workers' parent-death signal follows the thread that started them.
+	runtime.LockOSThread()
+	syscall.CloseOnExec(lockFD)
+	adoptOrphans()
+	children, terminate := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(children, syscall.SIGCHLD)
+	signal.Notify(terminate, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+
+	decoder := json.NewDecoder(orders)
+	var order gangOrder
+	if err := decoder.Decode(&order); err != nil {
+		return fmt.Errorf("reading the gang to supervise: %w", err)
+	}
+	stops := make(chan units.Seconds)
+	go func() {
+		for stop := (stopOrder{}); decoder.Decode(&stop) == nil; {
+			stops <- stop.Grace
+		}
+		stops <- order.Grace
+	}()
+
+	s := supervisor{ranks: map[int]int{}, outcome: gangOutcome{Version: 1}}
+	s.start(order)
+	for sweep := time.Tick(sweepEvery); s.reap(); {
+		select {
+		case grace := <-stops:
+			s.interrupt(grace)
+		case <-terminate:
+			s.interrupt(order.Grace)
+		case <-children:
+		case <-sweep:
+		}
+		if s.ending() && !time.Now().Before(s.deadline) {
+			s.signalGroups(syscall.SIGKILL)
+			killAdopted()
+		}
+	}
+	encoded, _ := json.Marshal(s.outcome) // plain fields cannot fail
+	return os.WriteFile(filepath.Join(order.Dir, exitName), encoded, 0o600)
+}
+
+type supervisor struct {
+	ranks    map[int]int // of living workers, by process ID
+	groups   []int       // the workers' process groups that may have members
+	deadline time.Time   // for SIGKILL; zero until the gang is ending
+	outcome  gangOutcome
+}
+
+func (s *supervisor) start(order gangOrder) {
+	for rank, env := range order.Workers {
+		pid, err := startWorker(order, env, logPath(order.Dir, rank))
+		if err != nil {
+			s.fail(workerFailure{Rank: rank, How: "could not start: " + err.Error()})
+			return
+		}
+		s.ranks[pid], s.groups = rank, append(s.groups, pid)
+	}
+}
+
+func startWorker(order gangOrder, env []string, logPath string) (pid int, err error) {
+	log, err := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return 0, err
+	}
+	defer log.Close()
+	cmd := &exec.Cmd{Args: order.Command, Dir: order.Workdir, Stdout: log, Stderr: log, SysProcAttr: workerAttributes()}
+	cmd.Env = append(cmd.Environ(), env...)
+	if cmd.Path, err = findProgram(order.Command[0], order.Workdir, cmd.Env); err != nil {
+		return 0, err
+	}
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	pid = cmd.Process.Pid
+	return pid, cmd.Process.Release() // reap waits for it
+}
+
+// reap collects the processes that have exited, and reports whether any of the gang is left.
+func (s *supervisor) reap() (anyLeft bool) {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if rank, isWorker := s.ranks[pid]; isWorker {
+			delete(s.ranks, pid)
+			s.noteExit(rank, status)
+		}
+		if pid > 0 || errors.Is(err, syscall.EINTR) {
+			continue
+		}
+		if len(s.ranks) == 0 && !s.ending() {
+			s.end(leftoverGrace)
+		}
+		s.signalGroups(0)
+		return err == nil || len(s.groups) > 0
+	}
+}
+
+func (s *supervisor) noteExit(rank int, status syscall.WaitStatus) {
+	switch {
+	case status.Signaled():
+		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("was ended by signal %d (%s)", status.Signal(), status.Signal()), Signalled: !s.ending()})
+	case status.ExitStatus() != 0:
+		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("exited with status %d", status.ExitStatus())})
+	}
+}
+
+// fail ends the gang, since the others would wait for this worker for ever.
+func (s *supervisor) fail(failure workerFailure) {
+	s.outcome.Failures = append(s.outcome.Failures, failure)
+	if !s.ending() {
+		s.end(leftoverGrace)
+	}
+}
+
+func (s *supervisor) interrupt(grace units.Seconds) {
+	s.reap() // a gang that has just ended on its own was not interrupted
+	s.outcome.Interrupted = s.outcome.Interrupted || !s.ending()
+	s.end(grace)
+}
+
+func (s *supervisor) ending() bool { return !s.deadline.IsZero() }
+
+func (s *supervisor) end(grace units.Seconds) {
+	deadline := time.Now().Add(time.Duration(float64(grace) * float64(time.Second)))
+	if !s.ending() {
+		s.signalGroups(syscall.SIGTERM)
+	}
+	if !s.ending() || deadline.Before(s.deadline) {
+		s.deadline = deadline
+	}
+}
+
+// signalGroups also forgets the groups that are empty, whose IDs the system may give to others.
+func (s *supervisor) signalGroups(sig syscall.Signal) {
+	s.groups = slices.DeleteFunc(s.groups, func(group int) bool { return syscall.Kill(-group, sig) != nil })
+}

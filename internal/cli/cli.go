@@ -1,0 +1,83 @@
+// Package cli parses the command line, calls the rest, and prints.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/motley-scheduler/motley/internal/input"
+)
+
+// Exit statuses.
+const (
+	exitFailed      = 1
+	exitInterrupted = 130
+)
+
+// exitStatus is an error whose cause has already been shown.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// Main runs one command and returns its exit status.
+func Main(args []string) int {
+	root := &cobra.Command{
+		Use:           "motley",
+		Short:         "Plan, schedule and run deep-learning training on mixed GPUs",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(explainFlagError)
+	root.AddCommand(planCommand(), simulateCommand(), runCommand(), superviseCommand())
+	root.SetArgs(args)
+	err := root.Execute()
+	if status, shown := errors.AsType[exitStatus](err); shown {
+		return int(status)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "motley:", printable(err.Error()))
+		return exitFailed
+	}
+	return 0
+}
+
+func explainFlagError(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
+	return fmt.Errorf("%w; %s", err, input.Suggest("--"+unknown.GetSpecifiedName(), names))
+}
+
+// arguments checks the number of arguments, and shows the command's form if it is wrong.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("usage: %s; see %s --help", cmd.UseLine(), cmd.CommandPath())
+		}
+		return nil
+	}
+}
+
+// inRange refuses a flag that was given a value out of bounds.
+func inRange[T int | float64](cmd *cobra.Command, flag string, value, least, most T) error {
+	if within := value >= least && value <= most; cmd.Flags().Changed(flag) && !within {
+		return fmt.Errorf("--%s is %v; give a value from %v to %v", flag, value, least, most)
+	}
+	return nil
+}
+
+// oneOf refuses a flag's value that is not among the known ones.
+func oneOf(flag, value string, known ...string) error {
+	if slices.Contains(known, value) {
+		return nil
+	}
+	return fmt.Errorf("--%s cannot be %s; %s", flag, input.Quote(value), input.Suggest(value, known))
+}

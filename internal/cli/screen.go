@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"io"
+	"os"
+	"sync/atomic"
+
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+	"golang.org/x/term"
+
+	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// screen shows a run as it goes. Events scroll. Progress is a live bar for each job on a terminal,
+// and elsewhere a line now and then.
+type screen struct {
+	out       io.Writer
+	clock     func() units.Seconds
+	lastLines units.Seconds
+
+	live *mpb.Progress // nil unless out is a terminal
+	bars map[int64]*jobBar
+}
+
+// jobBar's text is read by the goroutine that draws.
+type jobBar struct {
+	*mpb.Bar
+	text atomic.Value
+}
+
+func newScreen(out io.Writer, clock func() units.Seconds) *screen {
+	s := &screen{out: out, clock: clock, bars: map[int64]*jobBar{}}
+	if file, ok := out.(*os.File); ok && os.Getenv("TERM") != "dumb" {
+		if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
+			s.live = mpb.New(mpb.WithOutput(out))
+			s.out = s.live
+		}
+	}
+	return s
+}
+
+func (s *screen) Event(e control.Event) { s.line(describeEvent(e)) }
+
+func (s *screen) line(text string) {
+	now := int(s.clock())
+	say(s.out, "%d:%02d:%02d  %s", now/3600, now/60%60, now%60, text)
+}
+
+func (s *screen) Progress(statuses []control.Status) {
+	if s.live != nil {
+		for _, status := range statuses {
+			s.draw(status)
+		}
+		return
+	}
+	// The gap grows with the run, so that a week's log stays short.
+	if now := s.clock(); now-s.lastLines >= max(10, now/20) {
+		s.lastLines = now
+		for _, status := range statuses {
+			if status.State == job.Running {
+				s.line("  " + status.Spec.Name + ": " + describeProgress(status))
+			}
+		}
+	}
+}
+
+const barUnits = 1000
+
+func (s *screen) draw(status control.Status) {
+	bar := s.bars[status.ID]
+	if bar == nil {
+		bar = &jobBar{}
+		bar.text.Store("")
+		// With a total that is never reached, a bar stays until close.
+		bar.Bar = s.live.New(barUnits+1, mpb.BarStyle().Tip("=").Padding(" "), mpb.BarWidth(14), mpb.BarRemoveOnComplete(),
+			mpb.PrependDecorators(decor.Name(status.Spec.Name, decor.WCSyncWidthR)),
+			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return bar.text.Load().(string) })))
+		s.bars[status.ID] = bar
+	}
+	bar.text.Store(printable(describeProgress(status)))
+	if status.State == job.Succeeded {
+		bar.SetCurrent(barUnits)
+	} else if status.Steps > 0 {
+		bar.SetCurrent(int64(barUnits * min(1, float64(status.Step)/float64(status.Steps))))
+	}
+}
+
+// close clears the bars, which the summary replaces.
+func (s *screen) close() {
+	if s.live != nil {
+		for _, bar := range s.bars {
+			bar.Abort(true)
+		}
+		s.live.Wait()
+	}
+}

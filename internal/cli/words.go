@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/jedib0t/go-pretty/v6/text"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// describeEvent puts an event into words.
+func describeEvent(e control.Event) string {
+	if e.Kind == control.Draining {
+		return "Stopping. Jobs that can resume save first; a second Ctrl-C kills them."
+	}
+	return e.Job.Spec.Name + " " + whatHappened(e)
+}
+
+func whatHappened(e control.Event) string {
+	switch e.Kind {
+	case control.Decided:
+		return describeChange(e) + ": " + describeReason(e.Reason)
+	case control.Stopped:
+		return describeStop(e)
+	case control.Failed:
+		return "failed: " + e.Exit.Failure + describeLog(e)
+	case control.AlreadyDone:
+		return "succeeded in an earlier run; --fresh runs it again"
+	case control.Recovering:
+		return "was running when Motley last ended; waiting until its workers are gone"
+	default:
+		return "succeeded"
+	}
+}
+
+func describeChange(e control.Event) string {
+	from, to := e.From, e.To
+	switch {
+	case to.GPUs == 0 && from.GPUs == 0:
+		return "waits"
+	case to.GPUs == 0:
+		return "pauses"
+	case from.GPUs == 0 && e.Job.Step > 0:
+		return fmt.Sprintf("resumes from step %d on %s", e.Job.Step, describeShape(to))
+	case from.GPUs == 0:
+		return "starts on " + describeShape(to)
+	case from.GPU == to.GPU && to.GPUs > from.GPUs:
+		return fmt.Sprintf("grows from %d to %s", from.GPUs, describeShape(to))
+	case from.GPU == to.GPU && to.GPUs < from.GPUs:
+		return fmt.Sprintf("shrinks from %d to %s", from.GPUs, describeShape(to))
+	default:
+		return fmt.Sprintf("moves from %s to %s", describeShape(from), describeShape(to))
+	}
+}
+
+func describeShape(s plan.Shape) string {
+	gpus := fmt.Sprintf("%d × %s", s.GPUs, s.GPU)
+	if s.GPU == cluster.CPU {
+		gpus = units.Plural(s.GPUs, "CPU slot")
+	}
+	if s.GPUs > 1 && s.Strategy == plan.FSDP {
+		gpus += " with FSDP"
+	}
+	return gpus
+}
+
+func describeReason(r sched.Reason) string {
+	words := map[sched.Cause]string{
+		sched.Pinned:     "it cannot resume, so it keeps its place",
+		sched.Requested:  "it is next in line",
+		sched.Backfilled: "it fits now, and " + r.Rival + " does not",
+		sched.Fastest:    "that is its fastest option",
+		sched.BestValue:  "more would help other jobs more",
+		sched.Settled:    "moving would not repay the restart",
+		sched.Yielded:    "to make room for " + r.Rival + ", which gains more from it",
+		sched.NoRoom:     "the room it needs is taken",
+	}[r.Cause]
+	switch {
+	case r.RivalLeft > 0 && r.Before > 0:
+		return fmt.Sprintf("%s (predicted %s to go, against %s)", words, r.RivalLeft, r.Before)
+	case r.After > 0 && r.After < r.Before:
+		return fmt.Sprintf("%s (predicted %s to go, down from %s)", words, r.After, r.Before)
+	}
+	return words
+}
+
+func describeStop(e control.Event) string {
+	switch job := e.Job; {
+	case e.LostSteps > 0:
+		return fmt.Sprintf("stopped without saving, and goes back %s to step %d%s", units.Plural(e.LostSteps, "step"), job.Step, describeLog(e))
+	case job.UsesPackage:
+		return fmt.Sprintf("stopped, with step %d saved", job.Step)
+	case job.Resumable():
+		return "stopped"
+	default:
+		return "stopped; it has no checkpoint, so it will start from the beginning"
+	}
+}
+
+func describeLog(e control.Event) string {
+	if strings.TrimSpace(e.Exit.LogTail) == "" {
+		return ""
+	}
+	quoted := "\n    The end of " + e.Exit.Log + ":"
+	for line := range strings.SplitSeq(text.StripEscape(e.Exit.LogTail), "\n") {
+		// A progress bar redraws its line; only its last state is worth showing.
+		line = strings.TrimRight(line, "\r")
+		quoted += "\n    | " + line[strings.LastIndexByte(line, '\r')+1:]
+	}
+	return quoted
+}
+
+// describeProgress is the part of a job's progress line after its name.
+func describeProgress(s control.Status) string {
+	parts := []string{string(s.Phase)}
+	if s.Phase == control.Working || s.Phase == control.Starting {
+		parts[0] += " on " + describeShape(s.Current().Shape)
+	}
+	if s.UsesPackage {
+		parts = append(parts, fmt.Sprintf("step %d/%d", s.Step, s.Steps))
+	}
+	if s.Loss != nil {
+		parts = append(parts, fmt.Sprintf("loss %.3g", *s.Loss))
+	}
+	if s.Phase == control.Working && s.StepTime() > 0 {
+		parts = append(parts, s.StepTime().String()+"/step", (units.Seconds(s.Steps-s.Step)*s.StepTime()).String()+" left")
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,119 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
+)
+
+// Submission is a job that is known to be able to run.
+type Submission struct {
+	Spec    *job.Spec
+	entries plan.Entries
+}
+
+// Admit refuses jobs that could never run on the cluster, or that share a name.
+func Admit(c *cluster.Cluster, specs ...*job.Spec) ([]Submission, error) {
+	submissions, named := make([]Submission, len(specs)), map[string]*job.Spec{}
+	for i, spec := range specs {
+		if first := named[spec.Name]; first != nil {
+			return nil, spec.Places["name"].Refuse(
+				fmt.Sprintf("the job in %s is also named %s", first.Places["name"].File, spec.Name), "give each job its own name")
+		}
+		entries, err := spec.Entries(c)
+		if err != nil {
+			return nil, err
+		}
+		submissions[i], named[spec.Name] = Submission{spec, entries}, spec
+	}
+	return submissions, nil
+}
+
+// Reuse says what to do with an earlier job of the same name.
+type Reuse int
+
+const (
+	// IfUnchanged continues it, and refuses if its checkpoints may be of other training.
+	IfUnchanged Reuse = iota
+	// Always continues it, whatever has changed.
+	Always
+	// Never starts a new job. The earlier one's files are kept.
+	Never
+)
+
+// Recover waits for the gangs that a killed process left behind, which stop by themselves, and
+// records how they ended. It must come before Submit.
+func (l *Loop) Recover(ctx context.Context) error {
+	records, err := l.Store.Running()
+	if err != nil {
+		return err
+	}
+	for _, record := range records {
+		t := &task{Record: record, gang: &gang{stopping: true}}
+		l.Watcher.Event(Event{Kind: Recovering, Job: t.status()})
+		for t.gang != nil {
+			if err := cmp.Or(l.observe(t), ctx.Err()); err != nil {
+				return err
+			}
+			if t.gang != nil {
+				l.pause(ctx)
+			}
+		}
+	}
+	return nil
+}
+
+// Submit queues all of the jobs or, after a refusal, none.
+func (l *Loop) Submit(reuse Reuse, submissions ...Submission) error {
+	tasks, now := make([]*task, len(submissions)), l.Clock()
+	for i, s := range submissions {
+		record, err := l.recordFor(s.Spec, reuse)
+		if err != nil {
+			return err
+		}
+		tasks[i] = &task{Record: record, entries: s.entries, arrives: now}
+		if len(record.History) == 0 {
+			tasks[i].arrives += s.Spec.StartAfter
+		}
+	}
+	for _, t := range tasks {
+		if err := l.Store.Save(t.Record); err != nil {
+			return err
+		}
+		if t.State == job.Succeeded {
+			l.Watcher.Event(Event{Kind: AlreadyDone, Job: t.status()})
+		}
+	}
+	l.tasks = append(l.tasks, tasks...)
+	return nil
+}
+
+func (l *Loop) recordFor(spec *job.Spec, reuse Reuse) (*job.Record, error) {
+	earlier, err := l.Store.Latest(spec.Name)
+	if err != nil {
+		return nil, err
+	}
+	fresh := &job.Record{Spec: spec, State: job.Queued, Progress: job.Progress{Steps: spec.Steps}}
+	if earlier == nil || reuse == Never {
+		return fresh, nil
+	}
+	same := spec.SameTraining(earlier.Spec)
+	if !same && reuse == IfUnchanged {
+		mayHaveSaved := earlier.SavedStep > 0 || !earlier.UsesPackage && earlier.Resumable() && len(earlier.History) > 0
+		if !mayHaveSaved {
+			return fresh, nil
+		}
+		return nil, spec.Places["command"].Refuse(
+			fmt.Sprintf("job %s has checkpoints from a run with another command, workdir, env or batch", spec.Name),
+			"pass --resume to continue from them, or --fresh to start again")
+	}
+	if earlier.State != job.Succeeded || !same || spec.Steps != earlier.Spec.Steps {
+		earlier.State, earlier.Failure = job.Queued, ""
+	}
+	earlier.Spec, earlier.Steps = spec, cmp.Or(spec.Steps, earlier.Steps)
+	return earlier, nil
+}

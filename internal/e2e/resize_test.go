@@ -1,0 +1,86 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/motley-scheduler/motley/internal/backend/local"
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/sched/policy"
+	"github.com/motley-scheduler/motley/internal/store"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+type failureWatcher struct{ t *testing.T }
+
+func (failureWatcher) Progress([]control.Status) {}
+
+func (w failureWatcher) Event(e control.Event) {
+	if e.Kind == control.Failed || e.LostSteps > 0 {
+		w.t.Errorf("%s: %s\n%s", e.Job.Spec.Name, e.Exit.Failure, e.Exit.LogTail)
+	}
+}
+
+// The sizes are the default policy's own choices, as other jobs come and go on three slots.
+func TestResizingFromTwoToThreeToOneTrainsTheSameModel(t *testing.T) {
+	for _, strategy := range []string{"ddp", "fsdp"} {
+		t.Run(strategy, func(t *testing.T) {
+			dir, began := t.TempDir(), time.Now()
+			machine := must(local.Described(t.Context(), must(cluster.ReadInline("3xcpu"))))
+			db := must(store.Open(dir))
+			defer db.Close()
+			loop := control.New(control.Config{
+				Cluster: machine.Cluster, Policy: must(policy.New(policy.Default)), Store: db, Watcher: failureWatcher{t},
+				Backend: local.New(filepath.Join(dir, "jobs"), machine, []string{must(os.Executable()), "supervise"}),
+				Clock:   func() units.Seconds { return units.Seconds(time.Since(began).Seconds()) },
+			})
+			submit := func(path string) {
+				must(0, loop.Submit(control.Never, must(control.Admit(machine.Cluster, must(load.Job(path))))...))
+				must(0, loop.Step())
+			}
+			blocker := func(name string, gpus int) string {
+				return write(dir, name+".yaml", fmt.Sprintf("command: until [ -e release-%s ]; do sleep 0.1; done\ngpus: %d\nsteps: 1", name, gpus))
+			}
+			until := func(what string, holds func(control.Status) bool) {
+				eventually(t, what, func() bool {
+					if must(0, loop.Step()); t.Failed() {
+						t.FailNow()
+					}
+					return holds(loop.Statuses()[1])
+				})
+			}
+			trainsOn := func(workers int) {
+				until(fmt.Sprint("it trains on ", workers), func(s control.Status) bool {
+					return s.Phase == control.Working && s.Current().GPUs == workers && s.Step > s.SavedStep
+				})
+			}
+
+			submit(blocker("first", 1))
+			submit(trainingJob(t, dir, "gpus: 1-3\nplans: "+strategy))
+			trainsOn(2)
+			touch(dir, "release-first")
+			trainsOn(3)
+			submit(blocker("second", 2))
+			trainsOn(1)
+			touch(dir, "hurry")
+			until("it succeeds", func(s control.Status) bool { return s.State == job.Succeeded })
+			touch(dir, "release-second")
+			must(0, loop.Run(t.Context(), t.Context()))
+
+			var sizes []int
+			for _, generation := range loop.Statuses()[1].History {
+				sizes = append(sizes, generation.GPUs)
+			}
+			if fmt.Sprint(sizes) != "[2 3 1]" {
+				t.Errorf("it ran on %v workers", sizes)
+			}
+			requireBaselineWeights(t, dir)
+		})
+	}
+}

@@ -1,0 +1,79 @@
+package job
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Entries returns the ways in which the job can run on a cluster. If there is none, it refuses the
+// job at the line that rules them out.
+func (s *Spec) Entries(c *cluster.Cluster) (plan.Entries, error) {
+	types, err := s.allowedTypes(c)
+	if err != nil {
+		return nil, err
+	}
+	needs := plan.Needs{Types: types, MinGPUs: s.MinGPUs, MaxGPUs: s.MaxGPUs, Batch: s.Batch, Strategies: s.Strategies}
+	if s.Batch > 0 && s.Batch < s.MinGPUs {
+		return nil, s.Places["batch"].Refuse(
+			fmt.Sprintf("a batch of %d cannot be shared by %d workers", s.Batch, s.MinGPUs), "raise batch or lower gpus")
+	}
+	if s.Model != nil {
+		if needs.Workload, err = s.workload(); err != nil {
+			return nil, err
+		}
+	}
+	entries, closest := plan.Menu(needs, c)
+	switch {
+	case len(entries) > 0:
+		return entries, nil
+	case closest != nil:
+		return nil, s.Places["model"].Refuse(
+			fmt.Sprintf("%s is predicted to need %s a GPU at best, on %d × %s, which is %s too much", s.Model.Name,
+				closest.Memory, closest.GPUs(), closest.Hardware.GPU.Name, closest.Memory-closest.Hardware.GPU.Memory),
+			"allow more or larger GPUs, allow fsdp, or lower seq_len; this assumes Adam in fp32, so drop the model line if the script needs less")
+	}
+	needs.Workload, needs.MinGPUs = nil, 1
+	possible, _ := plan.Menu(needs, c)
+	largest := slices.MaxFunc(possible, func(a, b plan.Entry) int { return a.Layout.GPUs() - b.Layout.GPUs() })
+	return nil, s.Places["gpus"].Refuse(
+		fmt.Sprintf("the job needs %s of one type, which cannot be placed on %s", units.Plural(s.MinGPUs, "GPU"), c),
+		fmt.Sprintf("ask for %d, or for a range such as 1-%d", largest.Layout.GPUs(), s.MaxGPUs))
+}
+
+func (s *Spec) workload() (*cost.Workload, error) {
+	w := &cost.Workload{Model: *s.Model, SeqLen: s.SeqLen, GlobalBatch: s.Batch, FP32: true}
+	if w.SeqLen == 0 {
+		w.SeqLen = s.Model.DefaultSeqLen()
+	}
+	if limit := s.Model.LongestSeqLen(); w.SeqLen > limit {
+		return nil, s.Places["seq_len"].Refuse(fmt.Sprintf("%s has only %d positions", s.Model.Name, limit), "lower seq_len")
+	}
+	return w, nil
+}
+
+// allowedTypes lets a spec list types that this cluster lacks, so that it can travel, but not misspell one.
+func (s *Spec) allowedTypes(c *cluster.Cluster) ([]int, error) {
+	known := slices.Concat(cluster.Catalog(c.Types), cluster.Builtin())
+	for _, name := range s.GPUTypes {
+		if _, ok := known.Find(name); !ok {
+			return nil, s.Places["gpu_types"].Refuse("unknown GPU "+input.Quote(name), known.Suggest(name))
+		}
+	}
+	var types []int
+	for i, gpu := range c.Types {
+		if len(s.GPUTypes) == 0 || slices.ContainsFunc(s.GPUTypes, gpu.Matches) {
+			types = append(types, i)
+		}
+	}
+	if len(types) == 0 {
+		return nil, s.Places["gpu_types"].Refuse(
+			fmt.Sprintf("none of these types is here, only %s", c), "add "+c.Types[0].Name+", or remove gpu_types to allow any")
+	}
+	return types, nil
+}

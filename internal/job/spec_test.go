@@ -1,0 +1,72 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/model"
+)
+
+func read(text string) (*Spec, error) {
+	return ReadSpec(input.NewFile("my job.yaml", text), "/work", func(name string) (model.Model, error) {
+		if m, ok := model.Builtin(name); ok {
+			return m, nil
+		}
+		return model.Model{}, errors.New("no such model")
+	})
+}
+
+func TestOnlyTheCommandIsRequired(t *testing.T) {
+	s, err := read("command: python train.py")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := fmt.Sprintln(s.Name, s.Command, s.Dir, s.MinGPUs, s.MaxGPUs, s.Resumable); got != "my-job [/bin/sh -c python train.py] /work 1 1 <nil>\n" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestValuesKeepTheTextThatWasTyped(t *testing.T) {
+	s, err := read("command: [train, --lr, 1e-3, 010, no, null, '$HOME', '']\nenv: {SEED: 007, FAST: yes}\ngpus: {min: 2, max: 4}\nstart_after: 1m 30s")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := fmt.Sprintf("%q %v %d-%d %v", s.Command, s.Env, s.MinGPUs, s.MaxGPUs, s.StartAfter); got !=
+		`["train" "--lr" "1e-3" "010" "no" "null" "$HOME" ""] map[FAST:yes SEED:007] 2-4 90 s` {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestBadAndImpossibleJobsAreRefusedWithLineAndFix(t *testing.T) {
+	c, _ := cluster.ReadInline("4xa40,2xt4")
+	for text, want := range map[string]string{
+		"gpu: 2":                     `:2: unknown field "gpu"; did you mean "gpus"?`,
+		"batch_size: 2":              `:2: unknown field "batch_size"; did you mean "batch"?`,
+		"gpus: 4-2":                  ":2: gpus runs from 4 to 2",
+		"gpus: [1, 4]":               ":2: gpus is a list",
+		"gpus: 1e12":                 `:2: gpus is "1e12"`,
+		"gpus: 6":                    ":2: the job needs 6 GPUs of one type, which cannot be placed on 4 × A40, 2 × T4; ask for 4",
+		"gpus: 4\nbatch: 3":          ":3: a batch of 3 cannot be shared by 4 workers",
+		"gpu_types: [a40, a1000]":    `:2: unknown GPU "a1000"; did you mean "a100"?`,
+		"gpu_types: h100":            ":2: none of these types is here",
+		"model: llama-3-70b":         ":2: llama-3-70b is predicted to need",
+		"model: nothing":             ":2: no such model",
+		"model: gpt2\nseq_len: 2048": ":3: gpt2 has only 1024 positions",
+		"name: ../up":                `:2: a name has up to 63`,
+		"plans: fsdp2":               `did you mean "fsdp"?`,
+		"env:\n  RANK: 3":            ":3: Motley sets RANK itself",
+		"grace: soon":                `:2: "soon" is not a duration`,
+	} {
+		s, err := read("command: x\n" + text)
+		if err == nil {
+			_, err = s.Entries(c)
+		}
+		if err == nil || !strings.HasPrefix(err.Error(), "my job.yaml:") || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}

@@ -1,0 +1,45 @@
+// Package lockfile has locks that the kernel releases when their holder dies, however it dies.
+// A lock is an open file, so that it can be handed to a child process.
+package lockfile
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"syscall"
+)
+
+// ErrHeld means that someone else has the lock.
+var ErrHeld = errors.New("the lock is held")
+
+// Acquire takes the lock without waiting. It lasts until every copy of the file is closed.
+func Acquire(path string) (*os.File, error) { return lock(path, os.O_CREATE, syscall.LOCK_EX) }
+
+// Held reports whether anyone has the lock.
+func Held(path string) (bool, error) {
+	file, err := lock(path, 0, syscall.LOCK_SH)
+	switch {
+	case err == nil:
+		return false, file.Close()
+	case errors.Is(err, ErrHeld):
+		return true, nil
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	}
+	return false, err
+}
+
+func lock(path string, create, how int) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|create, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err = syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+		err = ErrHeld
+	}
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
