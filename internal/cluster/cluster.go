@@ -42,6 +42,13 @@ type Node struct {
 	Type    int // index into Cluster.Types
 	GPUs    int
 	Network float64 // bytes a second, one way, for the whole node
+	Host            // zero where not stated, which sets no limit
+}
+
+// Host is an amount of a node's other resources.
+type Host struct {
+	CPUs   int
+	Memory units.Bytes
 }
 
 // Cluster is a set of nodes. Nodes and types are referred to by their index.

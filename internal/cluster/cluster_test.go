@@ -44,12 +44,12 @@ gpu_types:
   - {name: Prototype-9, memory_gib: 32, fp32_tflops: 100, memory_gb_s: 1800}
 nodes:
   - {gpu: prototype9, gpus: 2, name: desk}
-  - {gpu: h100, gpus: 8, count: 2, network_gbit: 400}
+  - {gpu: h100, gpus: 8, count: 2, network_gbit: 400, cpus: 96, host_memory_gib: 512}
 `))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := fmt.Sprint(c.Nodes); got != "[{desk 0 2 1.25e+10} {h100-0 1 8 5e+10} {h100-1 1 8 5e+10}]" || c.Types[0].Memory != 32*units.GiB {
+	if got := fmt.Sprint(c.Nodes); got != "[{desk 0 2 1.25e+10 {0 0 MiB}} {h100-0 1 8 5e+10 {96 512.0 GiB}} {h100-1 1 8 5e+10 {96 512.0 GiB}}]" || c.Types[0].Memory != 32*units.GiB {
 		t.Errorf("got %s, %+v", got, c.Types)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // ReadYAML reads Motley's cluster file.
@@ -20,14 +21,15 @@ func ReadYAML(file *input.File) (*Cluster, error) {
 	catalog := slices.Concat(readGPUTypes(root.Get("gpu_types")), Builtin())
 	b := newBuilder(file, catalog)
 	for _, item := range root.Get("nodes").Required("[{gpu: a100, gpus: 8}]").List() {
-		f := item.Fields("name", "count", "gpu", "gpus", "network_gbit")
+		f := item.Fields("name", "count", "gpu", "gpus", "network_gbit", "cpus", "host_memory_gib")
 		kind := f.Get("gpu").Required("a100")
 		group := nodeGroup{
 			name:    f.Get("name").Text(""),
 			count:   f.Get("count").Int(1, 1, MaxNodes),
 			gpu:     kind.Text(""),
 			gpus:    f.Get("gpus").Required("8").Int(0, 1, MaxGPUsPerNode),
-			network: f.Get("network_gbit").Float(DefaultNetwork*8/1e9, 0.001, 1e6) * 1e9 / 8,
+			network: readNetwork(f.Get),
+			host:    ReadHost(f.Get),
 		}
 		b.add(kind.Place().Line, group)
 	}
@@ -42,16 +44,26 @@ func ReadLabelledCSV(file *input.File) (*Cluster, error) { return readTable(file
 
 func readTable(file *input.File, catalog Catalog) (*Cluster, error) {
 	b := newBuilder(file, catalog)
-	for row := range file.Rows([]string{"node", "gpu_type", "gpus"}, nil) {
+	for row := range file.Rows([]string{"node", "gpu_type", "gpus"}, []string{"cpus", "host_memory_gib", "network_gbit"}) {
 		b.add(row.Line, nodeGroup{
 			name:    row.Get("node").Required("node-0").Text(""),
 			count:   1,
 			gpu:     row.Get("gpu_type").Required("a100").Text(""),
 			gpus:    row.Get("gpus").Required("8").Int(0, 1, MaxGPUsPerNode),
-			network: DefaultNetwork,
+			network: readNetwork(row.Get),
+			host:    ReadHost(row.Get),
 		})
 	}
 	return b.finish()
+}
+
+func readNetwork(get func(string) input.Value) float64 {
+	return get("network_gbit").Float(DefaultNetwork*8/1e9, 0.001, 1e6) * 1e9 / 8
+}
+
+// ReadHost reads the optional fields cpus and host_memory_gib.
+func ReadHost(get func(string) input.Value) Host {
+	return Host{CPUs: get("cpus").Int(0, 0, 1e6), Memory: units.Bytes(get("host_memory_gib").Float(0, 0, 1e7)) * units.GiB}
 }
 
 var inlinePart = regexp.MustCompile(`^\s*(\d{1,9})\s*[xX×]\s*(.+?)\s*$`)
@@ -106,6 +118,7 @@ type nodeGroup struct {
 	name, gpu   string
 	count, gpus int
 	network     float64
+	host        Host
 }
 
 // builder applies the rules that every cluster format shares.
@@ -146,6 +159,7 @@ func (b *builder) add(line int, group nodeGroup) {
 		}
 		b.lineOf[name] = line
 		b.cluster.Add(name, gpu, group.gpus, group.network)
+		b.cluster.Nodes[len(b.cluster.Nodes)-1].Host = group.host
 	}
 }
 

@@ -12,8 +12,12 @@ import (
 type Option struct {
 	Type   int // index into Cluster.Types
 	Layout cluster.Layout
-	Plan   string
-	Step   units.Seconds
+	// Types is set for a plan made for unlike GPUs. It has the type of each entry of Layout, and Type is its first.
+	Types []int
+	Plan  string
+	Step  units.Seconds
+	// PerGPU is the CPUs and host memory that the plan needs beside each of its GPUs.
+	PerGPU cluster.Host
 }
 
 // Size gathers a menu's options on one number of GPUs of one type.
