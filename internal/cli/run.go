@@ -65,7 +65,7 @@ func superviseCommand() *cobra.Command {
 }
 
 func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
-	chosen, err := policy.New(f.policy)
+	chosen, err := policy.New(f.policy, sched.Settings{})
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/load"
 	"github.com/motley-scheduler/motley/internal/scenario"
+	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/sim"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -42,8 +43,8 @@ func simulateCommand() *cobra.Command {
 }
 
 func (f *simulateFlags) run(cmd *cobra.Command, args []string) error {
-	chosen, err := policy.New(f.policy)
-	if err = cmp.Or(err, oneOf("objective", f.objective, "jct"), oneOf("lengths", f.lengths, "known", "unknown")); err != nil {
+	chosen, err := policy.New(f.policy, sched.Settings{Objective: sched.Objective(f.objective)})
+	if err = cmp.Or(err, oneOf("objective", f.objective, "jct", "makespan", "deadlines"), oneOf("lengths", f.lengths, "known", "unknown")); err != nil {
 		return err
 	}
 	name, read := "the built-in example, with made-up jobs and speeds", scenario.Example

@@ -27,7 +27,7 @@ func (l *Loop) decide() error {
 		return err
 	}
 	for i, t := range active {
-		before, next := t.wanted, decision[i]
+		before, next := t.wanted, decision.Assignments[i]
 		if first := before.Reason.Cause == ""; first || !next.Equal(before.Allocation) {
 			next.Reason = withoutGuesses(next.Reason, t, active)
 			t.wanted = next
@@ -52,6 +52,7 @@ func withoutGuesses(reason sched.Reason, t *task, active []*task) sched.Reason {
 // belief shows a job that is stopping as holding nothing: its GPUs can be promised to others, who wait for its exit.
 func (t *task) belief(state *sched.State) sched.Job {
 	believed := sched.Job{
+		ID: int(t.ID), Batch: float64(max(1, t.Spec.Batch)), Request: sched.Request{GPUs: t.entries.Believed(nil).Options[0].Layout.GPUs()},
 		Name: t.Spec.Name, Submitted: t.arrives, Menu: t.entries.Believed(t.Speeds),
 		Steps: float64(t.Steps), Done: float64(t.Step),
 		Resumable: t.Resumable(), Restart: cmp.Or(t.Restart, assumedRestart),

@@ -12,6 +12,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -36,7 +37,7 @@ func TestResizingFromTwoToThreeToOneTrainsTheSameModel(t *testing.T) {
 			db := must(store.Open(dir))
 			defer db.Close()
 			loop := control.New(control.Config{
-				Cluster: machine.Cluster, Policy: must(policy.New(policy.Default)), Store: db, Watcher: failureWatcher{t},
+				Cluster: machine.Cluster, Policy: must(policy.New(policy.Default, sched.Settings{})), Store: db, Watcher: failureWatcher{t},
 				Backend: local.New(filepath.Join(dir, "jobs"), machine, []string{must(os.Executable()), "supervise"}),
 				Clock:   func() units.Seconds { return units.Seconds(time.Since(began).Seconds()) },
 			})

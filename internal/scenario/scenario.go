@@ -5,6 +5,7 @@ import (
 	"embed"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,19 +26,22 @@ const (
 // Scenario is the truth about a workload. Policies never see it.
 type Scenario struct {
 	Cluster *cluster.Cluster
+	Quotas  sched.Quotas
 	Jobs    []Job
 }
 
 // Job is one row of jobs.csv.
 type Job struct {
-	Name    string
-	Submit  units.Seconds
-	Steps   float64
-	Restart units.Seconds
+	Name, Model string
+	Batch       float64 // samples in a step; 1 if not stated
+	Submit      units.Seconds
+	Steps       float64
+	Restart     units.Seconds
 	// Menu has the true speed of every option that the job may use and the cluster can hold.
-	Menu        *sched.Menu
-	Request     sched.Request
-	Preemptible bool
+	Menu                  *sched.Menu
+	Request               sched.Request
+	Preemptible, Forkable bool
+	sched.Terms
 	// Alone is the job's time on the fastest row listed for its model.
 	Alone units.Seconds
 }
@@ -63,7 +67,7 @@ func Read(open func(name string) (*input.File, error)) (*Scenario, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Scenario{Cluster: c, Jobs: jobs}, nil
+	return &Scenario{Cluster: c, Quotas: sched.NewQuotas(c), Jobs: jobs}, nil
 }
 
 //go:embed example/*.csv
@@ -148,7 +152,7 @@ func readJobs(file *input.File, c *cluster.Cluster, models map[string]*speeds) (
 	var jobs []Job
 	lineOf := map[string]int{}
 	required := []string{"job", "submit_s", "model", "steps", "gpus"}
-	for row := range file.Rows(required, []string{"restart_s", "gpu_type", "plan", "elastic", "preemptible"}) {
+	for row := range file.Rows(required, []string{"restart_s", "gpu_type", "plan", "elastic", "preemptible", "forkable", "guaranteed", "deadline_s", "queue", "priority", "global_batch"}) {
 		job := Job{
 			Name:        row.Get("job").Required("j1").Text(""),
 			Submit:      units.Seconds(row.Get("submit_s").Required("0").Float(0, 0, maxTime)),
@@ -173,12 +177,29 @@ func readJobs(file *input.File, c *cluster.Cluster, models map[string]*speeds) (
 			job.Menu = model.menu(job.Request.GPUs)
 		}
 		checkPossible(file, row.Line, c, job, model.menu(0))
+		job.Model, job.Batch, job.Forkable = name, readBatch(row), job.Preemptible && row.Get("forkable").Bool(true)
+		job.Queue, job.Priority = row.Get("queue").Text(""), sched.ReadPriority(row.Get("priority"))
+		job.Deadline = units.Seconds(row.Get("deadline_s").Float(0, 0, maxTime))
+		if row.Get("guaranteed").Bool(false) && file.Err() == nil {
+			job.Promise = job.Request.Fastest(c, job.Menu).Step
+		}
 		jobs = append(jobs, job)
 	}
 	if len(jobs) == 0 {
 		file.Refuse(0, "there are no jobs", "add a row for each")
 	}
 	return jobs, file.Err()
+}
+
+var batchInLabel = regexp.MustCompile(`-b([1-9]\d{0,7})(-|$)`)
+
+// readBatch falls back on a model label such as bert-b128, and then on 1.
+func readBatch(row input.Row) float64 {
+	batch := 1
+	if found := batchInLabel.FindStringSubmatch(row.Get("model").Text("")); found != nil {
+		batch, _ = strconv.Atoi(found[1]) // digits, by the pattern
+	}
+	return float64(row.Get("global_batch").Int(batch, 1, 1<<24))
 }
 
 func readRequest(row input.Row, c *cluster.Cluster) sched.Request {
@@ -211,4 +232,13 @@ func checkPossible(file *input.File, line int, c *cluster.Cluster, job Job, all 
 		fix = fmt.Sprintf("the nearest that can run is %d × %s with plan %s", nearest.Layout.GPUs(), c.Types[nearest.Type].Name, input.Quote(nearest.Plan))
 	}
 	file.Refuse(line, fmt.Sprintf("no row of speeds.csv both matches the request of job %s and fits the cluster", input.Quote(job.Name)), fix)
+}
+
+// Arrivals returns when the first and the last job are submitted.
+func (s *Scenario) Arrivals() (first, last units.Seconds) {
+	first = maxTime
+	for _, job := range s.Jobs {
+		first, last = min(first, job.Submit), max(last, job.Submit)
+	}
+	return first, last
 }

@@ -3,26 +3,41 @@ package sched
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Check is the one judge of decisions. It accepts a decision only if every job has a reason, every
-// new gang is on its job's menu, no job that cannot resume is disturbed, and no node is overbooked.
+// new gang is on its job's menu, no job that cannot resume is disturbed, no job is forked unless it
+// allows that, and no node is overbooked in GPUs, CPUs or host memory.
 func Check(state *State, decision Decision) error {
-	if len(decision) != len(state.Jobs) {
-		return fmt.Errorf("it covers %d jobs of %d", len(decision), len(state.Jobs))
+	if len(decision.Assignments) != len(state.Jobs) {
+		return fmt.Errorf("it covers %d jobs of %d", len(decision.Assignments), len(state.Jobs))
 	}
-	used := make([]int, len(state.Cluster.Nodes))
-	for i := range decision {
-		if err := checkAssignment(state, &state.Jobs[i], &decision[i]); err != nil {
+	if decision.Revisit != 0 && decision.Revisit <= state.Now {
+		return fmt.Errorf("it asks to be revisited at %.3f s, which is not later", decision.Revisit)
+	}
+	used := make([]room, len(state.Cluster.Nodes))
+	book := func(a *Allocation) {
+		for _, share := range a.Shares {
+			used[share.Node].add(share.GPUs, a.PerGPU)
+		}
+	}
+	for i := range decision.Assignments {
+		next := &decision.Assignments[i]
+		if err := checkAssignment(state, &state.Jobs[i], next); err != nil {
 			return fmt.Errorf("job %q %w", state.Jobs[i].Name, err)
 		}
-		for _, share := range decision[i].Shares {
-			used[share.Node] += share.GPUs
+		book(&next.Allocation)
+		for c := range next.Copies {
+			book(&next.Copies[c])
 		}
 	}
 	for i, node := range state.Cluster.Nodes {
-		if used[i] > node.GPUs {
-			return fmt.Errorf("node %q has %d GPUs but %d are handed out", node.Name, node.GPUs, used[i])
+		switch has := roomOf(node); {
+		case used[i].gpus > has.gpus:
+			return fmt.Errorf("node %q has %d GPUs but %d are handed out", node.Name, node.GPUs, used[i].gpus)
+		case used[i].cpus > has.cpus || used[i].mebibytes > has.mebibytes:
+			return fmt.Errorf("node %q has too few CPUs or too little host memory for its jobs", node.Name)
 		}
 	}
 	return nil
@@ -32,23 +47,36 @@ func checkAssignment(state *State, job *Job, next *Assignment) error {
 	switch {
 	case next.Reason.Cause == "":
 		return errors.New("is given no reason")
-	case next.Equal(job.Current):
-		// Staying is always legal, even if the menu has since changed.
-		return nil
-	case job.Pinned():
+	case job.Pinned() && !next.Equal(job.Current):
 		return errors.New("cannot resume, but is stopped or moved")
-	case !next.Held():
+	case len(next.Copies) > 0 && (!job.Forkable || !next.Held()):
+		return errors.New("is forked, but does not allow that or has no gang of its own")
+	}
+	for i, gang := range next.Copies {
+		if !gang.Held() || gang.Equal(next.Allocation) || slices.ContainsFunc(next.Copies[:i], gang.Equal) {
+			return errors.New("has a copy that is empty or in the same place as another")
+		}
+		if err := checkGang(state, job, gang); err != nil {
+			return err
+		}
+	}
+	return checkGang(state, job, next.Allocation)
+}
+
+func checkGang(state *State, job *Job, gang Allocation) error {
+	// Staying is always legal, even if the menu has since changed.
+	if !gang.Held() || gang.Equal(job.Current) {
 		return nil
 	}
 	last := -1
-	for _, share := range next.Shares {
+	for _, share := range gang.Shares {
 		if share.Node <= last || share.Node >= len(state.Cluster.Nodes) {
-			return fmt.Errorf("is placed on unknown, repeated or unordered nodes: %v", next.Shares)
+			return fmt.Errorf("is placed on unknown, repeated or unordered nodes: %v", gang.Shares)
 		}
 		last = share.Node
 	}
-	if _, ok := job.Menu.Step(state.Cluster, next.Allocation); !ok {
-		return fmt.Errorf("has no option with plan %q on %s GPUs of those nodes", next.Plan, next.Layout())
+	if job.Menu.Find(state.Cluster, gang) == nil {
+		return fmt.Errorf("has no option with plan %q on %s GPUs of those nodes", gang.Plan, gang.Layout())
 	}
 	return nil
 }

@@ -18,72 +18,135 @@ type Option struct {
 	Step  units.Seconds
 	// PerGPU is the CPUs and host memory that the plan needs beside each of its GPUs.
 	PerGPU cluster.Host
+
+	// standIns are the other types that list this layout and plan and are no slower. NewMenu sets it.
+	standIns []int
+}
+
+// TypeAt returns the GPU type of one entry of the layout.
+func (o *Option) TypeAt(i int) int {
+	if o.Types != nil {
+		return o.Types[i]
+	}
+	return o.Type
+}
+
+// Cost adds up a figure given per GPU of each type.
+func (o *Option) Cost(perType []float64) float64 {
+	total := 0.0
+	for i, gpus := range o.Layout {
+		total += perType[o.TypeAt(i)] * float64(gpus)
+	}
+	return total
 }
 
 // Size gathers a menu's options on one number of GPUs of one type.
 type Size struct {
 	Type, GPUs int
-	// Options has the best plan for each layout, fastest first.
+	// Options is fastest first. It leaves out any that a faster one with the same layout and no more CPUs or host memory beats.
 	Options []*Option
 }
 
 // Menu is a job's options. It is never changed once made, so jobs can share one.
 type Menu struct {
-	Options []Option // fastest first
-	Sizes   []Size   // by type, then GPUs
-	byPlan  map[planOnType][]*Option
+	Options []Option  // fastest first
+	Sizes   []Size    // of the options on one type, by type and then GPUs
+	Mixed   []*Option // the plans made for unlike GPUs, fastest first
+	byPlan  map[planOnGPUs][]*Option
 }
 
-type planOnType struct {
-	plan       string
-	kind, gpus int
+type planOnGPUs struct {
+	plan        string
+	gpus, nodes int
 }
 
 // NewMenu indexes a copy of the options.
 func NewMenu(options []Option) *Menu {
-	m := &Menu{Options: slices.Clone(options), byPlan: map[planOnType][]*Option{}}
+	m := &Menu{Options: slices.Clone(options), byPlan: map[planOnGPUs][]*Option{}}
 	slices.SortStableFunc(m.Options, func(a, b Option) int {
-		return cmp.Or(cmp.Compare(a.Step, b.Step), a.Layout.GPUs()-b.Layout.GPUs(), len(a.Layout)-len(b.Layout))
+		if a.Step != b.Step {
+			return cmp.Compare(a.Step, b.Step)
+		}
+		return cmp.Or(a.Layout.GPUs()-b.Layout.GPUs(), len(a.Layout)-len(b.Layout))
 	})
 	for i := range m.Options {
 		option := &m.Options[i]
-		key := planOnType{option.Plan, option.Type, option.Layout.GPUs()}
+		option.standIns = nil
+		key := planOnGPUs{option.Plan, option.Layout.GPUs(), len(option.Layout)}
+		if option.Types != nil {
+			m.Mixed = append(m.Mixed, option)
+		} else {
+			m.addToSize(option)
+			for _, faster := range m.byPlan[key] {
+				if key.nodes > 1 && faster.Types == nil && faster.PerGPU == option.PerGPU && slices.Equal(faster.Layout, option.Layout) {
+					option.standIns = append(option.standIns, faster.Type)
+				}
+			}
+		}
 		m.byPlan[key] = append(m.byPlan[key], option)
-
-		at, found := slices.BinarySearchFunc(m.Sizes, key, func(s Size, key planOnType) int {
-			return cmp.Or(s.Type-key.kind, s.GPUs-key.gpus)
-		})
-		if !found {
-			m.Sizes = slices.Insert(m.Sizes, at, Size{Type: key.kind, GPUs: key.gpus})
-		}
-		if size := &m.Sizes[at]; withLayout(size.Options, option.Layout) == nil {
-			size.Options = append(size.Options, option)
-		}
 	}
 	return m
 }
 
-// Step returns an allocation's step time, if the menu has it. A gang may mix types that each list
-// its layout and plan, and then runs at the pace of the slowest.
-func (m *Menu) Step(c *cluster.Cluster, a Allocation) (step units.Seconds, ok bool) {
-	layout, last := a.Layout(), -1
-	for _, share := range a.Shares {
-		if kind := c.Nodes[share.Node].Type; kind != last {
-			option := withLayout(m.byPlan[planOnType{a.Plan, kind, layout.GPUs()}], layout)
-			if option == nil {
-				return 0, false
-			}
-			step, last = max(step, option.Step), kind
-		}
+func (m *Menu) addToSize(option *Option) {
+	wanted := Size{Type: option.Type, GPUs: option.Layout.GPUs()}
+	at, found := slices.BinarySearchFunc(m.Sizes, wanted, func(a, b Size) int { return cmp.Or(a.Type-b.Type, a.GPUs-b.GPUs) })
+	if !found {
+		m.Sizes = slices.Insert(m.Sizes, at, wanted)
 	}
-	return step, a.Held()
+	size := &m.Sizes[at]
+	if !slices.ContainsFunc(size.Options, func(faster *Option) bool {
+		return slices.Equal(faster.Layout, option.Layout) && faster.PerGPU.CPUs <= option.PerGPU.CPUs && faster.PerGPU.Memory <= option.PerGPU.Memory
+	}) {
+		size.Options = append(size.Options, option)
+	}
 }
 
-func withLayout(options []*Option, layout cluster.Layout) *Option {
-	for _, option := range options {
-		if slices.Equal(option.Layout, layout) {
+// Only returns a menu of the options that pass a test.
+func (m *Menu) Only(keep func(*Option) bool) *Menu {
+	return NewMenu(slices.DeleteFunc(slices.Clone(m.Options), func(o Option) bool { return !keep(&o) }))
+}
+
+// Find returns the option that sets an allocation's pace, or nil if the menu does not allow the
+// allocation. Besides plans made for unlike GPUs, a gang may mix types that each list its layout and
+// plan, and then runs at the pace of the slowest.
+func (m *Menu) Find(c *cluster.Cluster, a Allocation) *Option {
+	if !a.Held() {
+		return nil
+	}
+	var buffer [16]int
+	layout := a.appendLayout(buffer[:0])
+	for _, option := range m.byPlan[planOnGPUs{a.Plan, layout.GPUs(), len(layout)}] {
+		if option.PerGPU == a.PerGPU && slices.Equal(option.Layout, layout) && option.covers(c, a) {
 			return option
 		}
 	}
 	return nil
+}
+
+// Step returns an allocation's step time, if the menu allows it.
+func (m *Menu) Step(c *cluster.Cluster, a Allocation) (step units.Seconds, ok bool) {
+	if option := m.Find(c, a); option != nil {
+		return option.Step, true
+	}
+	return 0, false
+}
+
+// covers reports whether the types of an allocation's nodes suit the option, given that its layout does.
+func (o *Option) covers(c *cluster.Cluster, a Allocation) bool {
+	if o.Types == nil {
+		return !slices.ContainsFunc(a.Shares, func(s Share) bool {
+			kind := c.Nodes[s.Node].Type
+			return kind != o.Type && !slices.Contains(o.standIns, kind)
+		})
+	}
+	left := slices.Clone(a.Shares)
+	for i, gpus := range o.Layout {
+		at := slices.IndexFunc(left, func(s Share) bool { return s.GPUs == gpus && c.Nodes[s.Node].Type == o.Types[i] })
+		if at < 0 {
+			return false
+		}
+		left = slices.Delete(left, at, at+1)
+	}
+	return true
 }

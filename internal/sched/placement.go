@@ -1,15 +1,44 @@
 package sched
 
 import (
+	"math"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 )
 
-// Ledger tracks free GPUs while a decision is built, and places gangs on nodes.
+// room is an amount of a node's resources, in whole numbers so that taking and releasing are exact.
+type room struct{ gpus, cpus, mebibytes int }
+
+const mebibyte = 1 << 20
+
+func roomOf(node cluster.Node) room {
+	const unlimited = math.MaxInt / 2
+	r := room{node.GPUs, unlimited, unlimited}
+	if node.CPUs > 0 {
+		r.cpus = node.CPUs
+	}
+	if node.Memory > 0 {
+		r.mebibytes = int(node.Memory / mebibyte)
+	}
+	return r
+}
+
+func (r *room) add(gpus int, each cluster.Host) {
+	r.gpus += gpus
+	r.cpus += gpus * each.CPUs
+	r.mebibytes += gpus * int(each.Memory/mebibyte)
+}
+
+func (r room) holds(gpus int, each cluster.Host) bool {
+	r.add(-gpus, each)
+	return min(r.gpus, r.cpus, r.mebibytes) >= 0
+}
+
+// Ledger tracks free GPUs, CPUs and host memory while a decision is built, and places gangs on nodes.
 type Ledger struct {
 	cluster *cluster.Cluster
-	free    []int // by node
+	free    []room // by node
 	// byFree[type][n] lists the nodes of that type with n free GPUs, so that placing a gang does
 	// not scan the cluster. position is each node's index in its list.
 	byFree   [][][]int
@@ -17,18 +46,20 @@ type Ledger struct {
 	total    []int // free GPUs by type
 }
 
-// NewLedger starts with every GPU free.
+// NewLedger starts with everything free.
 func NewLedger(c *cluster.Cluster) *Ledger {
 	l := &Ledger{
-		cluster: c, free: make([]int, len(c.Nodes)), position: make([]int, len(c.Nodes)),
+		cluster: c, free: make([]room, len(c.Nodes)), position: make([]int, len(c.Nodes)),
 		byFree: make([][][]int, len(c.Types)), total: make([]int, len(c.Types)),
 	}
 	// Lists are used from the end, so this makes the first node the first choice.
-	for i, node := range slices.Backward(c.Nodes) {
+	for i := len(c.Nodes) - 1; i >= 0; i-- {
+		node := &c.Nodes[i]
 		for len(l.byFree[node.Type]) <= node.GPUs {
 			l.byFree[node.Type] = append(l.byFree[node.Type], nil)
 		}
-		l.file(i, node.GPUs)
+		l.free[i] = roomOf(*node)
+		l.file(i)
 	}
 	return l
 }
@@ -36,74 +67,97 @@ func NewLedger(c *cluster.Cluster) *Ledger {
 // Free returns the number of free GPUs of a type.
 func (l *Ledger) Free(kind int) int { return l.total[kind] }
 
-// Fits reports whether the allocation's GPUs are free.
+// FreeOn returns the number of free GPUs on a node.
+func (l *Ledger) FreeOn(node int) int { return l.free[node].gpus }
+
+// Holds reports whether a node has room for this many GPUs with their CPUs and host memory.
+func (l *Ledger) Holds(node, gpus int, each cluster.Host) bool { return l.free[node].holds(gpus, each) }
+
+// Fits reports whether all that the allocation needs is free.
 func (l *Ledger) Fits(a Allocation) bool {
-	return !slices.ContainsFunc(a.Shares, func(s Share) bool { return s.GPUs > l.free[s.Node] })
+	return !slices.ContainsFunc(a.Shares, func(s Share) bool { return !l.Holds(s.Node, s.GPUs, a.PerGPU) })
 }
 
-// Take marks an allocation's GPUs as used. It must fit.
+// Take marks an allocation as used. It must fit.
 func (l *Ledger) Take(a Allocation) {
 	for _, share := range a.Shares {
-		l.change(share.Node, -share.GPUs)
+		l.change(share.Node, -share.GPUs, a.PerGPU)
 	}
 }
 
 // Release undoes Take.
 func (l *Ledger) Release(a Allocation) {
 	for _, share := range a.Shares {
-		l.change(share.Node, share.GPUs)
+		l.change(share.Node, share.GPUs, a.PerGPU)
 	}
 }
 
 // Find places an option on the fullest nodes that fit, which keeps whole nodes free for large gangs.
-// It takes nothing, and fails only if no placement exists.
+// It takes nothing. Where only GPUs are short, it fails only if no placement exists.
 func (l *Ledger) Find(o *Option) (Allocation, bool) {
-	if o.Layout.GPUs() > l.total[o.Type] {
+	if o.Types == nil && o.Layout.GPUs() > l.total[o.Type] {
 		return Allocation{}, false
 	}
+	return l.find(o, nil)
+}
+
+// FindMixing is Find, but where the option's own type runs out it uses nodes of types that are no slower.
+func (l *Ledger) FindMixing(o *Option) (Allocation, bool) {
+	if o.standIns == nil {
+		return l.Find(o)
+	}
+	return l.find(o, o.standIns)
+}
+
+func (l *Ledger) find(o *Option, standIns []int) (Allocation, bool) {
 	var buffer [16]Share
 	shares := buffer[:0]
-	for _, gpus := range o.Layout {
-		node, ok := l.fullestWith(o.Type, gpus, shares)
+	for i, gpus := range o.Layout {
+		node, ok := l.fullestWith(o.TypeAt(i), gpus, o.PerGPU, shares)
+		// The slowest stand-in is the least loss to others.
+		for s := len(standIns) - 1; !ok && s >= 0; s-- {
+			node, ok = l.fullestWith(standIns[s], gpus, o.PerGPU, shares)
+		}
 		if !ok {
 			return Allocation{}, false
 		}
 		shares = append(shares, Share{node, gpus})
 	}
-	placed := slices.Clone(shares)
-	slices.SortFunc(placed, func(a, b Share) int { return a.Node - b.Node })
-	return Allocation{Plan: o.Plan, Shares: placed}, true
+	return o.On(shares), true
 }
 
-func (l *Ledger) fullestWith(kind, gpus int, chosen []Share) (node int, ok bool) {
+// On returns the allocation that runs the option on these shares, which may be in any order.
+func (o *Option) On(shares []Share) Allocation {
+	placed := slices.Clone(shares)
+	slices.SortFunc(placed, func(a, b Share) int { return a.Node - b.Node })
+	return Allocation{Plan: o.Plan, Shares: placed, PerGPU: o.PerGPU}
+}
+
+func (l *Ledger) fullestWith(kind, gpus int, each cluster.Host, chosen []Share) (node int, ok bool) {
 	for free := gpus; free < len(l.byFree[kind]); free++ {
-		nodes := l.byFree[kind][free]
-		left := len(nodes)
-		for _, share := range chosen {
-			if l.free[share.Node] == free {
-				left--
+		for _, node := range slices.Backward(l.byFree[kind][free]) {
+			if l.Holds(node, gpus, each) && !slices.ContainsFunc(chosen, func(s Share) bool { return s.Node == node }) {
+				return node, true
 			}
-		}
-		if left > 0 {
-			return nodes[left-1], true
 		}
 	}
 	return 0, false
 }
 
-func (l *Ledger) change(node, by int) {
-	kind, free := l.cluster.Nodes[node].Type, l.free[node]
+func (l *Ledger) change(node, gpus int, each cluster.Host) {
+	kind, free := l.cluster.Nodes[node].Type, l.free[node].gpus
 	nodes := l.byFree[kind][free]
 	moved := nodes[len(nodes)-1]
 	nodes[l.position[node]], l.position[moved] = moved, l.position[node]
 	l.byFree[kind][free] = nodes[:len(nodes)-1]
 	l.total[kind] -= free
-	l.file(node, free+by)
+	l.free[node].add(gpus, each)
+	l.file(node)
 }
 
-func (l *Ledger) file(node, free int) {
-	kind := l.cluster.Nodes[node].Type
-	l.free[node], l.position[node] = free, len(l.byFree[kind][free])
+func (l *Ledger) file(node int) {
+	kind, free := l.cluster.Nodes[node].Type, l.free[node].gpus
+	l.position[node] = len(l.byFree[kind][free])
 	l.byFree[kind][free] = append(l.byFree[kind][free], node)
 	l.total[kind] += free
 }

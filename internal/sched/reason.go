@@ -21,6 +21,20 @@ const (
 	Settled Cause = "settled"
 	// Yielded: it gives up GPUs that are worth more to Rival.
 	Yielded Cause = "yielded"
+	// Entitled: it is within its queue's quota, or is guaranteed, so it goes before borrowers.
+	Entitled Cause = "entitled"
+	// Reclaimed: it gives back GPUs to Rival, which has a quota, a guarantee, a priority or a deadline, or is overdue.
+	Reclaimed Cause = "reclaimed"
+	// Overdue: it has waited as long as a job may.
+	Overdue Cause = "overdue"
+	// OnTime: this allocation is predicted to meet its deadline.
+	OnTime Cause = "on-time"
+	// HeldBack: it cannot be stopped once started, and the free GPUs are being kept for Rival.
+	HeldBack Cause = "held-back"
+	// Turn: it is its turn under a policy that shares out time.
+	Turn Cause = "turn"
+	// Unchanged: the policy decides in rounds, and the next has not come.
+	Unchanged Cause = "unchanged"
 	// NoRoom: it waits, because the GPUs it could use are taken.
 	NoRoom Cause = "no-room"
 )

@@ -4,7 +4,6 @@ package sched
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -12,107 +11,45 @@ import (
 
 // State is all that a policy may know.
 type State struct {
-	Now     units.Seconds
+	Now units.Seconds
+	// Cluster keeps its nodes and types from one decision to the next. A node that is down has no GPUs.
 	Cluster *cluster.Cluster
+	Quotas  Quotas
 	Jobs    []Job // those that have arrived and not ended, in order of arrival
-}
-
-// Job is the scheduler's belief about one job. Speeds and lengths may be wrong.
-type Job struct {
-	Name      string
-	Submitted units.Seconds
-	Menu      *Menu // every way in which it may run
-	Request   Request
-
-	Steps float64 // in all; 0 if unknown
-	Done  float64
-
-	// Resumable jobs can be stopped and moved. Any other keeps its GPUs until it ends.
-	Resumable bool
-	// Restart is how long each start holds GPUs before it makes progress.
-	Restart units.Seconds
-
-	Current Allocation
-	// Warmup is what is left of Restart on the Current allocation.
-	Warmup units.Seconds
-}
-
-// Pinned reports whether the job has to stay where it is.
-func (j *Job) Pinned() bool { return j.Current.Held() && !j.Resumable }
-
-// Request is what the user asked for. It binds only policies that run requests as given.
-// A zero field means any.
-type Request struct {
-	Type string
-	GPUs int
-	Plan string
-}
-
-// Matches reports whether an option is what was asked for.
-func (r Request) Matches(c *cluster.Cluster, o *Option) bool {
-	return (r.GPUs == 0 || r.GPUs == o.Layout.GPUs()) &&
-		(r.Type == "" || r.Type == c.Types[o.Type].Name) &&
-		(r.Plan == "" || r.Plan == o.Plan)
-}
-
-// Share is a gang's GPUs on one node.
-type Share struct{ Node, GPUs int }
-
-// Allocation is a gang and the plan that it runs. The zero value holds nothing.
-// Shares are in order of node, and are never changed in place.
-type Allocation struct {
-	Plan   string
-	Shares []Share
-}
-
-// Held reports whether the allocation has any GPUs.
-func (a Allocation) Held() bool { return len(a.Shares) > 0 }
-
-// GPUs returns the size of the gang.
-func (a Allocation) GPUs() int {
-	total := 0
-	for _, share := range a.Shares {
-		total += share.GPUs
-	}
-	return total
-}
-
-// On returns the gang's GPUs on one node.
-func (a Allocation) On(node int) int {
-	for _, share := range a.Shares {
-		if share.Node == node {
-			return share.GPUs
-		}
-	}
-	return 0
-}
-
-// Layout returns the gang's GPUs per node.
-func (a Allocation) Layout() cluster.Layout {
-	layout := make(cluster.Layout, len(a.Shares))
-	for i, share := range a.Shares {
-		layout[i] = share.GPUs
-	}
-	layout.Sort()
-	return layout
-}
-
-// Equal reports whether going from one allocation to the other needs no restart.
-func (a Allocation) Equal(b Allocation) bool {
-	return a.Plan == b.Plan && slices.Equal(a.Shares, b.Shares)
+	Ended   []Job // those that have finished since the last decision, with their true length in Done
 }
 
 // Assignment is what one job should hold from now on, and why.
 type Assignment struct {
 	Allocation
+	// Copies are further gangs that train forked copies of the job beside Allocation.
+	Copies []Allocation
 	Reason Reason
 }
 
-// Decision has one Assignment for each of State.Jobs, in the same order.
-type Decision []Assignment
+// Decision is a policy's answer.
+type Decision struct {
+	// Assignments has one for each of State.Jobs, in the same order.
+	Assignments []Assignment
+	// Revisit, if not zero, is a later time at which to decide again even if nothing has happened.
+	Revisit units.Seconds
+
+	// A policy that prices GPUs gives the price of each type, what its assignments are worth, and a
+	// bound that no assignment could beat, all in its own unit.
+	Prices       []float64
+	Worth, Bound float64
+}
+
+// Gap returns how far the decision may be from the best possible, as a share of the bound.
+func (d *Decision) Gap() float64 {
+	if d.Bound <= 0 {
+		return 0
+	}
+	return max(0, 1-d.Worth/d.Bound)
+}
 
 // Policy proposes decisions. It may remember earlier ones, so one instance serves one cluster.
-// It must not change the State, and equal histories must give equal decisions.
+// It must not change or keep the State, and equal histories must give equal decisions.
 type Policy interface {
 	Propose(*State) Decision
 }
@@ -121,7 +58,7 @@ type Policy interface {
 func Decide(policy Policy, state *State) (Decision, error) {
 	decision := policy.Propose(state)
 	if err := Check(state, decision); err != nil {
-		return nil, fmt.Errorf("the policy's decision at %.3f s is illegal: %w", state.Now, err)
+		return Decision{}, fmt.Errorf("the policy's decision at %.3f s is illegal: %w", state.Now, err)
 	}
 	return decision, nil
 }

@@ -35,12 +35,12 @@ func TestCheckRefusesEachKindOfIllegalDecision(t *testing.T) {
 		{On(0, 2), On(7, 2), "unknown"},
 	} {
 		why := sched.Reason{Cause: sched.Requested}
-		err := sched.Check(state, sched.Decision{{Allocation: test.fixed, Reason: why}, {Allocation: test.free, Reason: why}})
+		err := sched.Check(state, sched.Decision{Assignments: []sched.Assignment{{Allocation: test.fixed, Reason: why}, {Allocation: test.free, Reason: why}}})
 		if (err == nil) != (test.want == "") || !strings.Contains(fmt.Sprint(err), test.want) {
 			t.Errorf("%v and %v: got %v, want %q", test.fixed, test.free, err, test.want)
 		}
 	}
-	if sched.Check(state, sched.Decision{{Allocation: On(0, 2)}, {}}) == nil || sched.Check(state, nil) == nil {
+	if sched.Check(state, sched.Decision{Assignments: []sched.Assignment{{Allocation: On(0, 2)}, {}}}) == nil || sched.Check(state, sched.Decision{}) == nil {
 		t.Error("a decision without reasons, or without jobs, was accepted")
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/reference"
 	"github.com/motley-scheduler/motley/internal/scenario"
+	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 )
 
@@ -35,7 +36,7 @@ func readReference(tb testing.TB, name string) *scenario.Scenario {
 }
 
 func mustRun(tb testing.TB, s *scenario.Scenario, policyName string, options Options) *Schedule {
-	p, err := policy.New(policyName)
+	p, err := policy.New(policyName, sched.Settings{})
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -66,7 +67,7 @@ func refereed(t *testing.T, name, policyName string, options Options) float64 {
 		t.Fatalf("the figures are not JSON: %v", err)
 	}
 	for field, value := range ours {
-		if math.Abs(value-theirs[field]) > 0.001 {
+		if want, judged := theirs[field]; judged && math.Abs(value-want) > 0.001 {
 			t.Errorf("%s: %s is %v, but the referee finds %v", policyName, field, value, theirs[field])
 		}
 	}

@@ -1,6 +1,6 @@
 // Package sim replays a scenario under a policy, from event to event.
 //
-// The simulator holds the truth. The policy is handed copies, as its belief, and progress is worked
+// The simulator holds the truth. The policy is handed a belief (belief.go), and progress is worked
 // out from the truth alone.
 package sim
 
@@ -19,160 +19,165 @@ import (
 // simultaneous joins events that only rounding keeps apart.
 const simultaneous units.Seconds = 1e-6
 
+// A policy is taken to be stuck when it has made this many decisions with no job arriving or ending.
+const mostIdleDecisions = 2_000_000
+
 var never = units.Seconds(math.Inf(1))
 
-// Options are what the policy is told.
+// Options are what the policy is told, and what goes wrong.
 type Options struct {
 	HideLengths bool
+	// Believed speeds and lengths are the true ones times log-normal noise. These are its typical
+	// factors, one standard deviation, such as 1.2 and 2. Zero means no error.
+	SpeedError, LengthError float64
+	// Each node fails at random, on average once in MTBF, and is back after Repair. Zero means never.
+	MTBF, Repair units.Seconds
+	Seed         uint64
+	// Forking is sched.DefaultForking if zero.
+	Forking sched.Forking
+
+	// OnDecision, if set, sees each decision before it is applied. It must keep neither argument.
+	OnDecision func(*sched.State, *sched.Decision)
 }
 
-// Stint is a stretch of time in which a job holds one allocation.
+// Stint is a stretch of time in which a job, or one copy of it, holds one allocation.
 type Stint struct {
 	Job        int // index into Scenario.Jobs
 	Start, End units.Seconds
 	sched.Allocation
 }
 
-// Schedule is what happened: every stint, in order of start.
+// Schedule is what happened.
 type Schedule struct {
 	Scenario *scenario.Scenario
-	Stints   []Stint
+	Stints   []Stint // in order of start
+
+	decisions, failures int
+	gaps                float64 // summed over decisions that had a bound
+	bounded             int
+	// doneInWindow is each job's progress at the last arrival, or nil if all arrive together.
+	doneInWindow []float64
 }
 
-// Run decides at every arrival and completion until all jobs have ended.
+// Run decides at every arrival, completion, failure and repair, when a speed is learned, and when the policy asks.
 func Run(ctx context.Context, s *scenario.Scenario, policy sched.Policy, options Options) (*Schedule, error) {
 	w := newWorld(s, options)
-	for len(w.future)+len(w.active) > 0 {
+	for idle := 0; len(w.future)+len(w.active) > 0; idle++ {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 		if w.now = w.nextEvent(); w.now == never {
 			return nil, fmt.Errorf("the policy leaves job %q waiting on an idle cluster", w.active[0].Name)
 		}
-		w.retire()
-		w.admit()
-		decision, err := sched.Decide(policy, w.belief())
-		if err != nil {
-			return nil, err
+		if w.advance() {
+			idle = 0
+		} else if idle > mostIdleDecisions {
+			return nil, fmt.Errorf("job %q has not ended after %d decisions with no arrival or completion", w.active[0].Name, idle)
 		}
-		if err := w.apply(decision); err != nil {
+		if err := w.decide(policy); err != nil {
 			return nil, err
 		}
 	}
-	slices.SortFunc(w.stints, func(a, b Stint) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.Job-b.Job) })
-	return &Schedule{Scenario: s, Stints: w.stints}, nil
-}
-
-// job is a scenario's job in progress.
-type job struct {
-	*scenario.Job
-	index    int
-	believed *sched.Menu
-	banked   float64 // steps done in earlier stints
-
-	held        sched.Allocation
-	since, ends units.Seconds
-	step        units.Seconds
-}
-
-func (j *job) doneBy(now units.Seconds) float64 {
-	if !j.held.Held() {
-		return j.banked
-	}
-	return j.banked + float64(max(0, now-j.since-j.Restart)/j.step)
+	slices.SortStableFunc(w.Stints, func(a, b Stint) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.Job-b.Job) })
+	return &w.Schedule, nil
 }
 
 type world struct {
+	Schedule
 	options        Options
-	now            units.Seconds
+	now, revisit   units.Seconds
 	future, active []*job // in order of arrival
-	stints         []Stint
+	outages        *outages
 	state          sched.State
 }
 
 func newWorld(s *scenario.Scenario, options Options) *world {
-	w := &world{options: options, state: sched.State{Cluster: s.Cluster}}
-	beliefs := map[*sched.Menu]*sched.Menu{}
-	for i := range s.Jobs {
-		truth := &s.Jobs[i]
-		if beliefs[truth.Menu] == nil {
-			beliefs[truth.Menu] = sched.NewMenu(truth.Menu.Options)
-		}
-		w.future = append(w.future, &job{Job: truth, index: i, believed: beliefs[truth.Menu], ends: never})
-	}
+	options.Forking = cmp.Or(options.Forking, sched.DefaultForking)
+	w := &world{Schedule: Schedule{Scenario: s}, options: options, revisit: never}
+	w.state.Cluster, w.state.Quotas = s.Cluster, s.Quotas
+	w.future = newJobs(s, options)
 	slices.SortStableFunc(w.future, func(a, b *job) int { return cmp.Compare(a.Submit, b.Submit) })
+	w.outages = newOutages(s.Cluster, options, w.future[0].Submit)
 	return w
 }
 
 func (w *world) nextEvent() units.Seconds {
-	next := never
+	next := min(w.revisit, w.outages.next())
 	if len(w.future) > 0 {
-		next = w.future[0].Submit
+		next = min(next, w.future[0].Submit)
 	}
 	for _, j := range w.active {
-		next = min(next, j.ends)
+		next = min(next, j.ends, j.measuredAt)
 	}
 	return next
 }
 
-func (w *world) retire() {
+// advance makes all that is due happen, and reports whether any job arrived or ended.
+func (w *world) advance() bool {
+	w.state.Ended = w.state.Ended[:0]
 	w.active = slices.DeleteFunc(w.active, func(j *job) bool {
+		if j.measuredAt <= w.now {
+			j.learn(w.Scenario.Cluster)
+		}
 		if j.ends > w.now+simultaneous {
 			return false
 		}
-		w.stop(j)
+		w.hold(j, nil)
+		j.done = j.Steps
+		w.state.Ended = append(w.state.Ended, *j.told(w))
 		return true
 	})
-}
-
-func (w *world) admit() {
+	w.failNodes()
+	waiting := len(w.future)
 	for len(w.future) > 0 && w.future[0].Submit <= w.now {
 		w.active, w.future = append(w.active, w.future[0]), w.future[1:]
 	}
+	if waiting > 0 && len(w.future) == 0 && waiting < len(w.Scenario.Jobs) {
+		w.noteWindow()
+	}
+	return len(w.state.Ended) > 0 || len(w.future) < waiting
 }
 
-// belief is the state as the policy may know it.
-func (w *world) belief() *sched.State {
+func (w *world) noteWindow() {
+	for _, j := range w.Scenario.Jobs {
+		w.doneInWindow = append(w.doneInWindow, j.Steps)
+	}
+	for _, j := range w.active {
+		w.doneInWindow[j.view.ID] = j.doneBy(w.now)
+	}
+}
+
+func (w *world) decide(policy sched.Policy) error {
 	w.state.Now, w.state.Jobs = w.now, w.state.Jobs[:0]
 	for _, j := range w.active {
-		told := sched.Job{
-			Name: j.Name, Submitted: j.Submit, Menu: j.believed, Request: j.Request,
-			Done: j.doneBy(w.now), Resumable: j.Preemptible, Restart: j.Restart, Current: j.held,
-		}
-		if !w.options.HideLengths {
-			told.Steps = j.Steps
-		}
-		if j.held.Held() {
-			told.Warmup = max(0, j.since+j.Restart-w.now)
-		}
-		w.state.Jobs = append(w.state.Jobs, told)
+		w.state.Jobs = append(w.state.Jobs, *j.told(w))
 	}
-	return &w.state
-}
-
-func (w *world) apply(decision sched.Decision) error {
+	decision, err := sched.Decide(policy, &w.state)
+	if err != nil {
+		return err
+	}
+	if w.decisions++; decision.Bound > 0 {
+		w.gaps, w.bounded = w.gaps+decision.Gap(), w.bounded+1
+	}
+	if w.options.OnDecision != nil {
+		w.options.OnDecision(&w.state, &decision)
+	}
+	w.revisit = cmp.Or(decision.Revisit, never)
 	for i, j := range w.active {
-		next := decision[i].Allocation
-		if next.Equal(j.held) {
+		next := &decision.Assignments[i]
+		if next.Equal(j.view.Current) && slices.EqualFunc(next.Copies, j.view.Copies, sched.Allocation.Equal) {
 			continue
 		}
-		w.stop(j)
-		if !next.Held() {
-			continue
+		var gangs []sched.Allocation
+		if next.Held() {
+			gangs = append([]sched.Allocation{next.Allocation}, next.Copies...)
 		}
-		step, ok := j.Menu.Step(w.state.Cluster, next)
-		if !ok {
-			return fmt.Errorf("job %q has no true speed for plan %q on %s GPUs", j.Name, next.Plan, next.Layout())
+		for _, gang := range gangs {
+			if j.Menu.Find(w.Scenario.Cluster, gang) == nil {
+				return fmt.Errorf("job %q has no true speed for plan %q on %s GPUs", j.Name, gang.Plan, gang.Layout())
+			}
 		}
-		j.held, j.since, j.step = next, w.now, step
-		j.ends = w.now + j.Restart + units.Seconds(j.Steps-j.banked)*step
+		w.hold(j, gangs)
 	}
 	return nil
-}
-
-func (w *world) stop(j *job) {
-	if j.held.Held() {
-		w.stints = append(w.stints, Stint{Job: j.index, Start: j.since, End: w.now, Allocation: j.held})
-		j.banked, j.held, j.ends = j.doneBy(w.now), sched.Allocation{}, never
-	}
 }

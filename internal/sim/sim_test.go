@@ -72,7 +72,7 @@ func TestAPolicyThatCheatsOrIdlesIsAnError(t *testing.T) {
 	for want, shares := range map[string][]sched.Share{"illegal": {{Node: 0, GPUs: 2}}, "waiting on an idle cluster": nil} {
 		_, err := Run(t.Context(), twoJobs(), policyFunc(func(state *sched.State) (d sched.Decision) {
 			for range state.Jobs {
-				d = append(d, sched.Assignment{Allocation: sched.Allocation{Plan: "dp", Shares: shares}, Reason: sched.Reason{Cause: sched.Requested}})
+				d.Assignments = append(d.Assignments, sched.Assignment{Allocation: sched.Allocation{Plan: "dp", Shares: shares}, Reason: sched.Reason{Cause: sched.Requested}})
 			}
 			return d
 		}), Options{})
@@ -104,7 +104,7 @@ func TestEveryPolicyFinishesEveryJobExactlyAndRepeatably(t *testing.T) {
 		s, options := drawScenario(r), Options{HideLengths: rapid.Bool().Draw(r, "hide")}
 		for _, name := range policy.Names() {
 			run := func() *Schedule {
-				p, _ := policy.New(name)
+				p, _ := policy.New(name, sched.Settings{})
 				schedule, err := Run(t.Context(), s, p, options)
 				if err != nil {
 					r.Fatalf("%s: %v", name, err)

@@ -3,7 +3,6 @@ package policy
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/input"
@@ -15,19 +14,36 @@ import (
 // Default is the policy used where none is named.
 const Default = "motley"
 
-var constructors = map[string]func() sched.Policy{
-	"fifo":   func() sched.Policy { return fifo.Policy{} },
-	"motley": func() sched.Policy { return new(motley.Policy) },
+// Entry is a policy, and what a comparison must know of it.
+type Entry struct {
+	Name string
+	// UsesLengths is set if it decides, under the jct objective, by how long jobs are said to be.
+	UsesLengths bool
+	// Forks is set if it runs copies of a job, which does not train quite the same model.
+	Forks bool
+	New   func(sched.Settings) sched.Policy
 }
 
-// Names lists the policies in alphabetical order.
-func Names() []string { return slices.Sorted(maps.Keys(constructors)) }
+// All lists the policies, the default first.
+var All = []Entry{
+	{Name: "motley", UsesLengths: true, New: func(s sched.Settings) sched.Policy { return motley.New(s) }},
+	{Name: "fifo", New: func(sched.Settings) sched.Policy { return fifo.Policy{} }},
+}
+
+// Names lists the policies' names.
+func Names() []string {
+	names := make([]string, len(All))
+	for i, entry := range All {
+		names[i] = entry.Name
+	}
+	return names
+}
 
 // New returns a fresh instance of the named policy.
-func New(name string) (sched.Policy, error) {
-	construct, ok := constructors[name]
-	if !ok {
+func New(name string, settings sched.Settings) (sched.Policy, error) {
+	i := slices.Index(Names(), name)
+	if i < 0 {
 		return nil, fmt.Errorf("unknown policy %s; %s", input.Quote(name), input.Suggest(name, Names()))
 	}
-	return construct(), nil
+	return All[i].New(settings), nil
 }

@@ -11,12 +11,11 @@ func TestDecisions(t *testing.T) {
 	c := Cluster("a:4")
 	elastic, pair, whole := Menu(c, "a:1=1", "a:2=0.55", "a:4=0.3"), Menu(c, "a:2=1"), Menu(c, "a:4=1")
 	job := func(name string, menu *sched.Menu, steps float64, current sched.Allocation) sched.Job {
-		return sched.Job{Name: name, Menu: menu, Steps: steps, Current: current, Resumable: true, Restart: 10}
+		return sched.Job{Name: name, Menu: menu, Steps: steps, Current: current, Resumable: true, Restart: 10, Request: sched.Request{GPUs: menu.Sizes[0].GPUs}}
 	}
 	fixed := job("fixed", elastic, 1e6, On(0, 4))
 	fixed.Resumable = false
 	modest := job("modest", elastic, 1000, On())
-	modest.Request.GPUs = 1
 	for _, test := range []struct {
 		name, policy string
 		jobs         []sched.Job
@@ -42,7 +41,7 @@ func TestDecisions(t *testing.T) {
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			p, _ := New(test.policy)
+			p, _ := New(test.policy, sched.Settings{})
 			state := &sched.State{Cluster: c, Jobs: test.jobs}
 			decision, err := sched.Decide(p, state)
 			if got := Summary(state, decision); err != nil || got != test.want {

@@ -50,8 +50,8 @@ func On(nodeAndGPUs ...int) sched.Allocation {
 
 // Summary gives each job's GPUs and reason, as in "a=2(yielded b) b=2(fastest)".
 func Summary(state *sched.State, decision sched.Decision) string {
-	parts := make([]string, len(decision))
-	for i, a := range decision {
+	parts := make([]string, len(decision.Assignments))
+	for i, a := range decision.Assignments {
 		reason := string(a.Reason.Cause)
 		if a.Reason.Rival != "" {
 			reason += " " + a.Reason.Rival

@@ -9,7 +9,7 @@ type Policy struct{}
 
 // Propose gives each waiting job in turn the fastest option that matches its request and fits now.
 func (Policy) Propose(state *sched.State) sched.Decision {
-	decision := make(sched.Decision, len(state.Jobs))
+	decision := make([]sched.Assignment, len(state.Jobs))
 	ledger := sched.NewLedger(state.Cluster)
 	for i := range state.Jobs {
 		ledger.Take(state.Jobs[i].Current)
@@ -29,7 +29,7 @@ func (Policy) Propose(state *sched.State) sched.Decision {
 			}
 		}
 	}
-	return decision
+	return sched.Decision{Assignments: decision}
 }
 
 func asRequested(state *sched.State, job *sched.Job, ledger *sched.Ledger) (sched.Allocation, bool) {

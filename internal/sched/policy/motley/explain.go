@@ -6,8 +6,8 @@ import (
 )
 
 // explain turns the outcome into a decision, with a reason for each job.
-func explain(state *sched.State, bidders []*bidder) sched.Decision {
-	decision := make(sched.Decision, len(state.Jobs))
+func explain(state *sched.State, bidders []*bidder) []sched.Assignment {
+	decision := make([]sched.Assignment, len(state.Jobs))
 	for i := range state.Jobs {
 		if job := &state.Jobs[i]; job.Pinned() {
 			decision[i] = sched.Assignment{Allocation: job.Current, Reason: sched.Reason{Cause: sched.Pinned}}

@@ -12,6 +12,9 @@ type Policy struct {
 	weights []float64 // recent prices, smoothed, with mean 1 over GPUs
 }
 
+// New returns a policy.
+func New(sched.Settings) *Policy { return &Policy{} }
+
 // Propose decides every job's allocation afresh.
 func (p *Policy) Propose(state *sched.State) sched.Decision {
 	capacity := state.Cluster.Capacity()
@@ -36,7 +39,7 @@ func (p *Policy) Propose(state *sched.State) sched.Decision {
 	settlePrices(bidders, supply, p.prices)
 	p.learnWeights(capacity)
 	place(bidders, p.prices, ledger)
-	return explain(state, bidders)
+	return sched.Decision{Assignments: explain(state, bidders)}
 }
 
 // weightMemory is the share of a type's weight that survives one decision.

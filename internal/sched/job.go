@@ -1,0 +1,108 @@
+package sched
+
+import (
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Job is the scheduler's belief about one job. Speeds and lengths may be wrong.
+type Job struct {
+	ID   int // unique, and the same in every State
+	Name string
+	// Kind is shared by jobs that train the same model. It may be empty.
+	Kind      string
+	Submitted units.Seconds
+	Menu      *Menu // every way in which it may run; replaced when a speed is learned
+	Request   Request
+
+	Steps float64 // in all; 0 if unknown. Done passes it if it was too low
+	Done  float64
+	Batch float64 // samples in a step; 1 if unknown
+	// Losses has recent reports, oldest first, and TargetLoss the loss at which the job stops, if any.
+	Losses     []Loss
+	TargetLoss float64
+
+	// Resumable jobs can be stopped and moved. Any other keeps its GPUs until it ends.
+	Resumable bool
+	// Forkable jobs can train as several copies whose parameters are averaged.
+	Forkable bool
+	// Restart is how long each start holds GPUs before it makes progress.
+	Restart units.Seconds
+
+	Terms
+
+	Current Allocation
+	Copies  []Allocation
+	// Warmup is what is left of Restart on the Current allocation.
+	Warmup units.Seconds
+	// Since is when the job last started, moved or stopped, or else was submitted.
+	Since  units.Seconds
+	Starts int
+	Ran    units.Seconds // time spent holding GPUs
+}
+
+// Loss is a job's loss at a step.
+type Loss struct{ Step, Value float64 }
+
+// Terms are what a job is owed.
+type Terms struct {
+	Queue    string
+	Priority Priority
+	// Promise is the step time that a guaranteed job must never run slower than. It is 0 for best effort.
+	Promise  units.Seconds
+	Deadline units.Seconds // 0 for none
+}
+
+// Priority puts a job before or after others, whatever their lengths.
+type Priority int
+
+// The priorities.
+const (
+	Low Priority = iota - 1
+	Normal
+	High
+)
+
+// Pinned reports whether the job has to stay where it is.
+func (j *Job) Pinned() bool { return j.Current.Held() && !j.Resumable }
+
+// UnknownLength is how long a job of unknown length is first expected to run.
+const UnknownLength units.Seconds = 3600
+
+// StepsLeft is a plain guess that is always positive. A job of unknown length is taken to be half
+// done, since run times are heavy-tailed, and one that has outrun its stated length two thirds done.
+func (j *Job) StepsLeft() float64 {
+	switch {
+	case j.Steps == 0:
+		return max(j.Done, float64(UnknownLength/j.Menu.Options[0].Step))
+	case j.Done > j.Steps:
+		return j.Done / 2
+	}
+	const sliver = 1e-9
+	return max(j.Steps-j.Done, sliver)
+}
+
+// Request is what the user asked for. It binds only policies that run requests as given.
+// Some option on the job's menu matches it. An empty Type or Plan means any.
+type Request struct {
+	Type string
+	GPUs int
+	Plan string
+}
+
+// Matches reports whether an option is what was asked for.
+func (r Request) Matches(c *cluster.Cluster, o *Option) bool {
+	return r.GPUs == o.Layout.GPUs() && o.Types == nil &&
+		(r.Type == "" || r.Type == c.Types[o.Type].Name) &&
+		(r.Plan == "" || r.Plan == o.Plan)
+}
+
+// Fastest returns the fastest option that matches the request, or nil.
+func (r Request) Fastest(c *cluster.Cluster, m *Menu) *Option {
+	for i := range m.Options {
+		if r.Matches(c, &m.Options[i]) {
+			return &m.Options[i]
+		}
+	}
+	return nil
+}

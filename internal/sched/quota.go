@@ -1,0 +1,102 @@
+package sched
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/input"
+)
+
+// Quotas are the queues' claims on the cluster. A queue may borrow beyond its quota, and may take
+// back up to it. Both are counted in worth, so that an A100 uses more of a quota than a T4.
+type Quotas struct {
+	Queues []Queue
+	// Worth is that of one GPU of each type. It averages 1 over the cluster's GPUs.
+	Worth []float64
+}
+
+// Queue is a team's quota, in average GPUs.
+type Queue struct {
+	Name  string
+	Quota float64
+}
+
+// NewQuotas has no queues. A type is worth the geometric mean of its peak arithmetic and memory
+// rates, as training needs both. If any type is not in the catalog, all count alike.
+func NewQuotas(c *cluster.Cluster) Quotas {
+	worth, total := make([]float64, len(c.Types)), 0.0
+	for kind, gpus := range c.Capacity() {
+		gpu := c.Types[kind]
+		if !gpu.HasFigures() {
+			gpu, _ = cluster.Builtin().Find(gpu.Name)
+		}
+		worth[kind] = math.Sqrt(max(gpu.FP16, gpu.FP32) * gpu.MemoryBandwidth)
+		total += worth[kind] * float64(gpus)
+	}
+	alike := slices.Contains(worth, 0)
+	for kind := range worth {
+		if worth[kind] *= float64(c.GPUs()) / total; alike {
+			worth[kind] = 1
+		}
+	}
+	return Quotas{Worth: worth}
+}
+
+// ReadQuotas reads a table of queue, gpus and optionally gpu_type. A queue's rows add up.
+func ReadQuotas(file *input.File, c *cluster.Cluster) (Quotas, error) {
+	const mostQueues = 1000
+	q, total := NewQuotas(c), 0.0
+	for row := range file.Rows([]string{"queue", "gpus"}, []string{"gpu_type"}) {
+		name, quota := row.Get("queue").Required("research").Text(""), row.Get("gpus").Required("8").Float(0, 0, cluster.MaxGPUs)
+		if cell := row.Get("gpu_type"); cell.Present() {
+			kind := slices.IndexFunc(c.Types, func(g cluster.GPU) bool { return g.Matches(cell.Text("")) })
+			if kind < 0 {
+				cell.Refuse("the cluster has no GPU type "+input.Quote(cell.Text("")), input.Suggest(cell.Text(""), c.TypeNames()))
+				break
+			}
+			quota *= q.Worth[kind]
+		}
+		if q.Index(name) < 0 {
+			q.Queues = append(q.Queues, Queue{Name: name})
+		}
+		q.Queues[q.Index(name)].Quota += quota
+		if total += quota; total > float64(c.GPUs())*(1+1e-9) {
+			file.Refuse(row.Line, fmt.Sprintf("the quotas come to %.1f average GPUs, and the cluster has %d", total, c.GPUs()), "lower them")
+		}
+		if len(q.Queues) > mostQueues {
+			file.Refuse(row.Line, fmt.Sprintf("more than the limit of %d queues", mostQueues), "join some")
+		}
+	}
+	return q, file.Err()
+}
+
+// Index returns the position of a queue, or -1.
+func (q Quotas) Index(name string) int {
+	return slices.IndexFunc(q.Queues, func(queue Queue) bool { return queue.Name == name })
+}
+
+// CheckQueue refuses a job's queue if there are queues and it is not one of them.
+func (q Quotas) CheckQueue(name string, at input.Place) error {
+	if name == "" || len(q.Queues) == 0 || q.Index(name) >= 0 {
+		return nil
+	}
+	names := make([]string, len(q.Queues))
+	for i, queue := range q.Queues {
+		names[i] = queue.Name
+	}
+	return at.Refuse("there is no queue "+input.Quote(name), input.Suggest(name, names))
+}
+
+// ReadPriority reads low, normal or high.
+func ReadPriority(v input.Value) Priority {
+	names := []string{"low", "normal", "high"}
+	i := slices.Index(names, strings.ToLower(v.Text("normal")))
+	if i < 0 {
+		v.Refuse("unknown priority "+input.Quote(v.Text("")), input.Suggest(v.Text(""), names))
+		return Normal
+	}
+	return Low + Priority(i)
+}

@@ -1,0 +1,98 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/scenario"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// job is a scenario's job in progress.
+type job struct {
+	*scenario.Job
+	belief  *belief
+	view    sched.Job // what the policy is told
+	forking sched.Forking
+
+	gangs []gang // more than one only if it is forked
+	// done and ran are as of the last change to gangs, which was at since.
+	done       float64
+	ran, since units.Seconds
+	// ends and measuredAt are when it will finish, and when its speed will be seen. Either may be never.
+	ends, measuredAt units.Seconds
+}
+
+type gang struct {
+	sched.Allocation
+	start, ready, step units.Seconds
+}
+
+// pace returns the job's steps a second at a time, and until when that lasts.
+func (j *job) pace(at units.Seconds) (rate float64, until units.Seconds) {
+	var buffer [8]float64
+	rates, until := buffer[:0], never
+	for i := range j.gangs {
+		if g := &j.gangs[i]; g.ready <= at {
+			rates = append(rates, float64(1/g.step))
+		} else {
+			until = min(until, g.ready)
+		}
+	}
+	return j.forking.Rate(rates...), until
+}
+
+func (j *job) doneBy(now units.Seconds) float64 {
+	done := j.done
+	for at := j.since; at < now && len(j.gangs) > 0; {
+		rate, until := j.pace(at)
+		done, at = done+rate*float64(min(until, now)-at), until
+	}
+	return min(done, j.Steps)
+}
+
+func (j *job) finishTime() units.Seconds {
+	left := j.Steps - j.done
+	for at := j.since; at < never; {
+		rate, until := j.pace(at)
+		if rate > 0 {
+			if end := at + units.Seconds(left/rate); end <= until {
+				return end
+			}
+			left -= rate * float64(until-at)
+		}
+		at = until
+	}
+	return never
+}
+
+// hold makes these the job's gangs from now on. Those that it holds already carry on undisturbed.
+func (w *world) hold(j *job, wanted []sched.Allocation) {
+	if len(j.gangs) > 0 {
+		j.ran += w.now - j.since
+	}
+	j.done, j.since = j.doneBy(w.now), w.now
+	old := j.gangs
+	j.gangs = make([]gang, len(wanted))
+	for i, allocation := range wanted {
+		if at := slices.IndexFunc(old, func(g gang) bool { return g.Equal(allocation) }); at >= 0 {
+			j.gangs[i] = old[at]
+			old = slices.Delete(old, at, at+1)
+			continue
+		}
+		step, _ := j.Menu.Step(w.Scenario.Cluster, allocation) // the caller has checked
+		j.gangs[i] = gang{Allocation: allocation, start: w.now, ready: w.now + j.Restart, step: step}
+		j.view.Starts++
+	}
+	for _, g := range old {
+		w.Stints = append(w.Stints, Stint{Job: j.view.ID, Start: g.start, End: w.now, Allocation: g.Allocation})
+	}
+	j.ends, j.measuredAt = j.finishTime(), never
+	j.view.Current, j.view.Copies, j.view.Since = sched.Allocation{}, nil, w.now
+	if len(wanted) > 0 {
+		j.view.Current, j.view.Copies = wanted[0], wanted[1:]
+		if g := j.gangs[0]; j.belief.isWrongAbout(w.Scenario.Cluster, g) {
+			j.measuredAt = max(w.now, g.ready) + g.step
+		}
+	}
+}
