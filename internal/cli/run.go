@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"os"
 	"os/signal"
@@ -145,7 +146,9 @@ func (f *runFlags) train(cmd *cobra.Command, chosen sched.Policy, machine *local
 		Cluster: machine.Cluster, Policy: chosen, Store: db, Watcher: screen, Clock: clock,
 		Backend: local.New(filepath.Join(dir, jobsFolder), machine, []string{self, superviseName}),
 	})
-	if err := loop.Recover(interrupted); err != nil {
+	if err := loop.Recover(interrupted); errors.Is(err, context.Canceled) {
+		return nil, exitStatus(exitInterrupted)
+	} else if err != nil {
 		return nil, err
 	}
 	if err := loop.Submit(f.reuse(), submissions...); err != nil {

@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync/atomic"
 
+	"github.com/jedib0t/go-pretty/v6/text"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
@@ -21,8 +24,9 @@ type screen struct {
 	clock     func() units.Seconds
 	lastLines units.Seconds
 
-	live *mpb.Progress // nil unless out is a terminal
-	bars map[int64]*jobBar
+	live     *mpb.Progress // nil unless out is a terminal
+	bars     map[int64]*jobBar
+	mostBars int // more than the terminal has rows would scroll the events away
 }
 
 // jobBar's text is read by the goroutine that draws.
@@ -34,9 +38,9 @@ type jobBar struct {
 func newScreen(out io.Writer, clock func() units.Seconds) *screen {
 	s := &screen{out: out, clock: clock, bars: map[int64]*jobBar{}}
 	if file, ok := out.(*os.File); ok && os.Getenv("TERM") != "dumb" {
-		if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
+		if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
 			s.live = mpb.New(mpb.WithOutput(out))
-			s.out = s.live
+			s.out, s.mostBars = s.live, max(1, height/2)
 		}
 	}
 	return s
@@ -44,15 +48,26 @@ func newScreen(out io.Writer, clock func() units.Seconds) *screen {
 
 func (s *screen) Event(e control.Event) { s.line(describeEvent(e)) }
 
-func (s *screen) line(text string) {
+func (s *screen) line(words string) {
+	if s.live != nil {
+		fmt.Fprint(s.out, "\r\x1b[K") // over the ^C that the terminal may have echoed
+	}
 	now := int(s.clock())
-	say(s.out, "%d:%02d:%02d  %s", now/3600, now/60%60, now%60, text)
+	say(s.out, "%d:%02d:%02d  %s", now/3600, now/60%60, now%60, words)
 }
 
 func (s *screen) Progress(statuses []control.Status) {
 	if s.live != nil {
-		for _, status := range statuses {
-			s.draw(status)
+		// Where not all fit, running jobs come first.
+		order := map[job.State]int{job.Running: -2, job.Queued: -1}
+		slices.SortStableFunc(statuses, func(a, b control.Status) int { return order[a.State] - order[b.State] })
+		for i, status := range statuses {
+			if i < s.mostBars {
+				s.draw(status)
+			} else if bar := s.bars[status.ID]; bar != nil {
+				bar.Abort(true)
+				delete(s.bars, status.ID)
+			}
 		}
 		return
 	}
@@ -67,7 +82,7 @@ func (s *screen) Progress(statuses []control.Status) {
 	}
 }
 
-const barUnits = 1000
+const barUnits, longestName = 1000, 18
 
 func (s *screen) draw(status control.Status) {
 	bar := s.bars[status.ID]
@@ -75,8 +90,8 @@ func (s *screen) draw(status control.Status) {
 		bar = &jobBar{}
 		bar.text.Store("")
 		// With a total that is never reached, a bar stays until close.
-		bar.Bar = s.live.New(barUnits+1, mpb.BarStyle().Tip("=").Padding(" "), mpb.BarWidth(14), mpb.BarRemoveOnComplete(),
-			mpb.PrependDecorators(decor.Name(status.Spec.Name, decor.WCSyncWidthR)),
+		bar.Bar = s.live.New(barUnits+1, mpb.BarStyle().Tip("=").Padding(" "), mpb.BarWidth(10), mpb.BarPriority(int(status.ID)),
+			mpb.PrependDecorators(decor.Name(text.Snip(status.Spec.Name, longestName, "…")+" ", decor.WCSyncWidthR)),
 			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return bar.text.Load().(string) })))
 		s.bars[status.ID] = bar
 	}

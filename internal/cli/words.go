@@ -118,17 +118,17 @@ func describeLog(e control.Event) string {
 // describeProgress is the part of a job's progress line after its name.
 func describeProgress(s control.Status) string {
 	parts := []string{string(s.Phase)}
-	if s.Phase == control.Working || s.Phase == control.Starting {
-		parts[0] += " on " + describeShape(s.Current().Shape)
+	if s.Phase == control.Working {
+		parts[0] = describeShape(s.Current().Shape)
 	}
 	if s.UsesPackage {
 		parts = append(parts, fmt.Sprintf("step %d/%d", s.Step, s.Steps))
 	}
+	if s.Phase == control.Working && s.StepTime() > 0 {
+		parts = append(parts, (units.Seconds(s.Steps-s.Step)*s.StepTime()).String()+" left")
+	}
 	if s.Loss != nil {
 		parts = append(parts, fmt.Sprintf("loss %.3g", *s.Loss))
-	}
-	if s.Phase == control.Working && s.StepTime() > 0 {
-		parts = append(parts, s.StepTime().String()+"/step", (units.Seconds(s.Steps-s.Step)*s.StepTime()).String()+" left")
 	}
 	return strings.Join(parts, ", ")
 }

@@ -62,7 +62,7 @@ type gang struct {
 	started  units.Seconds
 	stopping bool
 	// What its workers have reported.
-	ready, measured, stoppedEarly bool
+	ready, measured, outOfLoop, stoppedEarly bool
 }
 
 func (t *task) gangID() backend.Gang {

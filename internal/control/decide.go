@@ -58,7 +58,7 @@ func (t *task) belief(state *sched.State) sched.Job {
 		Resumable: t.Resumable(), Restart: cmp.Or(t.Restart, assumedRestart),
 	}
 	if g := t.gang; g != nil && !g.stopping {
-		believed.Current = g.held
+		believed.Current, believed.Resumable = g.held, believed.Resumable && !g.outOfLoop
 		if !g.ready {
 			believed.Warmup = max(0, g.started+believed.Restart-state.Now)
 		}

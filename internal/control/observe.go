@@ -31,6 +31,9 @@ func (l *Loop) learn(t *task, report job.Report) {
 		if !g.stopping {
 			t.Restart = l.Clock() - g.started
 		}
+	case report.Event == job.Ready, report.Event == job.Left:
+		g.outOfLoop = report.Event == job.Left
+		l.stale = l.stale || !g.outOfLoop
 	case report.Event == job.Stopped:
 		g.stoppedEarly = true
 	case report.StepTime > 0 && !g.measured && !g.stopping:

@@ -66,9 +66,9 @@ func exists(dir, name string) func() bool {
 	}
 }
 
-// trainingJob writes the spec of a job that runs train.py, through a shell as users' often do.
+// trainingJob writes the spec of a job that runs train.py, into a pipe that a careless stop would break.
 func trainingJob(t *testing.T, dir, more string) string {
-	return write(dir, "train.yaml", fmt.Sprintf("command: |\n  '%s' '%s' weights.pt && touch exported\n%s", reference.Python(t), script("train.py"), more))
+	return write(dir, "train.yaml", fmt.Sprintf("command: |\n  '%s' '%s' weights.pt | cat\n%s", reference.Python(t), script("train.py"), more))
 }
 
 func requireBaselineWeights(t *testing.T, dir string) {

@@ -1,9 +1,16 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/motley-scheduler/motley/internal/reference"
 )
 
 func TestCtrlCCheckpointsAndTheSameCommandResumes(t *testing.T) {
@@ -36,10 +43,31 @@ func TestJobsSaveWhenMotleyItselfIsKilled(t *testing.T) {
 	requireBaselineWeights(t, dir)
 }
 
+func TestWorkersThatOutliveTheirSupervisorAreNotStartedTwice(t *testing.T) {
+	dir := t.TempDir()
+	spec := write(dir, "orphan.yaml", `command: |
+  [ $MOTLEY_GENERATION = 1 ] || exec test -e gone
+  (until [ -e release ]; do sleep 0.1; done; touch gone) &
+  echo $PPID > supervisor.tmp && mv supervisor.tmp supervisor && wait`)
+	first := motleyRun(t, dir, spec)
+	eventually(t, "it runs", exists(dir, "supervisor"))
+	supervisor := must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(filepath.Join(dir, "supervisor")))))))
+	must(0, first.Process.Signal(syscall.SIGSTOP))
+	must(0, syscall.Kill(supervisor, syscall.SIGKILL))
+	must(0, first.Process.Kill())
+	first.expect(t, -1)
+
+	second := motleyRun(t, dir, spec)
+	time.Sleep(time.Second) // room for a wrong start, which would fail
+	touch(dir, "release")
+	second.expect(t, 0, "orphan succeeded")
+}
+
 func TestACrashIsBlamedOnTheWorkerThatCausedIt(t *testing.T) {
 	dir := t.TempDir()
 	touch(dir, "hurry")
-	run := motleyRun(t, dir, trainingJob(t, dir, "gpus: 2\nenv: {CRASH_RANK: 1}"), write(dir, "other.yaml", "command: exit 0"))
+	spec := fmt.Sprintf("command: [%q, %q, weights.pt]\ngpus: 2\nenv: {CRASH_RANK: 1}", reference.Python(t), script("train.py"))
+	run := motleyRun(t, dir, write(dir, "train.yaml", spec), write(dir, "other.yaml", "command: exit 0"))
 	run.expect(t, 1, "train failed: worker 1", "ValueError: the cause of it all", "other succeeded")
 	requireNoProcesses(t, dir)
 }

@@ -70,6 +70,7 @@ const (
 	Stepped = "step"    // Step is done, and recent steps took StepTime
 	Saved   = "saved"   // Step is checkpointed
 	Stopped = "stopped" // the workers exit before the end, as asked
+	Left    = "left"    // the training loop is over, and what the script does now is not saved
 	Crashed = "crashed" // worker Rank raised an exception
 )
 
@@ -94,6 +95,8 @@ func (r *Record) Learn(report Report) {
 	switch report.Event {
 	case Ready:
 		r.UsesPackage, r.Step, r.SavedStep, r.Steps = true, report.Step, report.Step, report.Steps
+	case Left:
+		r.Step = report.Step
 	case Saved:
 		r.SavedStep = report.Step
 	case Stepped:

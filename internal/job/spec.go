@@ -57,14 +57,14 @@ var specFields = []string{
 	"gpus", "gpu_types", "plans", "resumable", "grace", "start_after",
 }
 
-// ReadSpec reads a job file. Relative paths in it start from dir, and loadModel finds the model that it names.
-func ReadSpec(file *input.File, dir string, loadModel func(name string) (model.Model, error)) (*Spec, error) {
+// ReadSpec reads a job file. resolve makes a path in it absolute, and loadModel finds the model that it names.
+func ReadSpec(file *input.File, resolve func(path string) string, loadModel func(name string) (model.Model, error)) (*Spec, error) {
 	f := file.YAML().Fields(specFields...)
 	f.Get("version").Version(1)
 	s := &Spec{
 		Command:    readCommand(f.Get("command").Required("python train.py")),
 		Name:       readName(f.Get("name"), file.Name),
-		Dir:        f.Get("workdir").Text("."),
+		Dir:        resolve(f.Get("workdir").Text(".")),
 		Env:        readEnv(f.Get("env")),
 		SeqLen:     f.Get("seq_len").Int(0, 1, model.MaxSeqLen),
 		Batch:      f.Get("batch").Int(0, 1, cost.MaxGlobalBatch),
@@ -73,9 +73,6 @@ func ReadSpec(file *input.File, dir string, loadModel func(name string) (model.M
 		Grace:      readDuration(f.Get("grace"), defaultGrace),
 		StartAfter: readDuration(f.Get("start_after"), 0),
 		Places:     map[string]input.Place{},
-	}
-	if !filepath.IsAbs(s.Dir) {
-		s.Dir = filepath.Join(dir, s.Dir)
 	}
 	s.MinGPUs, s.MaxGPUs = readGPUs(f.Get("gpus"))
 	for _, kind := range f.Get("gpu_types").List() {
@@ -105,6 +102,9 @@ func (s *Spec) SameTraining(other *Spec) bool {
 // readCommand leaves a list as it is, and gives a string to the shell.
 func readCommand(v input.Value) []string {
 	if !v.IsList() {
+		if strings.TrimSpace(v.Text("")) == "" {
+			v.Refuse("command is blank", "give it a value, such as python train.py")
+		}
 		return []string{"/bin/sh", "-c", v.Text("")}
 	}
 	var command []string

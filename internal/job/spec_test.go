@@ -12,7 +12,7 @@ import (
 )
 
 func read(text string) (*Spec, error) {
-	return ReadSpec(input.NewFile("my job.yaml", text), "/work", func(name string) (model.Model, error) {
+	return ReadSpec(input.NewFile("my job.yaml", text), func(string) string { return "/work" }, func(name string) (model.Model, error) {
 		if m, ok := model.Builtin(name); ok {
 			return m, nil
 		}

@@ -86,7 +86,15 @@ func Job(path string) (*job.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	return job.ReadSpec(file, dir, func(name string) (model.Model, error) { return Model(filepath.Dir(path), name) })
+	resolve := func(given string) string {
+		if home, err := os.UserHomeDir(); err == nil && (given == "~" || strings.HasPrefix(given, "~/")) {
+			return filepath.Join(home, given[1:])
+		} else if filepath.IsAbs(given) {
+			return given
+		}
+		return filepath.Join(dir, given)
+	}
+	return job.ReadSpec(file, resolve, func(name string) (model.Model, error) { return Model(filepath.Dir(path), name) })
 }
 
 func open(path string, limit int) (*input.File, error) {

@@ -4,16 +4,19 @@ A checkpoint is a folder `step-N`. It is written under another name and renamed 
 on disk, so a kill at any moment leaves the earlier checkpoints as they were.
 """
 
+import io
 import json
 import os
 import re
 import shutil
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any, Protocol
 
+import numpy
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import nn
@@ -49,18 +52,18 @@ class Checkpoints:
     extras: Mapping[str, Stateful]
     order: Order
 
-    def save(self, step: int) -> None:
+    def save(self, step: int, finished_early: bool) -> None:
         partial = self.folder / "partial"
         if self.gang.rank == 0:
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
         self._wait_for_all()
-        self._transfer(dcp.save, self._state(), partial)
+        with _without_empty_groups(self.optimizer):
+            self._transfer(dcp.save, _plain(self._state()), partial)
         if self.gang.rank == 0:
             manifest = {"version": FORMAT_VERSION, "step": step, "order": asdict(self.order)}
-            extras = {name: extra.state_dict() for name, extra in self.extras.items()}
-            write_durably(partial / EXTRAS, lambda file: torch.save(extras, file))
-            _require_loadable(partial / EXTRAS)
+            manifest["finished_early"] = finished_early
+            write_durably(partial / EXTRAS, lambda file: file.write(self._serialise_extras()))
             write_durably(partial / MANIFEST, lambda file: file.write(json.dumps(manifest).encode()))
             _rename_durably(partial, self.folder / f"step-{step}")
             for old in self._complete()[:-KEPT]:
@@ -68,20 +71,22 @@ class Checkpoints:
                 shutil.rmtree(old.rename(partial))
         self._wait_for_all()
 
-    def restore(self) -> int:
-        """Load the latest checkpoint and return its step, or 0 if there is none."""
+    def restore(self) -> tuple[int, bool]:
+        """Load the latest checkpoint. Return its step, or 0 if there is none, and whether training finished early."""
+        self._serialise_extras()  # better to fail now than at the first save
         complete = self._complete()
         if not complete:
-            return 0
+            return 0, False
         try:
-            return self._load(complete[-1])
+            with _without_empty_groups(self.optimizer):
+                return self._load(complete[-1])
         except (Exception, dcp.CheckpointException) as cause:
             raise CheckpointError(
                 f"cannot resume from {complete[-1]}: {cause}; undo the change to the job, "
                 "or start afresh (motley run --fresh, or move that folder away)"
             ) from cause
 
-    def _load(self, path: Path) -> int:
+    def _load(self, path: Path) -> tuple[int, bool]:
         manifest = json.loads((path / MANIFEST).read_text())
         if manifest["version"] != FORMAT_VERSION:
             raise ValueError(f"it has format {manifest['version']}, and this motley package reads {FORMAT_VERSION}")
@@ -113,7 +118,18 @@ class Checkpoints:
             if name not in extras:
                 raise ValueError(f"it has no extra named {name!r}")
             extra.load_state_dict(extras[name])
-        return int(manifest["step"])
+        return manifest["step"], manifest["finished_early"]
+
+    def _serialise_extras(self) -> bytes:
+        buffer = io.BytesIO()
+        torch.save({name: _plain(extra.state_dict()) for name, extra in self.extras.items()}, buffer)
+        buffer.seek(0)
+        if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
+            raise TypeError(
+                f"the extras hold {', '.join(unsafe)}, which PyTorch will not load; return only tensors and plain "
+                "values from state_dict(), or allow those types with torch.serialization.add_safe_globals"
+            )
+        return buffer.getvalue()
 
     def _transfer(self, save_or_load: Callable[..., object], state: dict[str, Any], path: Path) -> None:
         with warnings.catch_warnings():
@@ -133,13 +149,27 @@ class Checkpoints:
         self.gang.sum([0.0])
 
 
-def _require_loadable(extras: Path) -> None:
-    """Better to fail at the first save than to learn at a resume that no checkpoint can be read."""
-    if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(extras):
-        raise CheckpointError(
-            f"the extras hold {', '.join(unsafe)}, which PyTorch will not load; return only tensors and plain "
-            "values from state_dict(), or allow those types with torch.serialization.add_safe_globals"
-        )
+def _plain(state: Any) -> Any:
+    """Turn NumPy's scalars, which schedules often produce and PyTorch will not load, into Python's."""
+    if isinstance(state, numpy.generic):
+        return state.item()
+    if type(state) is dict:
+        return {key: _plain(value) for key, value in state.items()}
+    if type(state) in (list, tuple):
+        return type(state)(map(_plain, state))
+    return state
+
+
+@contextmanager
+def _without_empty_groups(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Groups are stored under their parameters' names, so PyTorch cannot load one that has none."""
+    empty = [(at, group) for at, group in enumerate(optimizer.param_groups) if not group["params"]]
+    optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
+    try:
+        yield
+    finally:
+        for at, group in empty:
+            optimizer.param_groups.insert(at, group)
 
 
 def write_durably(path: Path, write: Callable[[IO[bytes]], object]) -> None:

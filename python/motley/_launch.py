@@ -4,6 +4,8 @@ import atexit
 import json
 import os
 import socket
+import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +35,23 @@ def read_plan() -> Plan:
     if fields.get("version") != PLAN_VERSION or fields.get("strategy") not in ("ddp", "fsdp"):
         raise RuntimeError(f"this motley package cannot run MOTLEY_PLAN={text}; install the one from the same release")
     return Plan(**{name: value for name, value in fields.items() if name in Plan.__dataclass_fields__})
+
+
+def total_steps(default: int) -> int:
+    """Return the job file's `steps` if it has one, for sizing a learning-rate schedule. Otherwise return default."""
+    return read_plan().steps or default
+
+
+_trainers: Counter[Path] = Counter()
+
+
+def next_checkpoint_folder() -> Path | None:
+    """A script may train several times, as in a sweep. Each Trainer gets its own folder, by order of creation."""
+    folder = path_from("MOTLEY_CHECKPOINTS")
+    if not folder:
+        return None
+    _trainers[folder] += 1
+    return folder if _trainers[folder] == 1 else folder / f"trainer-{_trainers[folder]}"
 
 
 def path_from(variable: str) -> Path | None:
@@ -96,3 +115,5 @@ def _loopback_store() -> dist.Store | None:
 def _leave_gang() -> None:
     if dist.is_initialized():
         dist.destroy_process_group()
+        # Gloo's threads need the GIL to drop their last tensors, and abort the process if Python has begun to exit.
+        time.sleep(0.1)

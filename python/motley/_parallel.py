@@ -1,7 +1,7 @@
 """Spreads a model and its optimiser over the workers."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,10 +15,26 @@ from torch.nn.parallel import DistributedDataParallel
 from motley._launch import Gang
 
 
+class Loss(nn.Module):
+    """DDP wraps this rather than the model, so that loss_of sees the user's own model at every size."""
+
+    def __init__(self, model: nn.Module, loss_of: Callable[[Any, Any], torch.Tensor]) -> None:
+        super().__init__()
+        self.model = model
+        self._loss_of = (loss_of,)  # in a tuple, so that a loss that is a module does not become a child
+
+    def forward(self, batch: Any) -> torch.Tensor:
+        loss = self._loss_of[0](self.model, batch)
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+            raise TypeError("loss_of must return one number as a tensor: the mean loss over its batch")
+        return loss
+
+
 def parallelize(
-    model: nn.Module, optimizer: torch.optim.Optimizer, gang: Gang, strategy: str, find_unused_parameters: bool
+    loss: Loss, optimizer: torch.optim.Optimizer, gang: Gang, strategy: str, find_unused_parameters: bool
 ) -> nn.Module:
     """Return the module to call. The model and the optimiser are changed in place, and stay the user's handles."""
+    model = loss.model
     names = {parameter: name for name, parameter in model.named_parameters()}
     if any(parameter not in names for group in optimizer.param_groups for parameter in group["params"]):
         raise ValueError("the optimiser has parameters that are not in the model; put all that trains in one module")
@@ -30,8 +46,8 @@ def parallelize(
     current = dict(model.named_parameters())
     _repoint(optimizer, {old: current[name] for old, name in names.items()})
     if sharded or gang.size == 1:
-        return model
-    return DistributedDataParallel(model, find_unused_parameters=find_unused_parameters, gradient_as_bucket_view=True)
+        return loss
+    return DistributedDataParallel(loss, find_unused_parameters=find_unused_parameters, gradient_as_bucket_view=True)
 
 
 def _shard(model: nn.Module, gang: Gang) -> None:
@@ -48,7 +64,8 @@ def _shard(model: nn.Module, gang: Gang) -> None:
         # A weight that is shared with the outside has to be sharded with the root.
         if own and all(uses[key] == count for key, count in own.items()):
             fully_shard(block, mesh=mesh)
-    fully_shard(model, mesh=mesh)
+    # By default the root stays gathered after a forward pass, so one without a backward would hide its shards.
+    fully_shard(model, mesh=mesh, reshard_after_forward=True)
 
 
 def _parameter_uses(module: nn.Module) -> Counter[int]:

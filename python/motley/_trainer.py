@@ -1,11 +1,9 @@
 """The training loop's one helper."""
 
 import os
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +15,10 @@ from torch.utils.data import DataLoader
 
 from motley._checkpoint import Checkpoints, Stateful, write_durably
 from motley._data import Order, ignore_stop_signal, micro_batches, mix, to_device
-from motley._launch import join_gang, path_from, read_plan
-from motley._parallel import parallelize
+from motley._launch import join_gang, next_checkpoint_folder, path_from, read_plan
+from motley._parallel import Loss, parallelize
 from motley._reports import Reporter
+from motley._stop import StopListener
 
 # EX_TEMPFAIL: the job is not finished, and can be run again.
 STOPPED_STATUS = 75
@@ -58,7 +57,7 @@ class Trainer:
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
         dataset: Any,
-        loss_of: Callable[[nn.Module, Any], torch.Tensor],
+        loss_of: Callable[[Any, Any], torch.Tensor],
         *,
         batch: int,
         steps: int,
@@ -76,20 +75,21 @@ class Trainer:
         plan = read_plan()
         self._gang = join_gang(plan)
         self._reporter = Reporter(path_from("MOTLEY_REPORTS"), self._gang.rank)
-        self._model, self._dataset, self._loss_of = model, dataset, loss_of
+        self._model, self._dataset = model, dataset
         self._collate_fn, self._num_workers, self._save_every_s = collate_fn, num_workers, save_every_s
         self._order = Order(len(dataset), plan.batch or batch, seed, shuffle)
         limit = min((size for size in (micro_batch, plan.micro_batch) if size), default=0)
         self._passes = micro_batches(self._order.batch, self._gang.rank, self._gang.size, limit)
-        self._callable = parallelize(model, optimizer, self._gang, plan.strategy, find_unused_parameters)
+        self._loss = parallelize(Loss(model, loss_of), optimizer, self._gang, plan.strategy, find_unused_parameters)
+        self._trainable, self._schedule_is_saved = _trainable(model), bool(extras) and _has_schedule(optimizer)
 
         self._checkpoints = None
-        if folder := path_from("MOTLEY_CHECKPOINTS") or checkpoints:
+        if folder := next_checkpoint_folder() or checkpoints:
             self._checkpoints = Checkpoints(Path(folder), self._gang, model, optimizer, extras or {}, self._order)
-        self._step = self._checkpoints.restore() if self._checkpoints else 0
-        self._steps = plan.steps or steps
+        self._step, self._finished_early = self._checkpoints.restore() if self._checkpoints else (0, False)
+        self._steps = self._step if self._finished_early else plan.steps or steps
         self._saved_at = time.monotonic()
-        self._stop_requested = False
+        self._stop = StopListener(path_from("MOTLEY_MAILBOX") if self._checkpoints and self.rank == 0 else None)
 
     @property
     def rank(self) -> int:
@@ -106,16 +106,12 @@ class Trainer:
         """Where this worker computes. Batches are moved there before `loss_of` sees them."""
         return self._gang.device
 
-    @property
-    def steps(self) -> int:
-        """The steps to train in all, after any override by the job spec."""
-        return self._steps
-
     def __iter__(self) -> Iterator[tuple[int, float]]:
         """Yield each step's number, from 1, and its loss over the global batch, with its gradients in place."""
         # Workers must not share dropout masks, nor a resumed run repeat those of the first steps.
         torch.manual_seed(mix(self._order.seed, self._step, self.rank))
-        with self._catching_stop_signals():
+        # With nowhere to save, signals keep their usual meaning.
+        with self._stop.listening() if self._checkpoints else nullcontext():
             self._reporter.send("ready", step=self._step, steps=self._steps)
             batches = iter(self._loader())
             try:
@@ -123,6 +119,11 @@ class Trainer:
             finally:
                 # Ends the loader's processes now. They ignore the signal that would end them at exit.
                 getattr(batches, "_shutdown_workers", lambda: None)()
+                self._reporter.send("left", step=self._step)
+
+    def finish(self) -> None:
+        """Make this step the last, as for early stopping. Unlike `break`, it saves. Every worker must call it."""
+        self._steps, self._finished_early = self._step, True
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ordinary state dict. Every worker must call this; rank 0 writes."""
@@ -134,12 +135,13 @@ class Trainer:
     def _train(self, batches: Iterator[Any]) -> Iterator[tuple[int, float]]:
         while self._step < self._steps:
             started = time.monotonic()
+            self._check_resumable()
             own_loss = self._compute_gradients(batches)
             save_due = started - self._saved_at >= self._save_every_s
             # Signals and clocks differ between workers. Sent with the loss, agreement costs no extra collective.
-            loss, stop, save = self._gang.sum([own_loss, self._stop_requested, save_due])
-            yield self._step + 1, loss
+            loss, stop, save = self._gang.sum([own_loss, self._stop.requested(), save_due])
             self._step += 1
+            yield self._step, loss
             finished = self._step == self._steps
             self._reporter.step(self._step, loss, time.monotonic() - started, last=bool(stop) or finished)
             if stop or save or finished:
@@ -153,11 +155,9 @@ class Trainer:
         self._model.zero_grad()
         total = torch.zeros((), device=self.device)
         for number, positions in enumerate(self._passes, start=1):
-            ddp = self._callable if isinstance(self._callable, DistributedDataParallel) else None
+            ddp = self._loss if isinstance(self._loss, DistributedDataParallel) else None
             with ddp.no_sync() if ddp and number < len(self._passes) else nullcontext():
-                loss = self._loss_of(self._callable, to_device(next(batches), self.device))
-                if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-                    raise TypeError("loss_of must return one number as a tensor: the mean loss over its batch")
+                loss = self._loss(to_device(next(batches), self.device))
                 share = len(positions) / self._order.batch
                 # DDP and FSDP average over workers, whatever their shares. Scaling up makes that a weighted sum.
                 (loss * (share * self.world_size)).backward()
@@ -182,25 +182,30 @@ class Trainer:
 
     def _save(self) -> None:
         if self._checkpoints:
-            self._checkpoints.save(self._step)
+            self._checkpoints.save(self._step, self._finished_early)
             self._reporter.send("saved", step=self._step)
         self._saved_at = time.monotonic()
 
-    @contextmanager
-    def _catching_stop_signals(self) -> Iterator[None]:
-        """With nowhere to save, signals keep their usual meaning."""
+    def _check_resumable(self) -> None:
+        """Refuse two habits that would silently train another model after a resume or a resize."""
+        if _trainable(self._model) != self._trainable:
+            raise RuntimeError(
+                "requires_grad has changed since the Trainer was made, which a resumed or resized job would not "
+                "follow; use a learning rate of 0 to hold parameters still, or a new Trainer for each stage"
+            )
+        if self._checkpoints and _has_schedule(self._checkpoints.optimizer) and not self._schedule_is_saved:
+            raise RuntimeError(
+                "the learning-rate schedule would restart at each resume; make it before the Trainer, with "
+                "motley.total_steps() for its length, and pass extras={'schedule': schedule}"
+            )
 
-        def request_stop(_signal: int, _frame: object) -> None:
-            self._stop_requested = True
 
-        can_catch = self._checkpoints and threading.current_thread() is threading.main_thread()
-        signals = (signal.SIGTERM, signal.SIGINT) if can_catch else ()
-        previous = {number: signal.signal(number, request_stop) for number in signals}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+def _trainable(model: nn.Module) -> list[bool]:
+    return [parameter.requires_grad for parameter in model.parameters()]
+
+
+def _has_schedule(optimizer: torch.optim.Optimizer) -> bool:
+    return "initial_lr" in optimizer.param_groups[0]
 
 
 def _check_arguments(dataset: Any, **counts: int) -> None:

@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import signal
 
+import numpy
 import pytest
 import torch
 from training import STEPS, build, by_hand, dataset, loss_of, train
@@ -110,9 +111,59 @@ def test_it_follows_the_plan_and_reports(tmp_path, monkeypatch):
     monkeypatch.setenv("MOTLEY_REPORTS", str(tmp_path / "reports"))
     _, losses = train()
     assert losses == pytest.approx(by_hand(batch=3)[1][:4], abs=1e-6)
-    ready, *_, stepped, saved = map(json.loads, (tmp_path / "reports").read_text().splitlines())
+    ready, *_, stepped, saved, left = map(json.loads, (tmp_path / "reports").read_text().splitlines())
     assert ready == {"version": 1, "event": "ready", "step": 0, "steps": 4}
+    assert left["event"] == "left"
+    assert motley.total_steps(99) == 4
     assert (stepped["step"], stepped["loss"], saved["event"], saved["step"]) == (4, losses[-1], "saved", 4)
+
+
+def test_a_stop_through_the_mailbox_saves(tmp_path, monkeypatch):
+    mailbox = tmp_path / "mailbox"
+    monkeypatch.setenv("MOTLEY_MAILBOX", str(mailbox))
+    stop_early(checkpoints=tmp_path, stop=lambda: mailbox.write_text("stop"))
+    assert not mailbox.exists()
+    assert assert_trains_like_plain_pytorch(tmp_path, checkpoints=tmp_path) == 3
+
+
+def test_each_trainer_of_a_script_has_its_own_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setenv("MOTLEY_CHECKPOINTS", str(tmp_path))
+    assert [len(train()[1]) for _ in range(2)] == [STEPS, STEPS]
+
+
+def test_finishing_early_saves_and_lasts(tmp_path):
+    def steps_trained():
+        model, optimizer, schedule = build()
+        options = {"batch": 5, "steps": 9, "checkpoints": tmp_path, "extras": {"schedule": schedule}}
+        trainer, seen = motley.Trainer(model, optimizer, dataset(), loss_of, **options), []
+        for step, _ in trainer:
+            seen.append(step)
+            break
+        for step, _ in trainer:
+            seen.append(step)
+            if step == 3:
+                trainer.finish()
+        return seen
+
+    assert [steps_trained(), steps_trained()] == [[1, 2, 3], []]
+
+
+def test_numpy_schedules_and_empty_groups_resume(tmp_path):
+    def parts():
+        model, _, _ = build()
+        optimizer = torch.optim.AdamW([{"params": []}, {"params": model.parameters()}], lr=0.05)
+        return model, optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: numpy.cos(step / 9))
+
+    stop_early(parts=parts(), checkpoints=tmp_path)
+    assert train(parts(), checkpoints=tmp_path)[1] == train(parts())[1][3:]
+
+
+def test_habits_that_a_resume_would_not_repeat_are_refused(tmp_path):
+    with pytest.raises(RuntimeError, match="schedule would restart"):
+        train(checkpoints=tmp_path, extras=None)
+    parts = build()
+    with pytest.raises(RuntimeError, match="requires_grad has changed"):
+        train(parts, stop_at=1, stop=lambda: parts[0].scale.requires_grad_(False))
 
 
 def test_misuse_is_explained():

@@ -15,9 +15,16 @@ from motley._data import Order
 SAMPLES, STEPS = 11, 6
 
 
+class Net(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x) * self.scale
+
+
 def build(seed=0, width=8, optimizer=torch.optim.AdamW):
     torch.manual_seed(seed)
-    model = nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, 5), nn.Tanh(), nn.Linear(5, 1))
+    model = Net(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, 5), nn.Tanh(), nn.Linear(5, 1))
+    # Under FSDP, a parameter outside the blocks belongs to the root.
+    model.scale = nn.Parameter(torch.ones(1))
     optimizer = optimizer(model.parameters(), lr=0.05)
     return model, optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 2, gamma=0.5)
 
@@ -30,6 +37,7 @@ def dataset():
 
 
 def loss_of(model, batch):
+    assert isinstance(model, Net), "loss_of must see the model itself, not a wrapper"
     return nn.functional.mse_loss(model(batch["x"]), batch["y"])
 
 
@@ -57,6 +65,8 @@ def train(parts=None, stop_at=None, stop=None, **options):
         optimizer.step()
         schedule.step()
         losses.append(loss)
+        with torch.no_grad():  # evaluating in the loop must not disturb training
+            model(torch.zeros(1, 4))
         if step == stop_at:
             stop() if stop else signal.raise_signal(signal.SIGTERM)
     return trainer, losses

@@ -62,6 +62,7 @@ func workerEnvironments(launch backend.Launch, devices []device, port int, dir s
 		"MOTLEY_GENERATION":    strconv.Itoa(launch.Generation),
 		"MOTLEY_PLAN":          string(encoded),
 		"MOTLEY_CHECKPOINTS":   filepath.Join(filepath.Dir(dir), "checkpoints"),
+		"MOTLEY_MAILBOX":       filepath.Join(dir, mailboxName),
 		"MOTLEY_REPORTS":       filepath.Join(dir, reportsName),
 	})
 	workers := make([][]string, len(devices))

@@ -24,9 +24,11 @@ import (
 
 // The files in a gang's folder.
 const (
-	lockName    = "lock" // held for as long as the supervisor lives
-	reportsName = "reports.jsonl"
-	exitName    = "exit.json"
+	lockName        = "lock"         // held for as long as the supervisor lives
+	workersLockName = "workers.lock" // inherited by the workers, in case they outlive it
+	mailboxName     = "mailbox"      // there while the Python package is listening for a stop
+	reportsName     = "reports.jsonl"
+	exitName        = "exit.json"
 )
 
 // Backend implements backend.Backend.
@@ -80,6 +82,7 @@ func (b *Backend) Start(launch backend.Launch) error {
 	dir := b.gangDir(launch.Gang)
 	orders, err := b.spawnSupervisor(gangOrder{
 		Dir: dir, Command: launch.Spec.Command, Workdir: launch.Spec.Dir, Grace: launch.Spec.Grace,
+		Saves:   launch.Spec.Resumable != nil && *launch.Spec.Resumable,
 		Workers: workerEnvironments(launch, devices, port, dir),
 	})
 	if err != nil {
@@ -162,12 +165,16 @@ func (b *Backend) Observe(id backend.Gang) (backend.Observation, error) {
 	if err != nil || alive {
 		return backend.Observation{Reports: reports}, err
 	}
-	delete(b.gangs, id)
 	exit, err := readExit(dir, g.reports.crashed)
 	if errors.Is(err, fs.ErrNotExist) {
+		if orphans, err := lockfile.Held(filepath.Join(dir, workersLockName)); orphans || err != nil {
+			postStop(dir)
+			return backend.Observation{Reports: reports}, err
+		}
 		// Under this process, a lost supervisor is a failure; retrying could go on for ever.
 		exit, err = &backend.Exit{Interrupted: g.orders == nil, Failure: "its supervisor was killed, or could not write to " + dir}, nil
 	}
+	delete(b.gangs, id)
 	return backend.Observation{Reports: reports, Exit: exit}, err
 }
 
@@ -193,6 +200,17 @@ func readExit(dir string, crashed []int) (*backend.Exit, error) {
 	exit.Log = logPath(dir, culprit.Rank)
 	exit.LogTail = tail(exit.Log)
 	return exit, nil
+}
+
+// postStop asks the Python package to save and stop, and reports whether it was listening.
+func postStop(dir string) bool {
+	mailbox, err := os.OpenFile(filepath.Join(dir, mailboxName), os.O_WRONLY, 0)
+	if err != nil {
+		return false
+	}
+	defer mailbox.Close()
+	_, err = mailbox.WriteString("stop\n")
+	return err == nil
 }
 
 func logPath(dir string, rank int) string {

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/motley-scheduler/motley/internal/lockfile"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -23,6 +24,7 @@ type gangOrder struct {
 	Command      []string
 	Workers      [][]string // additions to each worker's environment
 	Grace        units.Seconds
+	Saves        bool // the command saves on SIGTERM, so it gets its Grace even without the Python package
 }
 
 type stopOrder struct{ Grace units.Seconds }
@@ -69,19 +71,27 @@ func Supervise(orders io.Reader) error {
 		for stop := (stopOrder{}); decoder.Decode(&stop) == nil; {
 			stops <- stop.Grace
 		}
-		stops <- order.Grace
+		close(stops)
 	}()
 
-	s := supervisor{ranks: map[int]int{}, outcome: gangOutcome{Version: 1}}
-	s.start(order)
+	s := supervisor{gangOrder: order, ranks: map[int]int{}, outcome: gangOutcome{Version: 1}}
+	s.start()
 	for sweep := time.Tick(sweepEvery); s.reap(); {
 		select {
-		case grace := <-stops:
+		case grace, open := <-stops:
+			if !open {
+				grace, stops = s.ownGrace(), nil
+			}
 			s.interrupt(grace)
 		case <-terminate:
-			s.interrupt(order.Grace)
+			s.interrupt(s.ownGrace())
 		case <-children:
 		case <-sweep:
+		}
+		// While the package is listening, it is left to save before anything is signalled.
+		if s.ending() && !s.terminated && (len(s.outcome.Failures) > 0 || len(s.ranks) == 0 || !postStop(s.Dir)) {
+			s.terminated = true
+			s.signalGroups(syscall.SIGTERM)
 		}
 		if s.ending() && !time.Now().Before(s.deadline) {
 			s.signalGroups(syscall.SIGKILL)
@@ -93,15 +103,31 @@ func Supervise(orders io.Reader) error {
 }
 
 type supervisor struct {
-	ranks    map[int]int // of living workers, by process ID
-	groups   []int       // the workers' process groups that may have members
-	deadline time.Time   // for SIGKILL; zero until the gang is ending
-	outcome  gangOutcome
+	gangOrder
+	terminated bool        // SIGTERM has been sent
+	ranks      map[int]int // of living workers, by process ID
+	groups     []int       // the workers' process groups that may have members
+	deadline   time.Time   // for SIGKILL; zero until the gang is ending
+	outcome    gangOutcome
 }
 
-func (s *supervisor) start(order gangOrder) {
-	for rank, env := range order.Workers {
-		pid, err := startWorker(order, env, logPath(order.Dir, rank))
+// ownGrace is for a stop that the scheduler did not order.
+func (s *supervisor) ownGrace() units.Seconds {
+	if s.Saves || postStop(s.Dir) {
+		return s.Grace
+	}
+	return min(s.Grace, leftoverGrace)
+}
+
+func (s *supervisor) start() {
+	lock, err := lockfile.Acquire(filepath.Join(s.Dir, workersLockName))
+	if err != nil {
+		s.fail(workerFailure{How: "could not start: " + err.Error()})
+		return
+	}
+	defer lock.Close()
+	for rank := range s.Workers {
+		pid, err := s.startWorker(rank, lock)
 		if err != nil {
 			s.fail(workerFailure{Rank: rank, How: "could not start: " + err.Error()})
 			return
@@ -110,15 +136,15 @@ func (s *supervisor) start(order gangOrder) {
 	}
 }
 
-func startWorker(order gangOrder, env []string, logPath string) (pid int, err error) {
-	log, err := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+func (s *supervisor) startWorker(rank int, lock *os.File) (pid int, err error) {
+	log, err := os.OpenFile(logPath(s.Dir, rank), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return 0, err
 	}
 	defer log.Close()
-	cmd := &exec.Cmd{Args: order.Command, Dir: order.Workdir, Stdout: log, Stderr: log, SysProcAttr: workerAttributes()}
-	cmd.Env = append(cmd.Environ(), env...)
-	if cmd.Path, err = findProgram(order.Command[0], order.Workdir, cmd.Env); err != nil {
+	cmd := &exec.Cmd{Args: s.Command, Dir: s.Workdir, Stdout: log, Stderr: log, ExtraFiles: []*os.File{lock}, SysProcAttr: workerAttributes()}
+	cmd.Env = append(cmd.Environ(), s.Workers[rank]...)
+	if cmd.Path, err = findProgram(s.Command[0], s.Workdir, cmd.Env); err != nil {
 		return 0, err
 	}
 	if err := cmd.Start(); err != nil {
@@ -151,7 +177,7 @@ func (s *supervisor) reap() (anyLeft bool) {
 func (s *supervisor) noteExit(rank int, status syscall.WaitStatus) {
 	switch {
 	case status.Signaled():
-		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("was ended by signal %d (%s)", status.Signal(), status.Signal()), Signalled: !s.ending()})
+		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("was ended by signal %d (%s)", status.Signal(), status.Signal()), Signalled: !s.terminated})
 	case status.ExitStatus() != 0:
 		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("exited with status %d", status.ExitStatus())})
 	}
@@ -175,9 +201,6 @@ func (s *supervisor) ending() bool { return !s.deadline.IsZero() }
 
 func (s *supervisor) end(grace units.Seconds) {
 	deadline := time.Now().Add(time.Duration(float64(grace) * float64(time.Second)))
-	if !s.ending() {
-		s.signalGroups(syscall.SIGTERM)
-	}
 	if !s.ending() || deadline.Before(s.deadline) {
 		s.deadline = deadline
 	}

@@ -49,5 +49,6 @@ for step, _ in trainer:
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
     schedule.step()
+    print(step)
     Path(f"step-{step}").touch()
 trainer.export(sys.argv[1])
