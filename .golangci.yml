@@ -26,6 +26,7 @@ linters:
             - github.com/motley-scheduler/motley/internal/job
             - github.com/motley-scheduler/motley/internal/model
             - github.com/motley-scheduler/motley/internal/plan
+            - github.com/motley-scheduler/motley/internal/report
             - github.com/motley-scheduler/motley/internal/scenario
             - github.com/motley-scheduler/motley/internal/sched
             - github.com/motley-scheduler/motley/internal/sim

@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -33,7 +34,7 @@ func Main(args []string) int {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(explainFlagError)
-	root.AddCommand(planCommand(), simulateCommand(), runCommand(), superviseCommand())
+	root.AddCommand(planCommand(), simulateCommand(), compareCommand(), runCommand(), superviseCommand())
 	root.SetArgs(args)
 	err := root.Execute()
 	if status, shown := errors.AsType[exitStatus](err); shown {
@@ -67,7 +68,7 @@ func arguments(least, most int) cobra.PositionalArgs {
 }
 
 // inRange refuses a flag that was given a value out of bounds.
-func inRange[T int | float64](cmd *cobra.Command, flag string, value, least, most T) error {
+func inRange[T cmp.Ordered](cmd *cobra.Command, flag string, value, least, most T) error {
 	if within := value >= least && value <= most; cmd.Flags().Changed(flag) && !within {
 		return fmt.Errorf("--%s is %v; give a value from %v to %v", flag, value, least, most)
 	}

@@ -26,8 +26,9 @@ import (
 )
 
 type runFlags struct {
-	state, cluster, policy string
-	fresh, resume, json    bool
+	policyFlags
+	state, cluster, policy, queues string
+	fresh, resume, json            bool
 }
 
 func runCommand() *cobra.Command {
@@ -47,6 +48,8 @@ func runCommand() *cobra.Command {
 	flags.StringVar(&f.state, "state", ".motley", "the folder for the database, logs and checkpoints")
 	flags.StringVar(&f.cluster, "cluster", "", "use only these, such as 2xa100 or 4xcpu, or a cluster file (default all that is found)")
 	flags.StringVar(&f.policy, "policy", policy.Default, strings.Join(policy.Names(), ", "))
+	f.register(flags)
+	flags.StringVar(&f.queues, "queues", "", "a CSV file of queue,gpus: each queue's quota")
 	flags.BoolVar(&f.fresh, "fresh", false, "start the jobs again, keeping the files of earlier runs")
 	flags.BoolVar(&f.resume, "resume", false, "continue from checkpoints even if a job's command has changed")
 	flags.BoolVar(&f.json, "json", false, "print the summary as JSON")
@@ -66,8 +69,9 @@ func superviseCommand() *cobra.Command {
 }
 
 func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
-	chosen, err := policy.New(f.policy, sched.Settings{})
-	if err != nil {
+	settings, err := f.settings(cmd)
+	chosen, unknown := policy.New(f.policy, settings)
+	if err = cmp.Or(err, unknown); err != nil {
 		return err
 	}
 	machine, err := f.machine(cmd.Context())
@@ -77,11 +81,17 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	for _, note := range machine.Notes {
 		say(cmd.ErrOrStderr(), "Note: %s.", note)
 	}
-	submissions, err := admit(machine, paths)
+	config := control.Config{Cluster: machine.Cluster, Quotas: sched.NewQuotas(machine.Cluster), Policy: chosen}
+	if f.queues != "" {
+		if config.Quotas, err = load.Quotas(f.queues, machine.Cluster); err != nil {
+			return err
+		}
+	}
+	submissions, err := admit(config, paths)
 	if err != nil {
 		return err
 	}
-	statuses, err := f.train(cmd, chosen, machine, submissions)
+	statuses, err := f.train(cmd, config, machine, submissions)
 	if err != nil {
 		return err
 	}
@@ -109,7 +119,7 @@ func (f *runFlags) machine(ctx context.Context) (*local.Machine, error) {
 }
 
 // admit checks every job before anything is stored or started.
-func admit(machine *local.Machine, paths []string) ([]control.Submission, error) {
+func admit(config control.Config, paths []string) ([]control.Submission, error) {
 	specs := make([]*job.Spec, len(paths))
 	for i, path := range paths {
 		var err error
@@ -120,10 +130,10 @@ func admit(machine *local.Machine, paths []string) ([]control.Submission, error)
 			return nil, err
 		}
 	}
-	return control.Admit(machine.Cluster, specs...)
+	return config.Admit(specs...)
 }
 
-func (f *runFlags) train(cmd *cobra.Command, chosen sched.Policy, machine *local.Machine, submissions []control.Submission) ([]control.Status, error) {
+func (f *runFlags) train(cmd *cobra.Command, config control.Config, machine *local.Machine, submissions []control.Submission) ([]control.Status, error) {
 	dir, err := filepath.Abs(f.state)
 	self, selfErr := os.Executable()
 	if err = cmp.Or(err, selfErr); err != nil {
@@ -138,14 +148,13 @@ func (f *runFlags) train(cmd *cobra.Command, chosen sched.Policy, machine *local
 	interrupted, aborted, release := interruptions(cmd.Context())
 	defer release()
 	began := time.Now()
-	clock := func() units.Seconds { return units.Seconds(time.Since(began).Seconds()) }
+	clock := func() units.Seconds { return seconds(time.Since(began)) }
 	say(cmd.ErrOrStderr(), "Running %s on %s under the %s policy.", units.Plural(len(submissions), "job"), machine.Cluster, f.policy)
 	screen := newScreen(cmd.ErrOrStderr(), clock)
 	defer screen.close()
-	loop := control.New(control.Config{
-		Cluster: machine.Cluster, Policy: chosen, Store: db, Watcher: screen, Clock: clock,
-		Backend: local.New(filepath.Join(dir, jobsFolder), machine, []string{self, superviseName}),
-	})
+	config.Store, config.Watcher, config.Clock = db, screen, clock
+	config.Backend = local.New(filepath.Join(dir, jobsFolder), machine, []string{self, superviseName})
+	loop := control.New(config)
 	if err := loop.Recover(interrupted); errors.Is(err, context.Canceled) {
 		return nil, exitStatus(exitInterrupted)
 	} else if err != nil {

@@ -1,26 +1,21 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/motley-scheduler/motley/internal/load"
-	"github.com/motley-scheduler/motley/internal/scenario"
-	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/sim"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
 type simulateFlags struct {
-	policy, objective, lengths, schedule string
-	json                                 bool
+	worldFlags
+	policy, add, schedule, decisions string
 }
 
 func simulateCommand() *cobra.Command {
@@ -28,66 +23,82 @@ func simulateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "simulate [SCENARIO]",
 		Short:   "Replay a workload under a scheduling policy",
-		Long:    "Replays a folder of cluster.csv, speeds.csv and jobs.csv, or without one a built-in example.",
+		Long:    "Replays a workload under one policy.\n\n" + scenarioHelp(),
 		Example: "  motley simulate\n  motley simulate ./last-week --policy fifo --schedule fifo.csv",
 		Args:    arguments(0, 1),
 		RunE:    f.run,
 	}
 	flags := cmd.Flags()
+	f.register(flags)
 	flags.StringVar(&f.policy, "policy", policy.Default, strings.Join(policy.Names(), ", "))
-	flags.StringVar(&f.objective, "objective", "jct", "what the policy aims at: jct, the average job completion time")
-	flags.StringVar(&f.lengths, "lengths", "known", "whether the policy is told how long jobs are: known or unknown")
+	flags.StringVar(&f.add, "add", "", "add these GPUs to the cluster, such as 8xh100")
 	flags.StringVar(&f.schedule, "schedule", "", "write who held which GPUs when to this CSV file")
-	flags.BoolVar(&f.json, "json", false, "print JSON")
+	flags.StringVar(&f.decisions, "decisions", "", "write each change, with its reasons and prices, to this file of JSON lines")
 	return cmd
 }
 
 func (f *simulateFlags) run(cmd *cobra.Command, args []string) error {
-	chosen, err := policy.New(f.policy, sched.Settings{Objective: sched.Objective(f.objective)})
-	if err = cmp.Or(err, oneOf("objective", f.objective, "jct", "makespan", "deadlines"), oneOf("lengths", f.lengths, "known", "unknown")); err != nil {
+	settings, err := f.check(cmd)
+	chosen, unknown := policy.New(f.policy, settings)
+	if err = cmp.Or(err, unknown); err != nil {
 		return err
 	}
-	name, read := "the built-in example, with made-up jobs and speeds", scenario.Example
-	if len(args) == 1 {
-		name, read = args[0], func() (*scenario.Scenario, error) { return load.Scenario(args[0]) }
-	}
-	truth, err := read()
+	truth, err := f.load(scenarioName(args), f.add)
 	if err != nil {
 		return err
 	}
-	schedule, err := sim.Run(cmd.Context(), truth, chosen, sim.Options{HideLengths: f.lengths == "unknown"})
+	var journal sim.Journal
+	if f.decisions != "" {
+		f.options.OnDecision = journal.Record
+	}
+	schedule, err := sim.Run(cmd.Context(), truth, chosen, f.options)
 	if err != nil {
 		return err
 	}
-	if f.schedule != "" {
-		var csv bytes.Buffer
-		if err := cmp.Or(schedule.WriteCSV(&csv), os.WriteFile(f.schedule, csv.Bytes(), 0o666)); err != nil {
-			return fmt.Errorf("cannot write the schedule: %w; give --schedule a path in a folder that you can write to", err)
-		}
+	if err := cmp.Or(writeOutput("schedule", f.schedule, schedule.WriteCSV), writeOutput("decisions", f.decisions, journal.WriteJSONLines)); err != nil {
+		return err
 	}
-	out := cmd.OutOrStdout()
+	out, figures := cmd.OutOrStdout(), schedule.Figures()
 	if f.json {
-		return printJSON(out, struct {
-			Policy string `json:"policy"`
-			sim.Figures
-		}{f.policy, schedule.Figures()})
+		return printJSON(out, resultJSON{Policy: f.policy, Added: f.add, Figures: figures})
 	}
-	say(out, "Scenario  %s", name)
-	say(out, "Workload  %s on %s", units.Plural(len(truth.Jobs), "job"), truth.Cluster)
-	say(out, "Policy    %s, with job lengths %s\n", f.policy, f.lengths)
-	printFigures(out, schedule.Figures())
+	say(out, "%s under %s\n%s\n", scenarioName(args), f.policy, strings.Join(f.assumptions(truth), "\n"))
+	printFigures(out, figures)
 	return nil
 }
 
+type resultJSON struct {
+	Policy string `json:"policy"`
+	Added  string `json:"added,omitempty"`
+	sim.Figures
+}
+
+func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
+
 func printFigures(w io.Writer, f sim.Figures) {
-	printTable(w, []string{"Figure", ">Simulated"}, [][]any{
+	rows := [][]any{
 		{"Average job completion time", f.AvgJCT},
 		{"  if each job had the cluster to itself", f.AvgAlone},
 		{"99th-percentile completion time", f.P99JCT},
 		{"99th-percentile slowdown", fmt.Sprintf("%.1f×", f.P99Slowdown)},
 		{"First arrival to last finish", f.Makespan},
 		{"GPU-hours", units.Count(f.GPUHours)},
-		{"Utilisation", fmt.Sprintf("%.0f%%", 100*f.Utilisation)},
+		{"Utilisation", percent(f.Utilisation)},
+		{"Throughput, samples a second", units.Count(f.SamplesPerSecond)},
+		{"Throughput, in jobs at their requested speed", units.Count(f.Throughput)},
 		{"Restarts", f.Restarts},
-	})
+	}
+	if f.Deadlines > 0 {
+		rows = append(rows, []any{"Deadlines met", fmt.Sprintf("%d of %d", f.DeadlinesMet, f.Deadlines)})
+	}
+	if f.GuaranteedJCT > 0 {
+		rows = append(rows, []any{"Guaranteed jobs' average completion time", f.GuaranteedJCT}, []any{"Stints slower than guaranteed", f.Breaches})
+	}
+	if f.Failures > 0 {
+		rows = append(rows, []any{"Node failures", f.Failures})
+	}
+	if f.AvgGap > 0 {
+		rows = append(rows, []any{"Decisions' mean distance from their bound", fmt.Sprintf("%.1f%%", 100*f.AvgGap)})
+	}
+	printTable(w, []string{"Figure", ">Simulated"}, rows)
 }

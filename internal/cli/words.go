@@ -78,6 +78,13 @@ func describeReason(r sched.Reason) string {
 		sched.BestValue:  "more would help other jobs more",
 		sched.Settled:    "moving would not repay the restart",
 		sched.Yielded:    "to make room for " + r.Rival + ", which gains more from it",
+		sched.Entitled:   "its queue's quota or its guarantee covers that",
+		sched.Reclaimed:  r.Rival + " has a stronger claim to the room",
+		sched.Overdue:    "it has waited as long as a job may",
+		sched.OnTime:     "that is predicted to meet its deadline",
+		sched.HeldBack:   "it could not be stopped, and the free room is kept for " + r.Rival,
+		sched.Turn:       "it is its turn",
+		sched.Unchanged:  "the policy's next round has not come",
 		sched.NoRoom:     "the room it needs is taken",
 	}[r.Cause]
 	switch {

@@ -28,6 +28,7 @@ const (
 // Config is what a Loop works with.
 type Config struct {
 	Cluster *cluster.Cluster
+	Quotas  sched.Quotas
 	Policy  sched.Policy
 	Store   *store.Store
 	Backend backend.Backend
@@ -42,18 +43,22 @@ type Loop struct {
 	tasks []*task
 	// stale is set when something has happened that the last decision did not know.
 	stale    bool
+	revisit  units.Seconds // when the policy asked to decide again, or 0
+	ended    []sched.Job   // since the last decision
 	draining bool
 }
 
 // task is a job's record, and what matters of it only while this process lives.
 type task struct {
 	*job.Record
-	entries  plan.Entries
-	arrives  units.Seconds
-	arrived  bool
-	finished units.Seconds
-	wanted   sched.Assignment
-	gang     *gang // nil unless Running
+	entries plan.Entries
+	arrives units.Seconds
+	arrived bool
+	// since is its last start or exit, and ran how long it held GPUs before that.
+	since, ran units.Seconds
+	losses     []sched.Loss
+	wanted     sched.Assignment
+	gang       *gang // nil unless Running
 }
 
 // gang is the generation that is running.

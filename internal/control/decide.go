@@ -12,20 +12,21 @@ import (
 
 // decide asks the policy what is wanted, if anything has changed since it was last asked.
 func (l *Loop) decide() error {
-	if !l.stale {
+	if due := l.revisit > 0 && l.Clock() >= l.revisit; !l.stale && !due {
 		return nil
 	}
 	l.stale = false
 	active := slices.DeleteFunc(slices.Clone(l.tasks), func(t *task) bool { return !t.arrived || t.State.Ended() })
 	slices.SortStableFunc(active, func(a, b *task) int { return cmp.Compare(a.arrives, b.arrives) })
-	state := &sched.State{Now: l.Clock(), Cluster: l.Cluster}
+	state := &sched.State{Now: l.Clock(), Cluster: l.Cluster, Quotas: l.Quotas, Ended: l.ended}
 	for _, t := range active {
-		state.Jobs = append(state.Jobs, t.belief(state))
+		state.Jobs = append(state.Jobs, l.belief(t))
 	}
 	decision, err := sched.Decide(l.Policy, state)
 	if err != nil {
 		return err
 	}
+	l.revisit, l.ended = decision.Revisit, nil
 	for i, t := range active {
 		before, next := t.wanted, decision.Assignments[i]
 		if first := before.Reason.Cause == ""; first || !next.Equal(before.Allocation) {
@@ -47,23 +48,6 @@ func withoutGuesses(reason sched.Reason, t *task, active []*task) sched.Reason {
 		reason.RivalLeft = 0
 	}
 	return reason
-}
-
-// belief shows a job that is stopping as holding nothing: its GPUs can be promised to others, who wait for its exit.
-func (t *task) belief(state *sched.State) sched.Job {
-	believed := sched.Job{
-		ID: int(t.ID), Batch: float64(max(1, t.Spec.Batch)), Request: sched.Request{GPUs: t.entries.Believed(nil).Options[0].Layout.GPUs()},
-		Name: t.Spec.Name, Submitted: t.arrives, Menu: t.entries.Believed(t.Speeds),
-		Steps: float64(t.Steps), Done: float64(t.Step),
-		Resumable: t.Resumable(), Restart: cmp.Or(t.Restart, assumedRestart),
-	}
-	if g := t.gang; g != nil && !g.stopping {
-		believed.Current, believed.Resumable = g.held, believed.Resumable && !g.outOfLoop
-		if !g.ready {
-			believed.Warmup = max(0, g.started+believed.Restart-state.Now)
-		}
-	}
-	return believed
 }
 
 func (l *Loop) shape(t *task, a sched.Allocation) plan.Shape {
@@ -101,7 +85,8 @@ func (l *Loop) start(t *task) error {
 	if err := l.Store.Save(t.Record); err != nil {
 		return err
 	}
-	t.gang = &gang{held: t.wanted.Allocation, started: l.Clock()}
+	t.since = l.Clock()
+	t.gang = &gang{held: t.wanted.Allocation, started: t.since}
 	if err := l.Backend.Start(backend.Launch{Gang: t.gangID(), Spec: t.Spec, Entry: entry, Shares: t.wanted.Shares}); err != nil {
 		return l.settle(t, backend.Exit{Failure: "it could not be started: " + err.Error()})
 	}

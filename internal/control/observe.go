@@ -3,6 +3,7 @@ package control
 import (
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/sched"
 )
 
 // observe takes in a running job's reports and, once its workers are gone, its exit.
@@ -25,6 +26,9 @@ func (l *Loop) observe(t *task) error {
 
 func (l *Loop) learn(t *task, report job.Report) {
 	t.Learn(report)
+	if report.Loss != nil {
+		t.noteLoss(sched.Loss{Step: float64(report.Step), Value: *report.Loss})
+	}
 	switch g := t.gang; {
 	case report.Event == job.Ready && !g.ready:
 		g.ready = true
@@ -39,6 +43,17 @@ func (l *Loop) learn(t *task, report job.Report) {
 	case report.StepTime > 0 && !g.measured && !g.stopping:
 		// The first measurement replaces a guess, and may be the first sign that the job can be moved.
 		g.measured, l.stale = true, true
+	}
+}
+
+// noteLoss keeps the whole curve in bounded room, by dropping every other point when it is full.
+func (t *task) noteLoss(loss sched.Loss) {
+	const most = 200
+	if t.losses = append(t.losses, loss); len(t.losses) > most {
+		for i := range most/2 + 1 {
+			t.losses[i] = t.losses[2*i]
+		}
+		t.losses = t.losses[:most/2+1]
 	}
 }
 
@@ -58,7 +73,10 @@ func (l *Loop) settle(t *task, exit backend.Exit) error {
 	}
 	// A stop that the last decision ordered is no news to it.
 	l.stale = l.stale || t.State.Ended() || !g.stopping
-	t.gang, t.finished = nil, l.Clock()
+	t.gang, t.since, t.ran = nil, l.Clock(), t.ran+l.Clock()-g.started
+	if complete && t.arrived {
+		l.ended = append(l.ended, l.belief(t))
+	}
 	event.Job = t.status()
 	l.Watcher.Event(event)
 	return l.Store.Save(t.Record)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 )
@@ -17,15 +16,15 @@ type Submission struct {
 }
 
 // Admit refuses jobs that could never run on the cluster, or that share a name.
-func Admit(c *cluster.Cluster, specs ...*job.Spec) ([]Submission, error) {
+func (c Config) Admit(specs ...*job.Spec) ([]Submission, error) {
 	submissions, named := make([]Submission, len(specs)), map[string]*job.Spec{}
 	for i, spec := range specs {
 		if first := named[spec.Name]; first != nil {
 			return nil, spec.Places["name"].Refuse(
 				fmt.Sprintf("the job in %s is also named %s", first.Places["name"].File, spec.Name), "give each job its own name")
 		}
-		entries, err := spec.Entries(c)
-		if err != nil {
+		entries, err := spec.Entries(c.Cluster)
+		if err = cmp.Or(err, c.Quotas.CheckQueue(spec.Queue, spec.Places["queue"])); err != nil {
 			return nil, err
 		}
 		submissions[i], named[spec.Name] = Submission{spec, entries}, spec
@@ -79,6 +78,7 @@ func (l *Loop) Submit(reuse Reuse, submissions ...Submission) error {
 		if len(record.History) == 0 {
 			tasks[i].arrives += s.Spec.StartAfter
 		}
+		tasks[i].since = tasks[i].arrives
 	}
 	for _, t := range tasks {
 		if err := l.Store.Save(t.Record); err != nil {

@@ -73,7 +73,7 @@ func (t *task) status() Status {
 	s := Status{Record: *t.Record, Phase: t.phase()}
 	s.Speeds = slices.Clone(s.Speeds)
 	if t.arrived && t.State.Ended() {
-		s.Took = t.finished - t.arrives
+		s.Took = t.since - t.arrives
 	}
 	return s
 }

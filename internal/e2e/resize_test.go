@@ -42,7 +42,7 @@ func TestResizingFromTwoToThreeToOneTrainsTheSameModel(t *testing.T) {
 				Clock:   func() units.Seconds { return units.Seconds(time.Since(began).Seconds()) },
 			})
 			submit := func(path string) {
-				must(0, loop.Submit(control.Never, must(control.Admit(machine.Cluster, must(load.Job(path))))...))
+				must(0, loop.Submit(control.Never, must(loop.Admit(must(load.Job(path))))...))
 				must(0, loop.Step())
 			}
 			blocker := func(name string, gpus int) string {

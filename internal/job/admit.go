@@ -8,6 +8,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -31,7 +32,7 @@ func (s *Spec) Entries(c *cluster.Cluster) (plan.Entries, error) {
 	entries, closest := plan.Menu(needs, c)
 	switch {
 	case len(entries) > 0:
-		return entries, nil
+		return s.withHostNeeds(entries, c)
 	case closest != nil:
 		return nil, s.Places["model"].Refuse(
 			fmt.Sprintf("%s is predicted to need %s a GPU at best, on %d × %s, which is %s too much", s.Model.Name,
@@ -44,6 +45,24 @@ func (s *Spec) Entries(c *cluster.Cluster) (plan.Entries, error) {
 	return nil, s.Places["gpus"].Refuse(
 		fmt.Sprintf("the job needs %s of one type, which cannot be placed on %s", units.Plural(s.MinGPUs, "GPU"), c),
 		fmt.Sprintf("ask for %d, or for a range such as 1-%d", largest.Layout.GPUs(), s.MaxGPUs))
+}
+
+// withHostNeeds adds the job's CPUs and host memory to its entries, and drops those that no node has enough for.
+func (s *Spec) withHostNeeds(entries plan.Entries, c *cluster.Cluster) (plan.Entries, error) {
+	for i := range entries {
+		entries[i].PerGPU = s.PerGPU
+	}
+	empty := sched.NewLedger(c)
+	if entries = slices.DeleteFunc(entries, func(e plan.Entry) bool { return !empty.CanPlace(&e.Option) }); len(entries) > 0 {
+		return entries, nil
+	}
+	node, field := c.Nodes[0], "host_memory_gib"
+	if s.PerGPU.CPUs*s.MinGPUs > node.CPUs && node.CPUs > 0 {
+		field = "cpus"
+	}
+	return nil, s.Places[field].Refuse(
+		fmt.Sprintf("no node has that much for each of %s (%s has %s and %s)", units.Plural(s.MinGPUs, "GPU"), node.Name, units.Plural(node.CPUs, "CPU"), node.Memory),
+		"lower "+field+", which counts per GPU")
 }
 
 func (s *Spec) workload() (*cost.Workload, error) {

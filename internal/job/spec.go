@@ -17,6 +17,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -43,6 +44,14 @@ type Spec struct {
 	GPUTypes   []string        `json:"gpu_types,omitempty"`
 	Strategies []plan.Strategy `json:"plans,omitempty"`
 
+	PerGPU cluster.Host `json:"per_gpu,omitzero"`
+
+	Queue      string         `json:"queue,omitempty"`
+	Priority   sched.Priority `json:"priority,omitempty"`
+	Guaranteed bool           `json:"guaranteed,omitempty"`
+	Deadline   units.Seconds  `json:"deadline_s,omitempty"` // from its arrival
+	TargetLoss float64        `json:"target_loss,omitempty"`
+
 	// Resumable is nil where the spec leaves it to be found out.
 	Resumable  *bool         `json:"resumable,omitempty"`
 	Grace      units.Seconds `json:"grace_s"`
@@ -55,6 +64,7 @@ type Spec struct {
 var specFields = []string{
 	"version", "name", "command", "workdir", "env", "model", "seq_len", "batch", "steps",
 	"gpus", "gpu_types", "plans", "resumable", "grace", "start_after",
+	"cpus", "host_memory_gib", "queue", "priority", "guaranteed", "deadline", "target_loss",
 }
 
 // ReadSpec reads a job file. resolve makes a path in it absolute, and loadModel finds the model that it names.
@@ -72,6 +82,12 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 		Strategies: readStrategies(f.Get("plans")),
 		Grace:      readDuration(f.Get("grace"), defaultGrace),
 		StartAfter: readDuration(f.Get("start_after"), 0),
+		PerGPU:     cluster.ReadHost(f.Get),
+		Queue:      f.Get("queue").Text(""),
+		Priority:   sched.ReadPriority(f.Get("priority")),
+		Guaranteed: f.Get("guaranteed").Bool(false),
+		Deadline:   readDuration(f.Get("deadline"), 0),
+		TargetLoss: f.Get("target_loss").Float(0, 0, 1e12),
 		Places:     map[string]input.Place{},
 	}
 	s.MinGPUs, s.MaxGPUs = readGPUs(f.Get("gpus"))

@@ -14,7 +14,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/model"
-	"github.com/motley-scheduler/motley/internal/scenario"
 )
 
 // Model reads a config.json or its folder, or finds a built-in model. Paths start from dir.
@@ -66,14 +65,6 @@ func Cluster(name string) (*cluster.Cluster, error) {
 		return nil, err
 	}
 	return read(file)
-}
-
-// Scenario reads a scenario folder.
-func Scenario(dir string) (*scenario.Scenario, error) {
-	if !isDir(dir) {
-		return nil, input.Place{File: dir}.Refuse("not a folder", "give a folder with cluster.csv, speeds.csv and jobs.csv")
-	}
-	return scenario.Read(func(name string) (*input.File, error) { return open(filepath.Join(dir, name), input.TableLimit) })
 }
 
 // Job reads a job spec.

@@ -43,6 +43,9 @@ func (o *Option) Cost(perType []float64) float64 {
 // Size gathers a menu's options on one number of GPUs of one type.
 type Size struct {
 	Type, GPUs int
+	Step       units.Seconds // of the fastest
+	// Simple is set if the fastest needs one node, and no stated CPUs or host memory.
+	Simple bool
 	// Options is fastest first. It leaves out any that a faster one with the same layout and no more CPUs or host memory beats.
 	Options []*Option
 }
@@ -89,7 +92,8 @@ func NewMenu(options []Option) *Menu {
 }
 
 func (m *Menu) addToSize(option *Option) {
-	wanted := Size{Type: option.Type, GPUs: option.Layout.GPUs()}
+	wanted := Size{Type: option.Type, GPUs: option.Layout.GPUs(), Step: option.Step}
+	wanted.Simple = len(option.Layout) == 1 && option.PerGPU == cluster.Host{}
 	at, found := slices.BinarySearchFunc(m.Sizes, wanted, func(a, b Size) int { return cmp.Or(a.Type-b.Type, a.GPUs-b.GPUs) })
 	if !found {
 		m.Sizes = slices.Insert(m.Sizes, at, wanted)

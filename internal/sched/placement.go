@@ -44,6 +44,7 @@ type Ledger struct {
 	byFree   [][][]int
 	position []int
 	total    []int // free GPUs by type
+	idle     int
 }
 
 // NewLedger starts with everything free.
@@ -66,6 +67,18 @@ func NewLedger(c *cluster.Cluster) *Ledger {
 
 // Free returns the number of free GPUs of a type.
 func (l *Ledger) Free(kind int) int { return l.total[kind] }
+
+// Idle returns the number of free GPUs of all types.
+func (l *Ledger) Idle() int { return l.idle }
+
+// Widest returns the most free GPUs of a type on any one node.
+func (l *Ledger) Widest(kind int) int {
+	free := len(l.byFree[kind]) - 1
+	for free > 0 && len(l.byFree[kind][free]) == 0 {
+		free--
+	}
+	return free
+}
 
 // FreeOn returns the number of free GPUs on a node.
 func (l *Ledger) FreeOn(node int) int { return l.free[node].gpus }
@@ -95,23 +108,33 @@ func (l *Ledger) Release(a Allocation) {
 // Find places an option on the fullest nodes that fit, which keeps whole nodes free for large gangs.
 // It takes nothing. Where only GPUs are short, it fails only if no placement exists.
 func (l *Ledger) Find(o *Option) (Allocation, bool) {
-	if o.Types == nil && o.Layout.GPUs() > l.total[o.Type] {
-		return Allocation{}, false
-	}
 	return l.find(o, nil)
 }
 
 // FindMixing is Find, but where the option's own type runs out it uses nodes of types that are no slower.
 func (l *Ledger) FindMixing(o *Option) (Allocation, bool) {
-	if o.standIns == nil {
-		return l.Find(o)
-	}
 	return l.find(o, o.standIns)
+}
+
+// CanPlace reports whether FindMixing would succeed.
+func (l *Ledger) CanPlace(o *Option) bool {
+	var buffer [16]Share
+	return l.choose(buffer[:0], o, o.standIns) != nil
 }
 
 func (l *Ledger) find(o *Option, standIns []int) (Allocation, bool) {
 	var buffer [16]Share
-	shares := buffer[:0]
+	if shares := l.choose(buffer[:0], o, standIns); shares != nil {
+		return o.On(shares), true
+	}
+	return Allocation{}, false
+}
+
+// choose appends a share for each entry of the layout, or returns nil.
+func (l *Ledger) choose(shares []Share, o *Option, standIns []int) []Share {
+	if o.Types == nil && standIns == nil && o.Layout.GPUs() > l.total[o.Type] {
+		return nil
+	}
 	for i, gpus := range o.Layout {
 		node, ok := l.fullestWith(o.TypeAt(i), gpus, o.PerGPU, shares)
 		// The slowest stand-in is the least loss to others.
@@ -119,11 +142,11 @@ func (l *Ledger) find(o *Option, standIns []int) (Allocation, bool) {
 			node, ok = l.fullestWith(standIns[s], gpus, o.PerGPU, shares)
 		}
 		if !ok {
-			return Allocation{}, false
+			return nil
 		}
 		shares = append(shares, Share{node, gpus})
 	}
-	return o.On(shares), true
+	return shares
 }
 
 // On returns the allocation that runs the option on these shares, which may be in any order.
@@ -150,7 +173,7 @@ func (l *Ledger) change(node, gpus int, each cluster.Host) {
 	moved := nodes[len(nodes)-1]
 	nodes[l.position[node]], l.position[moved] = moved, l.position[node]
 	l.byFree[kind][free] = nodes[:len(nodes)-1]
-	l.total[kind] -= free
+	l.total[kind], l.idle = l.total[kind]-free, l.idle-free
 	l.free[node].add(gpus, each)
 	l.file(node)
 }
@@ -159,5 +182,5 @@ func (l *Ledger) file(node int) {
 	kind, free := l.cluster.Nodes[node].Type, l.free[node].gpus
 	l.position[node] = len(l.byFree[kind][free])
 	l.byFree[kind][free] = append(l.byFree[kind][free], node)
-	l.total[kind] += free
+	l.total[kind], l.idle = l.total[kind]+free, l.idle+free
 }

@@ -77,7 +77,7 @@ func (s *Schedule) Figures() Figures {
 	f.AvgJCT, f.AvgAlone, f.GuaranteedJCT = mean(jcts), mean(alone), mean(guaranteed)
 	f.P99JCT, f.P99Slowdown, f.Makespan = p99(jcts), p99(slowdowns), slices.Max(ends)-first
 	if f.Makespan > 0 {
-		f.GPUHours, f.Utilisation = gpuSeconds/3600, gpuSeconds / float64(f.Makespan) / float64(c.GPUs())
+		f.GPUHours, f.Utilisation = gpuSeconds/3600, gpuSeconds/float64(f.Makespan)/float64(c.GPUs())
 		f.SamplesPerSecond, f.Throughput = s.throughput(float64(cmp.Or(last-first, f.Makespan)))
 	}
 	return f

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/load"
 	"github.com/motley-scheduler/motley/internal/reference"
 	"github.com/motley-scheduler/motley/internal/scenario"
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -26,9 +26,7 @@ var referenceScenarios = []struct {
 }
 
 func readReference(tb testing.TB, name string) *scenario.Scenario {
-	s, err := scenario.Read(func(file string) (*input.File, error) {
-		return input.NewFile(file, reference.Text(tb, "scenarios", name, file)), nil
-	})
+	s, err := load.Scenario(reference.Path(tb, "scenarios", name), scenario.Changes{})
 	if err != nil {
 		tb.Fatal(err)
 	}

@@ -9,21 +9,19 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/scenario"
+	"github.com/motley-scheduler/motley/internal/scenario/scenariotest"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/sched/policy/fifo"
 )
 
 func build(nodes, speeds, jobs string) *scenario.Scenario {
-	s, err := scenario.Read(func(name string) (*input.File, error) {
-		return input.NewFile(name, map[string]string{
-			"cluster.csv": "node,gpu_type,gpus\n" + nodes,
-			"speeds.csv":  "model,gpu_type,gpus,layout,plan,step_s\n" + speeds,
-			"jobs.csv":    "job,submit_s,model,steps,restart_s,gpus,elastic,preemptible\n" + jobs,
-		}[name]), nil
-	})
+	s, err := scenario.Read(scenariotest.Source(map[string]string{
+		"cluster.csv": "node,gpu_type,gpus\n" + nodes,
+		"speeds.csv":  "model,gpu_type,gpus,layout,plan,step_s\n" + speeds,
+		"jobs.csv":    "job,submit_s,model,steps,restart_s,gpus,elastic,preemptible\n" + jobs,
+	}), scenario.Changes{})
 	if err != nil {
 		panic(err)
 	}

@@ -56,6 +56,12 @@ func Discover(ctx context.Context) (*Machine, error) {
 		slot, _ := cluster.Builtin().Find(cluster.CPU)
 		c.Add("local-0", slot, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)), cluster.DefaultNetwork)
 	}
+	// Each type's node gets its share of the one machine.
+	for i := range c.Nodes {
+		node := &c.Nodes[i]
+		node.CPUs = max(1, runtime.NumCPU()*node.GPUs/c.GPUs())
+		node.Memory = units.Bytes(memory.TotalMemory()) * units.Bytes(node.GPUs) / units.Bytes(c.GPUs())
+	}
 	return bind(c, cards, notes)
 }
 

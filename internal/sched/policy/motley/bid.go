@@ -1,7 +1,6 @@
 package motley
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -9,131 +8,210 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
+// An allocation is expected to last for this many restart delays, plus this share of the time in
+// which there is one arrival or completion for each running job.
+const horizonRestarts, horizonShare = 5, 0.3
+
 const (
-	// A GPU-second that a job takes delays others by crowding × (jobs behind it + expectedArrivals) / GPUs.
-	crowding         = 3.0
-	expectedArrivals = 3.0
-	// ageing raises a job's bids as it waits, per multiple of its time alone, so that none starves.
-	ageing = 0.02
-	// moveShare of its remaining run is the least that a running job is charged for moving. The gain
-	// from a move lasts only until the next change, and without this charge jobs would chase every one.
-	moveShare = 0.25
-	// unknownLength is how long a job of unknown length is expected to run, until it has run longer.
-	unknownLength units.Seconds = 3600
+	// tieBreak makes staying win over an equal option.
+	tieBreak = 1e-9
+	// rounding is the share of a worth that is too small to be a real gain.
+	rounding = 1e-14
 )
+
+// staying is the size of the bid for the current allocation.
+const staying = -1
 
 // bid is what one size is worth to a job.
 type bid struct {
-	size       *sched.Size
-	kind, gpus int
+	size       int32 // index into Menu.Sizes, or staying
+	kind, gpus int32
+	spreads    bool // it may take several nodes, and so several types
 	worth      float64
+}
+
+func (b *bid) surplus(prices []float64) float64 { return b.worth - prices[b.kind]*float64(b.gpus) }
+
+// mixedBid is a bid for GPUs of several types. The bid for staying has no option.
+type mixedBid struct {
+	option *sched.Option
+	gpus   []float64 // by type
+	worth  float64
+}
+
+func (b *mixedBid) surplus(prices []float64) float64 {
+	surplus := b.worth
+	for kind, gpus := range b.gpus {
+		surplus -= prices[kind] * gpus
+	}
+	return surplus
+}
+
+// holding is an allocation and what it is worth to the job that has it.
+type holding struct {
+	sched.Allocation
+	step  units.Seconds
+	worth float64
 }
 
 // bidder is a job that this decision may place.
 type bidder struct {
 	*sched.Job
+	*memory
 	index int     // in State.Jobs
-	steps float64 // left, known or guessed
-
-	bids []bid // for starting afresh, by type and then GPUs
-	// stay is the bid for the current allocation. It has no size, and no GPUs for a waiting job.
-	stay     bid
-	stayTime units.Seconds
-	// moveDelay is charged for any start or move.
-	moveDelay units.Seconds
+	steps float64 // left, known or estimated
+	// trusted is how many more steps it can do before that estimate needs another look; 0 for no limit.
+	trusted float64
+	// horizon is how long an allocation can be expected to last before something changes it.
+	horizon units.Seconds
 
 	// work is the least weighted GPU-time in which the job can finish.
 	work float64
-	// urgency is the cost that finishing the job removes. An option is worth this over its time to finish.
+	// urgency is the cost that finishing the job removes.
 	urgency float64
+	claims
 
-	// wanted is the job's choice at the clearing prices, and won what placement could give it.
-	wanted *bid
-	won    sched.Allocation
-	wonBid bid
+	bids   []bid
+	mixed  []mixedBid
+	wanted choice // at the clearing prices
+	stay   holding
+	won    holding
 }
 
-// collectBids returns the jobs that are not pinned, least work first.
-func collectBids(state *sched.State, weights []float64) []*bidder {
-	store := make([]bidder, 0, len(state.Jobs))
-	bidders := make([]*bidder, 0, len(state.Jobs))
-	sizes := 0
-	for i := range state.Jobs {
-		if job := &state.Jobs[i]; !job.Pinned() {
-			store = append(store, newBidder(state, i, weights))
-			bidders = append(bidders, &store[len(store)-1])
-			sizes += len(job.Menu.Sizes)
-		}
+func (r *round) newBidder(index int) bidder {
+	job := &r.Jobs[index]
+	b := bidder{Job: job, memory: r.jobs[job.ID], index: index}
+	b.horizon = horizonRestarts*job.Restart + horizonShare*units.Seconds(r.pace.running)*r.pace.gap()
+	b.steps, b.trusted = r.lengths.estimate(job, b.memory)
+	if step, ok := job.Menu.Step(r.Cluster, job.Current); ok {
+		b.stay = holding{Allocation: job.Current, step: step}
 	}
-	slices.SortFunc(bidders, func(a, b *bidder) int { return cmp.Or(cmp.Compare(a.work, b.work), a.index-b.index) })
-
-	gpus, bids := float64(state.Cluster.GPUs()), make([]bid, sizes)
-	for rank, b := range bidders {
-		b.bids, bids = bids[:len(b.Menu.Sizes)], bids[len(b.Menu.Sizes):]
-		behind := float64(len(bidders) - 1 - rank)
-		b.value(state.Now, weights, crowding*(behind+expectedArrivals)/gpus)
-	}
-	return bidders
-}
-
-func newBidder(state *sched.State, index int, weights []float64) bidder {
-	job := &state.Jobs[index]
-	b := bidder{Job: job, index: index, steps: stepsLeft(job), moveDelay: job.Restart}
-	if step, ok := job.Menu.Step(state.Cluster, job.Current); ok {
-		run := units.Seconds(b.steps) * step
-		b.stay = bid{kind: state.Cluster.Nodes[job.Current.Shares[0].Node].Type, gpus: job.Current.GPUs()}
-		b.stayTime = job.Warmup + run
-		if job.Restart > 0 {
-			b.moveDelay = max(job.Restart, moveShare*run)
-		}
-	}
-	b.work = b.cheapest(0, 1, weights)
 	return b
 }
 
-// stepsLeft guesses, for a job of unknown length, that it is half done: run times are heavy-tailed,
-// so the longer a job has run, the longer it has to go.
-func stepsLeft(job *sched.Job) float64 {
-	if job.Steps == 0 {
-		return max(job.Done, float64(unknownLength/job.Menu.Options[0].Step))
-	}
-	const sliver = 1e-9
-	return max(job.Steps-job.Done, sliver)
-}
-
 // timeAt is the time to finish after a fresh start at this step time.
-func (b *bidder) timeAt(step units.Seconds) units.Seconds {
-	return b.Restart + units.Seconds(b.steps)*step
+func (b *bidder) timeAt(step units.Seconds) units.Seconds { return b.Restart + b.runAt(step) }
+
+func (b *bidder) runAt(step units.Seconds) units.Seconds { return units.Seconds(b.steps) * step }
+
+// eachWay visits the time to finish and the weighted GPUs of the job's best option at each size, and of staying.
+func (r *round) eachWay(b *bidder, visit func(time units.Seconds, gpus float64)) {
+	if b.stay.Held() {
+		visit(b.Warmup+b.runAt(b.stay.step), b.stay.Cost(r.Cluster, r.weights))
+	}
+	for i := range b.Menu.Sizes {
+		if size := &b.Menu.Sizes[i]; b.allows(size.Step) {
+			visit(b.timeAt(size.Step), r.weights[size.Type]*float64(size.GPUs))
+		}
+	}
+	for _, option := range b.Menu.Mixed {
+		if b.allows(option.Step) {
+			visit(b.timeAt(option.Step), option.Cost(r.weights))
+		}
+	}
 }
 
-// cheapest minimises time to finish × (own + perGPU × weighted GPUs) over the job's options.
-func (b *bidder) cheapest(own, perGPU float64, weights []float64) float64 {
+// cheapest minimises time to finish × (own + perGPU × weighted GPUs).
+func (r *round) cheapest(b *bidder, own, perGPU float64) float64 {
 	least := math.Inf(1)
-	if b.stay.gpus > 0 {
-		least = float64(b.stayTime) * (own + perGPU*weights[b.stay.kind]*float64(b.stay.gpus))
-	}
-	for _, size := range b.Menu.Sizes {
-		least = min(least, float64(b.timeAt(size.Options[0].Step))*(own+perGPU*weights[size.Type]*float64(size.GPUs)))
-	}
+	r.eachWay(b, func(time units.Seconds, gpus float64) {
+		if cost := float64(time) * (own + perGPU*gpus); cost < least {
+			least = cost
+		}
+	})
 	return least
 }
 
-// value fills in the bids, given how much each GPU-second that this job takes delays the others.
-func (b *bidder) value(now units.Seconds, weights []float64, delayPerGPU float64) {
-	alone := b.Restart + units.Seconds(b.Done+b.steps)*b.Menu.Options[0].Step
-	age := 1 + ageing*float64((now-b.Submitted)/alone)
-	b.urgency = age * b.cheapest(1, delayPerGPU, weights)
-	if b.stay.gpus > 0 {
-		b.stay.worth = b.urgency / float64(b.stayTime)
+func (b *bidder) allows(step units.Seconds) bool { return b.Promise == 0 || step <= b.Promise }
+
+// progress is the rate at which an option removes the job's cost. The delay before it makes any is
+// spread over the run, or over the horizon if that ends sooner.
+func (b *bidder) progress(step, delay units.Seconds) float64 {
+	run := b.runAt(step)
+	if delay+run <= b.horizon || delay == 0 {
+		return b.urgency / float64(delay+run)
 	}
-	for i := range b.Menu.Sizes {
-		size := &b.Menu.Sizes[i]
-		b.bids[i] = bid{size: size, kind: size.Type, gpus: size.GPUs, worth: b.worthAt(size.Options[0].Step)}
+	return b.urgency * float64((1-delay/b.horizon)/run)
+}
+
+// worth is what running at this step time is worth, after this delay.
+func (b *bidder) worth(step, delay units.Seconds) float64 {
+	return b.raise(b.progress(step, delay), delay+b.runAt(step))
+}
+
+// worthAfresh is the worth of a start or a move.
+func (b *bidder) worthAfresh(step units.Seconds) float64 {
+	if !b.allows(step) {
+		return 0
+	}
+	return b.worth(step, b.Restart)
+}
+
+// collectBids leaves out the sizes that could not be placed even if every job that can be stopped were.
+func (r *round) collectBids() {
+	sizes := 0
+	for _, b := range r.all {
+		sizes += len(b.Menu.Sizes) + 1
+	}
+	r.bids = slices.Grow(r.bids[:0], sizes)
+	widest := make([]int, len(r.prices))
+	for kind := range widest {
+		widest[kind] = r.ledger.Widest(kind)
+	}
+	placeable := map[*sched.Size]units.Seconds{}
+	for _, b := range r.all {
+		from := len(r.bids)
+		for i := range b.Menu.Sizes {
+			size := &b.Menu.Sizes[i]
+			step := size.Step
+			if !size.Simple || size.GPUs > widest[size.Type] {
+				step = r.fastestPlaceable(size, placeable)
+			}
+			if step < never && b.allows(step) {
+				r.bids = append(r.bids, bid{int32(i), int32(size.Type), int32(size.GPUs), !size.Simple || len(size.Options) > 1, b.worthAfresh(step)})
+			}
+		}
+		for _, option := range b.Menu.Mixed {
+			if _, fits := r.ledger.Find(option); fits && b.allows(option.Step) {
+				b.mixed = append(b.mixed, mixedBid{option, make([]float64, len(r.prices)), b.worthAfresh(option.Step)})
+				for i, gpus := range option.Layout {
+					b.mixed[len(b.mixed)-1].gpus[option.Types[i]] += float64(gpus)
+				}
+			}
+		}
+		r.bidToStay(b)
+		b.bids = r.bids[from:]
 	}
 }
 
-func (b *bidder) worthAt(step units.Seconds) float64 {
-	return b.urgency / float64(b.moveDelay+units.Seconds(b.steps)*step)
+func (r *round) fastestPlaceable(size *sched.Size, known map[*sched.Size]units.Seconds) units.Seconds {
+	if known[size] == 0 {
+		known[size] = never
+		if at := slices.IndexFunc(size.Options, r.ledger.CanPlace); at >= 0 {
+			known[size] = size.Options[at].Step
+		}
+	}
+	return known[size]
 }
 
-func (b *bid) surplus(prices []float64) float64 { return b.worth - prices[b.kind]*float64(b.gpus) }
+// bidToStay adds the bid for the current allocation.
+func (r *round) bidToStay(b *bidder) {
+	if !b.stay.Held() {
+		return
+	}
+	b.stay.worth = b.worth(b.stay.step, b.Warmup) * (1 + tieBreak)
+	if b.Restart > 0 {
+		// Stopping it now would make it pay again for the start that it has had.
+		b.stay.worth *= 1 + float64((b.Restart-b.Warmup)/b.horizon)
+	}
+	kind := r.Cluster.Nodes[b.Current.Shares[0].Node].Type
+	if slices.ContainsFunc(b.Current.Shares, func(s sched.Share) bool { return r.Cluster.Nodes[s.Node].Type != kind }) {
+		stay := mixedBid{gpus: make([]float64, len(r.prices)), worth: b.stay.worth}
+		for _, share := range b.Current.Shares {
+			stay.gpus[r.Cluster.Nodes[share.Node].Type] += float64(share.GPUs)
+		}
+		b.mixed = append(b.mixed, stay)
+		return
+	}
+	r.bids = append(r.bids, bid{staying, int32(kind), int32(b.Current.GPUs()), false, b.stay.worth})
+}

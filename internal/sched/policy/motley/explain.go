@@ -1,75 +1,108 @@
 package motley
 
 import (
+	"slices"
+
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// explain turns the outcome into a decision, with a reason for each job.
-func explain(state *sched.State, bidders []*bidder) []sched.Assignment {
-	decision := make([]sched.Assignment, len(state.Jobs))
-	for i := range state.Jobs {
-		if job := &state.Jobs[i]; job.Pinned() {
-			decision[i] = sched.Assignment{Allocation: job.Current, Reason: sched.Reason{Cause: sched.Pinned}}
+// decision turns the outcome into assignments, with a reason for each.
+func (r *round) decision(bound float64) sched.Decision {
+	d := sched.Decision{Assignments: make([]sched.Assignment, len(r.Jobs)), Prices: slices.Clone(r.prices), Bound: bound}
+	for i := range r.Jobs {
+		if job := &r.Jobs[i]; job.Pinned() {
+			d.Assignments[i] = sched.Assignment{Allocation: job.Current, Reason: sched.Reason{Cause: sched.Pinned}}
 		}
 	}
-	gainers := gainersByNode(state, bidders)
-	for _, b := range bidders {
-		decision[b.index] = sched.Assignment{Allocation: b.won, Reason: b.reason(state, gainers)}
+	for _, b := range r.order {
+		d.Assignments[b.index] = sched.Assignment{Allocation: b.won.Allocation, Reason: r.reason(b)}
+		d.Worth += b.won.worth
+		r.planRevisit(b)
 	}
-	return decision
+	if r.revisit < never {
+		d.Revisit = r.revisit
+	}
+	return d
 }
 
-// gainersByNode returns for each node the job with the least work among those that gain GPUs on it.
-func gainersByNode(state *sched.State, bidders []*bidder) []*bidder {
-	gainers := make([]*bidder, len(state.Cluster.Nodes))
-	for _, b := range bidders {
-		for _, share := range b.won.Shares {
-			if gainers[share.Node] == nil && share.GPUs > b.Current.On(share.Node) {
-				gainers[share.Node] = b
-			}
-		}
+// planRevisit asks for a decision when this one's grounds for the job run out.
+func (r *round) planRevisit(b *bidder) {
+	// Where events come thick and fast, the next one will do.
+	soonest := r.Now + max(r.pace.gap(), 1)
+	switch {
+	case b.won.Held() && b.trusted > 0:
+		r.revisitAt(max(soonest, r.Now+b.delay()+units.Seconds(b.trusted*1.01)*b.won.step))
+	case !b.won.Held() && b.onTime > 0:
+		r.revisitAt(b.lastStart - 1)
+	case !b.won.Held() && b.Submitted+r.settings.MaxWait <= r.Jobs[len(r.Jobs)-1].Submitted && b.Since+r.settings.MaxWait > r.Now:
+		r.revisitAt(max(soonest, b.Since+r.settings.MaxWait))
 	}
-	return gainers
 }
 
-func (b *bidder) reason(state *sched.State, gainers []*bidder) sched.Reason {
-	reason := sched.Reason{Cause: sched.BestValue, Before: b.ifKnown(b.stayTime), After: b.timeLeft(state)}
-	if b.wonBid.worth < b.stay.worth {
-		for _, share := range b.Current.Shares {
-			if rival := gainers[share.Node]; rival != nil && b.won.On(share.Node) < share.GPUs {
-				reason.Cause, reason.Rival, reason.RivalLeft = sched.Yielded, rival.Name, rival.timeLeft(state)
-				return reason
-			}
-		}
+// delay is how long the job will hold what it has won before it makes progress.
+func (b *bidder) delay() units.Seconds {
+	if b.won.Equal(b.Current) {
+		return b.Warmup
 	}
-	fastest := b.Menu.Options[0].Step
-	switch step, held := b.Menu.Step(state.Cluster, b.won); {
-	case !held:
-		reason.Cause = sched.NoRoom
-	case step <= fastest:
-		reason.Cause = sched.Fastest
-	case b.won.Equal(b.Current) && b.worthAt(fastest) <= b.stay.worth:
-		reason.Cause = sched.Settled
+	return b.Restart
+}
+
+func (r *round) reason(b *bidder) sched.Reason {
+	reason := sched.Reason{Cause: r.cause(b), After: b.predicted(b.won, b.delay()), Before: b.predicted(b.stay, b.Warmup)}
+	if reason.Cause == sched.HeldBack {
+		reason.Rival = r.heldFor[b.Menu.Options[0].Type].Name
+	}
+	if rival := r.displacer(b); rival != nil {
+		reason.Cause, reason.Rival, reason.RivalLeft = sched.Yielded, rival.Name, rival.predicted(rival.won, rival.delay())
+		if rival.rank() > b.rank() {
+			reason.Cause = sched.Reclaimed
+		}
 	}
 	return reason
 }
 
-// timeLeft predicts the time to finish on what the job has won.
-func (b *bidder) timeLeft(state *sched.State) units.Seconds {
-	if b.won.Equal(b.Current) {
-		return b.ifKnown(b.stayTime)
+func (r *round) cause(b *bidder) sched.Cause {
+	fastest := &b.Menu.Options[0]
+	switch {
+	case !b.won.Held() && r.heldBack(b, fastest.Type):
+		return sched.HeldBack
+	case !b.won.Held():
+		return sched.NoRoom
+	case b.lift == overdueLift:
+		return sched.Overdue
+	case b.won.step <= fastest.Step:
+		return sched.Fastest
+	case b.lift == entitledLift:
+		return sched.Entitled
+	case b.delay()+b.runAt(b.won.step) <= b.timeLeft:
+		return sched.OnTime
+	case b.won.Equal(b.Current) && b.worthAfresh(fastest.Step) <= b.stay.worth:
+		return sched.Settled
 	}
-	if step, held := b.Menu.Step(state.Cluster, b.won); held {
-		return b.ifKnown(b.timeAt(step))
-	}
-	return 0
+	return sched.BestValue
 }
 
-// ifKnown keeps a guessed length from being shown as a prediction.
-func (b *bidder) ifKnown(t units.Seconds) units.Seconds {
-	if b.Steps == 0 {
+// displacer returns, for a job that is worse off, the job that gains most where it lost GPUs.
+func (r *round) displacer(b *bidder) (rival *bidder) {
+	if b.won.worth >= b.stay.worth {
+		return nil
+	}
+	for _, share := range b.Current.Shares {
+		for _, other := range r.holders[share.Node] {
+			gains := other.won.On(share.Node) > other.Current.On(share.Node) && b.won.On(share.Node) < share.GPUs
+			if gains && (rival == nil || other.won.worth > rival.won.worth) {
+				rival = other
+			}
+		}
+	}
+	return rival
+}
+
+// predicted is the time to finish on a holding. A guessed length is not shown as a prediction.
+func (b *bidder) predicted(h holding, delay units.Seconds) units.Seconds {
+	if b.Steps == 0 || !h.Held() {
 		return 0
 	}
-	return t
+	return delay + b.runAt(h.step)
 }

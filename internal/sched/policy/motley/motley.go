@@ -1,60 +1,162 @@
-// Package motley is the default policy. It aims at the least average job completion time.
+// Package motley is the default policy.
 //
-// Each job bids for each size on its menu (bid.go), a price per GPU type makes the bids fit the
-// cluster (price.go), and the winners are placed on nodes (place.go). docs/scheduling.md has the reasoning.
+// The objective says what finishing each job is worth (objective.go), and claims such as quotas raise
+// that (claims.go). Each job then bids for each size on its menu (bid.go), a price per GPU type makes
+// the bids fit the cluster (price.go), and the winners are placed on nodes (place.go, evict.go).
+// docs/policies.md has the reasoning.
 package motley
 
-import "github.com/motley-scheduler/motley/internal/sched"
+import (
+	"cmp"
+	"math"
+	"slices"
 
-// Policy remembers recent prices. Its zero value is ready to use.
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// DefaultMaxWait is how long a job may be passed over for later ones, unless the settings say otherwise.
+const DefaultMaxWait units.Seconds = 24 * 3600
+
+var never = units.Seconds(math.Inf(1))
+
+// Policy remembers recent prices, the pace of events, and how long jobs turn out to be.
 type Policy struct {
-	prices  []float64 // by type, from the last decision
-	weights []float64 // recent prices, smoothed, with mean 1 over GPUs
+	settings sched.Settings
+	prices   []float64 // by type, from the last decision
+	weights  []float64 // what a GPU of each type is lately worth, with mean 1 over GPUs
+	pace     pace
+	lengths  lengths
+	jobs     map[int]*memory
+
+	// Buffers that outlast a decision only to spare the allocator.
+	bidders []bidder
+	bids    []bid
+	market  market
 }
 
-// New returns a policy.
-func New(sched.Settings) *Policy { return &Policy{} }
+// memory is what is kept about a job between decisions.
+type memory struct {
+	unit      units.Seconds // the step time that its length is measured in
+	survived  int           // bins of length that it has outlived
+	claimedAt units.Seconds // when it was last overdue
+	seen      bool
+}
+
+// New returns a policy that has seen nothing yet.
+func New(settings sched.Settings) *Policy {
+	settings.MaxWait = cmp.Or(settings.MaxWait, DefaultMaxWait)
+	return &Policy{settings: settings, jobs: map[int]*memory{}}
+}
+
+// round is one decision in the making.
+type round struct {
+	*Policy
+	*sched.State
+	gpus     float64
+	capacity []int
+	// ledger starts with only the pinned jobs in it.
+	ledger *sched.Ledger
+	// all has the jobs that are not pinned in order of arrival, which is also their order in memory.
+	// order has them most deserving first.
+	all, order []*bidder
+	holders    [][]*bidder // by node, of what has been won so far
+	// heldFor is, by type, a claimant that has no room yet.
+	heldFor []*bidder
+	revisit units.Seconds
+}
 
 // Propose decides every job's allocation afresh.
 func (p *Policy) Propose(state *sched.State) sched.Decision {
-	capacity := state.Cluster.Capacity()
-	if len(p.weights) != len(capacity) {
-		p.prices, p.weights = make([]float64, len(capacity)), make([]float64, len(capacity))
-		for kind := range p.weights {
-			p.weights[kind] = 1
-		}
+	r := p.newRound(state)
+	r.value()
+	r.grantClaims()
+	r.collectBids()
+	bound := r.settlePrices()
+	r.learnWeights()
+	r.place()
+	return r.decision(bound)
+}
+
+func (p *Policy) newRound(state *sched.State) *round {
+	c := state.Cluster
+	r := &round{
+		Policy: p, State: state, gpus: float64(max(1, c.GPUs())), capacity: c.Capacity(), ledger: sched.NewLedger(c),
+		holders: make([][]*bidder, len(c.Nodes)), heldFor: make([]*bidder, len(c.Types)), revisit: never,
 	}
-	ledger := sched.NewLedger(state.Cluster)
+	if p.weights == nil {
+		p.prices, p.weights = make([]float64, len(c.Types)), slices.Repeat([]float64{1}, len(c.Types))
+	}
+	r.remember()
+	p.bidders = slices.Grow(p.bidders[:0], len(state.Jobs))
+	r.order = make([]*bidder, 0, len(state.Jobs))
 	for i := range state.Jobs {
 		if job := &state.Jobs[i]; job.Pinned() {
-			ledger.Take(job.Current)
+			r.ledger.Take(job.Current)
+		} else {
+			p.bidders = append(p.bidders, r.newBidder(i))
+			r.order = append(r.order, &p.bidders[len(p.bidders)-1])
 		}
 	}
-	supply := make([]int, len(capacity))
-	for kind := range supply {
-		supply[kind] = ledger.Free(kind)
-	}
-
-	bidders := collectBids(state, p.weights)
-	settlePrices(bidders, supply, p.prices)
-	p.learnWeights(capacity)
-	place(bidders, p.prices, ledger)
-	return sched.Decision{Assignments: explain(state, bidders)}
+	r.all = slices.Clone(r.order)
+	return r
 }
 
-// weightMemory is the share of a type's weight that survives one decision.
-const weightMemory = 0.9
+// remember takes in arrivals, progress and completions, and forgets the jobs that are gone.
+func (r *round) remember() {
+	arrivals, running := 0, 0
+	for i := range r.Jobs {
+		job := &r.Jobs[i]
+		m := r.jobs[job.ID]
+		if m == nil {
+			m = &memory{claimedAt: -never, unit: cmp.Or(job.Request.Fastest(r.Cluster, job.Menu), &job.Menu.Options[0]).Step}
+			r.jobs[job.ID] = m
+			arrivals++
+		}
+		if m.seen = true; job.Current.Held() {
+			r.lengths.observe(job, m, false)
+			running++
+		}
+	}
+	for i := range r.Ended {
+		if m := r.jobs[r.Ended[i].ID]; m != nil {
+			r.lengths.observe(&r.Ended[i], m, true)
+		}
+	}
+	for id, m := range r.jobs {
+		if !m.seen {
+			delete(r.jobs, id)
+		}
+		m.seen = false
+	}
+	r.pace.observe(r.Now, arrivals+len(r.Ended) > 0, running)
+}
 
-func (p *Policy) learnWeights(capacity []int) {
-	var value, gpus float64
-	for kind, price := range p.prices {
-		value += price * float64(capacity[kind])
-		gpus += float64(capacity[kind])
-	}
-	if value == 0 {
-		return
-	}
-	for kind, price := range p.prices {
-		p.weights[kind] = weightMemory*p.weights[kind] + (1-weightMemory)*price*gpus/value
+func (r *round) revisitAt(t units.Seconds) {
+	if t > r.Now {
+		r.revisit = min(r.revisit, t)
 	}
 }
+
+// pace is how often jobs arrive and end.
+type pace struct {
+	last    units.Seconds
+	elapsed units.Seconds // this and events fade with every event
+	events  float64
+	running int
+	started bool
+}
+
+func (p *pace) observe(now units.Seconds, eventful bool, running int) {
+	const fade = 0.97
+	if p.started {
+		p.elapsed += now - p.last
+	}
+	p.last, p.running, p.started = now, running, true
+	if eventful {
+		p.elapsed, p.events = fade*p.elapsed, fade*p.events+1
+	}
+}
+
+// gap is the usual time between events.
+func (p *pace) gap() units.Seconds { return p.elapsed / units.Seconds(max(1, p.events)) }

@@ -9,74 +9,143 @@ import (
 
 // discounts scale the prices for each pass of placement. The first is just above the clearing
 // prices, where demand is sure to fit; the rest sell what is left.
-var discounts = []float64{1.000001, 0.99, 0.8, 0.5, 0.25, 0}
+var discounts = []float64{1 + 1e-6, 0.99, 0.9, 0.75, 0.5, 0.25, 0}
 
 // place sets what each bidder has won.
-func place(bidders []*bidder, clearing []float64, ledger *sched.Ledger) {
-	prices := make([]float64, len(clearing))
+func (r *round) place() {
+	r.holdForClaimants()
+	prices := make([]float64, len(r.prices))
 	for pass, discount := range discounts {
 		for kind := range prices {
-			prices[kind] = clearing[kind] * discount
+			prices[kind] = r.prices[kind] * discount
 		}
-		order := bidders
+		order := r.order
 		if pass == 0 {
-			order = keepOrQueue(bidders, prices, ledger)
+			order = r.keepOrQueue(prices)
 		}
-		for _, b := range order {
-			b.upgrade(prices, ledger)
+		r.upgradeAll(order, prices)
+		if r.makeRoom(prices) {
+			r.upgradeAll(r.order, prices)
 		}
 	}
+}
+
+// holdForClaimants finds the claimants that only jobs which cannot be stopped keep out. More such jobs
+// must not start on their type, or room would never come.
+func (r *round) holdForClaimants() {
+	for _, b := range r.order {
+		if b.rank() > 1 && b.onTime == 0 && len(b.bids)+len(b.mixed) == 0 {
+			if kind := b.Menu.Options[0].Type; r.heldFor[kind] == nil {
+				r.heldFor[kind] = b
+			}
+		}
+	}
+}
+
+func (r *round) heldBack(b *bidder, kind int) bool {
+	return r.heldFor[kind] != nil && !b.Resumable && b.rank() <= r.heldFor[kind].rank()
 }
 
 // keepOrQueue lets the jobs that want to stay keep their GPUs, and returns those that want others, largest first.
-func keepOrQueue(bidders []*bidder, prices []float64, ledger *sched.Ledger) []*bidder {
+func (r *round) keepOrQueue(prices []float64) []*bidder {
 	var movers []*bidder
-	for _, b := range bidders {
-		b.wanted = b.favourite(prices)
-		if b.wanted == &b.stay {
-			ledger.Take(b.Current)
-			b.won, b.wonBid = b.Current, b.stay
-		} else if b.wanted != nil {
+	for _, b := range r.order {
+		if b.wanted = b.favourite(prices); b.wanted.stays {
+			r.give(b, b.stay)
+		} else if b.wanted.gpus > 0 {
 			movers = append(movers, b)
 		}
 	}
-	slices.SortStableFunc(movers, func(a, b *bidder) int { return cmp.Compare(b.wanted.gpus, a.wanted.gpus) })
+	slices.SortStableFunc(movers, func(a, b *bidder) int { return cmp.Or(cmp.Compare(b.rank(), a.rank()), b.wanted.gpus-a.wanted.gpus) })
 	return movers
 }
 
-// favourite returns the bid with the most surplus, or nil if none has any. A tie goes to staying.
-func (b *bidder) favourite(prices []float64) *bid {
-	var best *bid
-	most := 0.0
-	b.eachBid(func(candidate *bid) {
-		if surplus := candidate.surplus(prices); surplus > most {
-			best, most = candidate, surplus
+// give replaces what a job has won.
+func (r *round) give(b *bidder, h holding) {
+	r.ledger.Release(b.won.Allocation)
+	for _, share := range b.won.Shares {
+		r.holders[share.Node] = slices.DeleteFunc(r.holders[share.Node], func(other *bidder) bool { return other == b })
+	}
+	b.won = h
+	r.ledger.Take(h.Allocation)
+	for _, share := range h.Shares {
+		r.holders[share.Node] = append(r.holders[share.Node], b)
+	}
+}
+
+func (r *round) surplus(h holding, prices []float64) float64 {
+	return h.worth - h.Cost(r.Cluster, prices)
+}
+
+func (r *round) upgradeAll(order []*bidder, prices []float64) {
+	for _, b := range order {
+		if r.ledger.Idle() > 0 {
+			r.upgrade(b, prices)
 		}
-	})
-	return best
+	}
 }
 
 // upgrade trades what the job has won so far for the option with the most surplus that fits.
-func (b *bidder) upgrade(prices []float64, ledger *sched.Ledger) {
-	if b.favourite(prices) == &b.stay && b.won.Equal(b.Current) {
+func (r *round) upgrade(b *bidder, prices []float64) {
+	best, most := b.won, r.surplus(b.won, prices)
+	if most += rounding * b.won.worth; !r.mayGain(b, prices, most) {
 		return
 	}
-	ledger.Release(b.won)
-	if b.stay.surplus(prices) > b.wonBid.surplus(prices) && ledger.Fits(b.Current) {
-		b.won, b.wonBid = b.Current, b.stay
-	}
-	for _, candidate := range b.bids {
-		if candidate.gpus > ledger.Free(candidate.kind) {
-			continue
-		}
-		for _, option := range candidate.size.Options {
-			if candidate.worth = b.worthAt(option.Step); candidate.surplus(prices) <= b.wonBid.surplus(prices) {
-				break
-			}
-			if allocation, ok := ledger.Find(option); ok {
-				b.won, b.wonBid = allocation, candidate
-			}
+	r.ledger.Release(b.won.Allocation)
+	consider := func(h holding) {
+		if surplus := r.surplus(h, prices); surplus > most {
+			best, most = h, surplus
 		}
 	}
-	ledger.Take(b.won)
+	if r.ledger.Fits(b.stay.Allocation) {
+		consider(b.stay)
+	}
+	try := func(option *sched.Option) (worthTrying bool) {
+		worth := b.worthAfresh(option.Step)
+		if worth-option.Cost(prices) <= most {
+			return false
+		}
+		if allocation, ok := r.ledger.FindMixing(option); ok && !r.anyHeldBack(b, allocation) {
+			consider(holding{allocation, option.Step, worth})
+		}
+		return true
+	}
+	for i := range b.bids {
+		if bid := &b.bids[i]; bid.size != staying && bid.surplus(prices) > most && r.mayFit(bid, 0) {
+			for _, option := range b.Menu.Sizes[bid.size].Options {
+				if !try(option) {
+					break
+				}
+			}
+		}
+	}
+	for _, bid := range b.mixed {
+		if bid.option != nil {
+			try(bid.option)
+		}
+	}
+	r.ledger.Take(b.won.Allocation)
+	if best.worth != b.won.worth || !best.Equal(b.won.Allocation) {
+		r.give(b, best)
+	}
+}
+
+// mayGain is a quick test of whether any bid that there could be room for beats this surplus.
+func (r *round) mayGain(b *bidder, prices []float64, surplus float64) bool {
+	own := b.won.GPUs()
+	for i := range b.bids {
+		if bid := &b.bids[i]; bid.surplus(prices) > surplus && r.mayFit(bid, own) {
+			return true
+		}
+	}
+	return len(b.mixed) > 0
+}
+
+func (r *round) mayFit(bid *bid, own int) bool {
+	free := r.ledger.Free(int(bid.kind)) + own
+	return int(bid.gpus) <= free || bid.spreads && free > 0 && int(bid.gpus) <= r.ledger.Idle()+own
+}
+
+func (r *round) anyHeldBack(b *bidder, a sched.Allocation) bool {
+	return slices.ContainsFunc(a.Shares, func(s sched.Share) bool { return r.heldBack(b, r.Cluster.Nodes[s.Node].Type) })
 }

@@ -1,84 +1,227 @@
 package motley
 
 import (
-	"cmp"
 	"math"
 	"slices"
 )
 
 const (
-	mostPriceRounds = 12
-	priceTolerance  = 0.002
+	mostPriceRounds = 5
+	priceTolerance  = 0.01
 )
 
-// settlePrices moves each type's price in turn to the least at which demand for it fits, starting
-// from the prices given. This is coordinate descent on the dual of the multiple-choice knapsack.
-func settlePrices(bidders []*bidder, supply []int, prices []float64) {
-	var demand []tranche
+// market finds prices by coordinate descent on the dual of the multiple-choice knapsack.
+type market struct {
+	bidders []*bidder
+	prices  []float64
+	books   []book // by type
+	// surplus has, for each bidder and type, the most that the bidder gains on that type at its price.
+	surplus  []float64
+	demand   []tranche
+	anyMixed bool
+}
+
+// book is all the bids for one type, side by side because each clearing reads them all.
+type book struct {
+	points []point
+	ends   []int32 // of each bidder's points
+}
+
+// settlePrices moves each type's price in turn to the least at which demand for it fits, starting from
+// the last decision's. It returns the dual bound: no assignment is worth more.
+func (r *round) settlePrices() (bound float64) {
+	m := &r.market
+	m.open(r.all, r.prices)
 	for range mostPriceRounds {
 		settled := true
-		for kind, old := range prices {
-			demand = demand[:0]
-			for _, b := range bidders {
-				demand = b.appendDemand(demand, kind, prices)
-			}
-			prices[kind] = clearingPrice(demand, supply[kind])
-			settled = settled && math.Abs(prices[kind]-old) <= priceTolerance*old
+		for kind, old := range m.prices {
+			m.clear(kind, r.ledger.Free(kind))
+			settled = settled && math.Abs(m.prices[kind]-old) <= priceTolerance*old
 		}
-		if settled || len(prices) == 1 {
-			return
+		if settled || len(m.prices) == 1 {
+			break
 		}
+	}
+	for kind, price := range m.prices {
+		bound += price * float64(r.ledger.Free(kind))
+	}
+	for _, b := range m.bidders {
+		bound += b.favourite(m.prices).surplus
+	}
+	return bound
+}
+
+func (m *market) open(bidders []*bidder, prices []float64) {
+	m.bidders, m.prices, m.surplus = bidders, prices, make([]float64, len(bidders)*len(prices))
+	if m.books == nil {
+		m.books = make([]book, len(prices))
+	}
+	bids := 0
+	m.anyMixed = slices.ContainsFunc(bidders, func(b *bidder) bool { return len(b.mixed) > 0 })
+	for _, b := range bidders {
+		bids += len(b.bids)
+	}
+	for kind, old := range m.books {
+		m.books[kind] = book{slices.Grow(old.points[:0], bids/len(prices)), slices.Grow(old.ends[:0], len(bidders))}
+	}
+	for _, b := range bidders {
+		for _, bid := range b.bids {
+			book := &m.books[bid.kind]
+			book.points = append(book.points, point{float64(bid.gpus), bid.worth})
+		}
+		for kind := range m.books {
+			book := &m.books[kind]
+			book.ends = append(book.ends, int32(len(book.points)))
+		}
+	}
+	for kind := range prices {
+		m.reprice(kind)
+	}
+}
+
+func (m *market) reprice(kind int) {
+	book, price, from := m.books[kind], m.prices[kind], int32(0)
+	for i, end := range book.ends {
+		m.surplus[i*len(m.prices)+kind], from = bestSurplus(book.points[from:end], price), end
+	}
+}
+
+func bestSurplus(points []point, price float64) (best float64) {
+	for _, p := range points {
+		if surplus := p.worth - price*p.cost; surplus > best {
+			best = surplus
+		}
+	}
+	return best
+}
+
+// clear sets one type's price, given the others'. Most jobs want none of the type at anything near
+// its old price, so it first looks only at those that do.
+func (m *market) clear(kind, supply int) {
+	const near = 0.95
+	floor := near * m.prices[kind]
+	price := clearingPrice(m.demandAbove(kind, floor), float64(supply))
+	if price < floor {
+		price = clearingPrice(m.demandAbove(kind, 0), float64(supply))
+	}
+	if price != m.prices[kind] {
+		m.prices[kind] = price
+		m.reprice(kind)
 	}
 }
 
 // tranche is a number of GPUs that a job wants while each costs less than limit.
-type tranche struct {
-	gpus  int
-	limit float64
-}
+type tranche struct{ gpus, limit float64 }
 
-// appendDemand adds the job's demand curve for one type, given the others' prices: the upper concave
-// hull of its bids on that type, from the best that it could do elsewhere.
-func (b *bidder) appendDemand(demand []tranche, kind int, prices []float64) []tranche {
-	var at bid
-	b.eachBid(func(other *bid) {
-		if other.kind != kind {
-			at.worth = max(at.worth, other.surplus(prices))
-		}
-	})
-	for {
-		var next *bid
-		steepest := 0.0
-		b.eachBid(func(larger *bid) {
-			if larger.kind == kind && larger.gpus > at.gpus {
-				if slope := (larger.worth - at.worth) / float64(larger.gpus-at.gpus); slope > steepest {
-					next, steepest = larger, slope
-				}
+// demandAbove returns the demand curve for a type down to a price. A job's part is the hull of its
+// bids there, starting from the best that it could do elsewhere.
+func (m *market) demandAbove(kind int, floor float64) []tranche {
+	m.demand = m.demand[:0]
+	book, types, from := m.books[kind], len(m.prices), int32(0)
+	for i, end := range book.ends {
+		points := book.points[from:end:end]
+		from = end
+		var elsewhere point
+		for other, surplus := range m.surplus[i*types : (i+1)*types] {
+			if surplus > elsewhere.worth && other != kind {
+				elsewhere.worth = surplus
 			}
-		})
-		if next == nil {
-			return demand
 		}
-		demand, at = append(demand, tranche{next.gpus - at.gpus, steepest}), *next
+		if m.anyMixed {
+			points = m.addMixed(m.bidders[i], kind, points, &elsewhere)
+		}
+		if bestSurplus(points, floor) > elsewhere.worth {
+			walkHull(points, elsewhere, func(from, to point, slope float64) bool {
+				m.demand = append(m.demand, tranche{to.cost - from.cost, slope})
+				return slope >= floor
+			})
+		}
+	}
+	return m.demand
+}
+
+// addMixed counts a bid for several types as one for this type, less the cost of its other GPUs.
+func (m *market) addMixed(b *bidder, kind int, points []point, elsewhere *point) []point {
+	for _, bid := range b.mixed {
+		if p := (point{bid.gpus[kind], bid.surplus(m.prices) + m.prices[kind]*bid.gpus[kind]}); p.cost > 0 {
+			points = append(points, p)
+		} else {
+			elsewhere.worth = max(elsewhere.worth, p.worth)
+		}
+	}
+	return points
+}
+
+// point is an option's cost, in some unit, and its worth.
+type point struct{ cost, worth float64 }
+
+// walkHull visits the rising edges of the upper concave hull of the points, starting at one.
+func walkHull(points []point, at point, visit func(from, to point, slope float64) bool) {
+	for {
+		next, steepest := at, 0.0
+		for _, p := range points {
+			if p.cost > at.cost && p.worth-at.worth > steepest*(p.cost-at.cost) {
+				next, steepest = p, (p.worth-at.worth)/(p.cost-at.cost)
+			}
+		}
+		if steepest == 0 || !visit(at, next, steepest) {
+			return
+		}
+		at = next
 	}
 }
 
-func (b *bidder) eachBid(visit func(*bid)) {
-	if b.stay.gpus > 0 {
-		visit(&b.stay)
-	}
-	for i := range b.bids {
-		visit(&b.bids[i])
-	}
-}
-
-// clearingPrice is the limit of the first tranche, dearest first, that the supply cannot meet.
-func clearingPrice(demand []tranche, supply int) float64 {
-	slices.SortFunc(demand, func(a, b tranche) int { return cmp.Compare(b.limit, a.limit) })
-	for _, t := range demand {
-		if supply -= t.gpus; supply < 0 {
-			return t.limit
+// clearingPrice is the limit of the first tranche, dearest first, that the supply cannot meet. It
+// selects rather than sorts, and reorders the demand.
+func clearingPrice(demand []tranche, supply float64) float64 {
+	for len(demand) > 0 {
+		pivot := demand[len(demand)/2].limit
+		dearer, cheaper := 0, len(demand)
+		var above, at float64
+		for i := 0; i < cheaper; {
+			switch t := demand[i]; {
+			case t.limit > pivot:
+				demand[i], demand[dearer] = demand[dearer], t
+				above, dearer, i = above+t.gpus, dearer+1, i+1
+			case t.limit < pivot:
+				cheaper--
+				demand[i], demand[cheaper] = demand[cheaper], t
+			default:
+				at, i = at+t.gpus, i+1
+			}
+		}
+		switch {
+		case above > supply:
+			demand = demand[:dearer]
+		case above+at > supply:
+			return pivot
+		default:
+			demand, supply = demand[cheaper:], supply-above-at
 		}
 	}
 	return 0
+}
+
+// choice is what a job would buy. The zero value is nothing.
+type choice struct {
+	surplus, worth float64
+	gpus           int
+	stays          bool
+}
+
+func (b *bidder) favourite(prices []float64) (best choice) {
+	for i := range b.bids {
+		if bid := &b.bids[i]; bid.surplus(prices) > best.surplus {
+			best = choice{bid.surplus(prices), bid.worth, int(bid.gpus), bid.size == staying}
+		}
+	}
+	for i := range b.mixed {
+		if bid := &b.mixed[i]; bid.surplus(prices) > best.surplus {
+			best = choice{bid.surplus(prices), bid.worth, b.Current.GPUs(), bid.option == nil}
+			if !best.stays {
+				best.gpus = bid.option.Layout.GPUs()
+			}
+		}
+	}
+	return best
 }

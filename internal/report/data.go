@@ -1,0 +1,156 @@
+package report
+
+import (
+	"math"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/sim"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// These keep the page small whatever the size of the schedule.
+const (
+	buckets    = 240
+	quantiles  = 400
+	mostBlocks = 20_000
+)
+
+// runData is what the page's script reads. Times are seconds from the first arrival.
+type runData struct {
+	Label    string     `json:"label"`
+	Makespan float64    `json:"makespan"`
+	JCTs     []float64  `json:"jcts"`  // evenly spaced quantiles
+	Queue    []float64  `json:"queue"` // mean jobs waiting, in each equal part of the makespan
+	Types    []typeData `json:"types"`
+	Timeline timeline   `json:"timeline"`
+}
+
+type typeData struct {
+	Name string    `json:"name"`
+	GPUs int       `json:"gpus"`
+	Use  []float64 `json:"use"` // like Queue
+}
+
+// timeline has a lane for each GPU, with those of a type together.
+type timeline struct {
+	Jobs  []string `json:"jobs"`
+	Plans []string `json:"plans"`
+	Nodes []string `json:"nodes"`
+	// Each block is start, end, first lane, lanes, job, plan, node, and the GPUs of the whole gang.
+	Blocks [][8]float64 `json:"blocks"`
+	// Until is the makespan, or where the blocks were cut off.
+	Until float64 `json:"until"`
+}
+
+func rounded[T ~float64](x T) float64 { return math.Round(float64(x)*100) / 100 }
+
+// series averages something over equal parts of a span of time.
+type series struct {
+	from, width units.Seconds
+	means       []float64
+}
+
+func (s series) add(start, end units.Seconds, amount float64) {
+	a, b := float64((start-s.from)/s.width), float64((end-s.from)/s.width)
+	for i := int(a); i < buckets && float64(i) < b; i++ {
+		s.means[i] += amount * (min(b, float64(i+1)) - max(a, float64(i)))
+	}
+}
+
+func (s series) values() []float64 {
+	for i, mean := range s.means {
+		s.means[i] = max(0, rounded(mean))
+	}
+	return s.means
+}
+
+func chartData(run Run) runData {
+	schedule, c, ends := run.Schedule, run.Schedule.Scenario.Cluster, run.Schedule.Ends()
+	first, _ := schedule.Scenario.Arrivals()
+	makespan := max(slices.Max(ends)-first, 0.01)
+	newSeries := func() series { return series{first, makespan / buckets, make([]float64, buckets)} }
+
+	queue, use := newSeries(), make([]series, len(c.Types))
+	for kind := range use {
+		use[kind] = newSeries()
+	}
+	jcts, waitingFrom := make([]float64, len(ends)), make([]units.Seconds, len(ends))
+	for i, job := range schedule.Scenario.Jobs {
+		jcts[i], waitingFrom[i] = rounded(ends[i]-job.Submit), job.Submit
+	}
+	for _, stint := range schedule.Stints {
+		if stint.Start > waitingFrom[stint.Job] {
+			queue.add(waitingFrom[stint.Job], stint.Start, 1)
+		}
+		waitingFrom[stint.Job] = max(waitingFrom[stint.Job], stint.End)
+		for _, share := range stint.Shares {
+			use[c.Nodes[share.Node].Type].add(stint.Start, stint.End, float64(share.GPUs))
+		}
+	}
+	data := runData{Label: run.Label, Makespan: rounded(makespan), JCTs: thinned(jcts), Queue: queue.values(), Timeline: newTimeline(schedule, first)}
+	for kind, gpus := range c.Capacity() {
+		data.Types = append(data.Types, typeData{c.Types[kind].Name, gpus, use[kind].values()})
+	}
+	return data
+}
+
+func thinned(values []float64) []float64 {
+	slices.Sort(values)
+	kept := make([]float64, min(len(values), quantiles))
+	for i := range kept {
+		kept[i] = values[(i+1)*len(values)/len(kept)-1]
+	}
+	return kept
+}
+
+func newTimeline(schedule *sim.Schedule, first units.Seconds) timeline {
+	c, t := schedule.Scenario.Cluster, timeline{}
+	for _, job := range schedule.Scenario.Jobs {
+		t.Jobs = append(t.Jobs, job.Name)
+	}
+	nextLane := make([]int, len(c.Types))
+	for kind, gpus := range c.Capacity()[:len(c.Types)-1] {
+		nextLane[kind+1] = nextLane[kind] + gpus
+	}
+	firstLane := make([]int, len(c.Nodes))
+	for n, node := range c.Nodes {
+		firstLane[n], t.Nodes = nextLane[node.Type], append(t.Nodes, node.Name)
+		nextLane[node.Type] += node.GPUs
+	}
+	freeAt, plans := make([]units.Seconds, c.GPUs()), map[string]int{}
+	for _, stint := range schedule.Stints {
+		if len(t.Blocks) >= mostBlocks {
+			t.Until = rounded(stint.Start - first)
+			break
+		}
+		if _, known := plans[stint.Plan]; !known {
+			plans[stint.Plan], t.Plans = len(t.Plans), append(t.Plans, stint.Plan)
+		}
+		t.Until = max(t.Until, rounded(stint.End-first))
+		for _, share := range stint.Shares {
+			for _, run := range takeLanes(freeAt, firstLane[share.Node], share.GPUs, stint) {
+				t.Blocks = append(t.Blocks, [8]float64{
+					rounded(stint.Start - first), rounded(stint.End - first), float64(run[0]), float64(run[1]),
+					float64(stint.Job), float64(plans[stint.Plan]), float64(share.Node), float64(stint.GPUs()),
+				})
+			}
+		}
+	}
+	return t
+}
+
+// takeLanes books the first free lanes from one on, and returns them as runs of first lane and count.
+func takeLanes(freeAt []units.Seconds, lane, count int, stint sim.Stint) (runs [][2]int) {
+	for ; count > 0 && lane < len(freeAt); lane++ {
+		if freeAt[lane] > stint.Start {
+			continue
+		}
+		freeAt[lane], count = stint.End, count-1
+		if last := len(runs) - 1; last >= 0 && runs[last][0]+runs[last][1] == lane {
+			runs[last][1]++
+		} else {
+			runs = append(runs, [2]int{lane, 1})
+		}
+	}
+	return runs
+}

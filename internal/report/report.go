@@ -1,0 +1,49 @@
+// Package report writes a comparison of schedules as one self-contained HTML page.
+package report
+
+import (
+	"embed"
+	"html/template"
+	"io"
+
+	"github.com/motley-scheduler/motley/internal/sim"
+)
+
+//go:embed web
+var web embed.FS
+
+// Run is one labelled schedule.
+type Run struct {
+	Label    string
+	Schedule *sim.Schedule
+}
+
+// Comparison is what the page shows.
+type Comparison struct {
+	Title       string
+	Assumptions []string
+	// Headings and Rows are the table of figures, with a row for each of Runs.
+	Headings []string
+	Rows     [][]any
+	Runs     []Run
+}
+
+// WriteHTML writes the page. It needs no network, and users' text in it stays text.
+func (c Comparison) WriteHTML(w io.Writer) error {
+	page, err := template.ParseFS(web, "web/report.html")
+	if err != nil {
+		return err
+	}
+	asset := func(name string) string {
+		text, _ := web.ReadFile("web/" + name) // embedded, so it is there
+		return string(text)
+	}
+	runs := make([]runData, len(c.Runs))
+	for i, run := range c.Runs {
+		runs[i] = chartData(run)
+	}
+	return page.Execute(w, map[string]any{
+		"Comparison": c, "Runs": runs,
+		"Style": template.CSS(asset("report.css")), "Script": template.JS(asset("charts.js") + asset("report.js")),
+	})
+}

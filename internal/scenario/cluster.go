@@ -1,0 +1,75 @@
+package scenario
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/sched"
+)
+
+func readCluster(source Source, changes Changes) (*cluster.Cluster, error) {
+	c := &cluster.Cluster{}
+	if changes.Cluster != nil {
+		c.Types, c.Nodes = slices.Clone(changes.Cluster.Types), slices.Clone(changes.Cluster.Nodes)
+	} else {
+		file, err := source.Open("cluster.csv")
+		if err != nil {
+			return nil, err
+		}
+		if c, err = cluster.ReadLabelledCSV(file); err != nil {
+			return nil, err
+		}
+	}
+	// A label that the catalog knows gets its figures, for the planner.
+	for kind, labelled := range c.Types {
+		if gpu, known := cluster.Builtin().Find(labelled.Name); known && !labelled.HasFigures() {
+			gpu.Aliases, gpu.Name = append([]string{gpu.Name}, gpu.Aliases...), labelled.Name
+			c.Types[kind] = gpu
+		}
+	}
+	if changes.Add != nil {
+		add(c, changes.Add)
+	}
+	return c, nil
+}
+
+// typeFor returns the type that a label means, or -1.
+func typeFor(c *cluster.Cluster, label string) int {
+	if kind := c.TypeNamed(label); kind >= 0 {
+		return kind
+	}
+	return slices.IndexFunc(c.Types, func(gpu cluster.GPU) bool { return gpu.HasFigures() && gpu.Matches(label) })
+}
+
+// add appends GPUs. More of a type that is there already come in nodes like its first.
+func add(c, more *cluster.Cluster) {
+	for kind, gpus := range more.Capacity() {
+		like := more.Nodes[slices.IndexFunc(more.Nodes, func(n cluster.Node) bool { return n.Type == kind })]
+		if own := typeFor(c, more.Types[kind].Name); own >= 0 {
+			like = c.Nodes[slices.IndexFunc(c.Nodes, func(n cluster.Node) bool { return n.Type == own })]
+		} else {
+			like.Type, c.Types = len(c.Types), append(c.Types, more.Types[kind])
+		}
+		for size := like.GPUs; gpus > 0; gpus -= size {
+			like.Name, like.GPUs = fmt.Sprintf("added-%d", len(c.Nodes)), min(size, gpus)
+			c.Nodes = append(c.Nodes, like)
+		}
+	}
+}
+
+// checkAdded refuses GPUs that no job has a speed for, as the answer would be that they gain nothing.
+func (s *Scenario) checkAdded(more *cluster.Cluster) error {
+	if more == nil {
+		return nil
+	}
+	for _, gpu := range more.Types {
+		kind := typeFor(s.Cluster, gpu.Name)
+		if !slices.ContainsFunc(s.Jobs, func(job Job) bool {
+			return slices.ContainsFunc(job.Menu.Sizes, func(size sched.Size) bool { return size.Type == kind })
+		}) {
+			return fmt.Errorf("no job has a speed on the added %s; give speeds.csv rows for it, or name real models in jobs.csv", gpu.Name)
+		}
+	}
+	return nil
+}

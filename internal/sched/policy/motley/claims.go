@@ -1,0 +1,206 @@
+package motley
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// A claim multiplies a job's bids by so much that it outbids all lesser ones, while jobs with the same
+// claim still compete as usual. From the weakest claim up:
+const (
+	deadlineLift = 1e2
+	priorityLift = 1e4 // for each level
+	spareLift    = 1e6
+	entitledLift = 1e8
+	overdueLift  = 1e11
+)
+
+// overdueTurn is the share of the longest wait for which an overdue job then keeps its claim.
+const overdueTurn = 0.25
+
+// claims are what raises a job's bids above their plain worth.
+type claims struct {
+	// lift applies to the worth up to cap. Beyond that the job bids like any other.
+	lift, cap float64
+	// onTime is added to every option that finishes within timeLeft, as one started by lastStart does.
+	onTime              float64
+	timeLeft, lastStart units.Seconds
+	// spared is added to every option, so that the job shrinks rather than stops.
+	spared float64
+}
+
+// priorityFactor is indexed by priority - sched.Low.
+var priorityFactor = [...]float64{1 / priorityLift, 1, priorityLift}
+
+func (b *bidder) raise(worth float64, time units.Seconds) float64 {
+	raised := worth
+	if time <= b.timeLeft {
+		raised += b.onTime
+	}
+	return raised*priorityFactor[b.Priority-sched.Low] + b.spared + b.lift*min(worth, b.cap)
+}
+
+// rank orders jobs by their strongest claim.
+func (b *bidder) rank() float64 {
+	rank := priorityFactor[b.Priority-sched.Low]
+	if b.onTime > 0 {
+		rank *= deadlineLift
+	}
+	return rank + b.lift
+}
+
+// grantClaims applies quotas, guarantees and the bound on waiting.
+func (r *round) grantClaims() {
+	byRank := func(a, b *bidder) int { return cmp.Compare(b.rank(), a.rank()) }
+	slices.SortStableFunc(r.order, byRank)
+	r.grantQuotas()
+	r.grantOverdue()
+	slices.SortStableFunc(r.order, byRank)
+	if slices.ContainsFunc(r.order, func(b *bidder) bool { return b.lift > 0 && !b.stay.Held() && r.hasRoomSomewhere(b) }) {
+		for _, b := range r.order {
+			if b.lift == 0 && b.stay.Held() {
+				b.spared = spareLift
+			}
+		}
+	}
+}
+
+func (r *round) hasRoomSomewhere(b *bidder) bool {
+	return slices.ContainsFunc(b.Menu.Options, func(o sched.Option) bool { return b.allows(o.Step) && r.ledger.CanPlace(&o) })
+}
+
+// grantQuotas spends each queue's quota on its jobs. With no queues, the guaranteed jobs share the whole cluster.
+func (r *round) grantQuotas() {
+	queues, queueOf := []float64{r.gpus}, func(job *sched.Job) (int, bool) { return 0, job.Promise > 0 }
+	if len(r.Quotas.Queues) > 0 {
+		index := map[string]int{}
+		queues = nil
+		for i, queue := range r.Quotas.Queues {
+			index[queue.Name], queues = i, append(queues, queue.Quota)
+		}
+		queueOf = func(job *sched.Job) (int, bool) {
+			i, ok := index[job.Queue]
+			return i, ok
+		}
+	}
+	members := make([][]*bidder, len(queues))
+	for i := range r.Jobs {
+		if q, ok := queueOf(&r.Jobs[i]); ok && r.Jobs[i].Pinned() {
+			queues[q] -= r.Jobs[i].Current.Cost(r.Cluster, r.Quotas.Worth)
+		}
+	}
+	for _, b := range r.order {
+		if q, ok := queueOf(b.Job); ok {
+			members[q] = append(members[q], b)
+		}
+	}
+	for q, quota := range queues {
+		r.spendQuota(members[q], quota+1e-9)
+	}
+}
+
+// spendQuota goes step by step up each job's curve of worth against quota used, always taking the
+// steepest step that is left. A guaranteed job's first step comes before any other, and is its only one.
+func (r *round) spendQuota(members []*bidder, quota float64) {
+	type step struct {
+		*bidder
+		from, cost, worth, slope float64
+	}
+	var steps []step
+	var curve []point
+	for _, b := range members {
+		curve = r.appendCurve(curve[:0], b)
+		walkHull(curve, point{}, func(from, to point, slope float64) bool {
+			slope *= b.rank()
+			if b.Promise > 0 {
+				slope *= entitledLift
+			}
+			steps = append(steps, step{b, from.worth, to.cost - from.cost, to.worth, slope})
+			return b.Promise == 0
+		})
+	}
+	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(b.slope, a.slope) })
+	spent := map[*bidder]float64{}
+	for _, s := range steps {
+		if s.cap == s.from && s.cost <= quota {
+			s.lift, s.cap, quota = entitledLift, s.worth, quota-s.cost
+			spent[s.bidder] += s.cost
+		}
+	}
+	// What is left may still buy an option that lies under the hull.
+	for _, b := range members {
+		if b.Promise > 0 && b.lift > 0 {
+			continue
+		}
+		budget := quota + spent[b]
+		for _, p := range r.appendCurve(curve[:0], b) {
+			if p.cost <= budget && p.worth > b.cap {
+				b.lift, b.cap, quota = entitledLift, p.worth, budget-p.cost
+			}
+		}
+	}
+}
+
+// appendCurve adds a point of quota used and plain worth for staying, and for each size that the cluster has.
+func (r *round) appendCurve(curve []point, b *bidder) []point {
+	if b.stay.Held() {
+		curve = append(curve, point{b.stay.Cost(r.Cluster, r.Quotas.Worth), b.progress(b.stay.step, b.Warmup)})
+	}
+	for _, size := range b.Menu.Sizes {
+		if step := size.Step; b.allows(step) && size.GPUs <= r.capacity[size.Type] {
+			curve = append(curve, point{r.Quotas.Worth[size.Type] * float64(size.GPUs), b.progress(step, b.Restart)})
+		}
+	}
+	return curve
+}
+
+// grantOverdue bounds waiting. Once a job has waited MaxWait, it outbids everything, for as long as jobs
+// submitted MaxWait or more after it hold GPUs that it could use. The oldest go first, and together they
+// claim about as many GPUs as those latecomers hold.
+func (r *round) grantOverdue() {
+	maxWait := r.settings.MaxWait
+	claimed := make([]int, len(r.capacity))
+	// The jobs are in order of arrival, so latecomers only drop out as the claimants get younger.
+	late, next := make([]int, len(r.capacity)), 0
+	count := func(job *sched.Job, sign int) {
+		for _, share := range job.Current.Shares {
+			late[r.Cluster.Nodes[share.Node].Type] += sign * share.GPUs
+		}
+	}
+	for i := range r.Jobs {
+		count(&r.Jobs[i], 1)
+	}
+	for _, b := range r.all {
+		for ; next < len(r.Jobs) && r.Jobs[next].Submitted < b.Submitted+maxWait; next++ {
+			count(&r.Jobs[next], -1)
+		}
+		switch {
+		case b.stay.Held() && b.Since <= b.claimedAt && r.Now < b.Since+overdueTurn*maxWait:
+			b.lift, b.cap = overdueLift, b.progress(b.stay.step, b.Warmup)
+		case !b.stay.Held() && r.Now >= b.Since+maxWait && next < len(r.Jobs):
+			r.claimOverdue(b, late, claimed)
+		}
+	}
+}
+
+// claimOverdue claims the job's most economical size among the types that latecomers hold or could take.
+func (r *round) claimOverdue(b *bidder, late, claimed []int) {
+	var best *sched.Size
+	least := math.Inf(1)
+	for i := range b.Menu.Sizes {
+		size := &b.Menu.Sizes[i]
+		step := size.Step
+		work := float64(b.timeAt(step)) * r.weights[size.Type] * float64(size.GPUs)
+		if claimed[size.Type] <= late[size.Type] && b.allows(step) && work < least {
+			best, least = size, work
+		}
+	}
+	if best != nil {
+		claimed[best.Type] += best.GPUs
+		b.lift, b.cap, b.claimedAt = overdueLift, b.progress(best.Step, b.Restart), r.Now
+	}
+}

@@ -1,0 +1,87 @@
+package motley
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+const (
+	// A GPU-second that a job takes delays others by crowding × (behind^spread + expectedArrivals) / GPUs.
+	// It grows more slowly than the jobs behind, as those far back may run elsewhere or much later.
+	crowding, spread, expectedArrivals = 6, 0.7, 4
+	// ageing raises a job's bids as it waits, for each multiple of its time alone.
+	ageing = 0.02
+	// weightMemory is the share of a type's weight that survives one decision.
+	weightMemory = 0.9
+	// leastWeight keeps a type that nobody wants from looking free of all cost.
+	leastWeight = 0.01
+)
+
+// value sets each job's urgency, and puts the jobs in order.
+func (r *round) value() {
+	switch r.settings.Objective {
+	case sched.Makespan:
+		r.valueForMakespan()
+	case sched.Deadlines:
+		r.valueForJCT()
+		r.admitDeadlines()
+	default:
+		r.valueForJCT()
+	}
+}
+
+// valueForJCT charges a job its own time to finish, plus the delay that its GPUs cause to the jobs
+// with more work than it, and to those yet to come.
+func (r *round) valueForJCT() {
+	for _, b := range r.order {
+		b.work = r.cheapest(b, 0, 1)
+	}
+	r.sortBy(func(b *bidder) float64 { return b.work })
+	behind := make([]float64, len(r.Jobs))
+	for rank, b := range r.order {
+		behind[b.index] = float64(len(r.order) - 1 - rank)
+	}
+	for _, b := range r.all {
+		alone := b.Restart + units.Seconds(b.Done+b.steps)*b.Menu.Options[0].Step
+		age := 1 + ageing*float64((r.Now-b.Submitted)/alone)
+		b.urgency = age * r.cheapest(b, 1, crowding*(math.Pow(behind[b.index], spread)+expectedArrivals)/r.gpus)
+	}
+}
+
+func (r *round) sortBy(key func(*bidder) float64) {
+	type keyed struct {
+		key float64
+		b   *bidder
+	}
+	all := make([]keyed, len(r.order))
+	for i, b := range r.order {
+		all[i] = keyed{key(b), b}
+	}
+	slices.SortFunc(all, func(a, b keyed) int {
+		if a.key != b.key {
+			return cmp.Compare(a.key, b.key)
+		}
+		return a.b.index - b.b.index
+	})
+	for i := range all {
+		r.order[i] = all[i].b
+	}
+}
+
+// learnWeights moves the weights toward this decision's prices.
+func (r *round) learnWeights() {
+	var value float64
+	for kind, price := range r.prices {
+		value += price * float64(r.capacity[kind])
+	}
+	if value == 0 || r.settings.Objective == sched.Makespan {
+		return
+	}
+	for kind, price := range r.prices {
+		r.weights[kind] = max(leastWeight, weightMemory*r.weights[kind]+(1-weightMemory)*price*r.gpus/value)
+	}
+}
