@@ -8,6 +8,7 @@ GO = $(eval GO := $(call find,go))$(GO)
 LINT = $(eval LINT := $(call find,golangci-lint))$(LINT)
 PYTHON = $(eval PYTHON := $(call find,python))$(PYTHON)
 DEV_PYTHON = $(eval DEV_PYTHON := $(call find,python-dev))$(DEV_PYTHON)
+HIGHS = MOTLEY_HIGHS="$(shell scripts/find-tool highs)"
 
 # Jobs say "python", and import this checkout's package.
 with = PATH="$(dir $(1)):$$PATH" PYTHONPATH="$(CURDIR)/python" MOTLEY_PYTHON="$(1)"
@@ -36,7 +37,7 @@ lint:
 	"$(DEV_PYTHON)" -m mypy --config-file python/pyproject.toml python/motley examples
 
 test-go:
-	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race $$("$(GO)" list ./... | grep -v /e2e)
+	$(call with,$(DEV_PYTHON)) $(HIGHS) CGO_ENABLED=1 "$(GO)" test -race $$("$(GO)" list ./... | grep -v /e2e)
 	@[ -n "$${MOTLEY_REFERENCE_DATA:-}" ] || echo "MOTLEY_REFERENCE_DATA is not set: the tests against reference data were skipped."
 
 # Everything that trains with the real PyTorch.
@@ -45,4 +46,4 @@ test-runtime:
 	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race -count=1 -timeout 20m ./internal/e2e
 
 bench:
-	$(call with,$(DEV_PYTHON)) "$(GO)" test -run '^$$' -bench . -benchtime 1x ./...
+	$(call with,$(DEV_PYTHON)) $(HIGHS) "$(GO)" test -p 1 -timeout 1h -run '^$$' -bench . ./...

@@ -30,13 +30,19 @@ func (r *round) decision(bound float64) sched.Decision {
 func (r *round) planRevisit(b *bidder) {
 	// Where events come thick and fast, the next one will do.
 	soonest := r.Now + max(r.pace.gap(), 1)
-	switch {
-	case b.won.Held() && b.trusted > 0:
-		r.revisitAt(max(soonest, r.Now+b.delay()+units.Seconds(b.trusted*1.01)*b.won.step))
-	case !b.won.Held() && b.onTime > 0:
+	if b.won.Held() {
+		if b.trusted > 0 {
+			r.revisitAt(max(soonest, r.Now+b.delay()+units.Seconds(b.trusted*1.01)*b.won.step))
+		}
+		return
+	}
+	// Its bids rise as it ages, so look again when it is twice as old.
+	r.revisitAt(max(soonest, r.Now+max(r.Now-b.Submitted, b.timeAt(b.Menu.Options[0].Step))))
+	if b.onTime > 0 {
 		r.revisitAt(b.lastStart - 1)
-	case !b.won.Held() && b.Submitted+r.settings.MaxWait <= r.Jobs[len(r.Jobs)-1].Submitted && b.Since+r.settings.MaxWait > r.Now:
-		r.revisitAt(max(soonest, b.Since+r.settings.MaxWait))
+	}
+	if maxWait := r.settings.MaxWait; b.Submitted+maxWait <= r.Jobs[len(r.Jobs)-1].Submitted {
+		r.revisitAt(b.Since + maxWait)
 	}
 }
 

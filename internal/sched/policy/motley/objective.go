@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// A GPU-second that a job takes delays others by crowding × (behind^spread + expectedArrivals) / GPUs.
+	// A GPU-second that a job takes delays others by crowding × (behind^spread + toCome × √GPUs) / GPUs.
 	// It grows more slowly than the jobs behind, as those far back may run elsewhere or much later.
-	crowding, spread, expectedArrivals = 6, 0.7, 4
+	crowding, spread, toCome = 6, 0.7, 0.5
 	// ageing raises a job's bids as it waits, for each multiple of its time alone.
 	ageing = 0.02
 	// weightMemory is the share of a type's weight that survives one decision.
@@ -48,7 +48,7 @@ func (r *round) valueForJCT() {
 	for _, b := range r.all {
 		alone := b.Restart + units.Seconds(b.Done+b.steps)*b.Menu.Options[0].Step
 		age := 1 + ageing*float64((r.Now-b.Submitted)/alone)
-		b.urgency = age * r.cheapest(b, 1, crowding*(math.Pow(behind[b.index], spread)+expectedArrivals)/r.gpus)
+		b.urgency = age * r.cheapest(b, 1, crowding*(math.Pow(behind[b.index], spread)+toCome*math.Sqrt(r.gpus))/r.gpus)
 	}
 }
 
