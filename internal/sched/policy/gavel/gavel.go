@@ -1,0 +1,145 @@
+// Package gavel shares out time on each GPU type by a linear program, and follows the shares in
+// rounds (Narayanan et al., OSDI 2020). Jobs keep the GPU count that they asked for.
+package gavel
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+const (
+	round units.Seconds = 360
+	// solveGap is the least time between two solutions of the program.
+	solveGap units.Seconds = 1920
+	// A turn lasts at least lease restarts, so that taking turns does not eat the time that it shares out.
+	lease = 15
+)
+
+// Policy is heterogeneity-aware max-min fairness, or the least makespan under that objective.
+type Policy struct {
+	objective sched.Objective
+	rounds    paper.Rounds
+
+	accounts                  map[int]*account // by job ID
+	booked, solved, nextSolve units.Seconds
+	// stale is set when the jobs or the capacity have changed since the program was solved.
+	stale    bool
+	capacity []float64
+	types    []int // fastest first
+}
+
+// account has a job's times on each type.
+type account struct {
+	share    []float64 // what the program allots; all 0 until it has been solved with the job
+	received []float64 // since the program was solved
+	deficit  []float64 // allotted but not received before that
+	menu     *sched.Menu
+}
+
+// New returns the policy.
+func New(settings sched.Settings) *Policy {
+	return &Policy{
+		objective: settings.Objective, rounds: paper.Rounds{Length: round, TakesTurns: true},
+		accounts: map[int]*account{},
+	}
+}
+
+// Propose implements sched.Policy.
+func (p *Policy) Propose(state *sched.State) sched.Decision { return p.rounds.Propose(state, p.plan) }
+
+func (p *Policy) plan(state *sched.State) sched.Decision {
+	accounts := p.book(state)
+	if p.stale && state.Now >= p.nextSolve {
+		p.solve(state, accounts)
+	}
+	draft := paper.NewDraft(state, lease)
+	budget, movable := draft.Budget(), draft.Movable()
+	sizes := make([]*sched.Size, len(state.Jobs))
+	for _, kind := range p.types {
+		for _, t := range queueFor(kind, state, accounts, movable, sizes) {
+			if budget.Affords(t.size) {
+				sizes[t.job] = t.size
+				budget.Trade(nil, t.size)
+			}
+		}
+	}
+	draft.ArrangeSizes(sizes)
+	for _, i := range movable {
+		draft.Backfill(i, paper.Requested(&state.Jobs[i]))
+	}
+	if p.stale {
+		draft.RevisitBy(p.nextSolve)
+	}
+	return draft.Decision(sched.Turn)
+}
+
+// book credits the time since the last round, and returns the account of each of the state's jobs.
+func (p *Policy) book(state *sched.State) []*account {
+	accounts, types := make([]*account, len(state.Jobs)), len(state.Cluster.Types)
+	for i := range state.Jobs {
+		job := &state.Jobs[i]
+		if accounts[i] = p.accounts[job.ID]; accounts[i] == nil {
+			accounts[i] = &account{share: make([]float64, types), received: make([]float64, types), deficit: make([]float64, types)}
+			p.accounts[job.ID] = accounts[i]
+		}
+		if job.Current.Held() {
+			accounts[i].received[state.Cluster.Nodes[job.Current.Shares[0].Node].Type] += float64(state.Now - p.booked)
+		}
+		p.stale = p.stale || accounts[i].menu != job.Menu
+		accounts[i].menu = job.Menu
+	}
+	capacity := sharedCapacity(state)
+	p.stale = p.stale || len(p.accounts) > len(accounts) || !slices.Equal(capacity, p.capacity)
+	p.booked, p.capacity = state.Now, capacity
+	return accounts
+}
+
+// sharedCapacity counts the GPUs of each type that no pinned job holds.
+func sharedCapacity(state *sched.State) []float64 {
+	capacity := make([]float64, len(state.Cluster.Types))
+	for _, node := range state.Cluster.Nodes {
+		capacity[node.Type] += float64(node.GPUs)
+	}
+	for i := range state.Jobs {
+		if job := &state.Jobs[i]; job.Pinned() {
+			for _, share := range job.Current.Shares {
+				capacity[state.Cluster.Nodes[share.Node].Type] -= float64(share.GPUs)
+			}
+		}
+	}
+	return capacity
+}
+
+// turn is a job's place in the queue for one type.
+type turn struct {
+	job                      int
+	size                     *sched.Size
+	priority, deficit, share float64
+}
+
+// queueFor ranks the jobs that have no size yet by how far they are behind their share of a type.
+func queueFor(kind int, state *sched.State, accounts []*account, movable []int, sizes []*sched.Size) []turn {
+	queue := make([]turn, 0, len(movable))
+	for _, i := range movable {
+		if sizes[i] != nil {
+			continue
+		}
+		for size := range paper.Requested(&state.Jobs[i]) {
+			if a := accounts[i]; size.Type == kind {
+				priority := a.share[kind] / (a.received[kind] + float64(round/2))
+				queue = append(queue, turn{i, size, priority, a.deficit[kind], a.share[kind]})
+			}
+		}
+	}
+	slices.SortFunc(queue, func(a, b turn) int {
+		if a.priority != b.priority {
+			return cmp.Compare(b.priority, a.priority)
+		}
+		return cmp.Or(cmp.Compare(b.deficit, a.deficit), cmp.Compare(b.share, a.share), a.job-b.job)
+	})
+	return queue
+}

@@ -1,0 +1,101 @@
+package gavel
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
+)
+
+// solve settles the accounts and allots new shares.
+func (p *Policy) solve(state *sched.State, accounts []*account) {
+	clear(p.accounts)
+	for i, a := range accounts {
+		p.accounts[state.Jobs[i].ID] = a
+		for kind, share := range a.share {
+			a.deficit[kind] += share*float64(state.Now-p.solved) - a.received[kind]
+		}
+		clear(a.received)
+		a.share = make([]float64, len(p.capacity))
+	}
+	claims, members := p.claims(state)
+	for c, share := range waterFill(claims, p.capacity) {
+		for _, i := range members[c] {
+			accounts[i].share = share
+		}
+	}
+	p.types = fastestFirst(claims, len(p.capacity))
+	p.solved, p.nextSolve, p.stale = state.Now, state.Now+solveGap, false
+}
+
+// claims has a row for each set of jobs that the program cannot tell apart, and lists each row's jobs.
+func (p *Policy) claims(state *sched.State) (claims []claim, members [][]int) {
+	type key struct {
+		menu  *sched.Menu
+		gpus  int
+		steps float64
+	}
+	rows := map[key]int{}
+	for i := range state.Jobs {
+		job := &state.Jobs[i]
+		if job.Pinned() {
+			continue
+		}
+		k := key{menu: job.Menu, gpus: job.Request.GPUs}
+		if p.objective == sched.Makespan {
+			k.steps = job.StepsLeft()
+		}
+		row, seen := rows[k]
+		if !seen {
+			gains := p.gains(job)
+			if gains == nil {
+				continue
+			}
+			row, rows[k] = len(claims), len(claims)
+			claims, members = append(claims, claim{gpus: float64(k.gpus), gains: gains}), append(members, nil)
+		}
+		claims[row].count++
+		members[row] = append(members[row], i)
+	}
+	return claims, members
+}
+
+// gains scales a job's speed on each type by what it is owed: its work left for the least makespan,
+// and otherwise its speed per GPU on an even slice of the cluster. It is nil if no type has room.
+func (p *Policy) gains(job *sched.Job) []float64 {
+	gains := make([]float64, len(p.capacity))
+	var onSlice, gpus float64
+	for size := range paper.Requested(job) {
+		if float64(size.GPUs) <= p.capacity[size.Type] {
+			gains[size.Type] = float64(1 / paper.Step(size))
+		}
+	}
+	for kind, speed := range gains {
+		onSlice, gpus = onSlice+speed*p.capacity[kind], gpus+p.capacity[kind]
+	}
+	if onSlice == 0 {
+		return nil
+	}
+	owed := onSlice / gpus / float64(job.Request.GPUs)
+	if p.objective == sched.Makespan {
+		owed = job.StepsLeft()
+	}
+	for kind := range gains {
+		gains[kind] /= owed
+	}
+	return gains
+}
+
+// fastestFirst orders the types by the jobs' speed on them, each relative to its best.
+func fastestFirst(claims []claim, types int) []int {
+	order, speed := make([]int, types), make([]float64, types)
+	for kind := range order {
+		order[kind] = kind
+		for _, c := range claims {
+			speed[kind] += c.count * c.gains[kind] / c.most()
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(speed[b], speed[a]) })
+	return order
+}
