@@ -1,0 +1,121 @@
+package crius
+
+import (
+	"math"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
+)
+
+// cell is a GPU type and count for a job, which is worth the best plan on its menu there.
+type cell struct {
+	*sched.Size
+	throughput float64 // 1 for what the job asked for
+}
+
+// member is a job that the policy may start, scale or retype.
+type member struct {
+	*sched.Job
+	index int
+	cells []cell // by type and then GPUs
+	// The job first tries this count, on this type if it is not anyType.
+	homeGPUs, homeType int
+	cell               *cell // nil while it waits
+
+	opportunistic bool
+	late          bool // it cannot meet its deadline, and runs as best effort
+}
+
+const anyType = -1
+
+// cellsKey is shared by jobs that have the same cells.
+type cellsKey struct {
+	menu      *sched.Menu
+	request   sched.Request
+	resumable bool
+}
+
+func newMember(state *sched.State, i int, budget *paper.Budget, known map[cellsKey][]cell) *member {
+	job := &state.Jobs[i]
+	m := &member{Job: job, index: i, homeGPUs: job.Request.GPUs, homeType: state.Cluster.TypeNamed(job.Request.Type)}
+	if m.cells = known[m.key()]; m.cells != nil {
+		return m
+	}
+	asked := job.Request.Fastest(state.Cluster, job.Menu).Step
+	for _, size := range paper.Reshapes(job, func(s *sched.Size) bool { return paper.PowerOfTwo(s) || s.GPUs == job.Request.GPUs }) {
+		if budget.Placeable(size) {
+			m.cells = append(m.cells, cell{size, float64(asked / paper.Step(size))})
+		}
+	}
+	known[m.key()] = m.cells
+	return m
+}
+
+func (m *member) key() cellsKey { return cellsKey{m.Menu, m.Request, m.Resumable} }
+
+// keepToDeadline drops the cells that would end the job late, unless all would.
+func (m *member) keepToDeadline(state *sched.State) {
+	onTime := slices.DeleteFunc(slices.Clone(m.cells), func(c cell) bool {
+		return state.Now+paper.TimeLeft(state.Cluster, m.Job, c.Size) > m.Deadline
+	})
+	if m.late = len(onTime) == 0; m.late {
+		return
+	}
+	m.cells = onTime
+	if !slices.ContainsFunc(onTime, func(c cell) bool { return m.distance(&c) == 0 }) {
+		smallest := slices.MinFunc(onTime, func(a, b cell) int { return a.GPUs - b.GPUs })
+		m.homeGPUs, m.homeType = smallest.GPUs, anyType
+	}
+}
+
+// distance counts the steps, of scaling by two or changing type, from the job's first try to a cell.
+func (m *member) distance(c *cell) int {
+	steps := 0
+	for small, large := min(c.GPUs, m.homeGPUs), max(c.GPUs, m.homeGPUs); small < large; small *= 2 {
+		steps++
+	}
+	if m.homeType != anyType && c.Type != m.homeType {
+		steps++
+	}
+	return steps
+}
+
+// opensWith reports whether the job may start in a cell: one no larger than it asked for, or the least on a type.
+func (m *member) opensWith(c int) bool {
+	return m.cells[c].GPUs <= m.homeGPUs || c == 0 || m.cells[c-1].Type != m.cells[c].Type
+}
+
+// fallbacks yields the sizes at which the job may start if no nodes are found for its cell.
+func (m *member) fallbacks(yield func(*sched.Size) bool) {
+	for c := range m.cells {
+		if m.opensWith(c) && !yield(m.cells[c].Size) {
+			return
+		}
+	}
+}
+
+// half returns the next smaller cell on the job's type, or nil.
+func (m *member) half() (smaller *cell) {
+	for c := range m.cells {
+		if m.cells[c].Type == m.cell.Type && m.cells[c].GPUs < m.cell.GPUs {
+			smaller = &m.cells[c]
+		}
+	}
+	return smaller
+}
+
+// move is a change of one running job's cell.
+type move struct {
+	member *member
+	to     *cell
+	gain   float64
+}
+
+var noMove = move{gain: math.Inf(-1)}
+
+func (best *move) consider(m *member, to *cell) {
+	if gain := to.throughput - m.cell.throughput; gain > best.gain {
+		*best = move{m, to, gain}
+	}
+}
