@@ -20,6 +20,7 @@ linters:
             - github.com/agnivade/levenshtein
             - go.yaml.in/yaml
             - golang.org/x/text
+            - gonum.org/v1/gonum
             - github.com/motley-scheduler/motley/internal/cluster
             - github.com/motley-scheduler/motley/internal/cost
             - github.com/motley-scheduler/motley/internal/input

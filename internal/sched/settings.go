@@ -17,6 +17,8 @@ type Settings struct {
 	Objective Objective
 	// MaxWait is how long a job may be passed over for later ones.
 	MaxWait units.Seconds
+	// Explore has a new job's speed measured at several sizes, in place of trusting its menu.
+	Explore bool
 }
 
 // Forking is how forked copies add up. A job gains the whole speed of its fastest copy and Efficiency
