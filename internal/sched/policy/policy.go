@@ -7,8 +7,15 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/policy/crius"
+	"github.com/motley-scheduler/motley/internal/sched/policy/doubling"
 	"github.com/motley-scheduler/motley/internal/sched/policy/fifo"
+	"github.com/motley-scheduler/motley/internal/sched/policy/gavel"
+	"github.com/motley-scheduler/motley/internal/sched/policy/hadar"
 	"github.com/motley-scheduler/motley/internal/sched/policy/motley"
+	"github.com/motley-scheduler/motley/internal/sched/policy/rubick"
+	"github.com/motley-scheduler/motley/internal/sched/policy/sia"
+	"github.com/motley-scheduler/motley/internal/sched/policy/srtf"
 )
 
 // Default is the policy used where none is named.
@@ -28,6 +35,14 @@ type Entry struct {
 var All = []Entry{
 	{Name: "motley", UsesLengths: true, New: func(s sched.Settings) sched.Policy { return motley.New(s) }},
 	{Name: "fifo", New: func(sched.Settings) sched.Policy { return fifo.Policy{} }},
+	{Name: "srtf", UsesLengths: true, New: func(sched.Settings) sched.Policy { return srtf.Policy{} }},
+	{Name: "gavel", New: func(s sched.Settings) sched.Policy { return gavel.New(s) }},
+	{Name: "sia", New: func(sched.Settings) sched.Policy { return sia.New() }},
+	{Name: "crius", New: func(s sched.Settings) sched.Policy { return crius.New(s) }},
+	{Name: "rubick", New: func(s sched.Settings) sched.Policy { return rubick.New(s) }},
+	{Name: "hadar", UsesLengths: true, New: func(s sched.Settings) sched.Policy { return hadar.New(s) }},
+	{Name: "hadare", UsesLengths: true, Forks: true, New: func(s sched.Settings) sched.Policy { return hadar.NewForking(s) }},
+	{Name: "doubling", UsesLengths: true, New: func(s sched.Settings) sched.Policy { return doubling.New(s) }},
 }
 
 // Names lists the policies' names.
