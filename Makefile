@@ -38,6 +38,7 @@ lint:
 
 test-go:
 	$(call with,$(DEV_PYTHON)) $(HIGHS) CGO_ENABLED=1 "$(GO)" test -race $$("$(GO)" list ./... | grep -v /e2e)
+	$(call with,$(DEV_PYTHON)) "$(GO)" test ./internal/sim -run Reference
 	@[ -n "$${MOTLEY_REFERENCE_DATA:-}" ] || echo "MOTLEY_REFERENCE_DATA is not set: the tests against reference data were skipped."
 
 # Everything that trains with the real PyTorch.

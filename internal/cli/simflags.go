@@ -26,15 +26,17 @@ import (
 type policyFlags struct {
 	objective string
 	maxWait   time.Duration
+	explore   bool
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.objective, "objective", string(sched.JCT), "jct (the least average completion time), makespan or deadlines")
 	flags.DurationVar(&f.maxWait, "max-wait", time.Duration(motley.DefaultMaxWait)*time.Second, "how long the default policy may pass over a job for later ones")
+	flags.BoolVar(&f.explore, "explore", false, "have the doubling policy time each job at several sizes, rather than be told its speeds")
 }
 
 func (f *policyFlags) settings(cmd *cobra.Command) (sched.Settings, error) {
-	return sched.Settings{Objective: sched.Objective(f.objective), MaxWait: seconds(f.maxWait)}, cmp.Or(
+	return sched.Settings{Objective: sched.Objective(f.objective), MaxWait: seconds(f.maxWait), Explore: f.explore}, cmp.Or(
 		oneOf("objective", f.objective, string(sched.JCT), string(sched.Makespan), string(sched.Deadlines)),
 		inRange(cmd, "max-wait", f.maxWait, time.Second, longestDuration))
 }

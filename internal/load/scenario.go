@@ -29,7 +29,7 @@ func Scenario(dir string, changes scenario.Changes) (*scenario.Scenario, error) 
 		source.Open = scenario.ExampleFiles(dir)
 	default:
 		return nil, input.Place{File: dir}.Refuse("not a folder",
-			"give one with cluster.csv, speeds.csv and jobs.csv, or for an example "+input.Suggest(dir, scenario.ExampleNames()))
+			"give one with cluster.csv, speeds.csv and jobs.csv, or an example: "+input.Suggest(dir, scenario.ExampleNames()))
 	}
 	return scenario.Read(source, changes)
 }

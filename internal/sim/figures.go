@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -20,8 +19,8 @@ type Figures struct {
 	Utilisation float64       `json:"utilisation"`
 	Restarts    int           `json:"restarts"`
 
-	// Throughput is averaged from the first arrival to the last, or over the makespan if all jobs
-	// arrive together. The normalised figure counts each job as 1 at the speed that it requested.
+	// Throughput is averaged from the first arrival to the last, or over the makespan if that
+	// is shorter than the average job alone. The normalised figure counts each job as 1 at the speed that it requested.
 	SamplesPerSecond float64 `json:"samples_per_s"`
 	Throughput       float64 `json:"normalised_throughput"`
 
@@ -78,21 +77,29 @@ func (s *Schedule) Figures() Figures {
 	f.P99JCT, f.P99Slowdown, f.Makespan = p99(jcts), p99(slowdowns), slices.Max(ends)-first
 	if f.Makespan > 0 {
 		f.GPUHours, f.Utilisation = gpuSeconds/3600, gpuSeconds/float64(f.Makespan)/float64(c.GPUs())
-		f.SamplesPerSecond, f.Throughput = s.throughput(float64(cmp.Or(last-first, f.Makespan)))
+		window, done := last-first, s.doneInWindow
+		if window < f.AvgAlone {
+			window, done = f.Makespan, s.allSteps()
+		}
+		f.SamplesPerSecond, f.Throughput = s.throughput(done, float64(window))
 	}
 	return f
 }
 
-func (s *Schedule) throughput(window float64) (samples, normalised float64) {
+func (s *Schedule) throughput(done []float64, window float64) (samples, normalised float64) {
 	for i, job := range s.Scenario.Jobs {
-		done := job.Steps
-		if s.doneInWindow != nil {
-			done = s.doneInWindow[i]
-		}
-		samples += done * job.Batch / window
-		normalised += done * float64(job.Request.Fastest(s.Scenario.Cluster, job.Menu).Step) / window
+		samples += done[i] * job.Batch / window
+		normalised += done[i] * float64(job.Request.Fastest(s.Scenario.Cluster, job.Menu).Step) / window
 	}
 	return samples, normalised
+}
+
+func (s *Schedule) allSteps() []float64 {
+	steps := make([]float64, len(s.Scenario.Jobs))
+	for i, job := range s.Scenario.Jobs {
+		steps[i] = job.Steps
+	}
+	return steps
 }
 
 func mean(values []units.Seconds) (sum units.Seconds) {

@@ -1,3 +1,7 @@
+//go:build !race
+
+// These runs are long and use one goroutine each, so make runs them apart from the race detector.
+
 package sim
 
 import (
@@ -14,15 +18,17 @@ import (
 	"github.com/motley-scheduler/motley/internal/scenario"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// referenceScenarios has the average JCT that an independent simulator found for FIFO with backfill.
+// referenceScenarios has the average JCT that an independent simulator found for FIFO with backfill,
+// and the most that the default policy may take. Zero means that there is no such figure.
 var referenceScenarios = []struct {
-	name    string
-	fifoJCT float64 // 0 where there is none
+	name        string
+	fifo, limit units.Seconds
 }{
-	{"rubick-base", 5512}, {"crius-testbed", 8647}, {"crius-legacy", 0}, {"crius-philly", 518390},
-	{"gavel-static", 428770}, {"gavel-poisson", 137035}, {"hadar-static", 433585}, {"sia-philly", 37911},
+	{"rubick-base", 5512, 1060}, {"crius-testbed", 8647, 3680}, {"crius-legacy", 0, 0}, {"crius-philly", 518390, 104000},
+	{"gavel-static", 428770, 145000}, {"gavel-poisson", 137035, 72000}, {"hadar-static", 433585, 147000}, {"sia-philly", 37911, 1680},
 }
 
 func readReference(tb testing.TB, name string) *scenario.Scenario {
@@ -33,21 +39,9 @@ func readReference(tb testing.TB, name string) *scenario.Scenario {
 	return s
 }
 
-func mustRun(tb testing.TB, s *scenario.Scenario, policyName string, options Options) *Schedule {
-	p, err := policy.New(policyName, sched.Settings{})
-	if err != nil {
-		tb.Fatal(err)
-	}
-	schedule, err := Run(tb.Context(), s, p, options)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	return schedule
-}
-
-// refereed runs a policy, and has the independent referee confirm the schedule and every figure.
-func refereed(t *testing.T, name, policyName string, options Options) float64 {
-	schedule := mustRun(t, readReference(t, name), policyName, options)
+// refereed runs a policy, and has the independent referee confirm the schedule and its figures.
+func refereed(t *testing.T, name, policyName string, objective sched.Objective, options Options) Figures {
+	schedule := mustRun(t, readReference(t, name), policyName, objective, options)
 	var csv bytes.Buffer
 	path := filepath.Join(t.TempDir(), "schedule.csv")
 	if err := schedule.WriteCSV(&csv); err != nil {
@@ -64,54 +58,111 @@ func refereed(t *testing.T, name, policyName string, options Options) float64 {
 	if encoded, err := json.Marshal(schedule.Figures()); err != nil || json.Unmarshal(encoded, &ours) != nil {
 		t.Fatalf("the figures are not JSON: %v", err)
 	}
-	for field, value := range ours {
-		if want, judged := theirs[field]; judged && math.Abs(value-want) > 0.001 {
-			t.Errorf("%s: %s is %v, but the referee finds %v", policyName, field, value, theirs[field])
+	for field, want := range theirs {
+		if math.Abs(ours[field]-want) > 0.001 {
+			t.Errorf("%s: %s is %v, but the referee finds %v", policyName, field, ours[field], want)
 		}
 	}
-	return ours["avg_jct_s"]
+	return schedule.Figures()
 }
 
-func TestRefereeAcceptsSchedulesAndMotleyBeatsFIFO(t *testing.T) {
+// rivals are the other policies, less the one that forks jobs, which is outside the scenarios' rules.
+func rivals() (entries []policy.Entry) {
+	for _, entry := range policy.All {
+		if entry.Name != policy.Default && !entry.Forks {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
+func TestReferenceSchedulesAreLegalAndTheDefaultLeads(t *testing.T) {
 	for _, s := range referenceScenarios {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			fifo, motley := refereed(t, s.name, "fifo", Options{}), refereed(t, s.name, "motley", Options{})
-			if s.fifoJCT > 0 && math.Abs(fifo/s.fifoJCT-1) > 0.05 {
-				t.Errorf("fifo's average JCT is %.0f s, over 5%% from the independent %.0f s", fifo, s.fifoJCT)
+			ours := refereed(t, s.name, policy.Default, sched.JCT, Options{}).AvgJCT
+			blind := refereed(t, s.name, policy.Default, sched.JCT, Options{HideLengths: true}).AvgJCT
+			if s.limit > 0 && ours > s.limit {
+				t.Errorf("the average JCT is %.0f s, want at most %.0f s", ours, s.limit)
 			}
-			limit := fifo
-			if s.name == "rubick-base" || s.name == "crius-testbed" {
-				limit = min(fifo, s.fifoJCT) / 2
-			}
-			if motley >= limit {
-				t.Errorf("motley's average JCT is %.0f s, want under %.0f s", motley, limit)
+			for _, rival := range rivals() {
+				theirs := refereed(t, s.name, rival.Name, sched.JCT, Options{HideLengths: !rival.UsesLengths}).AvgJCT
+				if theirs <= ours || !rival.UsesLengths && theirs < blind {
+					t.Errorf("%s takes %.0f s, against %.0f s, or %.0f s with lengths unknown", rival.Name, theirs, ours, blind)
+				}
+				if rival.Name == "fifo" && s.fifo > 0 && math.Abs(float64(theirs/s.fifo)-1) > 0.02 {
+					t.Errorf("fifo takes %.0f s, over 2%% from the independent %.0f s", theirs, s.fifo)
+				}
 			}
 		})
 	}
 }
 
-func TestRefereeAcceptsScheduleWithLengthsHidden(t *testing.T) {
-	if blind := refereed(t, "rubick-base", "motley", Options{HideLengths: true}); blind >= 5512 {
-		t.Errorf("motley's average JCT is %.0f s, no better than fifo's", blind)
+const seeds = 5
+
+func meanWithErrors(tb testing.TB, s *scenario.Scenario, policyName string) (jct float64) {
+	for seed := range uint64(seeds) {
+		jct += float64(mustRun(tb, s, policyName, sched.JCT, Options{SpeedError: 1.2, LengthError: 2, Seed: 1 + seed}).Figures().AvgJCT) / seeds
+	}
+	return jct
+}
+
+func TestReferenceLeadSurvivesWrongBeliefs(t *testing.T) {
+	for _, s := range referenceScenarios {
+		if s.name == "crius-philly" {
+			continue // it takes minutes, so only the benchmark runs it
+		}
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			truth := readReference(t, s.name)
+			ours := meanWithErrors(t, truth, policy.Default)
+			for _, rival := range rivals() {
+				if theirs := meanWithErrors(t, truth, rival.Name); theirs <= ours {
+					t.Errorf("%s takes %.0f s, against %.0f s", rival.Name, theirs, ours)
+				}
+			}
+		})
 	}
 }
 
-func BenchmarkReferenceScenarios(b *testing.B) {
-	for _, s := range referenceScenarios {
-		for _, run := range []struct {
-			label, policy string
-			options       Options
-		}{{"fifo", "fifo", Options{}}, {"motley", "motley", Options{}}, {"motley-blind", "motley", Options{HideLengths: true}}} {
-			b.Run(s.name+"/"+run.label, func(b *testing.B) {
-				truth := readReference(b, s.name)
-				for b.Loop() {
-					figures := mustRun(b, truth, run.policy, run.options).Figures()
-					b.ReportMetric(float64(figures.AvgJCT), "avg-jct-s")
-					b.ReportMetric(float64(figures.P99JCT), "p99-jct-s")
-					b.ReportMetric(float64(figures.Restarts), "restarts")
+func TestReferenceMakespanIsNearItsBound(t *testing.T) {
+	if got := refereed(t, "gavel-static", policy.Default, sched.Makespan, Options{}).Makespan; got > 1_130_000 {
+		t.Errorf("it ends at %.0f s", got)
+	}
+}
+
+// meetable counts the deadlines that a job could meet with the cluster to itself. No policy can meet more.
+func meetable(s *scenario.Scenario) (count int) {
+	for _, job := range s.Jobs {
+		if job.Submit+job.Alone <= job.Deadline {
+			count++
+		}
+	}
+	return count
+}
+
+func TestReferenceDeadlinesMetAreTheMostOrAllThatCanBe(t *testing.T) {
+	for _, name := range []string{"crius-testbed", "crius-philly"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ours := refereed(t, name, policy.Default, sched.Deadlines, Options{}).DeadlinesMet
+			if ours == meetable(readReference(t, name)) {
+				return
+			}
+			for _, rival := range rivals() {
+				if theirs := refereed(t, name, rival.Name, sched.Deadlines, Options{}).DeadlinesMet; theirs >= ours {
+					t.Errorf("%s meets %d deadlines, against %d", rival.Name, theirs, ours)
 				}
-			})
+			}
+		})
+	}
+}
+
+func TestReferenceGuaranteesAreKept(t *testing.T) {
+	ours := refereed(t, "rubick-tenants", policy.Default, sched.JCT, Options{})
+	for _, rival := range rivals() {
+		if theirs := refereed(t, "rubick-tenants", rival.Name, sched.JCT, Options{}); theirs.GuaranteedJCT < ours.GuaranteedJCT || ours.Breaches > 0 {
+			t.Errorf("%s has %+v, against %+v", rival.Name, theirs, ours)
 		}
 	}
 }

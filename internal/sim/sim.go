@@ -55,7 +55,7 @@ type Schedule struct {
 	decisions, failures int
 	gaps                float64 // summed over decisions that had a bound
 	bounded             int
-	// doneInWindow is each job's progress at the last arrival, or nil if all arrive together.
+	// doneInWindow is each job's progress at the last arrival.
 	doneInWindow []float64
 }
 
@@ -132,16 +132,14 @@ func (w *world) advance() bool {
 	for len(w.future) > 0 && w.future[0].Submit <= w.now {
 		w.active, w.future = append(w.active, w.future[0]), w.future[1:]
 	}
-	if waiting > 0 && len(w.future) == 0 && waiting < len(w.Scenario.Jobs) {
+	if waiting > 0 && len(w.future) == 0 {
 		w.noteWindow()
 	}
 	return len(w.state.Ended) > 0 || len(w.future) < waiting
 }
 
 func (w *world) noteWindow() {
-	for _, j := range w.Scenario.Jobs {
-		w.doneInWindow = append(w.doneInWindow, j.Steps)
-	}
+	w.doneInWindow = w.allSteps()
 	for _, j := range w.active {
 		w.doneInWindow[j.view.ID] = j.doneBy(w.now)
 	}

@@ -1,0 +1,71 @@
+//go:build !race
+
+package sim
+
+import (
+	"fmt"
+	"math"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/motley-scheduler/motley/internal/scenario"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/policy"
+)
+
+// BenchmarkSimulate comes first, so that the memory it reports is its own.
+func BenchmarkSimulate(b *testing.B) {
+	for _, name := range []string{"gavel-static", "crius-philly"} {
+		b.Run(name, func(b *testing.B) {
+			var memory runtime.MemStats
+			for b.Loop() {
+				mustRun(b, readReference(b, name), policy.Default, sched.JCT, Options{})
+			}
+			runtime.ReadMemStats(&memory)
+			b.ReportMetric(float64(memory.Sys)/1e6, "process-MB")
+		})
+	}
+}
+
+// BenchmarkResults prints the tables of docs/results.md.
+func BenchmarkResults(b *testing.B) {
+	cells := []struct {
+		title string
+		of    func(s *scenario.Scenario, policyName string) any
+	}{
+		{"lengths known", func(s *scenario.Scenario, name string) any { return jctOf(b, s, name, Options{}) }},
+		{"lengths unknown", func(s *scenario.Scenario, name string) any { return jctOf(b, s, name, Options{HideLengths: true}) }},
+		{"wrong beliefs", func(s *scenario.Scenario, name string) any { return int(math.Round(meanWithErrors(b, s, name))) }},
+	}
+	for _, cell := range cells {
+		fmt.Printf("\nAverage JCT in seconds, %s\n| Scenario | %s |\n", cell.title, strings.Join(policy.Names(), " | "))
+		for _, s := range referenceScenarios {
+			fmt.Printf("| `%s` |", s.name)
+			for _, name := range policy.Names() {
+				fmt.Printf(" %v |", cell.of(readReference(b, s.name), name))
+			}
+			fmt.Println()
+		}
+	}
+	for _, run := range []struct {
+		scenario  string
+		objective sched.Objective
+	}{
+		{"gavel-static", sched.Makespan}, {"hadar-static", sched.JCT}, {"rubick-tenants", sched.JCT},
+		{"crius-testbed", sched.JCT}, {"crius-testbed", sched.Deadlines}, {"crius-philly", sched.Deadlines},
+	} {
+		truth := readReference(b, run.scenario)
+		fmt.Printf("\n%s for %s, where %d deadlines can be met\n", run.scenario, run.objective, meetable(truth))
+		for _, name := range policy.Names() {
+			f := mustRun(b, truth, name, run.objective, Options{}).Figures()
+			fmt.Printf("%-9s avg %.0f s, p99 %.0f s, makespan %.0f s, utilisation %.2f, %.0f samples/s, normalised %.1f, %d on time, guaranteed %.0f s with %d breaches\n",
+				name, f.AvgJCT, f.P99JCT, f.Makespan, f.Utilisation, f.SamplesPerSecond, f.Throughput, f.DeadlinesMet, f.GuaranteedJCT, f.Breaches)
+		}
+	}
+	b.SkipNow() // the tables are the result; timing them would only run them again
+}
+
+func jctOf(tb testing.TB, s *scenario.Scenario, policyName string, options Options) int {
+	return int(math.Round(float64(mustRun(tb, s, policyName, sched.JCT, options).Figures().AvgJCT)))
+}
