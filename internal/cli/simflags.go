@@ -48,11 +48,11 @@ func seconds(d time.Duration) units.Seconds { return units.Seconds(d.Seconds()) 
 // worldFlags say what is simulated, for simulate and compare.
 type worldFlags struct {
 	policyFlags
-	lengths, cluster, profile string
-	without                   []string
-	options                   sim.Options
-	mtbf, repair              time.Duration
-	json                      bool
+	lengths, cluster string
+	without          []string
+	options          sim.Options
+	mtbf, repair     time.Duration
+	json             bool
 }
 
 func (f *worldFlags) register(flags *pflag.FlagSet) {

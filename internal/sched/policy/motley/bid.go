@@ -9,7 +9,7 @@ import (
 )
 
 // An allocation is expected to last for this many restart delays, plus this share of the time in
-// which there is one arrival or completion for each running job.
+// which there is one arrival or completion for each running job, plus as long again as all has been quiet.
 const horizonRestarts, horizonShare = 5, 0.3
 
 const (
@@ -81,7 +81,7 @@ type bidder struct {
 func (r *round) newBidder(index int) bidder {
 	job := &r.Jobs[index]
 	b := bidder{Job: job, memory: r.jobs[job.ID], index: index}
-	b.horizon = horizonRestarts*job.Restart + horizonShare*units.Seconds(r.pace.running)*r.pace.gap()
+	b.horizon = horizonRestarts*job.Restart + horizonShare*units.Seconds(r.pace.running)*r.pace.gap() + r.pace.quiet
 	b.steps, b.trusted = r.lengths.estimate(job, b.memory)
 	if step, ok := job.Menu.Step(r.Cluster, job.Current); ok {
 		b.stay = holding{Allocation: job.Current, step: step}

@@ -34,6 +34,11 @@ func (r *round) planRevisit(b *bidder) {
 		if b.trusted > 0 {
 			r.revisitAt(max(soonest, r.Now+b.delay()+units.Seconds(b.trusted*1.01)*b.won.step))
 		}
+		// A move that does not repay its restart yet may do so if nothing else happens.
+		const negligibleRestart = 0.01
+		if r.ledger.Idle() > 0 && b.won.step > b.Menu.Options[0].Step && b.Restart > negligibleRestart*b.horizon {
+			r.revisitAt(max(soonest, r.Now+max(b.Restart, r.pace.quiet)))
+		}
 		return
 	}
 	// Its bids rise as it ages, so look again when it is twice as old.

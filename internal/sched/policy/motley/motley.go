@@ -141,6 +141,7 @@ func (r *round) revisitAt(t units.Seconds) {
 // pace is how often jobs arrive and end.
 type pace struct {
 	last    units.Seconds
+	quiet   units.Seconds // since the last event
 	elapsed units.Seconds // this and events fade with every event
 	events  float64
 	running int
@@ -150,11 +151,11 @@ type pace struct {
 func (p *pace) observe(now units.Seconds, eventful bool, running int) {
 	const fade = 0.97
 	if p.started {
-		p.elapsed += now - p.last
+		p.quiet += now - p.last
 	}
 	p.last, p.running, p.started = now, running, true
 	if eventful {
-		p.elapsed, p.events = fade*p.elapsed, fade*p.events+1
+		p.elapsed, p.events, p.quiet = fade*(p.elapsed+p.quiet), fade*p.events+1, 0
 	}
 }
 
