@@ -6,6 +6,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // cell is a GPU type and count for a job, which is worth the best plan on its menu there.
@@ -54,11 +55,19 @@ func newMember(state *sched.State, i int, budget *paper.Budget, known map[cellsK
 
 func (m *member) key() cellsKey { return cellsKey{m.Menu, m.Request, m.Resumable} }
 
-// keepToDeadline drops the cells that would end the job late, unless all would.
-func (m *member) keepToDeadline(state *sched.State) {
-	onTime := slices.DeleteFunc(slices.Clone(m.cells), func(c cell) bool {
-		return state.Now+paper.TimeLeft(state.Cluster, m.Job, c.Size) > m.Deadline
-	})
+// keepToDeadline drops the cells and layouts that would end the job late, unless all would.
+func (m *member) keepToDeadline(state *sched.State, budget *paper.Budget) {
+	var onTime []cell
+	for _, c := range m.cells {
+		begins := state.Now + paper.Delay(m.Job, paper.RunsAt(state.Cluster, m.Job, c.Size))
+		late := slices.IndexFunc(c.Options, func(o *sched.Option) bool { return begins+units.Seconds(m.StepsLeft())*o.Step > m.Deadline })
+		if late > 0 {
+			c.Size = &sched.Size{Type: c.Type, GPUs: c.GPUs, Options: c.Options[:late]}
+		}
+		if late != 0 && budget.Placeable(c.Size) {
+			onTime = append(onTime, c)
+		}
+	}
 	if m.late = len(onTime) == 0; m.late {
 		return
 	}

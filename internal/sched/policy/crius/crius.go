@@ -65,7 +65,7 @@ func (p *Policy) newPlan(draft *paper.Draft) *plan {
 		m := newMember(draft.State, i, pl.Budget, known)
 		m.opportunistic = p.opportunistic[m.ID]
 		if p.deadlines && m.Deadline > 0 {
-			m.keepToDeadline(draft.State)
+			m.keepToDeadline(draft.State, pl.Budget)
 		}
 		for c := range m.cells {
 			if paper.RunsAt(draft.Cluster, m.Job, m.cells[c].Size) {
