@@ -20,6 +20,10 @@ type claim struct {
 
 func (c claim) most() float64 { return slices.Max(c.gains) }
 
+func (c claim) tied() bool {
+	return slices.Contains(c.gains[slices.Index(c.gains, c.most())+1:], c.most())
+}
+
 // waterFill returns each claim's share of time on each type. It maximises the least gain. Claims that
 // then have all the time on their best type can gain no more, and the rest go on rising together.
 func waterFill(claims []claim, capacity []float64) [][]float64 {
@@ -32,9 +36,14 @@ func waterFill(claims []claim, capacity []float64) [][]float64 {
 	for at, i := range order {
 		sorted[at] = claims[i]
 	}
+	// A claim with two best types has no one way to be sated, so the filling stops at it.
+	satiable := slices.IndexFunc(sorted, claim.tied)
+	if satiable < 0 {
+		satiable = len(sorted)
+	}
 	shares, rising := fillAbove(sorted, 0, capacity)
-	if rising {
-		sated := 1 + sort.Search(len(sorted)-1, func(n int) bool {
+	if rising && satiable > 0 {
+		sated := 1 + sort.Search(satiable-1, func(n int) bool {
 			_, rising := fillAbove(sorted, n+1, capacity)
 			return !rising
 		})
