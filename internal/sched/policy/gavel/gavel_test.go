@@ -158,7 +158,7 @@ func TestNoScheduleBeatsTheMakespanProgram(t *testing.T) {
 
 func TestAverageJCTIsWithinATenthOfTheAuthorsSimulator(t *testing.T) {
 	for name, want := range map[string]float64{"gavel-static": 222_600, "gavel-poisson": 84_200} {
-		s, err := load.Scenario(reference.Path(t, "scenarios", name))
+		s, err := load.Scenario(reference.Path(t, "scenarios", name), scenario.Changes{})
 		if err != nil {
 			t.Fatal(err)
 		}
