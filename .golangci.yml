@@ -14,18 +14,21 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{cli,load,control,store,backend,lockfile,reference}/**"
+            - "!**/internal/{cli,load,control,store,backend,lockfile,reference,hub}/**"
           allow:
             - $gostd
             - github.com/agnivade/levenshtein
             - go.yaml.in/yaml
             - golang.org/x/text
+            - gonum.org/v1/gonum
+            - github.com/motley-scheduler/motley/internal/calibrate
             - github.com/motley-scheduler/motley/internal/cluster
             - github.com/motley-scheduler/motley/internal/cost
             - github.com/motley-scheduler/motley/internal/input
             - github.com/motley-scheduler/motley/internal/job
             - github.com/motley-scheduler/motley/internal/model
             - github.com/motley-scheduler/motley/internal/plan
+            - github.com/motley-scheduler/motley/internal/runs
             - github.com/motley-scheduler/motley/internal/scenario
             - github.com/motley-scheduler/motley/internal/sched
             - github.com/motley-scheduler/motley/internal/sim
@@ -35,7 +38,7 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{cli,load,control,store,backend,lockfile,reference}/**"
+            - "!**/internal/{cli,load,control,store,backend,lockfile,reference,hub}/**"
           deny:
             - {pkg: os, desc: the core opens no files and starts no processes}
             - {pkg: net, desc: the core opens no sockets}

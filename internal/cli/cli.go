@@ -34,6 +34,7 @@ func Main(args []string) int {
 	}
 	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(planCommand(), simulateCommand(), runCommand(), superviseCommand())
+	root.AddCommand(inspectCommand(), estimateCommand(), calibrateCommand())
 	root.SetArgs(args)
 	err := root.Execute()
 	if status, shown := errors.AsType[exitStatus](err); shown {

@@ -4,26 +4,43 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/launch"
 	"github.com/motley-scheduler/motley/internal/load"
 	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
+// mostPlannedTypes bounds the time that a search takes.
+const mostPlannedTypes = 32
+
 type planFlags struct {
-	cluster, precision  string
-	seqLen, globalBatch int
-	gpus, steps, top    int
-	tokens              float64
-	json                bool
+	cluster, precision, profile  string
+	search, framework, out       string
+	prices                       []string
+	seqLen, globalBatch, lora    int
+	gpus, steps, top, explainRow int
+	tokens                       float64
+	scaling, json                bool
+}
+
+func frameworkNames() (names []string) {
+	for _, f := range launch.Frameworks {
+		names = append(names, f.Name)
+	}
+	return names
 }
 
 func planCommand() *cobra.Command {
@@ -31,11 +48,13 @@ func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan MODEL",
 		Short: "Rank the ways to train a model on a cluster",
-		Long: "Predicts the best parallel plan for each type and number of GPUs, and ranks them, fastest first.\n\n" +
-			"MODEL is a Hugging Face config.json, its folder, or one of:\n  " + strings.Join(model.BuiltinNames(), ", "),
+		Long: "Predicts the best parallel plan for each type, mixture and number of GPUs, and ranks them, fastest first.\n\n" +
+			"MODEL is a Hugging Face config.json, its folder or its name on the hub, a list of layers, or one of:\n  " +
+			strings.Join(model.BuiltinNames(), ", "),
 		Example: "  motley plan llama-3-8b\n" +
-			"  motley plan ./my-model --cluster 16xa100 --seq-len 8192 --global-batch 128 --tokens 2e10\n" +
-			"  motley plan llama-3-70b --cluster h100-pod --gpus 64",
+			"  motley plan ./my-model --cluster 16xa100 --seq-len 8192 --global-batch 128 --tokens 2e10 --explain 1\n" +
+			"  motley plan llama-3-8b --cluster 64xh100,64xa100 --scaling --price h100=2.5,a100=1.3\n" +
+			"  motley plan llama-3-70b --cluster h100-pod --gpus 64 --framework megatron",
 		Args: arguments(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
@@ -45,21 +64,37 @@ func planCommand() *cobra.Command {
 	flags.IntVar(&f.globalBatch, "global-batch", 256, "sequences in an optimiser step")
 	flags.Float64Var(&f.tokens, "tokens", 1e9, "tokens to train on, for the time to finish")
 	flags.IntVar(&f.steps, "steps", 0, "steps to train for, in place of --tokens")
+	flags.StringVar(&f.precision, "precision", "mixed", "mixed, mixed-fp32-grads, fp8 or fp32")
+	flags.IntVar(&f.lora, "lora", 0, "freeze the model, and train LoRA adapters of this rank")
 	flags.IntVar(&f.gpus, "gpus", 0, "compare every split of exactly this many GPUs")
-	flags.StringVar(&f.precision, "precision", "mixed", "mixed, mixed-fp32-grads or fp32")
+	flags.BoolVar(&f.scaling, "scaling", false, "chart speed and cost against the type and number of GPUs")
+	flags.StringSliceVar(&f.prices, "price", nil, "the price of a GPU-hour by type, as in h100=2.5,a100=1.3")
+	flags.IntVar(&f.explainRow, "explain", 0, "break down the time and memory of the plan with this number")
+	flags.StringVar(&f.framework, "framework", "", "plan only what this can run, and give its settings: "+strings.Join(frameworkNames(), ", "))
+	flags.StringVar(&f.out, "out", "", "a folder to write the framework's settings to")
+	flags.StringVar(&f.profile, "profile", "", "a profile from motley calibrate")
+	flags.StringVar(&f.search, "search", "full", "full, or cells for Crius's Cell-guided search")
 	flags.IntVar(&f.top, "top", 15, "the most plans to show")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	cmd.MarkFlagsMutuallyExclusive("tokens", "steps")
+	cmd.MarkFlagsMutuallyExclusive("gpus", "scaling")
 	return cmd
 }
 
 // planning is one answer, ready to print.
 type planning struct {
-	cost.Workload
-	cluster *cluster.Cluster
-	steps   float64
+	plan.Search
+	cluster   *cluster.Cluster
+	steps     float64
+	prices    map[string]float64 // of a GPU-hour, by type
+	framework *launch.Framework
+
 	plan.Result
-	remedies []plan.Remedy
+	hidden    int
+	remedies  []plan.Remedy
+	breakdown *cost.Breakdown
+	chosen    plan.Candidate // the plan that is explained or launched
+	files     []launch.File
 }
 
 func (f *planFlags) run(cmd *cobra.Command, modelName string) error {
@@ -67,28 +102,68 @@ func (f *planFlags) run(cmd *cobra.Command, modelName string) error {
 	if err != nil {
 		return err
 	}
-	if f.gpus > 0 {
-		p.Result = plan.Splits(p.Workload, p.cluster, f.gpus)
-	} else {
-		p.Result = plan.Scaling(p.Workload, p.cluster)
-	}
-	if len(p.Plans) == 0 && p.Closest == nil {
-		return fmt.Errorf("no plan uses exactly %d GPUs of one type out of %s: they must spread evenly over nodes, and DP must divide "+
-			"the batch of %d; leave out --gpus to see counts that work", f.gpus, p.cluster, p.GlobalBatch)
-	}
-	hidden := max(0, len(p.Plans)-f.top)
-	if p.Plans = p.Plans[:len(p.Plans)-hidden]; p.Closest != nil {
-		p.remedies = plan.Remedies(p.Workload, *p.Closest)
+	if err := f.answer(p); err != nil {
+		return err
 	}
 	if out := cmd.OutOrStdout(); f.json {
 		err = printJSON(out, p.forJSON())
 	} else if p.Closest == nil {
-		p.printRanking(out, hidden, !cmd.Flags().Changed("cluster"))
+		p.print(out, f, !cmd.Flags().Changed("cluster"))
 	}
 	if p.Closest != nil {
 		return p.shortfall()
 	}
+	if f.gpus == 0 {
+		p.warnOfAwkwardBatch(cmd.ErrOrStderr())
+	}
 	return err
+}
+
+func (f *planFlags) answer(p *planning) error {
+	switch {
+	case f.gpus > 0:
+		p.Result = p.Splits(p.cluster, f.gpus)
+	case f.scaling:
+		p.Result = p.Scaling(p.cluster)
+		f.top = math.MaxInt
+	default:
+		p.Result = p.Scaling(p.cluster)
+		p.Plans = plan.Worthwhile(p.Plans)
+	}
+	switch {
+	case p.Closest != nil:
+		p.remedies = p.Remedies(p.cluster, *p.Closest)
+		return nil
+	case len(p.Plans) == 0 && f.gpus == 0:
+		return fmt.Errorf("no plan for %s runs on %s; try without --framework or --search", p.Workload.Model.Name, p.cluster)
+	case len(p.Plans) == 0:
+		return fmt.Errorf("no plan uses exactly %d GPUs out of %s: they must spread evenly over nodes, and DP must divide "+
+			"the batch of %d; leave out --gpus to see counts that work", f.gpus, p.cluster, p.Workload.GlobalBatch)
+	case f.explainRow > len(p.Plans):
+		return fmt.Errorf("--explain is %d; give a plan's number, from 1 to %d", f.explainRow, len(p.Plans))
+	}
+	if p.chosen = p.Plans[max(0, f.explainRow-1)]; f.explainRow > 0 {
+		p.breakdown = new(cost.NewPredictor(p.Workload, p.Profile).Explain(p.chosen.Hardware, p.chosen.Plan))
+	}
+	p.hidden = max(0, len(p.Plans)-f.top)
+	if p.Plans = p.Plans[:len(p.Plans)-p.hidden]; p.framework != nil {
+		p.files = p.framework.Files(p.Workload, p.chosen)
+	}
+	return writeFiles(f.out, p.files)
+}
+
+func writeFiles(dir string, files []launch.File) error {
+	if dir == "" {
+		return nil
+	}
+	err := os.MkdirAll(dir, 0o755)
+	for _, file := range files {
+		err = cmp.Or(err, os.WriteFile(filepath.Join(dir, file.Name), []byte(file.Text), 0o644))
+	}
+	if err != nil {
+		return fmt.Errorf("%w; give --out a folder that can be written to", err)
+	}
+	return nil
 }
 
 func (f *planFlags) question(cmd *cobra.Command, modelName string) (*planning, error) {
@@ -96,121 +171,98 @@ func (f *planFlags) question(cmd *cobra.Command, modelName string) (*planning, e
 	if err = cmp.Or(err,
 		inRange(cmd, "seq-len", f.seqLen, 1, m.LongestSeqLen()),
 		inRange(cmd, "global-batch", f.globalBatch, 1, cost.MaxGlobalBatch),
+		inRange(cmd, "lora", f.lora, 1, model.MaxHeads),
 		inRange(cmd, "gpus", f.gpus, 1, cluster.MaxGPUs),
 		inRange(cmd, "steps", f.steps, 1, math.MaxInt32),
 		inRange(cmd, "tokens", f.tokens, 1, 1e18),
 		inRange(cmd, "top", f.top, 1, math.MaxInt32),
-		oneOf("precision", f.precision, "mixed", "mixed-fp32-grads", "fp32"),
+		inRange(cmd, "explain", f.explainRow, 1, math.MaxInt32),
+		oneOf("precision", f.precision, "mixed", "mixed-fp32-grads", "fp8", "fp32"),
+		oneOf("search", f.search, "full", "cells"),
 	); err != nil {
 		return nil, err
 	}
-	p := &planning{Workload: cost.Workload{
-		Model: m, SeqLen: cmp.Or(f.seqLen, m.DefaultSeqLen()), GlobalBatch: f.globalBatch,
-		FP32: f.precision == "fp32", FP32Gradients: f.precision == "mixed-fp32-grads",
-	}}
+	if f.lora > 0 && m.AdapterParams(1) == 0 {
+		return nil, fmt.Errorf("%s is a list of layers, with no matrices to adapt; leave out --lora", m.Name)
+	}
+	p := &planning{Search: plan.Search{Cells: f.search == "cells", Workload: cost.Workload{
+		Model: m, SeqLen: m.Positions(cmp.Or(f.seqLen, m.DefaultSeqLen())), GlobalBatch: f.globalBatch, LoRARank: f.lora,
+		FP32: f.precision == "fp32", FP8: f.precision == "fp8", FP32Gradients: f.precision == "mixed-fp32-grads",
+	}}}
 	p.steps = cmp.Or(float64(f.steps), math.Ceil(f.tokens/p.tokensPerStep()))
-	p.cluster, err = load.Cluster(f.cluster)
-	return p, err
+	if p.cluster, err = load.Cluster(f.cluster); err != nil {
+		return nil, err
+	}
+	if len(p.cluster.Types) > mostPlannedTypes {
+		return nil, input.Place{File: f.cluster}.Refuse(fmt.Sprintf("past the limit of %d GPU types to plan on", mostPlannedTypes), "list only those that you could use")
+	}
+	if p.Profile, err = load.Profile(f.profile); err != nil {
+		return nil, err
+	}
+	return p, cmp.Or(p.readPrices(f.prices), f.chooseFramework(p, cmd.Flags().Changed("precision")))
 }
 
-func (p *planning) tokensPerStep() float64 { return float64(p.SeqLen) * float64(p.GlobalBatch) }
-
-func (p *planning) printRanking(w io.Writer, hidden int, exampleCluster bool) {
-	hint := ""
-	if exampleCluster {
-		hint = " (an example; give yours with --cluster)"
+func (f *planFlags) chooseFramework(p *planning, precisionGiven bool) error {
+	switch {
+	case f.framework == "" && f.out != "":
+		return errors.New("--out is for a framework's settings; give --framework too")
+	case f.framework == "":
+		return nil
+	case p.Cells:
+		return errors.New("a Cell's stages may each have their own DP and TP, which no framework can run; leave out --search or --framework")
 	}
-	say(w, "Model    %s, %s parameters", p.Model.Name, units.Count(float64(p.Model.Params())))
-	say(w, "Work     %.0f steps of %d × %d tokens, %s tokens in all", p.steps, p.GlobalBatch, p.SeqLen, units.Count(p.steps*p.tokensPerStep()))
-	say(w, "Cluster  %s%s\n", p.cluster, hint)
-	rows, footnote := make([][]any, len(p.Plans)), ""
-	for i, c := range p.Plans {
-		total := units.Seconds(p.steps) * c.Step
-		mark := " "
-		if c.Tight() {
-			mark, footnote = "*", "\n* Close to the limit: try it before you rely on it."
-		}
-		rows[i] = []any{
-			i + 1, gpusOf(c), c.DP, c.TP, c.PP, c.ZeRO, c.MicroBatch, map[bool]string{true: "yes", false: "no"}[c.Recompute], c.Step,
-			fmt.Sprintf("%.1f of %.3g GiB%s", c.Memory.InGiB(), c.Hardware.GPU.Memory.InGiB(), mark), total,
-			units.Count(float64(total) / 3600 * float64(c.GPUs())),
-		}
+	if err := oneOf("framework", f.framework, frameworkNames()...); err != nil {
+		return err
 	}
-	printTable(w, []string{">#", "GPUs", ">DP", ">TP", ">PP", ">ZeRO", ">Micro-batch", "Recompute", ">Step", ">Memory per GPU", ">To finish", ">GPU-hours"}, rows)
-	if hidden > 0 {
-		say(w, "and %s; --top shows more", units.Plural(hidden, "slower plan"))
+	p.framework = &launch.Frameworks[slices.Index(frameworkNames(), f.framework)]
+	if !precisionGiven {
+		p.Workload.FP32Gradients = p.framework.FP32Gradients
 	}
-	say(w, "\nThese figures are predicted from datasheets, not measured.%s", footnote)
+	if lack := p.framework.Lacks(p.Workload); lack != "" {
+		return fmt.Errorf("there are no %s settings that Motley can write for %s; choose another --framework, or none", f.framework, lack)
+	}
+	p.Allows = p.framework.Allows(p.Workload)
+	return nil
 }
 
-func gpusOf(c plan.Candidate) string { return fmt.Sprintf("%d × %s", c.GPUs(), c.Hardware.GPU.Name) }
-
-// shortfall says by how much the closest plan misses, and what would fit.
-func (p *planning) shortfall() error {
-	c := p.Closest
-	var text strings.Builder
-	say(&text, "no plan for %s with %d-token sequences fits on %s.", p.Model.Name, p.SeqLen, p.cluster)
-	say(&text, "The closest, %s on %s, is predicted to need %s a GPU: %s more than the %s there is.",
-		c.Plan, gpusOf(*c), c.Memory, c.Memory-c.Hardware.GPU.Memory, c.Hardware.GPU.Memory)
-	if len(p.remedies) == 0 {
-		say(&text, "No one change of GPU count, GPU type or sequence length is enough; try a smaller model, or a larger --global-batch to shard over.")
-	} else {
-		say(&text, "What would fit:")
-	}
-	for _, r := range p.remedies {
-		change := gpusOf(r.Candidate)
-		if r.SeqLen != p.SeqLen {
-			change = fmt.Sprintf("--seq-len %d on %s", r.SeqLen, change)
+func (p *planning) readPrices(given []string) error {
+	p.prices = map[string]float64{}
+	for _, item := range given {
+		name, figure, _ := strings.Cut(item, "=")
+		price, err := strconv.ParseFloat(strings.TrimSpace(figure), 64)
+		if within := price > 0 && price <= 1e9; err != nil || !within {
+			return fmt.Errorf("--price cannot be %s; give a type and a number above 0, as in h100=2.5", input.Quote(item))
 		}
-		say(&text, "  %s, with %s: %s a GPU, %s a step", change, r.Plan, r.Memory, r.Step)
-	}
-	return errors.New(strings.TrimSpace(text.String()))
-}
-
-type planJSON struct {
-	GPUType     string        `json:"gpu_type"`
-	GPUs        int           `json:"gpus"`
-	Nodes       int           `json:"nodes"`
-	DP          int           `json:"dp"`
-	TP          int           `json:"tp"`
-	PP          int           `json:"pp"`
-	ZeRO        int           `json:"zero"`
-	MicroBatch  int           `json:"micro_batch"`
-	Recompute   string        `json:"recompute"`
-	StageLayers []int         `json:"stage_layers"`
-	SeqLen      int           `json:"seq_len"`
-	Step        units.Seconds `json:"step_s"`
-	Total       units.Seconds `json:"total_s"`
-	MemGiB      float64       `json:"mem_gib"`
-	GPUMemGiB   float64       `json:"gpu_mem_gib"`
-}
-
-func (p *planning) forJSON() any {
-	convert := func(c plan.Candidate, seqLen int) planJSON {
-		return planJSON{
-			GPUType: c.Hardware.GPU.Name, GPUs: c.GPUs(), Nodes: c.Nodes(), DP: c.DP, TP: c.TP, PP: c.PP, ZeRO: c.ZeRO,
-			MicroBatch: c.MicroBatch, Recompute: map[bool]string{true: "full", false: "none"}[c.Recompute],
-			StageLayers: c.StageLayers(p.Model.Layers), SeqLen: seqLen, Step: c.Step, Total: units.Seconds(p.steps) * c.Step,
-			MemGiB: c.Memory.InGiB(), GPUMemGiB: c.Hardware.GPU.Memory.InGiB(),
+		// Of several types that a short name fits, each takes the price unless it has its own.
+		matched := false
+		for _, gpu := range p.cluster.Types {
+			if named, _ := cluster.Catalog(p.cluster.Types).Find(name); gpu.Matches(name) {
+				if matched = true; named.Name == gpu.Name || p.prices[gpu.Name] == 0 {
+					p.prices[gpu.Name] = price
+				}
+			}
+		}
+		if !matched {
+			return fmt.Errorf("--price names %s, which is not in the cluster; use one of %s", input.Quote(name), strings.Join(p.cluster.TypeNames(), ", "))
 		}
 	}
-	out := struct {
-		Model       string     `json:"model"`
-		Params      int        `json:"params"`
-		GlobalBatch int        `json:"global_batch"`
-		Steps       float64    `json:"steps"`
-		Plans       []planJSON `json:"plans"`
-		Closest     *planJSON  `json:"closest,omitempty"`
-		WouldFit    []planJSON `json:"would_fit,omitempty"`
-	}{Model: p.Model.Name, Params: p.Model.Params(), GlobalBatch: p.GlobalBatch, Steps: p.steps, Plans: []planJSON{}}
-	for _, c := range p.Plans {
-		out.Plans = append(out.Plans, convert(c, p.SeqLen))
+	return nil
+}
+
+func (p *planning) tokensPerStep() float64 {
+	return float64(p.Workload.SeqLen) * float64(p.Workload.GlobalBatch)
+}
+
+func (p *planning) total(c plan.Candidate) units.Seconds { return units.Seconds(p.steps) * c.Step }
+
+// price is what the whole of training costs, or 0 if one of the plan's types has no price.
+func (p *planning) price(c plan.Candidate) float64 {
+	hourly := 0.0
+	for _, n := range c.Hardware.Nodes {
+		if p.prices[n.GPU.Name] == 0 {
+			return 0
+		}
+		hourly += p.prices[n.GPU.Name] * float64(n.Count*n.GPUs)
 	}
-	if p.Closest != nil {
-		out.Closest = new(convert(*p.Closest, p.SeqLen))
-	}
-	for _, r := range p.remedies {
-		out.WouldFit = append(out.WouldFit, convert(r.Candidate, r.SeqLen))
-	}
-	return out
+	return hourly * float64(p.total(c)) / 3600
 }

@@ -37,7 +37,8 @@ func readGPUTypes(list input.Value) Catalog {
 	}
 	var catalog Catalog
 	for _, item := range list.List() {
-		f := item.Fields("name", "aliases", "memory_gib", "fp32_tflops", "fp16_tflops", "memory_gb_s", "link_gb_s")
+		f := item.Fields("name", "aliases", "generation", "memory_gib",
+			"fp32_tflops", "tf32_tflops", "fp16_tflops", "fp8_tflops", "memory_gb_s", "link_gb_s", "pcie_gb_s")
 		gpu := GPU{
 			Name:            f.Get("name").Required("RTX-5090").Text(""),
 			Memory:          units.Bytes(f.Get("memory_gib").Required("32").Float(0, 0.001, 1e5)) * units.GiB,
@@ -45,6 +46,10 @@ func readGPUTypes(list input.Value) Catalog {
 			FP16:            f.Get("fp16_tflops").Float(0, 0.001, 1e6) * 1e12,
 			MemoryBandwidth: f.Get("memory_gb_s").Required("1800").Float(0, 0.001, 1e6) * 1e9,
 			LinkBandwidth:   f.Get("link_gb_s").Float(32, 0.001, 1e6) * 1e9,
+			HostBandwidth:   f.Get("pcie_gb_s").Float(32, 0.001, 1e6) * 1e9,
+			Generation:      strings.ToLower(f.Get("generation").Text("")),
+			TF32:            f.Get("tf32_tflops").Float(0, 0.001, 1e6) * 1e12,
+			FP8:             f.Get("fp8_tflops").Float(0, 0.001, 1e6) * 1e12,
 		}
 		for _, alias := range f.Get("aliases").List() {
 			gpu.Aliases = append(gpu.Aliases, alias.Text(""))

@@ -28,9 +28,19 @@ type GPU struct {
 	Name            string
 	Aliases         []string
 	Memory          units.Bytes
-	FP32, FP16      float64 // FLOPs; FP16 is zero where there is no fast 16-bit path
+	Generation      string  // types of one generation reach the same share of their peaks
+	FP32            float64 // FLOPs
+	TF32, FP16, FP8 float64 // FLOPs; zero where there is no such fast path
 	MemoryBandwidth float64 // bytes
 	LinkBandwidth   float64 // bytes, one way, from one GPU to the others in its node
+	HostBandwidth   float64 // bytes, one way, over PCIe
+}
+
+// Usable is the memory that the driver's context and the collectives' buffers leave for training.
+// On a processor, Python and PyTorch themselves take that share.
+func (g GPU) Usable() units.Bytes {
+	const most, share = 2 * units.GiB, 0.08
+	return g.Memory - min(most, share*g.Memory)
 }
 
 // HasFigures reports whether enough is known about the type to predict its speed.
@@ -55,6 +65,8 @@ type Host struct {
 type Cluster struct {
 	Types []GPU
 	Nodes []Node
+	// MixedNetwork caps the rate between nodes of unlike type, in bytes a second. Zero sets no cap.
+	MixedNetwork float64
 }
 
 // Add appends a node, and its type if that is new.

@@ -16,10 +16,11 @@ import (
 
 // ReadYAML reads Motley's cluster file.
 func ReadYAML(file *input.File) (*Cluster, error) {
-	root := file.YAML().Fields("version", "gpu_types", "nodes")
+	root := file.YAML().Fields("version", "gpu_types", "nodes", "mixed_network_gbit")
 	root.Get("version").Version(1)
 	catalog := slices.Concat(readGPUTypes(root.Get("gpu_types")), Builtin())
 	b := newBuilder(file, catalog)
+	b.cluster.MixedNetwork = root.Get("mixed_network_gbit").Float(0, 0.001, 1e6) * 1e9 / 8
 	for _, item := range root.Get("nodes").Required("[{gpu: a100, gpus: 8}]").List() {
 		f := item.Fields("name", "count", "gpu", "gpus", "network_gbit", "cpus", "host_memory_gib")
 		kind := f.Get("gpu").Required("a100")

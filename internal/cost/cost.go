@@ -1,10 +1,9 @@
-// Package cost predicts the step time and memory of one parallel plan. docs/planning.md gives the method.
+// Package cost predicts the step time and memory of one parallel plan. docs/cost-model.md gives the method.
 package cost
 
 import (
-	"fmt"
+	"slices"
 
-	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -19,135 +18,187 @@ type Workload struct {
 	GlobalBatch int
 	// FP32 trains wholly in 32 bits. Otherwise compute is in 16 bits, over 32-bit master weights.
 	FP32 bool
+	// FP8 runs the blocks' matrix products in 8 bits, on GPUs that can.
+	FP8 bool
 	// FP32Gradients adds a 32-bit buffer in which 16-bit gradients are summed, and exchanges that.
 	FP32Gradients bool
+	// StoredScores is attention that is not fused, and so writes out its matrix of scores.
+	StoredScores bool
+	// LoRARank freezes the model and trains adapters of this rank. Zero trains everything.
+	LoRARank int
 }
 
-// Hardware is the GPUs that a plan runs on: nodes that are alike.
-type Hardware struct {
-	GPU         cluster.GPU
-	GPUsPerNode int
-	Network     float64 // bytes a second, one way, for a whole node
-}
-
-// Plan is how a step is split over GPUs. Ranks are numbered with TP innermost, then DP, then PP.
-type Plan struct {
-	DP, TP, PP int
-	ZeRO       int // 1 shards optimiser state over DP, 2 also gradients, 3 also weights
-	MicroBatch int // sequences per replica per pass
-	Recompute  bool
-}
-
-// GPUs returns how many GPUs the plan uses.
-func (p Plan) GPUs() int { return p.DP * p.TP * p.PP }
-
-// String returns a label such as dp4-tp2-zero1-mb2, which leaves out degrees of 1.
-func (p Plan) String() string {
-	label := fmt.Sprintf("dp%d", p.DP)
-	if p.TP > 1 {
-		label += fmt.Sprintf("-tp%d", p.TP)
-	}
-	if p.PP > 1 {
-		label += fmt.Sprintf("-pp%d", p.PP)
-	}
-	if p.ZeRO > 0 {
-		label += fmt.Sprintf("-zero%d", p.ZeRO)
-	}
-	label += fmt.Sprintf("-mb%d", p.MicroBatch)
-	if p.Recompute {
-		label += "-recompute"
-	}
-	return label
-}
-
-// Estimate is the predicted cost of a plan.
+// Estimate is the predicted cost of a plan, whose Stages it fills in.
 type Estimate struct {
 	Plan
-	Step   units.Seconds
-	Memory units.Bytes // peak, on the fullest GPU
+	Step units.Seconds
+	// Memory is the allocator's peak on the fullest GPU, which is one of Hardware.Nodes[Fullest].
+	Memory  units.Bytes
+	Fullest int
+	// Fill is what that GPU cannot do without, as a share of its usable memory.
+	Fill float64
+	// Strain rises from 0 to 1 as the allocator runs out of room for its cache, which slows the step.
+	Strain float64
+	// Relaxed is what Step would be with no strain.
+	Relaxed units.Seconds
+	// HostMemory is what the optimiser takes beside each GPU, if it is offloaded.
+	HostMemory units.Bytes
 }
 
-// Predict estimates a plan, whether or not it fits in memory.
-func Predict(w Workload, h Hardware, p Plan) Estimate {
-	r := newRun(w, h, p)
-	return Estimate{Plan: p, Step: r.stepTime(), Memory: r.peakMemory()}
-}
+// Fits reports whether the plan is predicted to fit in the GPUs' memory.
+func (e *Estimate) Fits() bool { return e.Fill <= 1 }
 
-// Passes returns how many micro-batches the busiest replica runs in a step.
-func (p Plan) Passes(globalBatch int) int {
-	return ceilDiv(ceilDiv(globalBatch, p.DP), p.MicroBatch)
-}
-
-// StageLayers splits the layers over the pipeline stages. Those left over go to the middle, because
-// the ends also hold the embedding and the head.
-func (p Plan) StageLayers(layers int) []int {
-	stages := make([]int, p.PP)
-	spare := layers % p.PP
-	from := (p.PP - spare) / 2
-	for i := range stages {
-		stages[i] = layers / p.PP
-		if i >= from && i < from+spare {
-			stages[i]++
-		}
+// Beats reports whether the plan is the better one: it fits and is faster or, if neither fits, it comes closer.
+// Every plan beats the zero Estimate.
+func (e *Estimate) Beats(other *Estimate) bool {
+	switch {
+	case other.Step == 0:
+		return true
+	case e.Fits() && other.Fits() && e.Step != other.Step:
+		return e.Step < other.Step
 	}
-	return stages
+	return e.Fill < other.Fill
 }
 
-// run is one plan with the quantities that its time and its memory share.
-type run struct {
+// Breakdown is an estimate in parts.
+type Breakdown struct {
+	Estimate
+	// Times adds up to Step, along the slowest stage of the slowest replica.
+	Times Times
+	// Hidden is traffic that ran beside compute, and so is in none of the Times.
+	Hidden units.Seconds
+	// Places has an entry for each stage and each GPU type that runs it.
+	Places []Place
+	// Shares is the micro-batches that each replica runs in a step.
+	Shares []int
+}
+
+// Place is one stage on one type of GPU.
+type Place struct {
+	Stage, Nodes int // indices into Plan.Stages and Hardware.Nodes
+	Pass         units.Seconds
+	Memory       Footprint
+}
+
+// Predictor estimates plans for one workload. It reuses its buffers, so it is not for concurrent use.
+type Predictor struct {
 	Workload
-	Hardware
-	Plan
-	stages    []int
-	passes    float64
-	tokens    float64 // in one micro-batch
-	valueSize float64 // bytes per weight or activation in compute
-	gradSize  float64 // bytes per summed gradient
-	peakFLOPs float64
+	profile *Profile
+	// before[kind][i] counts the layers of a kind among the first i.
+	before              [][]float64
+	valueSize, gradSize float64
+	run                 run
 }
 
-func newRun(w Workload, h Hardware, p Plan) run {
-	r := run{
-		Workload: w, Hardware: h, Plan: p,
-		stages:    p.StageLayers(w.Model.Layers),
-		passes:    float64(p.Passes(w.GlobalBatch)),
-		tokens:    float64(p.MicroBatch) * float64(w.SeqLen),
-		valueSize: 2, peakFLOPs: h.GPU.FP16,
+// NewPredictor returns a predictor that reads the profile at each prediction. A nil profile means the default.
+func NewPredictor(w Workload, profile *Profile) *Predictor {
+	w.SeqLen = w.Model.Positions(w.SeqLen)
+	p := &Predictor{Workload: w, profile: profile.OrDefault(), valueSize: 2, gradSize: 2}
+	if w.FP32 {
+		p.valueSize = 4
 	}
-	if w.FP32 || h.GPU.FP16 == 0 {
-		r.valueSize, r.peakFLOPs = 4, h.GPU.FP32
+	if w.FP32 || w.FP32Gradients {
+		p.gradSize = 4
 	}
-	if r.gradSize = r.valueSize; w.FP32Gradients {
-		r.gradSize = 4
+	for kind := range w.Model.Kinds {
+		counts := make([]float64, len(w.Model.Order)+1)
+		for i, found := range w.Model.Order {
+			if counts[i+1] = counts[i]; found == kind {
+				counts[i+1]++
+			}
+		}
+		p.before = append(p.before, counts)
 	}
-	return r
+	p.run.Predictor = p
+	return p
 }
 
-// stageParams counts the parameters that one GPU of a stage computes with.
-func (r *run) stageParams(stage int) float64 {
-	params := r.stages[stage] * r.Model.LayerParams()
-	if stage == 0 {
-		params += r.Model.EmbeddingParams()
-	}
-	// A tied head needs its own copy when the embedding is on another stage.
-	if stage == r.PP-1 && (r.PP > 1 || !r.Model.TiedEmbeddings) {
-		params += r.Model.VocabParams()
-	}
-	return float64(params) / float64(r.TP)
+// Predict estimates a plan, whether or not it fits in memory. The hardware must hold exactly the plan's
+// GPUs. If the plan has no Stages, the layers are cut so that the slowest stage is as fast as can be.
+func (p *Predictor) Predict(h Hardware, plan Plan) Estimate {
+	p.run.start(h, plan)
+	return p.run.estimate(nil)
 }
 
-// boundaryBytes is the size of the activations that pass from one layer to the next.
-func (r *run) boundaryBytes() float64 { return r.tokens * float64(r.Model.Hidden) * r.valueSize }
-
-// savedBytes is what a layer keeps on one GPU for a micro-batch's backward pass, with fused attention.
-// TP splits Q, K, V, attention's output and the MLP's insides, but not the two norms' inputs and outputs.
-func (r *run) savedBytes() float64 {
-	m, insides := r.Model, 2
-	if m.GatedMLP {
-		insides = 4
+// Squeeze is Predict for a pipeline whose layers are cut with regard to each stage's memory too.
+// It reports false if no cut fits.
+func (p *Predictor) Squeeze(h Hardware, plan Plan) (Estimate, bool) {
+	p.run.lay(h, plan)
+	if !p.run.balance(true) {
+		return Estimate{}, false
 	}
-	split := float64(2*m.QWidth()+2*m.KVWidth()+insides*m.FFN) / float64(r.TP)
-	return 4*r.boundaryBytes() + split*r.tokens*r.valueSize
+	return p.run.estimate(nil), true
+}
+
+// Explain is Predict with the parts that the estimate is made of.
+func (p *Predictor) Explain(h Hardware, plan Plan) Breakdown {
+	var b Breakdown
+	p.run.start(h, plan)
+	b.Estimate = p.run.estimate(&b)
+	b.Shares = p.run.shares()
+	return b
+}
+
+// Terms of the step time.
+const (
+	Compute = iota
+	Launching
+	TensorTraffic
+	ContextTraffic
+	ExpertTraffic
+	PipelineTraffic
+	DataTraffic
+	Bubble
+	Optimiser
+	OffloadTraffic
+	MemoryPressure
+	Overhead
+	terms
+)
+
+// TermNames has the name of each term of Times.
+var TermNames = [terms]string{
+	"compute", "kernel_launches", "tensor_traffic", "context_traffic", "expert_traffic", "pipeline_traffic", "data_traffic",
+	"bubble", "optimiser", "offload_traffic", "memory_pressure", "overhead",
+}
+
+// Times is seconds, by term.
+type Times [terms]float64
+
+func (t *Times) total() float64 { return sum(t[:]) }
+
+// Parts of a GPU's memory.
+const (
+	Weights = iota
+	Gradients
+	OptimiserState
+	Activations
+	Logits
+	Buffers
+	Cache // blocks that the allocator has freed, and gives back only when it must
+	parts
+)
+
+// PartNames has the name of each part of a Footprint.
+var PartNames = [parts]string{"weights", "gradients", "optimiser", "activations", "logits", "buffers", "cache"}
+
+// Footprint is bytes, by part.
+type Footprint [parts]float64
+
+// Total adds up the parts.
+func (f *Footprint) Total() units.Bytes { return units.Bytes(sum(f[:])) }
+
+func (f *Footprint) needed() units.Bytes { return units.Bytes(sum(f[:Cache])) }
+
+func sum(values []float64) float64 {
+	total := 0.0
+	for _, v := range values {
+		total += v
+	}
+	return total
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
+// resized returns a slice of this length that reuses the old one's memory.
+func resized[T any](s []T, length int) []T { return slices.Grow(s[:0], length)[:length] }

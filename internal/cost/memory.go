@@ -1,77 +1,79 @@
 package cost
 
-import (
-	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/units"
-)
+import "github.com/motley-scheduler/motley/internal/units"
 
 const (
 	adamBytes   = 8 // two 32-bit moments a parameter
 	masterBytes = 4
-	// logitBytes covers the logits, their 32-bit softmax and their gradient.
-	logitBytes = 8
-	// fragmentation is what the allocator holds beyond what is in use.
-	fragmentation = 1.05
-	// The driver's context and the collectives' buffers; on a CPU, Python and PyTorch themselves.
-	gpuReserve = 1.5 * units.GiB
-	cpuReserve = 0.35 * units.GiB
 )
 
-func (r *run) peakMemory() units.Bytes {
-	peak := 0.0
-	for stage := range r.stages {
-		peak = max(peak, r.stateBytes(stage)+r.activationBytes(stage))
+// footprint is the peak on a GPU that holds the layers from first up to end, and what it needs of its host.
+func (r *run) footprint(t *table, stage, first, end, passes int) (f Footprint, host units.Bytes) {
+	k := &r.profile.Constants
+	host = r.state(t, r.held(t, stage, first, end), &f)
+	transient, inFlight := 0.0, r.inFlight(stage, passes)
+	for kind := range t.layers {
+		if c, n := &t.layers[kind], r.before[kind][end]-r.before[kind][first]; n > 0 {
+			f[Activations] += inFlight * n * c.saved
+			f[Logits] += n * c.logits * k[LogitBytes]
+			f[Cache] += n * c.logits * k[LogitSlack]
+			f[Cache] += inFlight * n * c.cached
+			transient = max(transient, c.transient)
+		}
 	}
-	reserve := gpuReserve
-	if r.GPU.Name == cluster.CPU {
-		reserve = cpuReserve
-	}
-	return units.Bytes(peak*fragmentation) + reserve
+	f[Activations] += transient
+	f[Cache] += (transient + f[Buffers]) * k[Fragmentation]
+	f[Buffers] += min(k[Workspace]*float64(units.GiB), float64(r.Nodes[t.nodes].GPU.Memory)/16)
+	return f, host
 }
 
-// stateBytes is weights, gradients and optimiser state, each sharded from its ZeRO stage on.
-func (r *run) stateBytes(stage int) float64 {
-	optimiser, gradients := float64(adamBytes), r.valueSize
-	if r.gradSize > r.valueSize {
-		gradients += r.gradSize
+// strain is how near the allocator is to flushing its cache in every pass.
+func strain(f *Footprint, usable units.Bytes) float64 {
+	const from = 0.9
+	return min(1, max(0, (float64(f.Total()/usable)-from)/(1-from)))
+}
+
+// inFlight is how many micro-batches a stage holds at once. Under 1F1B it is one for each stage
+// from here to the end; interleaving starts more before the first comes back.
+func (r *run) inFlight(stage, passes int) float64 {
+	started := float64(r.PP - stage)
+	if r.Chunks > 1 {
+		started = float64(2*(r.PP-stage-1)+(r.Chunks-1)*r.PP+1) / float64(r.Chunks)
 	}
+	return min(started, float64(passes))
+}
+
+// state fills in weights, gradients and optimiser state, each sharded from its ZeRO level on.
+func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
+	k := &r.profile.Constants
+	optimiser := adamBytes * k[OptimiserCopies]
 	if r.valueSize < masterBytes {
 		optimiser += masterBytes
 	}
-	perParam := 0.0
-	for i, size := range [...]float64{optimiser, gradients, r.valueSize} {
-		if r.ZeRO > i {
-			size /= float64(r.DP)
+	trained := h.trainedDense + h.trainedRouted
+	f[Weights] = r.shard(t, 3, h.dense, h.routed) * r.valueSize
+	f[Gradients] = r.shard(t, 2, h.trainedDense, h.trainedRouted) * r.gradSize
+	f[OptimiserState] = r.shard(t, 1, h.trainedDense, h.trainedRouted) * optimiser
+
+	switch {
+	case r.gradSize > r.valueSize && r.ZeRO < 2:
+		// Gradients are made in 16 bits before they are summed in 32, and stacks hold more or fewer of those.
+		f[Buffers] = trained * [...]float64{k[BucketBytes], k[StagingBytes]}[r.ZeRO]
+	case t.dp*r.CP == 1:
+	case r.shardsEachPass():
+		// One layer's gradient is whole for a moment, and under ZeRO-3 its weights and those of the next.
+		f[Buffers] = min(h.largest, trained) * r.gradSize
+		if r.ZeRO == 3 {
+			f[Buffers] += 2 * h.largest * r.valueSize
 		}
-		perParam += size
+	case r.ZeRO >= 2:
+		f[Buffers] = trained*masterBytes + float64(r.ZeRO-2)*(h.dense+h.routed)*r.valueSize
 	}
-	return r.stageParams(stage)*perParam + r.unshardedBytes()
-}
-
-// unshardedBytes is what ZeRO-2 and -3 hold whole for a moment: one unit's gradient, and under
-// ZeRO-3 its weights and those of the next.
-func (r *run) unshardedBytes() float64 {
-	if r.ZeRO < 2 || r.DP == 1 {
-		return 0
+	if r.OffloadCPUs > 0 {
+		host = units.Bytes(r.shard(t, 1, h.trainedDense, h.trainedRouted) * (optimiser + masterBytes))
+		if f[OptimiserState] = 0; r.ZeRO >= 2 {
+			f[Gradients], f[Buffers] = 0, max(f[Buffers], min(h.largest, trained)*r.gradSize)
+		}
 	}
-	copies := 1.0
-	if r.ZeRO == 3 {
-		copies = 3
-	}
-	return copies * float64(max(r.Model.LayerParams(), r.Model.VocabParams())) * r.valueSize / float64(r.TP)
-}
-
-func (r *run) activationBytes(stage int) float64 {
-	layers := float64(r.stages[stage])
-	// Under 1F1B, a stage holds a micro-batch for each stage from it to the end.
-	inFlight := min(r.passes, float64(r.PP-stage))
-	layer := r.savedBytes()
-	bytes := inFlight * layers * layer
-	if r.Recompute {
-		bytes = inFlight*layers*r.boundaryBytes() + layer
-	}
-	if stage == r.PP-1 {
-		bytes += r.tokens * float64(r.Model.Vocab) * logitBytes / float64(r.TP)
-	}
-	return bytes
+	return host
 }

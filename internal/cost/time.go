@@ -1,140 +1,153 @@
 package cost
 
-import "github.com/motley-scheduler/motley/internal/units"
+// passCost is time by term, with its total and the traffic that it hides.
+type passCost struct {
+	times        Times
+	pass, hidden float64
+}
 
-// Shares of the datasheet's peak that training reaches.
-const (
-	matrixEfficiency    = 0.7
-	attentionEfficiency = 0.4
-	memoryEfficiency    = 0.8
-	linkEfficiency      = 0.7
-)
+// overlap adds data-parallel traffic that runs beside this much compute.
+func (c *passCost) overlap(traffic, compute, k float64) {
+	exposed := overlapped(compute, traffic, k) - compute
+	c.times[DataTraffic] += exposed
+	c.hidden += traffic - exposed
+}
 
-const (
-	// activationTrips is how often a saved activation crosses the memory bus in a forward pass.
-	activationTrips = 3
-	// layerLaunch is the seconds that launching a layer's forward kernels takes, however small they are.
-	layerLaunch = 400e-6
-	// optimiserTraffic is the bytes that Adam reads and writes per parameter.
-	optimiserTraffic = 40
-	// overlap is the share of compute time that data-parallel traffic can hide behind.
-	overlap = 0.8
-	// Seconds per step of a ring.
-	linkLatency    = 3e-6
-	networkLatency = 10e-6
-)
+// holding is the parameters that one GPU of a stage computes with, before ZeRO shards them.
+type holding struct {
+	dense, routed               float64
+	trainedDense, trainedRouted float64
+	largest, layers             float64
+}
 
-// stepTime follows 1F1B: one micro-batch crosses every stage, the rest follow at the pace of the
-// slowest, and then the replicas combine their gradients and update.
-func (r *run) stepTime() units.Seconds {
-	var crossing, slowest, update float64
-	for stage := range r.stages {
-		compute := r.computeTime(stage)
-		pass := compute + r.tensorTime(stage) + r.pipelineTime() + exposed(r.shardingTime(stage), compute)
-		crossing += pass
-		slowest = max(slowest, pass)
-		update = max(update, r.gradientTime(stage, compute)+r.optimiserTime(stage))
+func (r *run) held(t *table, stage, first, end int) (h holding) {
+	for kind := range t.layers {
+		if c, n := &t.layers[kind], r.before[kind][end]-r.before[kind][first]; n > 0 {
+			own, trained := c.dense, c.trained
+			if stage > 0 { // a tied head needs its own copy
+				own, trained = own+c.tied, trained+r.trainedOf(c.tied)
+			}
+			h.dense, h.routed, h.trainedDense = h.dense+n*own, h.routed+n*c.routed, h.trainedDense+n*trained
+			h.largest = max(h.largest, own+c.routed)
+		}
 	}
-	return units.Seconds(crossing + (r.passes-1)*slowest + update)
+	h.trainedRouted, h.layers = r.trainedOf(h.routed), float64(end-first)
+	return h
 }
 
-// exposed is the part of traffic that compute does not hide. Some always shows, as the first and
-// last transfers have nothing to run beside.
-func exposed(traffic, compute float64) float64 {
-	return traffic - overlap*min(traffic, compute)
+// replicas returns the ranks that hold the same dense weights, and those that hold the same experts.
+func (r *run) replicas(t *table) (dense, routed group) {
+	return t.fabric.group(t.dp*r.CP, t.tp), t.fabric.group(max(1, t.dp/r.EP)*r.CP, t.tp*r.EP)
 }
 
-// forwardEquivalents is a pass's work in units of its forward half. Backward costs two.
-func (r *run) forwardEquivalents() float64 {
-	if r.Recompute {
-		return 4
-	}
-	return 3
+// shardsEachPass reports whether ZeRO's collectives run in every pass. A pipeline cannot afford that,
+// and keeps whole weights and gradients through the step.
+func (r *run) shardsEachPass() bool { return r.ZeRO >= 2 && r.PP == 1 }
+
+// gatherLayers is an all-gather or reduce-scatter of these bytes, a layer at a time.
+func (r *run) gatherLayers(t *table, h holding, denseBytes, routedBytes float64) float64 {
+	dense, routed := r.replicas(t)
+	return h.layers * (dense.gather(denseBytes/h.layers) + routed.gather(routedBytes/h.layers))
 }
 
-// computeTime is one micro-batch, forward and backward, through a stage.
-func (r *run) computeTime(stage int) float64 {
-	share := r.tokens / float64(r.TP)
-	bandwidth := r.GPU.MemoryBandwidth * memoryEfficiency
-	layer := share * (r.Model.LayerMatrixFLOPs()/(r.peakFLOPs*matrixEfficiency) +
-		r.Model.AttentionFLOPs(r.SeqLen)/(r.peakFLOPs*attentionEfficiency))
-	traffic := activationTrips*r.savedBytes() + float64(r.Model.LayerParams())/float64(r.TP)*r.valueSize
-	total := float64(r.stages[stage]) * r.forwardEquivalents() * max(layer+traffic/bandwidth, layerLaunch)
-	if stage == r.PP-1 {
-		total += 3 * share * (r.Model.HeadFLOPs()/(r.peakFLOPs*matrixEfficiency) + float64(r.Model.Vocab)*logitBytes/bandwidth)
-	}
-	return total
-}
-
-// tensorTime is two all-reduces a layer in each direction, and two more when recomputing.
-func (r *run) tensorTime(stage int) float64 {
-	allReduces := 2 * (r.forwardEquivalents() - 1) * float64(r.stages[stage])
-	return allReduces * 2 * r.ringTime(r.boundaryBytes(), r.TP, 1)
-}
-
-// pipelineTime sends activations forward and their gradient back.
-func (r *run) pipelineTime() float64 {
-	if r.PP == 1 {
+// passTraffic is ZeRO's in every pass: level 2 scatters the gradients, and level 3 also gathers the weights for each direction.
+func (r *run) passTraffic(t *table, h holding) float64 {
+	if !r.shardsEachPass() {
 		return 0
 	}
-	bandwidth, latency := r.link(r.GPUs(), r.TP*r.DP)
-	return 2 * (latency + r.boundaryBytes()/float64(r.TP)/bandwidth)
-}
-
-// shardingTime is ZeRO's traffic in every pass: stage 2 scatters the gradients, and stage 3 also
-// gathers the weights for each direction, a layer at a time.
-func (r *run) shardingTime(stage int) float64 {
-	if r.ZeRO < 2 {
-		return 0
-	}
-	layers := float64(r.stages[stage])
-	once := layers * r.ringTime(r.stageParams(stage)*r.valueSize/layers, r.DP, r.TP)
+	traffic := r.gatherLayers(t, h, h.trainedDense*r.gradSize, h.trainedRouted*r.gradSize)
 	if r.ZeRO == 3 {
-		return 3 * once
+		traffic += 2 * r.gatherLayers(t, h, h.dense*r.valueSize, h.routed*r.valueSize)
 	}
-	return once
+	return traffic
 }
 
-// gradientTime is the traffic once a step that nothing hides. An all-reduce runs beside the last
-// backward pass; ZeRO-2 has only the new weights left to gather, after it.
-func (r *run) gradientTime(stage int, compute float64) float64 {
-	const backwardShare = 2.0 / 3
-	switch r.ZeRO {
-	case 3:
+// stepTraffic combines the gradients once a step, where that is not done in every pass.
+func (r *run) stepTraffic(t *table, h holding) float64 {
+	dense, routed := r.replicas(t)
+	switch {
+	case r.shardsEachPass():
 		return 0
-	case 2:
-		return r.ringTime(r.stageParams(stage)*r.valueSize, r.DP, r.TP)
-	default:
-		return exposed(2*r.ringTime(r.stageParams(stage)*r.gradSize, r.DP, r.TP), backwardShare*compute)
+	case r.ZeRO >= 2:
+		return dense.gather(h.trainedDense*r.gradSize) + routed.gather(h.trainedRouted*r.gradSize)
 	}
+	// Gradients leave in buckets, too small to keep all of a node's network cards busy.
+	dense.across.perByte = max(dense.across.perByte, 1/(r.profile.Constants[BucketRails]*r.Nodes[t.nodes].GPU.HostBandwidth))
+	return dense.allReduce(h.trainedDense*r.gradSize) + routed.allReduce(h.trainedRouted*r.gradSize)
 }
 
-func (r *run) optimiserTime(stage int) float64 {
-	params := r.stageParams(stage)
-	if r.ZeRO > 0 {
-		params /= float64(r.DP)
+// passThrough is one micro-batch, forward and backward, through a stage.
+func (r *run) passThrough(t *table, stage int, h holding) (p passCost) {
+	k, s := &r.profile.Constants, &r.stages[stage]
+	for kind := range t.layers {
+		if c, n := &t.layers[kind], r.before[kind][s.end]-r.before[kind][s.first]; n > 0 {
+			for term, seconds := range &c.times {
+				p.times[term] += n * seconds
+			}
+			p.hidden += n * c.hidden
+		}
 	}
-	return params * optimiserTraffic / (r.GPU.MemoryBandwidth * memoryEfficiency)
+	if r.PP > 1 {
+		p.times[PipelineTraffic] = float64(r.Chunks) * (r.handover(t, stage, stage-1) + r.handover(t, stage, stage+1))
+	}
+	p.overlap(r.passTraffic(t, h), p.times.total(), k[Overlap])
+	p.pass = p.times.total()
+	return p
 }
 
-// ringTime is an all-gather or reduce-scatter among ranks that are stride apart. An all-reduce is two.
-func (r *run) ringTime(bytes float64, ranks, stride int) float64 {
-	bandwidth, latency := r.link(ranks*stride, stride)
-	n := float64(ranks)
-	if ranks*stride > r.GPUsPerNode {
-		// Only the steps that leave a node pay the network's latency.
-		hops := float64(min(ranks, ceilDiv(ranks*stride, r.GPUsPerNode)))
-		latency = linkLatency + latency*hops/n
+// handover is a stage's exchange of activations and their gradient with a neighbour. Each GPU sends its own slice.
+func (r *run) handover(t *table, stage, neighbour int) float64 {
+	if neighbour < 0 || neighbour == r.PP {
+		return 0
 	}
-	return (n - 1) * (latency + bytes/n/bandwidth)
+	k, earlier, later := &r.profile.Constants, &r.stages[min(stage, neighbour)], &r.stages[max(stage, neighbour)]
+	bytes := float64(r.Model.Kinds[r.Model.Order[earlier.end-1]].Output) * t.tokens * r.valueSize
+	f := r.fabricOf(earlier.rank, later.rank+later.dp*later.tp*r.CP)
+	way := f.inside
+	if f.nodes > 1 {
+		way = f.network
+		way.perByte *= float64(min(f.perNode, t.dp*t.tp*r.CP))
+	}
+	time := way.send(bytes/float64(t.tp)) * k[PipelineExposure]
+	if !r.SeqParallel || earlier.tp != later.tp {
+		time += t.fabric.group(t.tp, 1).gather(bytes)
+	}
+	return time
 }
 
-// link returns the slowest link of a group that spans this many ranks. Groups that interleave on a
-// node, one per unit of stride, share its network.
-func (r *run) link(span, stride int) (bandwidth, latency float64) {
-	if span <= r.GPUsPerNode {
-		return r.GPU.LinkBandwidth * linkEfficiency, linkLatency
+// update is what a stage does once a step: combine gradients beside the last backward pass, run
+// the optimiser, and hand out the new weights.
+func (r *run) update(t *table, stage int, h holding, compute float64) (p passCost) {
+	k := &r.profile.Constants
+	dense, routed := r.replicas(t)
+	backward := compute * k[BackwardRatio] / (1 + k[BackwardRatio])
+	p.overlap(r.stepTraffic(t, h), backward, k[Overlap])
+	if r.ZeRO > 0 && (r.ZeRO < 3 || r.PP > 1) {
+		p.times[DataTraffic] += k[GatherExposure] * (dense.gather(h.trainedDense*r.valueSize) + routed.gather(h.trainedRouted*r.valueSize))
 	}
-	shared := r.Network / float64(min(stride, r.GPUsPerNode))
-	return min(shared, r.GPU.LinkBandwidth) * linkEfficiency, networkLatency
+	if r.ZeRO == 1 { // each layer's weights come from every node in turn, with nothing to run beside
+		p.times[DataTraffic] += h.layers * float64(dense.nodes-1) * k[GatherLatency]
+	}
+	if stage > 0 && stage == r.PP-1 {
+		tied := t.layers[r.Model.Order[len(r.Model.Order)-1]].tied
+		p.times[DataTraffic] += r.fabricOf(0, r.Hardware.GPUs()).group(2, r.stages[stage].rank).allReduce(r.trainedOf(tied) * r.gradSize)
+	}
+
+	own := r.shard(t, 1, h.trainedDense, h.trainedRouted)
+	if r.OffloadCPUs > 0 {
+		p.times[Optimiser] = own * k[CPUUpdate] / float64(r.OffloadCPUs)
+		p.times[OffloadTraffic] = own*(r.gradSize+r.valueSize)/r.Nodes[t.nodes].GPU.HostBandwidth + (h.trainedDense+h.trainedRouted)*k[OffloadStaging]
+	} else {
+		p.times[Optimiser] = own * k[OptimiserTraffic] / t.rates.memory
+	}
+	p.pass = p.times.total()
+	return p
+}
+
+// shard returns one GPU's part of parameters whose state ZeRO shards from this level on.
+func (r *run) shard(t *table, level int, dense, routed float64) float64 {
+	if r.ZeRO < level {
+		return dense + routed
+	}
+	return (dense + routed*float64(r.EP)) / float64(t.dp*r.CP)
 }

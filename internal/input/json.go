@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -61,3 +62,13 @@ func (t *jsonTree) node() *yaml.Node {
 	t.token()
 	return node
 }
+
+// Document returns the root of a file that is JSON if it is named or begins as such, and YAML otherwise.
+func (f *File) Document() Value {
+	if strings.HasSuffix(strings.ToLower(f.Name), ".json") || jsonStart.MatchString(f.text) {
+		return f.JSON()
+	}
+	return f.YAML()
+}
+
+var jsonStart = regexp.MustCompile(`^\s*\{\s*"`)

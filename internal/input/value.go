@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -133,6 +134,16 @@ func (v Value) Bool(fallback bool) bool {
 	}
 	v.Refuse(fmt.Sprintf("%s is %s", v.name, Quote(v.text)), "write true or false")
 	return fallback
+}
+
+// OneOf returns one of the known words, in any letter case. The first is the fallback.
+func (v Value) OneOf(known ...string) string {
+	word := strings.ToLower(v.Text(known[0]))
+	if !slices.Contains(known, word) {
+		v.Refuse(fmt.Sprintf("%s is %s", v.name, Quote(v.text)), Suggest(word, known))
+		return known[0]
+	}
+	return word
 }
 
 // Version refuses a format version other than the one given. An absent one means that version.

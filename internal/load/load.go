@@ -8,41 +8,107 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/hub"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/model"
+	"github.com/motley-scheduler/motley/internal/runs"
 	"github.com/motley-scheduler/motley/internal/scenario"
 )
 
-// Model reads a config.json or its folder, or finds a built-in model. Paths start from dir.
+// Model reads a config.json, its folder or a list of layers, or finds a built-in or Hugging Face model. Paths start from dir.
 func Model(dir, name string) (model.Model, error) {
 	path := name
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, name)
 	}
+	if !exists(path) {
+		return namedModel(name)
+	}
 	if isDir(path) {
 		path = filepath.Join(path, "config.json")
-	}
-	if !exists(path) {
-		if m, ok := model.Builtin(name); ok {
-			return m, nil
-		}
-		if !exists(filepath.Dir(path)) || filepath.Base(path) != "config.json" {
-			return model.Model{}, fmt.Errorf("%s is neither a file nor a built-in model; give the path of a config.json, or %s",
-				input.Quote(name), input.Suggest(name, model.BuiltinNames()))
-		}
 	}
 	file, err := open(path, input.DocumentLimit)
 	if err != nil {
 		return model.Model{}, err
 	}
 	if absolute, err := filepath.Abs(path); err == nil && filepath.Base(path) == "config.json" {
-		path = filepath.Dir(absolute)
+		return model.Read(filepath.Base(filepath.Dir(absolute)), file)
 	}
-	return model.ReadConfig(strings.TrimSuffix(filepath.Base(path), ".json"), file)
+	return model.Read(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), file)
+}
+
+func namedModel(name string) (model.Model, error) {
+	if m, ok := model.Builtin(name); ok {
+		return m, nil
+	}
+	suggestion := input.Suggest(name, model.BuiltinNames())
+	if !hub.IsName(name) {
+		return model.Model{}, fmt.Errorf("%s is neither a file nor a built-in model; give the path of a config.json, or %s", input.Quote(name), suggestion)
+	}
+	file, err := hub.Config(name)
+	if err != nil && strings.Contains(name, "/") {
+		return model.Model{}, fmt.Errorf("%s is not a file, and %w", input.Quote(name), err)
+	} else if err != nil {
+		return model.Model{}, fmt.Errorf("%s is not a file, and %w; for a built-in model, %s", input.Quote(name), err, suggestion)
+	}
+	return model.Read(name, file)
+}
+
+// Profile reads what `motley calibrate` wrote. An empty path gives nil, which stands for the default profile.
+func Profile(path string) (*cost.Profile, error) {
+	if path == "" {
+		return nil, nil
+	}
+	file, err := open(path, input.DocumentLimit)
+	if err != nil {
+		return nil, err
+	}
+	return cost.ReadProfile(file)
+}
+
+// Runs reads a table of runs, whose GPU types may be those of a cluster as well as the catalog's.
+func Runs(path, clusterName string, profile *cost.Profile) ([]runs.Run, error) {
+	reader := runs.Reader{Catalog: cluster.Builtin(), Profile: profile}
+	reader.Model = func(name string) (model.Model, error) { return Model(filepath.Dir(path), name) }
+	if clusterName != "" {
+		c, err := Cluster(clusterName)
+		if err != nil {
+			return nil, err
+		}
+		reader.Catalog = slices.Concat(c.Types, reader.Catalog)
+	}
+	file, err := open(path, input.TableLimit)
+	if err != nil {
+		return nil, err
+	}
+	return reader.Read(file)
+}
+
+// Any reads a model or a cluster, whichever the name turns out to be.
+func Any(name string) (any, error) {
+	_, example := cluster.Example(name)
+	isCluster := example || cluster.IsInline(name) && !strings.ContainsAny(name, "./")
+	if exists(name) {
+		isCluster = isTable(name)
+		if file, err := open(name, input.DocumentLimit); !isCluster && !isDir(name) && err == nil {
+			root := file.Document()
+			isCluster = root.IsMapping() && (root.Fields().Get("nodes").Present() || root.Fields().Get("gpu_types").Present())
+		}
+	}
+	if isCluster {
+		return Cluster(name)
+	}
+	return Model("", name)
+}
+
+func isTable(path string) bool {
+	return slices.Contains([]string{".csv", ".tsv"}, strings.ToLower(filepath.Ext(path)))
 }
 
 // Cluster reads a YAML or CSV file, an example's name, or the inline form 8xa100.
@@ -58,7 +124,7 @@ func Cluster(name string) (*cluster.Cluster, error) {
 			input.Quote(name), input.Suggest(name, cluster.ExampleNames()))
 	}
 	read, limit := cluster.ReadYAML, input.DocumentLimit
-	if extension := strings.ToLower(filepath.Ext(name)); extension == ".csv" || extension == ".tsv" {
+	if isTable(name) {
 		read, limit = cluster.ReadCSV, input.TableLimit
 	}
 	file, err := open(name, limit)

@@ -3,54 +3,59 @@ package model
 import (
 	"slices"
 	"strings"
+	"sync"
 )
 
-var builtins = []Model{
-	gpt2("gpt2", 12, 768, 12),
-	gpt2("gpt2-medium", 24, 1024, 16),
-	gpt2("gpt2-large", 36, 1280, 20),
-	gpt2("gpt2-xl", 48, 1600, 25),
-	llama(Model{Name: "llama-2-7b", Layers: 32, Hidden: 4096, Heads: 32, KVHeads: 32, FFN: 11008, Vocab: 32000, Context: 4096}),
-	llama(Model{Name: "llama-2-13b", Layers: 40, Hidden: 5120, Heads: 40, KVHeads: 40, FFN: 13824, Vocab: 32000, Context: 4096}),
-	llama(Model{Name: "llama-3-8b", Layers: 32, Hidden: 4096, Heads: 32, KVHeads: 8, FFN: 14336, Vocab: 128256, Context: 8192}),
-	llama(Model{Name: "llama-3-70b", Layers: 80, Hidden: 8192, Heads: 64, KVHeads: 8, FFN: 28672, Vocab: 128256, Context: 8192}),
-	llama(Model{Name: "llama-3.1-8b", Layers: 32, Hidden: 4096, Heads: 32, KVHeads: 8, FFN: 14336, Vocab: 128256, Context: 131072}),
-	llama(Model{Name: "llama-3.1-405b", Layers: 126, Hidden: 16384, Heads: 128, KVHeads: 8, FFN: 53248, Vocab: 128256, Context: 131072}),
-	llama(Model{Name: "mistral-7b", Layers: 32, Hidden: 4096, Heads: 32, KVHeads: 8, FFN: 14336, Vocab: 32000, Context: 32768}),
-	llama(Model{
-		Name: "qwen2.5-0.5b", Layers: 24, Hidden: 896, Heads: 14, KVHeads: 2, FFN: 4864, Vocab: 151936, Context: 32768,
-		QKVBias: true, TiedEmbeddings: true,
-	}),
-}
+var builtins = sync.OnceValue(func() []Model {
+	return []Model{
+		gpt2("gpt2", 12, 768, 12),
+		gpt2("gpt2-medium", 24, 1024, 16),
+		gpt2("gpt2-large", 36, 1280, 20),
+		gpt2("gpt2-xl", 48, 1600, 25),
+		llama("llama-2-7b", 4096, Shape{Layers: 32, Hidden: 4096, Heads: 32, KVHeads: 32, FFN: 11008, Vocab: 32000}),
+		llama("llama-2-13b", 4096, Shape{Layers: 40, Hidden: 5120, Heads: 40, KVHeads: 40, FFN: 13824, Vocab: 32000}),
+		llama("llama-3-8b", 8192, Shape{Layers: 32, Hidden: 4096, Heads: 32, KVHeads: 8, FFN: 14336, Vocab: 128256}),
+		llama("llama-3-70b", 8192, Shape{Layers: 80, Hidden: 8192, Heads: 64, KVHeads: 8, FFN: 28672, Vocab: 128256}),
+		llama("llama-3.1-8b", 131072, Shape{Layers: 32, Hidden: 4096, Heads: 32, KVHeads: 8, FFN: 14336, Vocab: 128256}),
+		llama("llama-3.1-405b", 131072, Shape{Layers: 126, Hidden: 16384, Heads: 128, KVHeads: 8, FFN: 53248, Vocab: 128256}),
+		llama("mistral-7b", 32768, Shape{Layers: 32, Hidden: 4096, Heads: 32, KVHeads: 8, FFN: 14336, Vocab: 32000, Window: 4096}),
+		llama("mixtral-8x7b", 32768, Shape{
+			Layers: 32, Hidden: 4096, Heads: 32, KVHeads: 8, FFN: 14336, Vocab: 32000, Experts: Experts{Count: 8, PerToken: 2, FFN: 14336},
+		}),
+		llama("qwen2.5-0.5b", 32768, Shape{Layers: 24, Hidden: 896, Heads: 14, KVHeads: 2, FFN: 4864, Vocab: 151936, QKVBias: true, Tied: true}),
+	}
+})
 
 func gpt2(name string, layers, hidden, heads int) Model {
-	return Model{
-		Name: name, Layers: layers, Hidden: hidden, Heads: heads, KVHeads: heads, HeadDim: hidden / heads,
-		FFN: 4 * hidden, Vocab: 50257, Context: 1024, TiedEmbeddings: true, LearnedPositions: true,
-		QKVBias: true, OutputBias: true, MLPBias: true, NormBias: true,
+	s := Shape{
+		Layers: layers, Hidden: hidden, Heads: heads, KVHeads: heads, HeadDim: hidden / heads,
+		FFN: 4 * hidden, Vocab: 50257, Positions: 1024, Tied: true,
 	}
+	return Transformer(name, s.withBiases(true))
 }
 
-func llama(m Model) Model {
-	m.HeadDim, m.GatedMLP = m.Hidden/m.Heads, true
+func llama(name string, context int, s Shape) Model {
+	s.HeadDim, s.Gated = s.Hidden/s.Heads, true
+	m := Transformer(name, s)
+	m.Context = context
 	return m
 }
 
 // BuiltinNames lists the models that need no config file.
 func BuiltinNames() []string {
-	names := make([]string, len(builtins))
-	for i, m := range builtins {
-		names[i] = m.Name
+	var names []string
+	for _, m := range builtins() {
+		names = append(names, m.Name)
 	}
 	return names
 }
 
-// Builtin finds a model by name, ignoring letter case, dashes and underscores.
+// Builtin finds a model by name, ignoring letter case, dashes and underscores. Callers must not change its layers.
 func Builtin(name string) (Model, bool) {
 	plain := strings.NewReplacer("-", "", "_", "")
-	i := slices.IndexFunc(builtins, func(m Model) bool { return strings.EqualFold(plain.Replace(m.Name), plain.Replace(name)) })
+	i := slices.IndexFunc(builtins(), func(m Model) bool { return strings.EqualFold(plain.Replace(m.Name), plain.Replace(name)) })
 	if i < 0 {
 		return Model{}, false
 	}
-	return builtins[i], true
+	return builtins()[i], true
 }

@@ -1,77 +1,138 @@
-// Package model describes decoder-only transformers: their shape, parameters and arithmetic.
+// Package model describes networks as a sequence of layers, each with its parameters, arithmetic and activations.
 package model
 
-// Model is the shape of a decoder-only transformer.
+import "slices"
+
+// Limits on a model. Together they keep a parameter count within an int64.
+const (
+	MaxSeqLen  = 1 << 24
+	MaxLayers  = 1024
+	MaxWidth   = 1 << 18
+	MaxHeads   = 4096
+	MaxVocab   = 1 << 24
+	maxExperts = 4096
+	maxParams  = 1e14
+)
+
+// Model is a network. Its JSON form is stored with jobs.
 type Model struct {
-	Name string
+	Name   string `json:"name"`
+	Family string `json:"family,omitempty"` // the config's model_type
+	// Caveat says what was assumed or left out, if the parameter count may be inexact.
+	Caveat string `json:"caveat,omitempty"`
 
-	Layers, Hidden          int
-	Heads, KVHeads, HeadDim int
-	FFN, Vocab              int
-	Context                 int // the longest sequence it was built for; 0 if unknown
+	// Kinds has each distinct layer once, and Order indexes it from input to output.
+	Kinds []Layer `json:"kinds"`
+	Order []int   `json:"order"`
+	// Shape is the transformer that the layers were made from. It is zero for a list of layers.
+	Shape Shape `json:"shape,omitzero"`
 
-	GatedMLP         bool // three feed-forward matrices, not two
-	TiedEmbeddings   bool
-	LearnedPositions bool // a table of Context rows, which also caps the sequence length
-	QKNorm           bool
-
-	QKVBias, OutputBias, MLPBias, NormBias bool
+	Context    int  `json:"context,omitempty"`     // the longest sequence it was built for; 0 if unknown
+	Bounded    bool `json:"bounded,omitempty"`     // a position table stops it from going past Context
+	FixedInput bool `json:"fixed_input,omitempty"` // every sample has Context positions, as an image does
 }
 
-// QWidth is the width of the queries over all heads. It need not equal Hidden.
-func (m Model) QWidth() int { return m.Heads * m.HeadDim }
+// Role is a layer's place in a network.
+type Role string
 
-// KVWidth is the width of the keys, and of the values.
-func (m Model) KVWidth() int { return m.KVHeads * m.HeadDim }
+// The roles. Only blocks are recomputed or given LoRA adapters.
+const (
+	Embedding Role = "embedding"
+	Block     Role = "block"
+	Head      Role = "head"
+)
 
-func (m Model) upProjections() int {
-	if m.GatedMLP {
-		return 2
+// Layer is what the cost of one layer depends on. Arithmetic and activations are for one token.
+type Layer struct {
+	Name   string `json:"name"`
+	Role   Role   `json:"role"`
+	Params int    `json:"params"`
+	Tied   int    `json:"tied,omitempty"`    // parameters that it borrows from the embedding
+	Routed int    `json:"routed,omitempty"`  // those of Params that are in routed experts
+	Unused int    `json:"unused,omitempty"`  // those of Routed that a token does not visit
+	Visits int    `json:"visits,omitempty"`  // experts that a token is sent to
+	LoRA   int    `json:"adapter,omitempty"` // parameters of its adapters for each unit of rank
+
+	Products  int       `json:"products,omitempty"` // multiply-adds with weights, forward
+	Attention Attention `json:"attention,omitzero"`
+	Exchanges int       `json:"exchanges,omitempty"` // all-reduces in a tensor-parallel forward pass
+
+	Output int `json:"output,omitempty"` // values handed to the next layer
+	Logits int `json:"logits,omitempty"`
+	// Whole and Split are values kept for the backward pass. Tensor parallelism alone divides only Split.
+	Whole int `json:"whole,omitempty"`
+	Split int `json:"split,omitempty"`
+	Cheap int `json:"cheap,omitempty"` // those of Split that no matrix product is needed to make again
+}
+
+// Attention is a layer's work on pairs of tokens.
+type Attention struct {
+	Heads   int  `json:"heads"`
+	Width   int  `json:"width"`    // multiply-adds for one pair
+	KVWidth int  `json:"kv_width"` // keys and values of one token
+	Window  int  `json:"window,omitempty"`
+	Causal  bool `json:"causal,omitempty"`
+}
+
+// Reach returns how many tokens the average token attends to.
+func (a Attention) Reach(seqLen int) float64 {
+	s, window := float64(seqLen), float64(seqLen)
+	if a.Window > 0 {
+		window = min(s, float64(a.Window))
 	}
-	return 1
+	if a.Causal {
+		return window * (1 - window/s/2)
+	}
+	return window
 }
 
-func (m Model) layerMatrixParams() int {
-	return m.Hidden * (2*m.QWidth() + 2*m.KVWidth() + (m.upProjections()+1)*m.FFN)
+// add appends copies of a layer.
+func (m *Model) add(layer Layer, copies int) {
+	kind := slices.Index(m.Kinds, layer)
+	if kind < 0 {
+		kind, m.Kinds = len(m.Kinds), append(m.Kinds, layer)
+	}
+	m.Order = append(m.Order, slices.Repeat([]int{kind}, copies)...)
 }
 
-func (m Model) normParams() int { return m.Hidden + when(m.NormBias, m.Hidden) }
-
-// LayerParams counts one transformer block.
-func (m Model) LayerParams() int {
-	return m.layerMatrixParams() + 2*m.normParams() +
-		when(m.QKVBias, m.QWidth()+2*m.KVWidth()) +
-		when(m.OutputBias, m.Hidden) +
-		when(m.MLPBias, m.upProjections()*m.FFN+m.Hidden) +
-		when(m.QKNorm, 2*m.HeadDim)
-}
-
-// VocabParams counts one vocabulary matrix: the token embedding, or the output head.
-func (m Model) VocabParams() int { return m.Vocab * m.Hidden }
-
-// EmbeddingParams counts the token and position tables.
-func (m Model) EmbeddingParams() int {
-	return m.VocabParams() + when(m.LearnedPositions, m.Context*m.Hidden)
+// Sum adds up a figure over every layer.
+func (m Model) Sum(of func(Layer) int) int {
+	total := 0
+	for _, kind := range m.Order {
+		total += of(m.Kinds[kind])
+	}
+	return total
 }
 
 // Params counts the whole model, tied weights once.
-func (m Model) Params() int {
-	return m.EmbeddingParams() + m.Layers*m.LayerParams() + m.normParams() + when(!m.TiedEmbeddings, m.VocabParams())
+func (m Model) Params() int { return m.Sum(func(l Layer) int { return l.Params }) }
+
+// ActiveParams leaves out the experts that a token does not visit.
+func (m Model) ActiveParams() int { return m.Sum(func(l Layer) int { return l.Params - l.Unused }) }
+
+// AdapterParams counts LoRA adapters on every matrix of the blocks, routed experts aside.
+func (m Model) AdapterParams(rank int) int { return rank * m.Sum(func(l Layer) int { return l.LoRA }) }
+
+// Blocks counts the layers between the embedding and the head.
+func (m Model) Blocks() int { return m.Sum(func(l Layer) int { return when(l.Role == Block, 1) }) }
+
+// FLOPs is the forward arithmetic for the average token of a sequence.
+func (m Model) FLOPs(seqLen int) float64 {
+	total := 0.0
+	for _, kind := range m.Order {
+		l := m.Kinds[kind]
+		total += 2 * (float64(l.Products) + float64(l.Attention.Width)*l.Attention.Reach(seqLen))
+	}
+	return total
 }
-
-// LayerMatrixFLOPs is a block's forward arithmetic for one token, apart from attention.
-func (m Model) LayerMatrixFLOPs() float64 { return 2 * float64(m.layerMatrixParams()) }
-
-// AttentionFLOPs is a block's forward attention for one token. A causal mask skips half the scores.
-func (m Model) AttentionFLOPs(seqLen int) float64 { return 2 * float64(seqLen) * float64(m.QWidth()) }
-
-// HeadFLOPs is the output head's forward arithmetic for one token.
-func (m Model) HeadFLOPs() float64 { return 2 * float64(m.VocabParams()) }
 
 // DefaultSeqLen is the training sequence length to assume. A long context is rarely trained on in full.
 func (m Model) DefaultSeqLen() int {
 	const usual = 4096
-	if m.Context > 0 {
+	switch {
+	case m.FixedInput:
+		return m.Context
+	case m.Context > 0:
 		return min(m.Context, usual)
 	}
 	return usual
@@ -79,10 +140,18 @@ func (m Model) DefaultSeqLen() int {
 
 // LongestSeqLen is the longest sequence that the model can take at all.
 func (m Model) LongestSeqLen() int {
-	if m.LearnedPositions {
+	if m.Bounded {
 		return m.Context
 	}
 	return MaxSeqLen
+}
+
+// Positions returns how many tokens a sample has when sequences of this length are asked for.
+func (m Model) Positions(seqLen int) int {
+	if m.FixedInput {
+		return m.Context
+	}
+	return seqLen
 }
 
 func when(condition bool, count int) int {

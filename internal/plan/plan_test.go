@@ -3,7 +3,9 @@ package plan
 import (
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -28,62 +30,129 @@ func workload(name string, seqLen, batch int) cost.Workload {
 }
 
 func drawWorkload(t *rapid.T) cost.Workload {
-	return workload(rapid.SampledFrom(model.BuiltinNames()).Draw(t, "model"), 1024, rapid.IntRange(1, 24).Draw(t, "batch"))
+	w := workload(rapid.SampledFrom(model.BuiltinNames()).Draw(t, "model"), 0, rapid.IntRange(1, 24).Draw(t, "batch"))
+	w.SeqLen, w.LoRARank = rapid.SampledFrom([]int{1024, 4096}).Draw(t, "seq"), rapid.SampledFrom([]int{0, 16}).Draw(t, "lora")
+	return w
 }
 
-// bruteForce tries every combination of small integers on one node.
-func bruteForce(w cost.Workload, h cost.Hardware) units.Seconds {
-	fastest := units.Seconds(math.Inf(1))
-	for i := range 8 * 8 * 8 * 4 * 2 {
-		p := cost.Plan{DP: 1 + i%8, TP: 1 + i/8%8, PP: 1 + i/64%8, ZeRO: i / 512 % 4, Recompute: i >= 2048}
-		if p.GPUs() != h.GPUsPerNode || w.Model.KVHeads%p.TP != 0 || w.Model.FFN%p.TP != 0 || p.PP > 1 && p.ZeRO > 1 {
+// smallPlans yields every combination of small integers that uses exactly these GPUs and is legal.
+func smallPlans(w cost.Workload, gpus int) (plans []cost.Plan) {
+	for i := range 8 * 8 * 8 * 2 * 8 {
+		p := cost.Plan{DP: 1 + i%8, TP: 1 + i/8%8, PP: 1 + i/64%8, CP: 1 + i/512%2, EP: 1 + i/1024}
+		if p.GPUs() != gpus || !w.Model.Shape.Splits(p.TP) || w.SeqLen/p.CP < 2048 && p.CP > 1 || p.DP%p.EP != 0 || max(1, w.Model.Shape.Experts.Count)%p.EP != 0 {
 			continue
 		}
-		for p.MicroBatch = 1; p.MicroBatch <= w.GlobalBatch; p.MicroBatch++ {
-			if e := cost.Predict(w, h, p); w.GlobalBatch%(p.DP*p.MicroBatch) == 0 && e.Memory <= h.GPU.Memory {
-				fastest = min(fastest, e.Step)
+		p.SeqParallel = p.TP > 1 && w.SeqLen%p.TP == 0
+		for j := range 4 * 2 * 3 * 4 * w.GlobalBatch {
+			p.ZeRO, p.OffloadCPUs, p.Recompute, p.Chunks, p.MicroBatch = j%4, j/4%2*8, cost.Recompute(j/8%3), 1+j/24%4, 1+j/96
+			if w.GlobalBatch%(p.DP*p.MicroBatch) == 0 && Common(p) && (p.OffloadCPUs == 0 || p.ZeRO >= 2 && p.DP == gpus) &&
+				(p.Chunks == 1 || p.PP > 1 && p.Passes(w.GlobalBatch)%p.PP == 0 && p.PP*p.Chunks <= w.Model.Blocks()) {
+				plans = append(plans, p)
 			}
 		}
 	}
-	return fastest
+	return plans
 }
 
 func TestSearchEqualsBruteForce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w, gpus := drawWorkload(t), rapid.IntRange(1, 8).Draw(t, "gpus")
-		c := inline(fmt.Sprintf("%dx%s", gpus, rapid.SampledFrom([]string{"t4", "a40", "h100"}).Draw(t, "gpu")))
-		got := units.Seconds(math.Inf(1))
-		if plans := Splits(w, c, gpus).Plans; len(plans) > 0 {
-			got = plans[0].Step
+		w, gpu := drawWorkload(t), inline("1x" + rapid.SampledFrom([]string{"t4", "a40", "h100"}).Draw(t, "gpu")).Types[0]
+		nodes := cost.Nodes{GPU: gpu, GPUs: rapid.IntRange(1, 8).Draw(t, "gpus"), Network: rapid.Float64Range(1e9, 1e11).Draw(t, "network")}
+		nodes.Count = rapid.IntRange(1, 8/nodes.GPUs).Draw(t, "nodes")
+		var want Candidate
+		predictor, h := cost.NewPredictor(w, nil), alone(nodes)
+		for _, p := range smallPlans(w, h.GPUs()) {
+			if nodes.GPUs%p.TP != 0 {
+				continue
+			}
+			balanced := predictor.Predict(h, p)
+			want.consider(Candidate{balanced, h})
+			if squeezed, ok := predictor.Squeeze(h, p); ok && balanced.Strain > 0 {
+				want.consider(Candidate{squeezed, h})
+			}
 		}
-		if want := bruteForce(w, cost.Hardware{GPU: c.Types[0], GPUsPerNode: gpus, Network: cluster.DefaultNetwork}); got != want {
-			t.Fatalf("the search finds %v, brute force %v", got, want)
+		// Two cuts of the layers with the same slowest stage may differ a little in the rest of the step.
+		got := Search{Workload: w}.start().best(h)
+		if got.Fits() != want.Fits() || got.Step < want.Step && got.Fits() || want.Fits() && got.Step > 1.02*want.Step {
+			t.Fatalf("the search finds %v in %v, brute force %v in %v", got.Plan, got.Step, want.Plan, want.Step)
 		}
 	})
 }
 
+func drawCluster(t *rapid.T) *cluster.Cluster {
+	return inline(fmt.Sprintf("%dxa100,%dxt4", rapid.IntRange(1, 20).Draw(t, "a100"), rapid.IntRange(1, 12).Draw(t, "t4")))
+}
+
 func TestRankedPlansFitTheClusterAndRemediesFitMemory(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := drawWorkload(t)
-		c := inline(fmt.Sprintf("%dxa100,%dxt4", rapid.IntRange(1, 45).Draw(t, "a100"), rapid.IntRange(1, 20).Draw(t, "t4")))
-		result := Scaling(w, c)
+		s, c := Search{Workload: drawWorkload(t), Cells: rapid.Bool().Draw(t, "cells")}, drawCluster(t)
+		result := s.Scaling(c)
 		if (len(result.Plans) == 0) != (result.Closest != nil) || !slices.IsSortedFunc(result.Plans, faster) {
 			t.Fatalf("%+v", result)
 		}
 		for _, p := range result.Plans {
-			if !p.Fits() || p.GPUs() > c.Capacity()[c.TypeNamed(p.Hardware.GPU.Name)] || w.GlobalBatch%(p.DP*p.MicroBatch) != 0 {
-				t.Fatalf("%+v", p)
+			b := cost.NewPredictor(s.Workload, nil).Explain(p.Hardware, p.Plan)
+			overbooked := slices.ContainsFunc(p.Hardware.Nodes, func(n cost.Nodes) bool { return n.Count*n.GPUs > c.Capacity()[c.TypeNamed(n.GPU.Name)] })
+			if overbooked || p.GPUs() != p.Hardware.GPUs() || p.Memory > p.FullestGPU().Memory || b.Step != p.Step ||
+				cluster.Layout(b.Shares).GPUs()*p.MicroBatch != s.Workload.GlobalBatch {
+				t.Fatalf("%v on %v, with shares %v", p.Plan, p.Hardware, b.Shares)
 			}
 		}
-		if result.Closest != nil {
-			for _, remedy := range Remedies(w, *result.Closest) {
-				w.SeqLen = remedy.SeqLen
-				if cost.Predict(w, remedy.Hardware, remedy.Plan).Memory > remedy.Hardware.GPU.Memory {
+		if result.Closest != nil && !s.Cells && s.Workload.Model.Params() < 1e11 {
+			for _, remedy := range s.Remedies(c, *result.Closest) {
+				w := s.Workload
+				w.SeqLen, w.GlobalBatch = remedy.SeqLen, remedy.GlobalBatch
+				if e := cost.NewPredictor(w, nil).Predict(remedy.Hardware, remedy.Plan); !e.Fits() {
 					t.Fatalf("%+v does not fit", remedy)
 				}
 			}
 		}
 	})
+}
+
+func TestMixedGPUsBeatTheFastestAloneButNotTheirSum(t *testing.T) {
+	plans := Search{Workload: workload("llama-3-70b", 4096, 1024)}.Scaling(threeTypes(1600)).Plans
+	best := plans[0]
+	if gain := gainOverH100s(plans); gain < 1.2 || gain > 1.9 || best.GPUs() != 768 {
+		t.Errorf("%v on %v is %.2f times as fast", best.Plan, best.Hardware, gain)
+	}
+}
+
+func TestOptionsAreDistinctPlaceableAndTheSameFromACache(t *testing.T) {
+	cache := new(Cache)
+	rapid.Check(t, func(t *rapid.T) {
+		w, c := drawWorkload(t), drawCluster(t)
+		set := OptionSet{MaxGPUs: rapid.IntRange(1, 8).Draw(t, "most"), Offload: true, Mixed: true}
+		options, seen := Options(w, c, set), map[string]bool{}
+		for _, o := range options {
+			key := fmt.Sprint(o.Type, o.Types, o.Layout, o.Plan)
+			if seen[key] || strings.ContainsAny(o.Plan, ", ") || o.Layout.GPUs() > set.MaxGPUs || (o.PerGPU.CPUs > 0) != strings.Contains(o.Plan, "offload") ||
+				!slices.IsSortedFunc(o.Layout, func(a, b int) int { return b - a }) || o.Types != nil && len(o.Types) != len(o.Layout) {
+				t.Fatalf("%+v", o)
+			}
+			seen[key] = true
+		}
+		if set.Cache = cache; !reflect.DeepEqual(options, Options(w, c, set)) {
+			t.Fatal("the cache changed the options")
+		}
+	})
+}
+
+func TestOptionsOffloadWhereNothingElseFitsAndMixWhereItPays(t *testing.T) {
+	c := inline("1xh100,1xa100")
+	c.Nodes[0].CPUs, c.Nodes[1].Memory = 6, 16*units.GiB
+	var got []string
+	for _, name := range []string{"llama-3-8b", "gpt2-xl"} {
+		for _, o := range Options(workload(name, 1024, 256), c, OptionSet{Offload: true, Mixed: true}) {
+			got = append(got, fmt.Sprint(name, " ", o.Type, len(o.Types), o.PerGPU.CPUs))
+		}
+	}
+	// The H100's node has only six CPUs, and the A100's too little memory to offload to.
+	want := []string{"llama-3-8b 0 0 2", "llama-3-8b 0 0 4", "llama-3-8b 0 0 6", "gpt2-xl 0 0 0", "gpt2-xl 1 0 0", "gpt2-xl 0 2 0"}
+	if missing := slices.DeleteFunc(want, func(o string) bool { return slices.Contains(got, o) }); len(missing) > 0 ||
+		slices.ContainsFunc(got, func(o string) bool { return strings.HasPrefix(o, "llama-3-8b 1 0") }) {
+		t.Errorf("got %q, which lacks %q", got, missing)
+	}
 }
 
 func TestMenuOffersOnlyWhatFits(t *testing.T) {
@@ -109,5 +178,25 @@ func TestMeasurementsCorrectTheNearestEntries(t *testing.T) {
 	}
 	if fmt.Sprint(got) != "[10.0 11.0 8.0 6.5]" {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestAFewStepsTeachTheMenuASlowNetwork(t *testing.T) {
+	w, truth := workload("gpt2-xl", 1024, 256), (*cost.Profile)(nil).Clone()
+	truth.Constants[cost.NetworkEfficiency] /= 5
+	truth.Speeds["A100-SXM-80GB"] = 0.6
+	needs := Needs{Workload: &w, Types: []int{0}, MinGPUs: 1, MaxGPUs: 64, Batch: 256, Strategies: []Strategy{DDP}}
+	entries, _ := Menu(needs, inline("64xa100"))
+	step := func(gpus int) units.Seconds {
+		return entries[slices.IndexFunc(entries, func(e Entry) bool { return e.Shape.GPUs == gpus })].run.Predict(truth).Step
+	}
+	var measured []Measurement
+	for _, gpus := range []int{2, 8, 16, 32} {
+		measured = append(measured, Measurement{Shape{"A100-SXM-80GB", gpus, DDP}, step(gpus)})
+	}
+	for _, size := range entries.Believed(measured).Sizes {
+		if got, want := size.Options[0].Step, step(size.GPUs); size.GPUs&(size.GPUs-1) == 0 && math.Abs(float64(got/want)-1) > 0.1 {
+			t.Errorf("on %d GPUs it believes %v, but a step takes %v", size.GPUs, got, want)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -11,7 +12,7 @@ import (
 // Remedy is one change that makes a workload fit, with the plan that shows it.
 type Remedy struct {
 	Candidate
-	SeqLen int
+	SeqLen, GlobalBatch int
 }
 
 const (
@@ -19,36 +20,59 @@ const (
 	shortestSeqLen = 128
 )
 
-// Remedies looks for what would fit, given the plan that came closest: more of the same GPUs, as
-// many of a type with more memory and no less speed, or shorter sequences. Each is the least such change that it finds.
-func Remedies(w cost.Workload, closest Candidate) []Remedy {
+// Remedies looks for what would fit, given the plan that came closest: a rounder batch, more of the same GPUs,
+// as many of a type with more memory and no less speed, or shorter sequences. Each is the least such change that it finds.
+func (s Search) Remedies(c *cluster.Cluster, closest Candidate) []Remedy {
 	var remedies []Remedy
-	try := func(w cost.Workload, gpu cluster.GPU, gpus, perNode int) bool {
-		networks := slices.Repeat([]float64{closest.Hardware.Network}, (gpus+perNode-1)/perNode)
-		plans := rank(pool{gpu, perNode, networks}.candidates(w, gpus)).Plans
-		if len(plans) > 0 {
-			remedies = append(remedies, Remedy{plans[0], w.SeqLen})
+	try := func(s Search, nodes cost.Nodes) bool {
+		best := s.start().best(alone(nodes))
+		fits := best.found() && best.Fits()
+		if fits {
+			remedies = append(remedies, Remedy{best, s.Workload.SeqLen, s.Workload.GlobalBatch})
 		}
-		return len(plans) > 0
+		return fits
 	}
-	gpu, gpus, perNode := closest.Hardware.GPU, closest.GPUs(), closest.Hardware.GPUsPerNode
+	if batch, plan, ok := s.RounderBatch(c, Candidate{}); ok {
+		remedies = append(remedies, Remedy{plan, s.Workload.SeqLen, batch})
+	}
 
-	for more := 2 * gpus; more <= mostRemedyGPUs; more *= 2 {
-		if try(w, gpu, more, perNode) {
+	nodes := closest.Hardware.Nodes[closest.Fullest]
+	nodes.Count = (closest.GPUs() + nodes.GPUs - 1) / nodes.GPUs
+	more := nodes
+	for more.Count *= 2; more.Count*more.GPUs <= mostRemedyGPUs; more.Count *= 2 {
+		if try(s, more) {
 			break
 		}
 	}
-	for _, larger := range typesByMemory() {
-		if larger.Memory > gpu.Memory && larger.FP16 >= gpu.FP16 && try(w, larger, gpus, perNode) {
+	larger := nodes
+	for _, larger.GPU = range typesByMemory() {
+		if larger.GPU.Memory > nodes.GPU.Memory && larger.GPU.FP16 >= nodes.GPU.FP16 && try(s, larger) {
 			break
 		}
 	}
-	for w.SeqLen /= 2; w.SeqLen >= shortestSeqLen; w.SeqLen /= 2 {
-		if try(w, gpu, gpus, perNode) {
+	for s.Workload.SeqLen /= 2; s.Workload.SeqLen >= shortestSeqLen && !s.Workload.Model.FixedInput; s.Workload.SeqLen /= 2 {
+		if try(s, nodes) {
 			break
 		}
 	}
 	return remedies
+}
+
+// RounderBatch looks for a batch near an awkward one, which divides among more replicas, and so
+// trains clearly faster than the best plan does, or fits where none did.
+func (s Search) RounderBatch(c *cluster.Cluster, best Candidate) (batch int, plan Candidate, ok bool) {
+	const clearly = 1.25
+	given := s.Workload.GlobalBatch
+	unit := 1 << max(min(3, bits.Len(uint(given))), bits.Len(uint(given))-3) // so that it moves by an eighth at most, unless it is small
+	if batch = (given + unit/2) / unit * unit; given%min(unit, 8) == 0 || given&(given-1) == 0 {
+		return 0, Candidate{}, false
+	}
+	s.Workload.GlobalBatch = batch
+	plans := s.Scaling(c).Plans
+	if len(plans) == 0 || best.found() && float64(best.Step)/float64(given) < clearly*float64(plans[0].Step)/float64(batch) {
+		return 0, Candidate{}, false
+	}
+	return batch, plans[0], true
 }
 
 func typesByMemory() []cluster.GPU {

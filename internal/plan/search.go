@@ -3,11 +3,11 @@ package plan
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // Candidate is a plan on particular GPUs, with its predicted cost.
@@ -16,33 +16,90 @@ type Candidate struct {
 	Hardware cost.Hardware
 }
 
-// Fits reports whether the plan is predicted to fit in memory.
-func (c Candidate) Fits() bool { return c.Memory <= c.Hardware.GPU.Memory }
+func (c *Candidate) found() bool { return c.Step > 0 }
 
-// Tight reports whether an ordinary error in the prediction would make the plan run out of memory.
-func (c Candidate) Tight() bool { return c.fill() > 0.9 }
+// consider keeps the faster candidate that fits or, while none does, the one that comes closer.
+func (c *Candidate) consider(other Candidate) {
+	if other.found() && other.Beats(&c.Estimate) {
+		*c = other
+	}
+}
 
 // Nodes returns how many nodes the plan uses.
-func (c Candidate) Nodes() int { return c.GPUs() / c.Hardware.GPUsPerNode }
+func (c *Candidate) Nodes() int {
+	total := 0
+	for _, n := range c.Hardware.Nodes {
+		total += n.Count
+	}
+	return total
+}
 
-func (c Candidate) fill() float64 { return float64(c.Memory / c.Hardware.GPU.Memory) }
+// FullestGPU returns the type of the GPU that Memory is about.
+func (c *Candidate) FullestGPU() cluster.GPU { return c.Hardware.Nodes[c.Fullest].GPU }
+
+// Shortfall is what a plan that does not fit would need.
+type Shortfall struct {
+	cost.Plan
+	Memory   units.Bytes // on the fullest GPU, with the driver's share
+	Hardware cost.Nodes  // where that GPU is
+}
+
+// Shortfall says how far the plan is from fitting.
+func (c *Candidate) Shortfall() *Shortfall {
+	gpu := c.FullestGPU()
+	return &Shortfall{c.Plan, c.Memory + gpu.Memory - gpu.Usable(), c.Hardware.Nodes[c.Fullest]}
+}
 
 // faster orders candidates by step time, then by what they use.
 func faster(a, b Candidate) int {
 	return cmp.Or(cmp.Compare(a.Step, b.Step), cmp.Compare(a.GPUs(), b.GPUs()), cmp.Compare(a.Memory, b.Memory))
 }
 
-// best keeps the fastest candidate that fits or, while none does, the one that comes closest.
-type best struct {
-	Candidate
-	found bool
+// Search is a workload, and how to look for its plans.
+type Search struct {
+	Workload cost.Workload
+	Profile  *cost.Profile // nil for the default
+	// Allows says which plans may be offered. Nil means Common. It is also asked about plans whose
+	// micro-batch and recomputation are not yet chosen.
+	Allows func(cost.Plan) bool
+	// Cells uses Crius's Cell-guided search, on one type at a time, in place of the full one.
+	Cells bool
+	Cache *Cache
 }
 
-func (b *best) consider(c Candidate) {
-	switch {
-	case !b.found, c.Fits() && (!b.Fits() || faster(c, b.Candidate) < 0), !b.Fits() && c.fill() < b.fill():
-		b.Candidate, b.found = c, true
+// searcher is a search under way.
+type searcher struct {
+	Search
+	predictor    *cost.Predictor
+	allows       func(cost.Plan) bool
+	blocks       int
+	offloadCPUs  int // 0 for all that the nodes have
+	workloadKey  string
+	microBatches []int
+	passes       map[passKey]float64
+	settings     []setting // a buffer
+}
+
+func (s Search) start() *searcher {
+	started := &searcher{Search: s, predictor: cost.NewPredictor(s.Workload, s.Profile), allows: s.Allows, blocks: s.Workload.Model.Blocks()}
+	if started.Workload = started.predictor.Workload; s.Allows == nil {
+		started.allows = Common
 	}
+	started.microBatches, started.passes = cost.Divisors(s.Workload.GlobalBatch, largestMicroBatch), map[passKey]float64{}
+	return started
+}
+
+func (s *searcher) predict(h cost.Hardware, p cost.Plan) Candidate {
+	return Candidate{s.predictor.Predict(h, p), h}
+}
+
+// best returns the best plan on GPUs of one type.
+func (s *searcher) best(h cost.Hardware) (winner Candidate) {
+	if s.Cells {
+		return s.cellGuided(h)
+	}
+	s.tune(h, s.splits(h), &winner)
+	return winner
 }
 
 // Result is the outcome of a search.
@@ -53,133 +110,81 @@ type Result struct {
 	Closest *Candidate
 }
 
-// Scaling returns the best plan for each GPU type and count, less those that fewer of the same GPUs beat.
-func Scaling(w cost.Workload, c *cluster.Cluster) Result {
+// Scaling returns the best plan for each GPU type and count, and for mixtures of types.
+func (s Search) Scaling(c *cluster.Cluster) Result {
+	started := s.start()
 	var winners []Candidate
-	for _, pool := range poolsOf(c) {
-		for _, gpus := range pool.sizes(w) {
-			var winner best
-			for _, candidate := range pool.candidates(w, gpus) {
-				winner.consider(candidate)
-			}
-			if winner.found {
-				winners = append(winners, winner.Candidate)
-			}
-		}
+	for _, gang := range started.gangs(c, cluster.MaxGPUs) {
+		winners = append(winners, started.best(gang.Hardware))
 	}
-	result := rank(winners)
-	fewest := map[string]int{}
-	result.Plans = slices.DeleteFunc(result.Plans, func(c Candidate) bool {
-		if gpus, ok := fewest[c.Hardware.GPU.Name]; ok && gpus <= c.GPUs() {
-			return true
+	for _, pools := range started.mixtures(c) {
+		counts := make([]int, len(pools))
+		for i, p := range pools {
+			counts[i] = p.gpus()
 		}
-		fewest[c.Hardware.GPU.Name] = c.GPUs()
-		return false
-	})
-	return result
+		winners = append(winners, started.bestMixed(pools, counts, c.MixedNetwork))
+	}
+	return rank(winners)
 }
 
-// Splits returns every way to split the model over exactly this many GPUs of one type.
-func Splits(w cost.Workload, c *cluster.Cluster, gpus int) Result {
-	var all []Candidate
-	for _, pool := range poolsOf(c) {
-		all = append(all, pool.candidates(w, gpus)...)
+// Worthwhile leaves out each of the ranked plans that a part of its own GPUs beats.
+func Worthwhile(ranked []Candidate) []Candidate {
+	var kept []Candidate
+	for _, c := range ranked {
+		if !slices.ContainsFunc(kept, func(better Candidate) bool { return within(better.Hardware, c.Hardware) }) {
+			kept = append(kept, c)
+		}
 	}
-	result := rank(all)
-	type key struct {
-		gpu              string
-		dp, tp, pp, zero int
-	}
-	seen := map[key]bool{}
-	result.Plans = slices.DeleteFunc(result.Plans, func(c Candidate) bool {
-		k := key{c.Hardware.GPU.Name, c.DP, c.TP, c.PP, c.ZeRO}
-		defer func() { seen[k] = true }()
-		return seen[k]
+	return kept
+}
+
+func within(part, whole cost.Hardware) bool {
+	return !slices.ContainsFunc(part.Nodes, func(p cost.Nodes) bool {
+		return !slices.ContainsFunc(whole.Nodes, func(w cost.Nodes) bool { return w.GPU.Name == p.GPU.Name && w.Count*w.GPUs >= p.Count*p.GPUs })
 	})
-	return result
+}
+
+// Splits returns every way to split the model over exactly this many GPUs of one type. If no type
+// has as many, it returns the best plan that takes them from the fastest types.
+func (s Search) Splits(c *cluster.Cluster, gpus int) Result {
+	started := s.start()
+	var all []Candidate
+	seen := map[[2]int]bool{}
+	for _, pool := range mainPools(c, poolsPerType) {
+		nodes, ok := pool.take(gpus)
+		if key := [2]int{pool.kind, nodes.Count}; ok && !seen[key] {
+			all, seen[key] = append(all, started.everySplit(alone(nodes))...), true
+		}
+	}
+	if len(seen) == 0 {
+		all = started.fromFastest(c, gpus)
+	}
+	return rank(all)
+}
+
+func (s *searcher) everySplit(h cost.Hardware) []Candidate {
+	if s.Cells {
+		return []Candidate{s.cellGuided(h)}
+	}
+	splits := s.splits(h)
+	winners := make([]Candidate, len(splits))
+	for i := range splits {
+		s.tune(h, splits[i:i+1], &winners[i])
+	}
+	return winners
 }
 
 func rank(candidates []Candidate) Result {
 	var result Result
-	var top best
+	var top Candidate
 	for _, c := range candidates {
-		top.consider(c)
-		if c.Fits() {
+		if top.consider(c); c.found() && c.Fits() {
 			result.Plans = append(result.Plans, c)
 		}
 	}
-	if top.found && !top.Fits() {
-		result.Closest = &top.Candidate
+	if top.found() && !top.Fits() {
+		result.Closest = &top
 	}
 	slices.SortStableFunc(result.Plans, faster)
 	return result
-}
-
-// candidates returns each split of this many of the pool's GPUs, at its best micro-batch.
-func (p pool) candidates(w cost.Workload, gpus int) []Candidate {
-	hardware, ok := p.hardware(gpus)
-	if !ok {
-		return nil
-	}
-	var candidates []Candidate
-	for split := range splits(w, gpus, hardware.GPUsPerNode) {
-		var winner best
-		for _, split.MicroBatch = range microBatches(w.GlobalBatch / split.DP) {
-			for _, split.Recompute = range []bool{false, true} {
-				winner.consider(Candidate{cost.Predict(w, hardware, split), hardware})
-			}
-		}
-		candidates = append(candidates, winner.Candidate)
-	}
-	return candidates
-}
-
-// splits yields the degrees and ZeRO stages that training frameworks can run: TP divides the heads
-// and stays in a node, DP divides the batch, and a pipeline shards at most the optimiser.
-func splits(w cost.Workload, gpus, gpusPerNode int) iter.Seq[cost.Plan] {
-	return func(yield func(cost.Plan) bool) {
-		for _, tp := range divisors(gpusPerNode) {
-			if w.Model.KVHeads%tp != 0 || w.Model.FFN%tp != 0 {
-				continue
-			}
-			for _, pp := range divisors(gpus / tp) {
-				dp := gpus / tp / pp
-				if pp > w.Model.Layers || w.GlobalBatch%dp != 0 {
-					continue
-				}
-				for zero := 0; zero <= highestZeRO(dp, pp); zero++ {
-					if !yield(cost.Plan{DP: dp, TP: tp, PP: pp, ZeRO: zero}) {
-						return
-					}
-				}
-			}
-		}
-	}
-}
-
-func highestZeRO(dp, pp int) int {
-	switch {
-	case dp == 1:
-		return 0
-	case pp > 1:
-		return 1
-	default:
-		return 3
-	}
-}
-
-func microBatches(perReplica int) []int {
-	const largest = 1024
-	return slices.DeleteFunc(divisors(perReplica), func(size int) bool { return size > largest })
-}
-
-func divisors(n int) []int {
-	var found []int
-	for d := 1; d*d <= n; d++ {
-		if n%d == 0 {
-			found = append(found, d, n/d)
-		}
-	}
-	slices.Sort(found)
-	return slices.Compact(found)
 }

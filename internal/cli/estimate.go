@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/motley-scheduler/motley/internal/calibrate"
+	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/runs"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+const (
+	runsHelp = "RUNS.csv has a row for each run: its model, GPUs and plan, and any of step_s, peak_mem_gib and status (ok or oom).\n" +
+		"Empty cells of a plan get the fastest values that fit. docs/calibrating.md lists the columns."
+	ownTypesHelp = "a cluster file that defines GPU types of your own"
+)
+
+func estimateCommand() *cobra.Command {
+	var profilePath, clusterName string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "estimate RUNS.csv",
+		Short:   "Predict the step time and memory of given runs",
+		Long:    "Predicts each run, and shows the error where it was measured.\n\n" + runsHelp,
+		Example: "  motley estimate runs.csv --profile profile.json",
+		Args:    arguments(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			profile, err := load.Profile(profilePath)
+			if err != nil {
+				return err
+			}
+			table, err := load.Runs(args[0], clusterName, profile)
+			if err != nil {
+				return err
+			}
+			e := estimateAll(table, profile)
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), e)
+			}
+			e.print(cmd.OutOrStdout())
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&profilePath, "profile", "", "a profile from motley calibrate")
+	cmd.Flags().StringVar(&clusterName, "cluster", "", ownTypesHelp)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+// estimates holds errors as shares of what was measured, positive where the prediction is higher.
+type estimates struct {
+	Runs        []runEstimate `json:"runs"`
+	StepError   *float64      `json:"median_step_error,omitempty"`
+	MemoryError *float64      `json:"median_mem_error,omitempty"`
+	tried       int
+	calledRight int
+}
+
+type runEstimate struct {
+	ID string `json:"id"`
+	predictionJSON
+	Fits        bool     `json:"fits"`
+	StepError   *float64 `json:"step_error,omitempty"`
+	MemoryError *float64 `json:"mem_error,omitempty"`
+	verdict     string
+}
+
+func estimateAll(table []runs.Run, profile *cost.Profile) *estimates {
+	all := &estimates{}
+	var stepErrors, memoryErrors []float64
+	for _, run := range table {
+		e := run.Predict(profile)
+		row := runEstimate{ID: run.ID, predictionJSON: newPredictionJSON(e, run.Hardware, profile), Fits: e.Fits()}
+		if run.Step > 0 && !run.OutOfMemory {
+			row.StepError = new(float64(e.Step/run.Step) - 1)
+			stepErrors = append(stepErrors, *row.StepError)
+		}
+		if run.Memory > 0 && !run.OutOfMemory {
+			row.MemoryError = new(float64(e.Memory/run.Memory) - 1)
+			memoryErrors = append(memoryErrors, *row.MemoryError)
+		}
+		row.verdict = map[bool]string{true: "yes", false: "no"}[e.Fits()]
+		if run.Ran || run.OutOfMemory {
+			if all.tried++; e.Fits() == run.Ran {
+				all.calledRight++
+			} else {
+				row.verdict += map[bool]string{true: ", but it did", false: ", but it did not"}[run.Ran]
+			}
+		}
+		all.Runs = append(all.Runs, row)
+	}
+	if len(stepErrors) > 0 {
+		all.StepError = new(calibrate.MedianSize(stepErrors))
+	}
+	if len(memoryErrors) > 0 {
+		all.MemoryError = new(calibrate.MedianSize(memoryErrors))
+	}
+	return all
+}
+
+func (e *estimates) print(w io.Writer) {
+	signed := func(share *float64) string {
+		if share == nil {
+			return ""
+		}
+		return fmt.Sprintf("%+.0f%%", 100**share)
+	}
+	rows := make([][]any, len(e.Runs))
+	for i, r := range e.Runs {
+		step := units.Seconds(r.Step)
+		rows[i] = []any{
+			r.ID, r.Plan, step, describeRange(step, cost.Range{Low: r.StepRange[0] / r.Step, High: r.StepRange[1] / r.Step}), signed(r.StepError),
+			units.Bytes(r.MemGiB) * units.GiB, signed(r.MemoryError), r.verdict,
+		}
+	}
+	printTable(w, []string{"Run", "Plan", ">Step", ">Likely", ">Error", ">Memory", ">Error", "Fits"}, rows)
+	say(w, "\nStep and memory are predicted.")
+	if e.StepError != nil {
+		say(w, "Median error in step time: %.1f%%", 100**e.StepError)
+	}
+	if e.MemoryError != nil {
+		say(w, "Median error in memory: %.1f%%", 100**e.MemoryError)
+	}
+	if e.tried > 0 {
+		say(w, "Fitting or running out of memory is called right for %d of %d.", e.calledRight, e.tried)
+	}
+}

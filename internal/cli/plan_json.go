@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/launch"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// predictionJSON is what `plan` and `estimate` both say of a plan.
+type predictionJSON struct {
+	Plan      string     `json:"plan"`
+	Step      float64    `json:"step_s"`
+	StepRange [2]float64 `json:"step_range_s"`
+	MemGiB    float64    `json:"mem_gib"`
+	MemRange  [2]float64 `json:"mem_range_gib"`
+}
+
+func newPredictionJSON(e cost.Estimate, h cost.Hardware, profile *cost.Profile) predictionJSON {
+	time, memory := profile.Ranges(h)
+	step, gib := float64(e.Step), e.Memory.InGiB()
+	return predictionJSON{e.String(), step, [2]float64{step * time.Low, step * time.High}, gib, [2]float64{gib * memory.Low, gib * memory.High}}
+}
+
+type planJSON struct {
+	predictionJSON
+	GPUType     string        `json:"gpu_type"`
+	GPUs        int           `json:"gpus"`
+	Nodes       int           `json:"nodes"`
+	Hardware    []nodesJSON   `json:"hardware"`
+	DP          int           `json:"dp"`
+	TP          int           `json:"tp"`
+	PP          int           `json:"pp"`
+	CP          int           `json:"cp"`
+	EP          int           `json:"ep"`
+	Chunks      int           `json:"virtual_stages"`
+	ZeRO        int           `json:"zero"`
+	MicroBatch  int           `json:"micro_batch"`
+	Recompute   string        `json:"recompute"`
+	SeqParallel bool          `json:"seq_parallel"`
+	OffloadCPUs int           `json:"offload_cpus"`
+	StageLayers []int         `json:"stage_layers"`
+	Shares      []int         `json:"replica_micro_batches,omitempty"`
+	SeqLen      int           `json:"seq_len"`
+	GlobalBatch int           `json:"global_batch"`
+	Total       units.Seconds `json:"total_s"`
+	Cost        float64       `json:"cost,omitempty"`
+	GPUMemGiB   float64       `json:"gpu_mem_gib"`
+}
+
+type nodesJSON struct {
+	GPUType string `json:"gpu_type"`
+	GPUs    int    `json:"gpus"`
+	Nodes   int    `json:"nodes"`
+}
+
+func (p *planning) planJSON(r plan.Remedy) planJSON {
+	c, w := r.Candidate, p.Workload
+	w.SeqLen, w.GlobalBatch = r.SeqLen, r.GlobalBatch
+	out := planJSON{
+		predictionJSON: newPredictionJSON(c.Estimate, c.Hardware, p.Profile), GPUs: c.GPUs(), Nodes: c.Nodes(),
+		DP: c.DP, TP: c.TP, PP: c.PP, CP: c.CP, EP: c.EP, Chunks: c.Chunks, ZeRO: c.ZeRO, MicroBatch: c.MicroBatch,
+		Recompute: c.Recompute.String(), SeqParallel: c.SeqParallel, OffloadCPUs: c.OffloadCPUs, SeqLen: w.SeqLen, GlobalBatch: w.GlobalBatch,
+		Total: p.total(c), Cost: p.price(c), GPUMemGiB: c.FullestGPU().Memory.InGiB(),
+	}
+	var types []string
+	for _, n := range c.Hardware.Nodes {
+		types, out.Hardware = append(types, n.GPU.Name), append(out.Hardware, nodesJSON{n.GPU.Name, n.Count * n.GPUs, n.Count})
+	}
+	for _, stage := range c.Stages {
+		out.StageLayers = append(out.StageLayers, stage.Layers)
+	}
+	if out.GPUType = strings.Join(types, "+"); c.Uneven {
+		out.Shares = cost.NewPredictor(w, p.Profile).Explain(c.Hardware, c.Plan).Shares
+	}
+	return out
+}
+
+type breakdownJSON struct {
+	Times      map[string]float64 `json:"time_s"`
+	Hidden     units.Seconds      `json:"hidden_traffic_s"`
+	HostMemGiB float64            `json:"host_mem_gib"`
+	Stages     []placeJSON        `json:"stages"`
+}
+
+type placeJSON struct {
+	Stage   int                `json:"stage"`
+	GPUType string             `json:"gpu_type"`
+	Pass    units.Seconds      `json:"pass_s"`
+	Memory  map[string]float64 `json:"mem_gib"`
+}
+
+func (p *planning) breakdownJSON() *breakdownJSON {
+	if p.breakdown == nil {
+		return nil
+	}
+	out := &breakdownJSON{Times: map[string]float64{}, Hidden: p.breakdown.Hidden, HostMemGiB: p.breakdown.HostMemory.InGiB()}
+	for term, name := range cost.TermNames {
+		out.Times[name] = p.breakdown.Times[term]
+	}
+	for _, place := range p.breakdown.Places {
+		memory := map[string]float64{}
+		for part, name := range cost.PartNames {
+			memory[name] = units.Bytes(place.Memory[part]).InGiB()
+		}
+		out.Stages = append(out.Stages, placeJSON{place.Stage + 1, p.chosen.Hardware.Nodes[place.Nodes].GPU.Name, place.Pass, memory})
+	}
+	return out
+}
+
+func (p *planning) forJSON() any {
+	w := p.Workload
+	asGiven := func(c plan.Candidate) planJSON {
+		return p.planJSON(plan.Remedy{Candidate: c, SeqLen: w.SeqLen, GlobalBatch: w.GlobalBatch})
+	}
+	out := struct {
+		Model     string         `json:"model"`
+		Params    int            `json:"params"`
+		Steps     float64        `json:"steps"`
+		Plans     []planJSON     `json:"plans"`
+		Breakdown *breakdownJSON `json:"breakdown,omitempty"`
+		Launch    []launch.File  `json:"launch,omitempty"`
+		Closest   *planJSON      `json:"closest,omitempty"`
+		WouldFit  []planJSON     `json:"would_fit,omitempty"`
+	}{Model: w.Model.Name, Params: w.Model.Params(), Steps: p.steps, Plans: []planJSON{}, Breakdown: p.breakdownJSON(), Launch: p.files}
+	for _, c := range p.Plans {
+		out.Plans = append(out.Plans, asGiven(c))
+	}
+	if p.Closest != nil {
+		out.Closest = new(asGiven(*p.Closest))
+	}
+	for _, r := range p.remedies {
+		out.WouldFit = append(out.WouldFit, p.planJSON(r))
+	}
+	return out
+}

@@ -1,0 +1,234 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+func (p *planning) print(w io.Writer, f *planFlags, exampleCluster bool) {
+	p.printQuestion(w, exampleCluster)
+	if f.scaling {
+		p.printScaling(w)
+	} else {
+		p.printRanking(w)
+	}
+	if p.breakdown != nil {
+		say(w, "\nPlan %d: %s on %s\n", f.explainRow, p.chosen.Plan, p.chosen.Hardware)
+		p.printTimes(w)
+		p.printPlaces(w)
+	}
+	for _, file := range p.files {
+		if f.out != "" {
+			say(w, "Wrote %s/%s", f.out, file.Name)
+		} else {
+			say(w, "\n--- %s, for plan %d (--out DIR saves it)\n%s", file.Name, max(1, f.explainRow), strings.TrimSpace(file.Text))
+		}
+	}
+}
+
+func (p *planning) printQuestion(w io.Writer, exampleCluster bool) {
+	m, hint := p.Workload.Model, ""
+	if exampleCluster {
+		hint = " (an example; give yours with --cluster)"
+	}
+	size := units.Count(float64(m.Params())) + " parameters"
+	if m.ActiveParams() < m.Params() {
+		size += ", " + units.Count(float64(m.ActiveParams())) + " active"
+	}
+	if rank := p.Workload.LoRARank; rank > 0 {
+		size += ", frozen; " + units.Count(float64(m.AdapterParams(rank))) + " trained in adapters"
+	}
+	if m.Caveat != "" {
+		size += " (" + m.Caveat + ")"
+	}
+	say(w, "Model    %s, %s", m.Name, size)
+	say(w, "Work     %.0f steps of %d × %d tokens, %s tokens in all", p.steps, p.Workload.GlobalBatch, p.Workload.SeqLen, units.Count(p.steps*p.tokensPerStep()))
+	say(w, "Cluster  %s%s%s\n", p.cluster, describeNetwork(p.cluster), hint)
+}
+
+func describeNetwork(c *cluster.Cluster) string {
+	byNetwork := func(a, b cluster.Node) int { return cmp.Compare(a.Network, b.Network) }
+	least, most := slices.MinFunc(c.Nodes, byNetwork).Network*8/1e9, slices.MaxFunc(c.Nodes, byNetwork).Network*8/1e9
+	switch {
+	case len(c.Nodes) == 1:
+		return ""
+	case least == most:
+		return fmt.Sprintf("; %.4g Gbit/s a node", least)
+	}
+	return fmt.Sprintf("; %.4g to %.4g Gbit/s a node", least, most)
+}
+
+// tight reports whether an ordinary error in the prediction would make the plan run out of memory.
+func tight(c plan.Candidate) bool { return c.Strain > 0 }
+
+func (p *planning) printRanking(w io.Writer) {
+	rows, footnote := make([][]any, len(p.Plans)), ""
+	for i, c := range p.Plans {
+		mark := " "
+		if tight(c) {
+			mark, footnote = "*", "\n* Close to the limit: try it before you rely on it."
+		}
+		spread, _ := p.Profile.Ranges(c.Hardware)
+		rows[i] = []any{
+			i + 1, c.Hardware, c.Plan, c.Step, describeRange(c.Step, spread),
+			fmt.Sprintf("%.1f of %.3g GiB%s", c.Memory.InGiB(), c.FullestGPU().Memory.InGiB(), mark), p.total(c), p.describeCost(c),
+		}
+	}
+	printTable(w, []string{">#", "GPUs", "Plan", ">Step", ">Likely", ">Memory per GPU", ">To finish", p.costHeading()}, rows)
+	if p.hidden > 0 {
+		say(w, "and %s; --top shows more", units.Plural(p.hidden, "slower plan"))
+	}
+	say(w, "\nThese figures are predicted, not measured. Four runs in five should fall in the likely range.%s", footnote)
+}
+
+func describeRange(step units.Seconds, r cost.Range) string {
+	low, high := (step * units.Seconds(r.Low)).String(), (step * units.Seconds(r.High)).String()
+	if figure, unit, _ := strings.Cut(low, " "); strings.HasSuffix(high, " "+unit) {
+		low = figure
+	}
+	return low + "–" + high
+}
+
+func (p *planning) costHeading() string {
+	if len(p.prices) > 0 {
+		return ">Cost"
+	}
+	return ">GPU-hours"
+}
+
+func (p *planning) describeCost(c plan.Candidate) string {
+	switch {
+	case len(p.prices) == 0:
+		return units.Count(float64(p.total(c)) / 3600 * float64(c.GPUs()))
+	case p.price(c) == 0:
+		return "no price"
+	}
+	return units.Count(p.price(c))
+}
+
+func bar(share float64) string {
+	const width = 24
+	return strings.Repeat("█", int(math.Round(share*width)))
+}
+
+// printScaling lists each type from its fewest GPUs up, and then the mixtures. Rows keep their rank as their number.
+func (p *planning) printScaling(w io.Writer) {
+	kind := func(c plan.Candidate) int {
+		if len(c.Hardware.Nodes) > 1 {
+			return len(p.cluster.Types)
+		}
+		return p.cluster.TypeNamed(c.FullestGPU().Name)
+	}
+	order := make([]int, len(p.Plans))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int {
+		return cmp.Or(kind(p.Plans[a])-kind(p.Plans[b]), p.Plans[a].GPUs()-p.Plans[b].GPUs())
+	})
+	var rows [][]any
+	for _, i := range order {
+		c := p.Plans[i]
+		rows = append(rows, []any{
+			i + 1, c.Hardware, c.Plan, p.total(c), p.describeCost(c), units.Count(p.tokensPerStep() / float64(c.Step)), bar(float64(p.Plans[0].Step / c.Step)),
+		})
+	}
+	printTable(w, []string{">#", "GPUs", "Plan", ">To finish", p.costHeading(), ">Tokens/s", " "}, rows)
+	say(w, "\nThese figures are predicted, not measured.")
+}
+
+func spaced(name string) string {
+	return strings.ToUpper(name[:1]) + strings.ReplaceAll(name[1:], "_", " ")
+}
+
+func (p *planning) printTimes(w io.Writer) {
+	b := p.breakdown
+	var rows [][]any
+	for term, seconds := range b.Times {
+		if share := seconds / float64(b.Step); share >= 0.0005 {
+			rows = append(rows, []any{spaced(cost.TermNames[term]), units.Seconds(seconds), fmt.Sprintf("%.1f%%", 100*share), bar(share)})
+		}
+	}
+	printTable(w, []string{"Step", ">" + b.Step.String(), "> ", " "}, rows)
+	if b.Hidden > 0 {
+		say(w, "Another %s of traffic is hidden behind compute.", b.Hidden)
+	}
+	if b.Uneven {
+		say(w, "Micro-batches for each replica: %s", describeRuns(b.Shares))
+	}
+	if b.HostMemory > 0 {
+		say(w, "Beside each GPU, the optimiser needs %s and %s of host memory.", units.Plural(b.OffloadCPUs, "CPU"), b.HostMemory)
+	}
+}
+
+// describeRuns shortens a list with repeats, as in "12 (×8), 5 (×16)".
+func describeRuns(values []int) string {
+	var parts []string
+	for len(values) > 0 {
+		length := slices.IndexFunc(values, func(v int) bool { return v != values[0] })
+		if length < 0 {
+			length = len(values)
+		}
+		parts, values = append(parts, fmt.Sprintf("%d (×%d)", values[0], length)), values[length:]
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (p *planning) printPlaces(w io.Writer) {
+	headings := []string{">Stage", "GPU", ">Layers", ">Pass"}
+	for _, name := range cost.PartNames {
+		headings = append(headings, ">"+spaced(name))
+	}
+	var rows [][]any
+	for _, place := range p.breakdown.Places {
+		row := []any{place.Stage + 1, p.chosen.Hardware.Nodes[place.Nodes].GPU.Name, p.breakdown.Stages[place.Stage].Layers, place.Pass}
+		for _, bytes := range append(place.Memory[:], float64(place.Memory.Total())) {
+			row = append(row, fmt.Sprintf("%.1f", units.Bytes(bytes).InGiB()))
+		}
+		rows = append(rows, row)
+	}
+	say(w, "")
+	printTable(w, append(headings, ">Total GiB"), rows)
+}
+
+func (p *planning) warnOfAwkwardBatch(w io.Writer) {
+	if batch, better, ok := p.RounderBatch(p.cluster, p.Plans[0]); ok {
+		say(w, "motley: a batch of %d divides among few replicas; --global-batch %d would train %.1f times as fast, on %s",
+			p.Workload.GlobalBatch, batch, float64(p.Plans[0].Step/better.Step)*float64(batch)/float64(p.Workload.GlobalBatch), better.Hardware)
+	}
+}
+
+// shortfall says by how much the closest plan misses, and what would fit.
+func (p *planning) shortfall() error {
+	c, w := p.Closest.Shortfall(), p.Workload
+	var text strings.Builder
+	say(&text, "no plan for %s with batches of %d × %d tokens fits on %s.", w.Model.Name, w.GlobalBatch, w.SeqLen, p.cluster)
+	say(&text, "The closest, %s on %s, is predicted to need %s a GPU: %s more than the %s there is.",
+		c.Plan, p.Closest.Hardware, c.Memory, c.Memory-c.Hardware.GPU.Memory, c.Hardware.GPU.Memory)
+	if len(p.remedies) == 0 {
+		say(&text, "No one change of GPU count, GPU type or sequence length is enough; try a smaller model, --lora, or a larger --global-batch to shard over.")
+	} else {
+		say(&text, "What would fit:")
+	}
+	for _, r := range p.remedies {
+		change := r.Hardware.String()
+		if r.SeqLen != w.SeqLen {
+			change = fmt.Sprintf("--seq-len %d on %s", r.SeqLen, change)
+		}
+		if r.GlobalBatch != w.GlobalBatch {
+			change = fmt.Sprintf("--global-batch %d, which divides among more replicas, on %s", r.GlobalBatch, change)
+		}
+		say(&text, "  %s, with %s: %s a GPU, %s a step", change, r.Plan, r.Memory, r.Step)
+	}
+	return errors.New(strings.TrimSpace(text.String()))
+}

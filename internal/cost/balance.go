@@ -1,0 +1,145 @@
+package cost
+
+import (
+	"math"
+	"sort"
+)
+
+// balance cuts the layers into stages so that the slowest is as fast as can be, if asked within
+// each stage's memory. It reports false if no cut fits.
+func (r *run) balance(inMemory bool) bool {
+	layers := len(r.Model.Order)
+	if r.PP*r.Chunks > layers { // there is no choice to make, and some stages may only pass values on
+		for s := range r.stages {
+			r.stages[s].first, r.stages[s].end = ceilDiv(s*layers, r.PP), ceilDiv((s+1)*layers, r.PP)
+		}
+		return !inMemory
+	}
+	r.cuts = resized(r.cuts, r.PP+1)
+	if inMemory {
+		if ok, _ := r.pack(math.Inf(1), true); !ok {
+			return false
+		}
+	}
+	// The pace starts at that of perfectly divisible layers, and rises to each next one that changes the cut.
+	pace := r.idealPace()
+	for ok, next := r.pack(pace, inMemory); !ok; ok, next = r.pack(pace, inMemory) {
+		if math.IsInf(pace, 1) {
+			return false
+		}
+		pace = next
+	}
+
+	// Packing loads the last stages. Move each cut towards an even share, as far as the pace allows.
+	first := 0
+	for s := range r.stages {
+		end := r.cuts[s+1]
+		share := r.span(s, first, layers) / float64(r.PP-s)
+		for !inMemory && s < r.PP-1 && end < layers-(r.PP-1-s)*r.Chunks && r.span(s, first, end) < share && r.span(s, first, end+1) <= pace {
+			end++
+		}
+		end = max(end, first+r.Chunks)
+		r.stages[s].first, r.stages[s].end, first = first, end, end
+	}
+	return true
+}
+
+// idealPace credits each stage with its best speed, relative to the first, on any kind of layer.
+func (r *run) idealPace() float64 {
+	work, speed, first := 0.0, 0.0, r.table(0, 0)
+	for s := range r.stages {
+		best := 0.0
+		for kind := range r.before {
+			if own := r.table(0, s).layers[kind].pass; r.Model.Kinds[kind].Products > 0 {
+				if best = max(best, first.layers[kind].pass/own); s == 0 {
+					work += r.before[kind][len(r.Model.Order)] * own
+				}
+			}
+		}
+		speed += best
+	}
+	return work / max(1, speed)
+}
+
+// pack fills the stages from the last, each with all that it can run at this pace, and leaves in
+// r.cuts where each begins. If layers are left over, it returns the least pace that could change that.
+func (r *run) pack(pace float64, inMemory bool) (ok bool, next float64) {
+	next, r.cuts[r.PP] = math.Inf(1), len(r.Model.Order)
+	for s := r.PP - 1; s >= 0; s-- {
+		end, earliest := r.cuts[s+1], s*r.Chunks
+		first := earliest + sort.Search(end-earliest, func(i int) bool { return r.span(s, earliest+i, end) <= pace })
+		if inMemory && first < end && !r.holds(s, first, end) {
+			first += sort.Search(end-first, func(i int) bool { return r.holds(s, first+i, end) })
+		} else if first > earliest {
+			next = min(next, r.span(s, first-1, end))
+		}
+		if r.cuts[s] = first; end-first < r.Chunks {
+			return false, next
+		}
+	}
+	return r.cuts[0] == 0, next
+}
+
+// span is the time of one pass through these layers, on the slowest GPUs of a stage.
+func (r *run) span(stage, first, end int) (slowest float64) {
+	for lane := range r.lanes {
+		time, t := 0.0, r.table(lane, stage)
+		for kind, before := range r.before {
+			time += (before[end] - before[first]) * t.layers[kind].pass
+		}
+		slowest = max(slowest, time)
+	}
+	return slowest
+}
+
+func (r *run) holds(stage, first, end int) bool {
+	for lane := range r.lanes {
+		t := r.table(lane, stage)
+		if f, _ := r.footprint(t, stage, first, end, r.lanes[lane].passes); strain(&f, r.Nodes[t.nodes].GPU.Usable()) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// shareOut gives each lane as many passes as lets the step end soonest, and every replica at least one.
+func (r *run) shareOut() {
+	left := ceilDiv(r.GlobalBatch, r.MicroBatch)
+	// Start below the time at which all would end together if passes could be divided.
+	work, speed := float64(left-r.DP), 0.0
+	for _, l := range r.lanes {
+		speed += float64(l.replicas) / l.slowest.pass
+	}
+	for i := range r.lanes {
+		l := &r.lanes[i]
+		l.passes = max(1, int((work/speed-l.bubble)/l.slowest.pass))
+		left -= l.passes * l.replicas
+	}
+	for left > 0 {
+		soonest := &r.lanes[0]
+		for i := range r.lanes {
+			if l := &r.lanes[i]; l.time(l.passes+1) < soonest.time(soonest.passes+1) {
+				soonest = l
+			}
+		}
+		soonest.passes++
+		left -= soonest.replicas
+	}
+}
+
+// shares lists each replica's passes. Where there is room for more than the batch, the last replicas run fewer.
+func (r *run) shares() []int {
+	var shares []int
+	spare := -ceilDiv(r.GlobalBatch, r.MicroBatch)
+	for _, l := range r.lanes {
+		for range l.replicas {
+			shares, spare = append(shares, l.passes), spare+l.passes
+		}
+	}
+	for i := len(shares) - 1; i >= 0 && spare > 0; i-- {
+		if shares[i] > 1 {
+			shares[i], spare = shares[i]-1, spare-1
+		}
+	}
+	return shares
+}

@@ -1,0 +1,210 @@
+package cost
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/model"
+)
+
+const (
+	// memoryEfficiency is the share of the memory's peak bandwidth that a kernel reaches.
+	memoryEfficiency = 0.8
+	// fusedBackward is the cost of fused attention's backward pass, which makes the scores again, in forward passes.
+	fusedBackward = 2.5
+)
+
+// rates is what a GPU achieves, a second.
+type rates struct{ matrix, blockMatrix, attention, memory float64 }
+
+func (p *Predictor) ratesOf(gpu *cluster.GPU) rates {
+	peak := cmp.Or(gpu.TF32, gpu.FP32)
+	if !p.FP32 {
+		peak = cmp.Or(gpu.FP16, peak)
+	}
+	k, speed := p.profile.Kernels(gpu.Generation), p.profile.Speed(gpu.Name)
+	r := rates{matrix: peak * k.Matrix * speed, attention: peak * k.Attention * speed, memory: gpu.MemoryBandwidth * memoryEfficiency * speed}
+	if r.blockMatrix = r.matrix; p.FP8 && gpu.FP8 > 0 {
+		r.blockMatrix *= gpu.FP8 / peak * p.profile.Constants[FP8Efficiency]
+	}
+	return r
+}
+
+// site is all that the cost of a layer depends on, beyond the plan.
+type site struct {
+	nodes  int // index into Hardware.Nodes
+	dp, tp int
+	fabric fabric
+}
+
+// table has the cost of each kind of layer at one site.
+type table struct {
+	site
+	rates  rates
+	tokens float64 // of a micro-batch, on one GPU of a context-parallel group
+	layers []layerCost
+}
+
+// layerCost is one layer on one GPU, for one micro-batch.
+type layerCost struct {
+	times            [PipelineTraffic]float64
+	pass, hidden     float64
+	dense, routed    float64 // parameters held
+	trained, tied    float64 // parameters: those of dense that are trained, and those borrowed
+	saved, transient float64 // bytes kept until the backward pass, and needed only during it
+	cached           float64 // bytes that the allocator holds on to beside those saved
+	logits           float64 // values
+}
+
+func (r *run) fill(t *table) {
+	t.rates = r.ratesOf(&r.Nodes[t.nodes].GPU)
+	t.tokens = float64(r.DP*r.MicroBatch) / float64(t.dp) * float64(r.SeqLen) / float64(r.CP)
+	t.layers = resized(t.layers, len(r.Model.Kinds))
+	for kind := range t.layers {
+		c, l, tp := &t.layers[kind], &r.Model.Kinds[kind], float64(t.tp)
+		*c = layerCost{dense: float64(l.Params-l.Routed) / tp, routed: float64(l.Routed) / tp / float64(r.EP), tied: float64(l.Tied) / tp}
+		if c.trained = c.dense; r.LoRARank > 0 {
+			c.trained = float64(r.LoRARank*l.LoRA) / tp
+			c.dense += c.trained
+		}
+		values := r.activations(t, l, c)
+		attention := r.compute(t, l, c, values)
+		r.traffic(t, l, c, attention)
+		r.launches(t, l, c)
+	}
+}
+
+// valueBytes is the size of a layer's activations on one GPU.
+type valueBytes struct{ all, cheap, scores float64 }
+
+func (r *run) activations(t *table, l *model.Layer, c *layerCost) valueBytes {
+	k := &r.profile.Constants
+	split := t.tokens * r.valueSize / float64(t.tp)
+	whole := split
+	if !r.SeqParallel {
+		whole *= float64(t.tp)
+	}
+	v := valueBytes{all: whole*float64(l.Whole) + split*float64(l.Split), cheap: whole*float64(l.Whole)/2 + split*float64(l.Cheap)}
+	if r.StoredScores {
+		v.scores = split * float64(l.Attention.Heads) * float64(r.SeqLen)
+	}
+	c.saved = v.all*k[ActivationCopies] + v.scores*k[ScoreCopies]
+	if all := c.saved; l.Role == model.Block && r.Recompute != KeepAll {
+		if c.saved = (v.all - v.cheap) * k[ActivationCopies]; r.Recompute == Full {
+			c.saved = min(c.saved, whole*float64(l.Output))
+		}
+		c.transient = all - c.saved
+	} else {
+		// Scores are all of one size, and reuse their blocks. Inputs that sequence parallelism gathered
+		// cannot be reused until their collective is known to have ended.
+		c.cached = v.all*k[ActivationCopies]*k[Fragmentation] + (split*float64(t.tp)-whole)*float64(l.Whole)*k[GatheredCopies]
+	}
+	c.logits = t.tokens * float64(l.Logits) / float64(t.tp)
+	return v
+}
+
+// productsAfterForward is the matrix work of the backward pass and recomputation, in forward passes.
+// Frozen weights need no gradient of their own.
+func (p *Predictor) productsAfterForward(l *model.Layer, recompute Recompute) float64 {
+	again := p.profile.Constants[BackwardRatio]
+	if p.LoRARank > 0 {
+		again /= 2
+	}
+	if recompute == Full && l.Role == model.Block {
+		again++
+	}
+	return again
+}
+
+// compute adds arithmetic and memory traffic, forward and backward. It returns attention's part.
+func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (attention float64) {
+	k := &r.profile.Constants
+	share, rate, forwards := t.tokens/float64(t.tp), t.rates.matrix, r.forwards(l)
+	if l.Role == model.Block {
+		rate = t.rates.blockMatrix
+	}
+	products := float64(l.Products)*(1+r.productsAfterForward(l, r.Recompute)) + float64(r.LoRARank*l.LoRA)*(forwards+2)
+	redone := 0.0
+	if r.Recompute == Selective && l.Role == model.Block {
+		redone = 1
+	}
+
+	pairs := 2 * share * float64(l.Attention.Width)
+	if r.StoredScores {
+		trips := k[ScoreTrips]
+		if r.FP32 { // the kernels that fuse scaling, masking and softmax take only 16 bits
+			trips = k[ScoreTrips32]
+		}
+		attention = (forwards + 2 + redone) * (pairs*float64(r.SeqLen)/t.rates.matrix + v.scores*trips/t.rates.memory)
+	} else {
+		attention = (forwards + fusedBackward) * pairs * l.Attention.Reach(r.SeqLen) / t.rates.attention
+	}
+
+	bytes := (v.all*(forwards+2)+v.cheap*redone)*k[ActivationTrips] + share*float64(l.Logits)*k[LogitTraffic]
+	if l.Role != model.Embedding {
+		bytes += (c.dense+c.routed+c.tied)*r.valueSize*(forwards+1) + (c.trained+r.trainedOf(c.routed+c.tied))*r.gradSize*k[GradientTrips]
+	}
+	c.times[Compute] = 2*share*products/rate + attention + bytes/t.rates.memory
+	return attention
+}
+
+// forwards counts how often a layer's forward pass runs.
+func (r *run) forwards(l *model.Layer) float64 {
+	if r.Recompute == Full && l.Role == model.Block {
+		return 2
+	}
+	return 1
+}
+
+// trainedOf is the trained part of parameters that get no adapters.
+func (r *run) trainedOf(params float64) float64 {
+	if r.LoRARank > 0 {
+		return 0
+	}
+	return params
+}
+
+func (r *run) traffic(t *table, l *model.Layer, c *layerCost, attention float64) {
+	k := &r.profile.Constants
+	trips, width := r.forwards(l)+1, float64(r.Model.Shape.Hidden)*t.tokens*r.valueSize
+	if t.tp > 1 {
+		exchanges := float64(l.Exchanges)
+		if l.Role == model.Block {
+			exchanges *= trips
+		}
+		all := exchanges * t.fabric.group(t.tp, 1).allReduce(width)
+		c.times[TensorTraffic] = all * k[TensorExposure]
+		c.hidden += max(0, all-c.times[TensorTraffic])
+	}
+	if r.CP > 1 && l.Attention.Heads > 0 {
+		// Keys and values go round a ring beside attention, and backward their gradients do too.
+		kv := t.tokens * float64(r.CP) * float64(l.Attention.KVWidth) / float64(t.tp) * r.valueSize
+		all := (trips + 1) * t.fabric.group(r.CP, t.tp).gather(kv)
+		c.times[ContextTraffic] = overlapped(attention, all, k[Overlap]) - attention
+		c.hidden += all - c.times[ContextTraffic]
+	}
+	if r.EP > 1 && l.Visits > 0 {
+		c.times[ExpertTraffic] = 2 * trips * t.fabric.group(r.EP, t.tp*r.CP).allToAll(width*float64(l.Visits)/float64(t.tp))
+	}
+}
+
+// launches adds the time for which the GPU waits on the processor that feeds it kernels.
+func (r *run) launches(t *table, l *model.Layer, c *layerCost) {
+	k := &r.profile.Constants
+	busy, feeding := sum(c.times[:]), 0.0
+	if l.Role == model.Block {
+		if feeding = k[Launch]; t.tp > 1 {
+			feeding += k[TensorLaunch]
+			if r.PP > 1 {
+				feeding += k[PipelineLaunch]
+			}
+		}
+		if l.Visits > 0 {
+			feeding += k[Launch] // routing, sorting and a second MLP
+		}
+		feeding *= (r.forwards(l) + 2) / 3
+	}
+	c.pass = math.Sqrt(math.Hypot(busy*busy, feeding*feeding))
+	c.times[Launching] = c.pass - busy
+}

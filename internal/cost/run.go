@@ -1,0 +1,196 @@
+package cost
+
+import (
+	"math"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// run is one plan on its hardware, while it is being estimated.
+type run struct {
+	*Predictor
+	Plan
+	Hardware
+	stages []stage
+	lanes  []lane
+	// sites[lane*PP+stage] indexes tables.
+	sites  []int
+	tables []table
+	cuts   []int
+}
+
+// stage holds the layers from first up to end, on the GPUs from rank on.
+type stage struct {
+	first, end   int
+	dp, tp, rank int
+	fabric       fabric
+}
+
+// lane is neighbouring replicas whose pipelines have the same GPU types.
+type lane struct {
+	first, replicas, passes int
+	// A step takes passes × slowest.pass + bubble.
+	slowest passCost
+	bubble  float64
+}
+
+func (l *lane) time(passes int) float64 { return float64(passes)*l.slowest.pass + l.bubble }
+
+func (r *run) start(h Hardware, p Plan) {
+	if r.lay(h, p); p.Stages == nil {
+		r.balance(false)
+	}
+}
+
+// lay puts the stages on their GPUs, and works out the cost of a layer on each.
+func (r *run) lay(h Hardware, p Plan) {
+	p.CP, p.EP, p.Chunks = max(1, p.CP), max(1, p.EP), max(1, p.Chunks)
+	r.Hardware, r.Plan, r.stages, r.tables = h, p, resized(r.stages, p.PP), r.tables[:0]
+	rank, layer := 0, 0
+	for i := range r.stages {
+		s := Stage{DP: p.DP, TP: p.TP}
+		if p.Stages != nil {
+			s = p.Stages[i]
+		}
+		end := rank + s.DP*s.TP*p.CP
+		r.stages[i] = stage{first: layer, end: layer + s.Layers, dp: s.DP, tp: s.TP, rank: rank, fabric: r.fabricOf(rank, end)}
+		rank, layer = end, layer+s.Layers
+	}
+	r.findLanes()
+	r.sites = r.sites[:0]
+	for l := range r.lanes {
+		for i := range r.stages {
+			s := &r.stages[i]
+			r.sites = append(r.sites, r.tableFor(site{r.nodesOf(s.rank + r.lanes[l].first*s.tp*p.CP), s.dp, s.tp, s.fabric}))
+		}
+	}
+}
+
+// findLanes starts a lane at each replica where some stage changes its GPU type.
+func (r *run) findLanes() {
+	firsts, rank := append(r.cuts[:0], 0), 0
+	for i := range len(r.Nodes) - 1 {
+		if rank += r.Nodes[i].Count * r.Nodes[i].GPUs; r.Nodes[i].GPU.Name != r.Nodes[i+1].GPU.Name {
+			firsts = append(firsts, rank/(r.TP*r.CP)%r.DP)
+		}
+	}
+	slices.Sort(firsts)
+	firsts = append(slices.Compact(firsts), r.DP)
+	r.lanes, r.cuts = resized(r.lanes, len(firsts)-1), firsts
+	for i := range r.lanes {
+		r.lanes[i] = lane{first: firsts[i], replicas: firsts[i+1] - firsts[i], passes: r.Passes(r.GlobalBatch)}
+	}
+}
+
+func (r *run) nodesOf(rank int) int {
+	for i := range r.Nodes {
+		if rank -= r.Nodes[i].Count * r.Nodes[i].GPUs; rank < 0 {
+			return i
+		}
+	}
+	panic("the plan has more GPUs than its hardware")
+}
+
+func (r *run) tableFor(s site) int {
+	for i := len(r.tables) - 1; i >= 0; i-- {
+		if r.tables[i].site == s {
+			return i
+		}
+	}
+	r.tables = slices.Grow(r.tables, 1)[:len(r.tables)+1]
+	t := &r.tables[len(r.tables)-1]
+	t.site = s
+	r.fill(t)
+	return len(r.tables) - 1
+}
+
+func (r *run) table(lane, stage int) *table { return &r.tables[r.sites[lane*r.PP+stage]] }
+
+// estimate follows 1F1B: micro-batches flow at the pace of the slowest stage, the pipeline fills
+// and drains once, and then the replicas combine their gradients and update.
+func (r *run) estimate(b *Breakdown) Estimate {
+	e := Estimate{Plan: r.Plan}
+	if e.Stages == nil {
+		e.Stages = make([]Stage, r.PP)
+		for i, s := range r.stages {
+			e.Stages[i] = Stage{s.end - s.first, s.dp, s.tp}
+		}
+	}
+	update := r.timeLanes()
+	if r.Uneven {
+		r.shareOut()
+	}
+	last := &r.lanes[0]
+	for i := range r.lanes {
+		if l := &r.lanes[i]; l.time(l.passes) > last.time(last.passes) {
+			last = l
+		}
+		r.measureMemory(i, &e, b)
+	}
+
+	times := update.times
+	for term, seconds := range last.slowest.times {
+		times[term] += float64(last.passes) * seconds
+	}
+	times[Bubble] = last.bubble
+	pressure := r.profile.Constants[Pressure]
+	if r.PP > 1 {
+		pressure = r.profile.Constants[PipelinePressure]
+	}
+	times[MemoryPressure] = times.total() * e.Strain * pressure
+	// Each step waits for the slowest node, and the slowest of many is slower.
+	nodes := float64(r.fabricOf(0, r.Hardware.GPUs()).nodes)
+	times[Overhead] = r.profile.Constants[StepOverhead] + times.total()*r.profile.Constants[Straggling]*math.Log2(nodes)
+	e.Step = units.Seconds(times.total())
+	e.Relaxed = e.Step / units.Seconds(1+e.Strain*pressure)
+	if b != nil {
+		b.Times, b.Hidden = times, units.Seconds(update.hidden+float64(last.passes)*last.slowest.hidden)
+	}
+	return e
+}
+
+// timeLanes finds each lane's pace, and returns the slowest stage's end of the step.
+func (r *run) timeLanes() (update passCost) {
+	for i := range r.lanes {
+		l, crossing := &r.lanes[i], 0.0
+		var last struct {
+			*table
+			holding
+		}
+		for s := range r.stages {
+			t := r.table(i, s)
+			held := r.held(t, s, r.stages[s].first, r.stages[s].end)
+			pass := r.passThrough(t, s, held)
+			if crossing += pass.pass; pass.pass > l.slowest.pass {
+				l.slowest = pass
+			}
+			if s < r.PP-1 && t == last.table && held == last.holding { // its update is that of the stage before
+				continue
+			}
+			last.table, last.holding = t, held
+			if own := r.update(t, s, held, pass.times[Compute]); own.pass > update.pass {
+				update = own
+			}
+		}
+		l.bubble = (crossing - l.slowest.pass) / float64(r.Chunks)
+	}
+	return update
+}
+
+func (r *run) measureMemory(lane int, e *Estimate, b *Breakdown) {
+	for i := range r.stages {
+		s, t := &r.stages[i], r.table(lane, i)
+		footprint, host := r.footprint(t, i, s.first, s.end, r.lanes[lane].passes)
+		e.HostMemory = max(e.HostMemory, host)
+		usable := r.Nodes[t.nodes].GPU.Usable()
+		e.Strain = max(e.Strain, strain(&footprint, usable))
+		footprint[Cache] = min(footprint[Cache], float64(max(0, usable-footprint.needed())))
+		if fill := float64(footprint.needed() / usable); fill > e.Fill {
+			e.Memory, e.Fullest, e.Fill = footprint.Total(), t.nodes, fill
+		}
+		if b != nil && !slices.ContainsFunc(b.Places, func(p Place) bool { return p.Stage == i && p.Nodes == t.nodes }) {
+			b.Places = append(b.Places, Place{i, t.nodes, units.Seconds(r.passThrough(t, i, r.held(t, i, s.first, s.end)).pass), footprint})
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/sched"
+)
+
+// OptionSet says which options to list.
+type OptionSet struct {
+	MaxGPUs        int // 0 for no limit
+	Offload, Mixed bool
+	Profile        *cost.Profile // nil for the default
+	Cache          *Cache        // optional
+}
+
+// offloadSteps are the CPU counts at which offloading is offered.
+var offloadSteps = []int{2, 4, 8, 16}
+
+// Options lists a job's worthwhile options under any parallel plan: the best for each type and size;
+// offloading where it beats that; and gangs with as many GPUs of each of several types, where they beat
+// every part of themselves.
+func Options(w cost.Workload, c *cluster.Cluster, o OptionSet) []sched.Option {
+	s := Search{Workload: w, Profile: o.Profile, Cache: o.Cache, Allows: func(p cost.Plan) bool { return Common(p) && p.OffloadCPUs == 0 }}.start()
+	most := cmp.Or(o.MaxGPUs, cluster.MaxGPUs)
+	var found []Candidate
+	keep := func(c, rival Candidate) {
+		if c.found() && c.Fits() && c.Beats(&rival.Estimate) {
+			found = append(found, c)
+		}
+	}
+	for _, gang := range s.gangs(c, most) {
+		plain := s.remember("best", gang.Hardware, func() Candidate { return s.best(gang.Hardware) })
+		if keep(plain, Candidate{}); o.Offload {
+			for _, offloaded := range s.offloaded(gang.Hardware) {
+				keep(offloaded, plain)
+			}
+		}
+	}
+	if o.Mixed {
+		for _, mixed := range s.evenMixtures(c, most) {
+			var rival Candidate
+			for _, other := range found {
+				if within(other.Hardware, mixed.Hardware) {
+					rival.consider(other)
+				}
+			}
+			keep(mixed, rival)
+		}
+	}
+	options := make([]sched.Option, len(found))
+	for i := range found {
+		options[i] = found[i].option(c)
+	}
+	return options
+}
+
+// offloaded returns the best plan at each CPU count that the nodes can give.
+func (s *searcher) offloaded(h cost.Hardware) []Candidate {
+	var found []Candidate
+	offloading, last := *s, 0
+	offloading.allows = func(p cost.Plan) bool { return p.OffloadCPUs > 0 }
+	for _, offloading.offloadCPUs = range offloadSteps {
+		if cpus, host := offloading.cpus(h), h.Nodes[0].Host; cpus > last && (host.CPUs == 0 || host.CPUs >= h.Nodes[0].GPUs) {
+			last = cpus
+			found = append(found, s.remember(fmt.Sprint("offload", cpus), h, func() Candidate { return offloading.best(h) }))
+		}
+	}
+	return found
+}
+
+func (s *searcher) evenMixtures(c *cluster.Cluster, most int) []Candidate {
+	var found []Candidate
+	for _, pools := range s.mixtures(c) {
+		for each := 1; each*len(pools) <= most; each *= 2 {
+			counts := slices.Repeat([]int{each}, len(pools))
+			if h, ok := gather(pools, counts, 1, c.MixedNetwork); ok {
+				found = append(found, s.remember("mixed", h, func() Candidate { return s.bestMixed(pools, counts, c.MixedNetwork) }))
+			}
+		}
+	}
+	return found
+}
+
+func (c *Candidate) option(of *cluster.Cluster) sched.Option {
+	o := sched.Option{Plan: c.String(), Step: c.Step, PerGPU: cluster.Host{CPUs: c.OffloadCPUs, Memory: c.HostMemory}}
+	for _, n := range slices.SortedStableFunc(slices.Values(c.Hardware.Nodes), func(a, b cost.Nodes) int { return b.GPUs - a.GPUs }) {
+		o.Layout = append(o.Layout, slices.Repeat([]int{n.GPUs}, n.Count)...)
+		o.Types = append(o.Types, slices.Repeat([]int{of.TypeNamed(n.GPU.Name)}, n.Count)...)
+	}
+	if o.Type = o.Types[0]; len(c.Hardware.Nodes) == 1 {
+		o.Types = nil
+	}
+	return o
+}
+
+// Cache remembers the best plan for each workload and shape of nodes, so that jobs which train the
+// same model share the search. Its zero value is ready, and it is safe for concurrent use.
+type Cache struct {
+	mutex sync.Mutex
+	found map[cacheKey]Candidate
+}
+
+type cacheKey struct {
+	workload, question string
+	profile            *cost.Profile
+}
+
+// remember returns what find does, which must depend only on the workload, the question and the hardware.
+func (s *searcher) remember(question string, h cost.Hardware, find func() Candidate) Candidate {
+	const mostKept = 1 << 15
+	if s.Cache == nil {
+		return find()
+	}
+	if s.workloadKey == "" {
+		w := s.Workload
+		w.Model.Name = ""
+		s.workloadKey = fmt.Sprint(w)
+	}
+	key := cacheKey{s.workloadKey, fmt.Sprintf("%s %#v", question, h), s.Profile}
+	s.Cache.mutex.Lock()
+	defer s.Cache.mutex.Unlock()
+	c, ok := s.Cache.found[key]
+	if !ok {
+		if c = find(); s.Cache.found == nil || len(s.Cache.found) >= mostKept {
+			s.Cache.found = map[cacheKey]Candidate{}
+		}
+		s.Cache.found[key] = c
+	}
+	return c
+}
