@@ -14,13 +14,14 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{cli,load,control,store,backend,lockfile,reference}/**"
+            - "!**/internal/{cli,load,control,store,backend,lockfile,reference,hub}/**"
           allow:
             - $gostd
             - github.com/agnivade/levenshtein
             - go.yaml.in/yaml
             - golang.org/x/text
             - gonum.org/v1/gonum
+            - github.com/motley-scheduler/motley/internal/calibrate
             - github.com/motley-scheduler/motley/internal/cluster
             - github.com/motley-scheduler/motley/internal/cost
             - github.com/motley-scheduler/motley/internal/input
@@ -28,6 +29,7 @@ linters:
             - github.com/motley-scheduler/motley/internal/model
             - github.com/motley-scheduler/motley/internal/plan
             - github.com/motley-scheduler/motley/internal/report
+            - github.com/motley-scheduler/motley/internal/runs
             - github.com/motley-scheduler/motley/internal/scenario
             - github.com/motley-scheduler/motley/internal/sched
             - github.com/motley-scheduler/motley/internal/sim
@@ -37,7 +39,7 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{cli,load,control,store,backend,lockfile,reference}/**"
+            - "!**/internal/{cli,load,control,store,backend,lockfile,reference,hub}/**"
           deny:
             - {pkg: os, desc: the core opens no files and starts no processes}
             - {pkg: net, desc: the core opens no sockets}
