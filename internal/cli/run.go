@@ -82,6 +82,9 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 		say(cmd.ErrOrStderr(), "Note: %s.", note)
 	}
 	config := control.Config{Cluster: machine.Cluster, Quotas: sched.NewQuotas(machine.Cluster), Policy: chosen}
+	if config.Profile, err = load.Profile(f.profile); err != nil {
+		return err
+	}
 	if f.queues != "" {
 		if config.Quotas, err = load.Quotas(f.queues, machine.Cluster); err != nil {
 			return err

@@ -17,21 +17,21 @@ import (
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/scenario"
 	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/sched/policy/motley"
 	"github.com/motley-scheduler/motley/internal/sim"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// policyFlags are the settings of a policy, in the simulator and the live loop alike.
+// policyFlags say how to schedule, in the simulator and the live loop alike.
 type policyFlags struct {
-	objective string
-	maxWait   time.Duration
-	explore   bool
+	objective, profile string
+	maxWait            time.Duration
+	explore            bool
 }
 
 func (f *policyFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.objective, "objective", string(sched.JCT), "jct (the least average completion time), makespan or deadlines")
-	flags.DurationVar(&f.maxWait, "max-wait", time.Duration(motley.DefaultMaxWait)*time.Second, "how long the default policy may pass over a job for later ones")
+	flags.DurationVar(&f.maxWait, "max-wait", 0, "how long a job may be passed over for later ones (default 24h; 12h under rubick)")
+	flags.StringVar(&f.profile, "profile", "", "predict real models with this profile from motley calibrate")
 	flags.BoolVar(&f.explore, "explore", false, "have the doubling policy time each job at several sizes, rather than be told its speeds")
 }
 
@@ -97,7 +97,7 @@ func scenarioHelp() string {
 func (f *worldFlags) load(name, added string) (*scenario.Scenario, error) {
 	changes := scenario.Changes{Planner: plan.OptionSet{Offload: !slices.Contains(f.without, "offload"), Mixed: !slices.Contains(f.without, "mixed")}}
 	var err error
-	if f.cluster != "" {
+	if changes.Planner.Profile, err = load.Profile(f.profile); err == nil && f.cluster != "" {
 		changes.Cluster, err = load.Cluster(f.cluster)
 	}
 	if added != "" && err == nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -29,6 +30,7 @@ const (
 type Config struct {
 	Cluster *cluster.Cluster
 	Quotas  sched.Quotas
+	Profile *cost.Profile // nil for the default
 	Policy  sched.Policy
 	Store   *store.Store
 	Backend backend.Backend

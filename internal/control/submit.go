@@ -23,7 +23,7 @@ func (c Config) Admit(specs ...*job.Spec) ([]Submission, error) {
 			return nil, spec.Places["name"].Refuse(
 				fmt.Sprintf("the job in %s is also named %s", first.Places["name"].File, spec.Name), "give each job its own name")
 		}
-		entries, err := spec.Entries(c.Cluster)
+		entries, err := spec.Entries(c.Cluster, c.Profile)
 		if err = cmp.Or(err, c.Quotas.CheckQueue(spec.Queue, spec.Places["queue"])); err != nil {
 			return nil, err
 		}

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/scenario"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
@@ -63,7 +65,34 @@ func BenchmarkResults(b *testing.B) {
 				name, f.AvgJCT, f.P99JCT, f.Makespan, f.Utilisation, f.SamplesPerSecond, f.Throughput, f.DeadlinesMet, f.GuaranteedJCT, f.Breaches)
 		}
 	}
+	printWhatPlansGain(b)
+	printWhatForkingGains(b)
 	b.SkipNow() // the tables are the result; timing them would only run them again
+}
+
+func printWhatPlansGain(b *testing.B) {
+	fmt.Println("\nThe real-models example")
+	for _, offered := range []plan.OptionSet{{}, {Offload: true}, {Mixed: true}, {Offload: true, Mixed: true}} {
+		s, err := load.Scenario("real-models", scenario.Changes{Planner: offered})
+		if err != nil {
+			b.Fatal(err)
+		}
+		fmt.Printf("offload %v, mixed %v: avg %d s\n", offered.Offload, offered.Mixed, jctOf(b, s, policy.Default, Options{}))
+	}
+}
+
+// printWhatForkingGains copies the shape of HadarE's testbed: five unlike nodes of one GPU, and a few jobs.
+func printWhatForkingGains(b *testing.B) {
+	fmt.Println("\nForking on five nodes of one GPU")
+	for _, count := range []int{1, 3, 12} {
+		jobs := ""
+		for i := range count {
+			jobs += fmt.Sprintf("j%d,0,m,20000,10,1,0,1\n", i)
+		}
+		s := build("a,fast,1\nb,mid,1\nc,mid,1\nd,slow,1\ne,slow,1", "m,fast,1,1,dp,1\nm,mid,1,1,dp,2\nm,slow,1,1,dp,4", jobs)
+		plain, forked := mustRun(b, s, "hadar", sched.JCT, Options{}).Figures(), mustRun(b, s, "hadare", sched.JCT, Options{}).Figures()
+		fmt.Printf("%d jobs: makespan ×%.2f, utilisation ×%.2f\n", count, float64(forked.Makespan/plain.Makespan), forked.Utilisation/plain.Utilisation)
+	}
 }
 
 func jctOf(tb testing.TB, s *scenario.Scenario, policyName string, options Options) int {

@@ -136,6 +136,17 @@ func TestForkedCopiesAddUpAtTheirEfficiency(t *testing.T) {
 	}
 }
 
+func TestForkedCopiesDivideTheStepsBySpeedAndEndTogether(t *testing.T) {
+	s := build("n,a,1\no,b,1", "m,a,1,1,dp,1\nm,b,1,1,dp,3", "j,0,m,4000,0,1,0,1")
+	var steps []float64
+	for _, stint := range mustRun(t, s, "hadare", sched.JCT, Options{Forking: sched.Forking{Efficiency: 1}}).Stints {
+		steps = append(steps, math.Round(float64((stint.End-stint.Start)/s.Jobs[0].Menu.Find(s.Cluster, stint.Allocation).Step)))
+	}
+	if fmt.Sprint(steps) != "[3000 1000]" {
+		t.Errorf("the copies did %v steps", steps)
+	}
+}
+
 func drawScenario(t *rapid.T) *scenario.Scenario {
 	var nodes, speeds, jobs string
 	for i := range rapid.IntRange(1, 5).Draw(t, "nodes") {

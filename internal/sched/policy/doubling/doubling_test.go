@@ -116,7 +116,7 @@ func TestAJobIsResizedOnlyIfThatRepaysTheRestart(t *testing.T) {
 	}
 }
 
-func simulate(t *testing.T, s *scenario.Scenario, policy sched.Policy, options sim.Options) *sim.Schedule {
+func simulate(t testing.TB, s *scenario.Scenario, policy sched.Policy, options sim.Options) *sim.Schedule {
 	schedule, err := sim.Run(t.Context(), s, policy, options)
 	if err != nil {
 		t.Fatal(err)
@@ -168,26 +168,35 @@ func poisson(seed uint64, jobs int, meanGap float64, gpus int) *scenario.Scenari
 	return s
 }
 
+// hours is the average JCT over ten seeds.
+func hours(tb testing.TB, jobs int, meanGap float64, gpus int, policy sched.Policy) (mean float64) {
+	const seeds = 10
+	for seed := range uint64(seeds) {
+		mean += float64(simulate(tb, poisson(seed, jobs, meanGap, gpus), policy, sim.Options{}).Figures().AvgJCT / 3600 / seeds)
+	}
+	return mean
+}
+
+func BenchmarkAgainstFixedSizesUnderModerateLoad(b *testing.B) {
+	for b.Loop() {
+		b.ReportMetric(hours(b, 114, 500, 1, New(sched.Settings{})), "doubling-h")
+		b.ReportMetric(hours(b, 114, 500, 4, fifo.Policy{}), "fixed-4-h")
+		b.ReportMetric(hours(b, 114, 500, 8, fifo.Policy{}), "fixed-8-h")
+	}
+}
+
 // The paper has it beat every fixed size under moderate load too. Here 4 GPUs each, which just fill
 // the cluster, do 2% better at that load.
 func TestItMatchesEightGPUsWhenIdleAndBeatsEveryFixedSizeUnderHeavyLoad(t *testing.T) {
-	hours := func(jobs int, meanGap float64, gpus int, policy sched.Policy) (mean float64) {
-		const seeds = 10
-		for seed := range uint64(seeds) {
-			mean += float64(simulate(t, poisson(seed, jobs, meanGap, gpus), policy, sim.Options{}).Figures().AvgJCT / 3600 / seeds)
-		}
-		t.Logf("%T, asked for %d GPUs, a job every %v s: %.2f h", policy, gpus, meanGap, mean)
-		return mean
-	}
-	if got, fixed := hours(44, 10_000, 1, New(sched.Settings{})), hours(44, 10_000, 8, fifo.Policy{}); math.Abs(got-fixed) > 1e-9 {
+	if got, fixed := hours(t, 44, 10_000, 1, New(sched.Settings{})), hours(t, 44, 10_000, 8, fifo.Policy{}); math.Abs(got-fixed) > 1e-9 {
 		t.Errorf("when idle it takes %v h, and 8 GPUs each %v h", got, fixed)
 	}
-	heavy, moderate := hours(206, 250, 1, New(sched.Settings{})), hours(114, 500, 1, New(sched.Settings{}))
+	heavy, moderate := hours(t, 206, 250, 1, New(sched.Settings{})), hours(t, 114, 500, 1, New(sched.Settings{}))
 	for _, gpus := range []int{1, 2, 4, 8} {
-		if fixed := hours(206, 250, gpus, fifo.Policy{}); heavy >= fixed {
+		if fixed := hours(t, 206, 250, gpus, fifo.Policy{}); heavy >= fixed {
 			t.Errorf("under heavy load it takes %v h, and %d GPUs each %v h", heavy, gpus, fixed)
 		}
-		if fixed := hours(114, 500, gpus, fifo.Policy{}); moderate >= 1.05*fixed {
+		if fixed := hours(t, 114, 500, gpus, fifo.Policy{}); moderate >= 1.05*fixed {
 			t.Errorf("under moderate load it takes %v h, and %d GPUs each %v h", moderate, gpus, fixed)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// DefaultMaxWait is how long a job may be passed over for later ones, unless the settings say otherwise.
-const DefaultMaxWait units.Seconds = 24 * 3600
+// defaultMaxWait is how long a job may be passed over for later ones, unless the settings say otherwise.
+const defaultMaxWait units.Seconds = 24 * 3600
 
 var never = units.Seconds(math.Inf(1))
 
@@ -45,7 +45,7 @@ type memory struct {
 
 // New returns a policy that has seen nothing yet.
 func New(settings sched.Settings) *Policy {
-	settings.MaxWait = cmp.Or(settings.MaxWait, DefaultMaxWait)
+	settings.MaxWait = cmp.Or(settings.MaxWait, defaultMaxWait)
 	return &Policy{settings: settings, jobs: map[int]*memory{}}
 }
 
