@@ -3,3 +3,5 @@ command: python train.py --text go --layers 4 --width 96
 batch: 32
 steps: 700
 gpus: 1-2
+# Motley would find this out once it runs. Said beforehand, it need not wait for its best size.
+resumable: true

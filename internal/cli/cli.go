@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -50,6 +51,9 @@ func Main(args []string) int {
 
 func explainFlagError(cmd *cobra.Command, err error) error {
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if strings.Contains(err.Error(), "time: ") {
+		return fmt.Errorf("%w; write a duration in hours, minutes and seconds, such as 48h or 1h30m", err)
+	}
 	if !ok {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	}

@@ -30,7 +30,7 @@ type policyFlags struct {
 
 func (f *policyFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.objective, "objective", string(sched.JCT), "jct (the least average completion time), makespan or deadlines")
-	flags.DurationVar(&f.maxWait, "max-wait", 0, "how long a job may be passed over for later ones (default 24h; 12h under rubick)")
+	flags.DurationVar(&f.maxWait, "max-wait", 0, "a job that has waited this long goes before those submitted this long after it (default 24h; 12h under rubick)")
 	flags.StringVar(&f.profile, "profile", "", "predict real models with this profile from motley calibrate")
 	flags.BoolVar(&f.explore, "explore", false, "have the doubling policy time each job at several sizes, rather than be told its speeds")
 }
@@ -128,7 +128,7 @@ func (f *worldFlags) assumptions(s *scenario.Scenario) []string {
 	}
 	lines := []string{
 		fmt.Sprintf("Simulated: %s on %s, with speeds %s.", units.Plural(len(s.Jobs), "job"), s.Cluster, speeds),
-		fmt.Sprintf("Policies are told %s. The objective is %s.", told, f.objective),
+		fmt.Sprintf("Policies are told %s. Those that take an objective aim at %s.", told, f.objective),
 	}
 	if f.mtbf > 0 {
 		lines = append(lines, fmt.Sprintf("Each node fails once in %s on average, for %s.", f.options.MTBF, f.options.Repair))

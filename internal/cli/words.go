@@ -83,6 +83,7 @@ func describeReason(r sched.Reason) string {
 		sched.Overdue:    "it has waited as long as a job may",
 		sched.OnTime:     "that is predicted to meet its deadline",
 		sched.HeldBack:   "it could not be stopped, and the free room is kept for " + r.Rival,
+		sched.HoldingOut: "it is not known to be able to resume, and waiting for more room should finish it sooner",
 		sched.Turn:       "it is its turn",
 		sched.Unchanged:  "the policy's next round has not come",
 		sched.NoRoom:     "the room it needs is taken",

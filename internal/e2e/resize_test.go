@@ -45,8 +45,8 @@ func TestResizingFromTwoToThreeToOneTrainsTheSameModel(t *testing.T) {
 				must(0, loop.Submit(control.Never, must(loop.Admit(must(load.Job(path))))...))
 				must(0, loop.Step())
 			}
-			blocker := func(name string, gpus int) string {
-				return write(dir, name+".yaml", fmt.Sprintf("command: until [ -e release-%s ]; do sleep 0.1; done\ngpus: %d\nsteps: 1", name, gpus))
+			blocker := func(name string, gpus, steps int) string {
+				return write(dir, name+".yaml", fmt.Sprintf("command: until [ -e release-%s ]; do sleep 0.1; done\ngpus: %d\nsteps: %d", name, gpus, steps))
 			}
 			until := func(what string, holds func(control.Status) bool) {
 				eventually(t, what, func() bool {
@@ -62,12 +62,12 @@ func TestResizingFromTwoToThreeToOneTrainsTheSameModel(t *testing.T) {
 				})
 			}
 
-			submit(blocker("first", 1))
+			submit(blocker("first", 1, 1000))
 			submit(trainingJob(t, dir, "gpus: 1-3\nplans: "+strategy))
 			trainsOn(2)
 			touch(dir, "release-first")
 			trainsOn(3)
-			submit(blocker("second", 2))
+			submit(blocker("second", 2, 1))
 			trainsOn(1)
 			touch(dir, "hurry")
 			until("it succeeds", func(s control.Status) bool { return s.State == job.Succeeded })

@@ -31,6 +31,8 @@ const (
 	OnTime Cause = "on-time"
 	// HeldBack: it cannot be stopped once started, and the free GPUs are being kept for Rival.
 	HeldBack Cause = "held-back"
+	// HoldingOut: it cannot be moved once started, and would finish sooner by waiting for better GPUs than are free.
+	HoldingOut Cause = "holding-out"
 	// Turn: it is its turn under a policy that shares out time.
 	Turn Cause = "turn"
 	// Unchanged: the policy decides in rounds, and the next has not come.

@@ -72,7 +72,8 @@ func Run(ctx context.Context, s *scenario.Scenario, policy sched.Policy, options
 		if w.advance() {
 			idle = 0
 		} else if idle > mostIdleDecisions {
-			return nil, fmt.Errorf("job %q has not ended after %d decisions with no arrival or completion", w.active[0].Name, idle)
+			return nil, fmt.Errorf("job %q has not ended after %d decisions and %d node failures; if it cannot checkpoint, "+
+				"each failure starts it again, so let it checkpoint or have nodes fail less often", w.active[0].Name, idle, w.failures)
 		}
 		if err := w.decide(policy); err != nil {
 			return nil, err

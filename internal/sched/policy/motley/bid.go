@@ -1,6 +1,7 @@
 package motley
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -65,6 +66,10 @@ type bidder struct {
 	// horizon is how long an allocation can be expected to last before something changes it.
 	horizon units.Seconds
 
+	// slowest is the longest step time that it may start at. It is choosy if that is to hold out for better.
+	slowest units.Seconds
+	choosy  bool
+
 	// work is the least weighted GPU-time in which the job can finish.
 	work float64
 	// urgency is the cost that finishing the job removes.
@@ -80,7 +85,7 @@ type bidder struct {
 
 func (r *round) newBidder(index int) bidder {
 	job := &r.Jobs[index]
-	b := bidder{Job: job, memory: r.jobs[job.ID], index: index}
+	b := bidder{Job: job, memory: r.jobs[job.ID], index: index, slowest: cmp.Or(job.Promise, never)}
 	b.horizon = horizonRestarts*job.Restart + horizonShare*units.Seconds(r.pace.running)*r.pace.gap() + r.pace.quiet
 	b.steps, b.trusted = r.lengths.estimate(job, b.memory)
 	if step, ok := job.Menu.Step(r.Cluster, job.Current); ok {
@@ -122,7 +127,7 @@ func (r *round) cheapest(b *bidder, own, perGPU float64) float64 {
 	return least
 }
 
-func (b *bidder) allows(step units.Seconds) bool { return b.Promise == 0 || step <= b.Promise }
+func (b *bidder) allows(step units.Seconds) bool { return step <= b.slowest }
 
 // progress is the rate at which an option removes the job's cost. The delay before it makes any is
 // spread over the run, or over the horizon if that ends sooner.

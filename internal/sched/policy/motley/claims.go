@@ -17,6 +17,7 @@ const (
 	spareLift    = 1e6
 	entitledLift = 1e8
 	overdueLift  = 1e11
+	turnLift     = 1e13 // an overdue job whose turn has begun
 )
 
 // overdueTurn is the share of the longest wait for which an overdue job then keeps its claim.
@@ -143,6 +144,18 @@ func (r *round) spendQuota(members []*bidder, quota float64) {
 			}
 		}
 	}
+	// A job that is too big for the quota must not be kept out by its own queue's lower priorities.
+	top := sched.Low
+	for _, b := range members {
+		if b.lift == 0 {
+			top = max(top, b.Priority)
+		}
+	}
+	for _, b := range members {
+		if b.Priority < top && b.Promise == 0 {
+			b.lift, b.cap = 0, 0
+		}
+	}
 }
 
 // appendCurve adds a point of quota used and plain worth for staying, and for each size that the cluster has.
@@ -163,7 +176,7 @@ func (r *round) appendCurve(curve []point, b *bidder) []point {
 // claim about as many GPUs as those latecomers hold.
 func (r *round) grantOverdue() {
 	maxWait := r.settings.MaxWait
-	claimed := make([]int, len(r.capacity))
+	claimed, idle := make([]int, len(r.capacity)), slices.Clone(r.capacity)
 	// The jobs are in order of arrival, so latecomers only drop out as the claimants get younger.
 	late, next := make([]int, len(r.capacity)), 0
 	count := func(job *sched.Job, sign int) {
@@ -174,28 +187,32 @@ func (r *round) grantOverdue() {
 	for i := range r.Jobs {
 		count(&r.Jobs[i], 1)
 	}
+	for kind, held := range late {
+		idle[kind] -= held
+	}
 	for _, b := range r.all {
 		for ; next < len(r.Jobs) && r.Jobs[next].Submitted < b.Submitted+maxWait; next++ {
 			count(&r.Jobs[next], -1)
 		}
 		switch {
 		case b.stay.Held() && b.Since <= b.claimedAt && r.Now < b.Since+overdueTurn*maxWait:
-			b.lift, b.cap = overdueLift, b.progress(b.stay.step, b.Warmup)
+			b.lift, b.cap = turnLift, b.progress(b.stay.step, b.Warmup)
 		case !b.stay.Held() && r.Now >= b.Since+maxWait && next < len(r.Jobs):
-			r.claimOverdue(b, late, claimed)
+			r.claimOverdue(b, late, idle, claimed)
 		}
 	}
 }
 
-// claimOverdue claims the job's most economical size among the types that latecomers hold or could take.
-func (r *round) claimOverdue(b *bidder, late, claimed []int) {
+// claimOverdue claims the job's most economical size among the types that latecomers hold, or where it fits in idle GPUs.
+func (r *round) claimOverdue(b *bidder, late, idle, claimed []int) {
 	var best *sched.Size
 	least := math.Inf(1)
 	for i := range b.Menu.Sizes {
 		size := &b.Menu.Sizes[i]
 		step := size.Step
 		work := float64(b.timeAt(step)) * r.weights[size.Type] * float64(size.GPUs)
-		if claimed[size.Type] <= late[size.Type] && b.allows(step) && work < least {
+		room := claimed[size.Type] < late[size.Type] || claimed[size.Type]+size.GPUs <= idle[size.Type]
+		if room && b.allows(step) && work < least {
 			best, least = size, work
 		}
 	}

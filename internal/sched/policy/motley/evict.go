@@ -42,7 +42,7 @@ func (r *round) pursue(b *bidder, prices []float64) (changed bool) {
 		changed = r.displace(b, b.stay, prices)
 	}
 	bids := slices.DeleteFunc(slices.Clone(b.bids), func(bid bid) bool {
-		return bid.size == staying || bid.worth <= b.won.worth || r.heldBack(b, int(bid.kind))
+		return bid.size == staying || bid.worth <= b.won.worth
 	})
 	slices.SortStableFunc(bids, func(x, y bid) int { return cmp.Compare(y.surplus(r.prices), x.surplus(r.prices)) })
 	for _, bid := range bids[:min(len(bids), mostSizes)] {
@@ -66,7 +66,7 @@ func (r *round) cheapestSite(b *bidder, option *sched.Option) (sched.Allocation,
 	losses := make([]float64, len(r.Cluster.Nodes))
 	assess := func(node, gpus int) {
 		losses[node] = math.Inf(1)
-		if r.Cluster.Nodes[node].Type == option.Type && (sched.Allocation{Shares: shares}).On(node) == 0 {
+		if r.Cluster.Nodes[node].Type == option.Type && (sched.Allocation{Shares: shares}).On(node) == 0 && !r.barred(b, node) {
 			losses[node] = r.lossOn(node, gpus, b, shares)
 		}
 	}

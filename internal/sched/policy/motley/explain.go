@@ -15,6 +15,11 @@ func (r *round) decision(bound float64) sched.Decision {
 			d.Assignments[i] = sched.Assignment{Allocation: job.Current, Reason: sched.Reason{Cause: sched.Pinned}}
 		}
 	}
+	for _, b := range r.all {
+		if b.won.Held() && !b.Current.Held() {
+			r.newestStart = b.Submitted
+		}
+	}
 	for _, b := range r.order {
 		d.Assignments[b.index] = sched.Assignment{Allocation: b.won.Allocation, Reason: r.reason(b)}
 		d.Worth += b.won.worth
@@ -43,11 +48,18 @@ func (r *round) planRevisit(b *bidder) {
 	}
 	// Its bids rise as it ages, so look again when it is twice as old.
 	r.revisitAt(max(soonest, r.Now+max(r.Now-b.Submitted, b.timeAt(b.Menu.Options[0].Step))))
+	if b.choosy && r.ledger.Idle() > 0 {
+		r.revisitAt(max(soonest, r.Now+max(r.Now-b.Since, b.Restart)))
+	}
 	if b.onTime > 0 {
 		r.revisitAt(b.lastStart - 1)
 	}
 	if maxWait := r.settings.MaxWait; b.Submitted+maxWait <= r.Jobs[len(r.Jobs)-1].Submitted {
 		r.revisitAt(b.Since + maxWait)
+		// A latecomer that starts now gives it a claim.
+		if r.Now >= b.Since+maxWait && b.lift < overdueLift && r.newestStart >= b.Submitted+maxWait {
+			r.revisitAt(r.Now + 1)
+		}
 	}
 }
 
@@ -62,7 +74,7 @@ func (b *bidder) delay() units.Seconds {
 func (r *round) reason(b *bidder) sched.Reason {
 	reason := sched.Reason{Cause: r.cause(b), After: b.predicted(b.won, b.delay()), Before: b.predicted(b.stay, b.Warmup)}
 	if reason.Cause == sched.HeldBack {
-		reason.Rival = r.heldFor[b.Menu.Options[0].Type].Name
+		reason.Rival = r.heldAgainst(b).Name
 	}
 	if rival := r.displacer(b); rival != nil {
 		reason.Cause, reason.Rival, reason.RivalLeft = sched.Yielded, rival.Name, rival.predicted(rival.won, rival.delay())
@@ -76,11 +88,13 @@ func (r *round) reason(b *bidder) sched.Reason {
 func (r *round) cause(b *bidder) sched.Cause {
 	fastest := &b.Menu.Options[0]
 	switch {
-	case !b.won.Held() && r.heldBack(b, fastest.Type):
+	case !b.won.Held() && r.heldAgainst(b) != nil:
 		return sched.HeldBack
+	case !b.won.Held() && b.choosy && r.ledger.Idle() > 0:
+		return sched.HoldingOut
 	case !b.won.Held():
 		return sched.NoRoom
-	case b.lift == overdueLift:
+	case b.lift >= overdueLift:
 		return sched.Overdue
 	case b.won.step <= fastest.Step:
 		return sched.Fastest

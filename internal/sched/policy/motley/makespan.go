@@ -9,7 +9,7 @@ import (
 // valueForMakespan looks ahead. It finds the weights at which, if each job ran all its work where that
 // is cheapest, every type would run out at the same time. Jobs whose own run is nearly that long go first.
 func (r *round) valueForMakespan() {
-	const passes, looksAhead = 30, 100
+	const passes, looksAhead, patience = 30, 100, 0.1
 	var end units.Seconds
 	for _, b := range r.order {
 		end = max(end, b.timeAt(b.Menu.Options[0].Step))
@@ -18,8 +18,18 @@ func (r *round) valueForMakespan() {
 	for range passes {
 		end = max(longest, r.balanceWeights(end))
 	}
+	var next units.Seconds
+	if releases := r.releases(); len(releases) > 0 {
+		next = releases[0].after
+	}
 	for _, b := range r.order {
-		b.urgency = r.cheapest(b, r.haste(b, end), 1)
+		haste := r.haste(b, end)
+		// Stopping another job for it gains nothing if it can wait for the next one to end.
+		if !b.stay.Held() && b.Restart > 0 && next+b.timeAt(b.Menu.Options[0].Step) <= end*1.01 {
+			haste *= patience
+		}
+		// A restart is pure loss to the makespan, so however quiet things are, it must pay off by the next look ahead.
+		b.urgency, b.horizon = r.cheapest(b, haste, 1), max(horizonRestarts*b.Restart, end/looksAhead)
 	}
 	r.sortBy(func(b *bidder) float64 { return -float64(b.timeAt(b.Menu.Options[0].Step)) })
 	if len(r.order) > 1 {

@@ -61,14 +61,16 @@ type round struct {
 	// order has them most deserving first.
 	all, order []*bidder
 	holders    [][]*bidder // by node, of what has been won so far
-	// heldFor is, by type, a claimant that has no room yet.
-	heldFor []*bidder
-	revisit units.Seconds
+	holds      []hold
+	revisit    units.Seconds
+	// newestStart is when the youngest job that this decision starts was submitted.
+	newestStart units.Seconds
 }
 
 // Propose decides every job's allocation afresh.
 func (p *Policy) Propose(state *sched.State) sched.Decision {
 	r := p.newRound(state)
+	r.ruleOutPoorStarts()
 	r.value()
 	r.grantClaims()
 	r.collectBids()
@@ -82,7 +84,7 @@ func (p *Policy) newRound(state *sched.State) *round {
 	c := state.Cluster
 	r := &round{
 		Policy: p, State: state, gpus: float64(max(1, c.GPUs())), capacity: c.Capacity(), ledger: sched.NewLedger(c),
-		holders: make([][]*bidder, len(c.Nodes)), heldFor: make([]*bidder, len(c.Types)), revisit: never,
+		holders: make([][]*bidder, len(c.Nodes)), revisit: never,
 	}
 	if p.weights == nil {
 		p.prices, p.weights = make([]float64, len(c.Types)), slices.Repeat([]float64{1}, len(c.Types))

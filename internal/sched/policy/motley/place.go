@@ -30,22 +30,6 @@ func (r *round) place() {
 	}
 }
 
-// holdForClaimants finds the claimants that only jobs which cannot be stopped keep out. More such jobs
-// must not start on their type, or room would never come.
-func (r *round) holdForClaimants() {
-	for _, b := range r.order {
-		if b.rank() > 1 && b.onTime == 0 && len(b.bids)+len(b.mixed) == 0 {
-			if kind := b.Menu.Options[0].Type; r.heldFor[kind] == nil {
-				r.heldFor[kind] = b
-			}
-		}
-	}
-}
-
-func (r *round) heldBack(b *bidder, kind int) bool {
-	return r.heldFor[kind] != nil && !b.Resumable && b.rank() <= r.heldFor[kind].rank()
-}
-
 // keepOrQueue lets the jobs that want to stay keep their GPUs, and returns those that want others, largest first.
 func (r *round) keepOrQueue(prices []float64) []*bidder {
 	var movers []*bidder
@@ -92,6 +76,7 @@ func (r *round) upgrade(b *bidder, prices []float64) {
 		return
 	}
 	r.ledger.Release(b.won.Allocation)
+	fenced := r.fence(b)
 	consider := func(h holding) {
 		if surplus := r.surplus(h, prices); surplus > most {
 			best, most = h, surplus
@@ -105,7 +90,7 @@ func (r *round) upgrade(b *bidder, prices []float64) {
 		if worth-option.Cost(prices) <= most {
 			return false
 		}
-		if allocation, ok := r.ledger.FindMixing(option); ok && !r.anyHeldBack(b, allocation) {
+		if allocation, ok := r.ledger.FindMixing(option); ok {
 			consider(holding{allocation, option.Step, worth})
 		}
 		return true
@@ -124,6 +109,7 @@ func (r *round) upgrade(b *bidder, prices []float64) {
 			try(bid.option)
 		}
 	}
+	r.ledger.Release(fenced)
 	r.ledger.Take(b.won.Allocation)
 	if best.worth != b.won.worth || !best.Equal(b.won.Allocation) {
 		r.give(b, best)
@@ -144,8 +130,4 @@ func (r *round) mayGain(b *bidder, prices []float64, surplus float64) bool {
 func (r *round) mayFit(bid *bid, own int) bool {
 	free := r.ledger.Free(int(bid.kind)) + own
 	return int(bid.gpus) <= free || bid.spreads && free > 0 && int(bid.gpus) <= r.ledger.Idle()+own
-}
-
-func (r *round) anyHeldBack(b *bidder, a sched.Allocation) bool {
-	return slices.ContainsFunc(a.Shares, func(s sched.Share) bool { return r.heldBack(b, r.Cluster.Nodes[s.Node].Type) })
 }

@@ -1,0 +1,149 @@
+package motley
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// A job that cannot resume is stuck with its first allocation, and so is everyone else. This file
+// looks ahead for both.
+
+// release is GPUs that a running job is expected to give up.
+type release struct {
+	after  units.Seconds
+	pinned bool
+	sched.Share
+}
+
+// releases lists them soonest first.
+func (r *round) releases() (all []release) {
+	for i := range r.Jobs {
+		job := &r.Jobs[i]
+		if step, running := job.Menu.Step(r.Cluster, job.Current); running {
+			steps, _ := r.lengths.estimate(job, r.jobs[job.ID])
+			for _, share := range job.Current.Shares {
+				all = append(all, release{job.Warmup + units.Seconds(steps)*step, job.Pinned(), share})
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b release) int { return cmp.Compare(a.after, b.after) })
+	return all
+}
+
+// ruleOutPoorStarts keeps a job that cannot resume from a slow option when waiting for a faster one
+// would finish it much sooner. What it has waited already counts against waiting more, as others may
+// take the GPUs first, or hold them longer than expected.
+func (r *round) ruleOutPoorStarts() {
+	const tolerance = 1.25
+	var freeAfter [][]units.Seconds
+	for _, b := range r.all {
+		if b.Resumable {
+			continue
+		}
+		if freeAfter == nil {
+			freeAfter = r.freeAfter()
+		}
+		soonest := never
+		for _, size := range b.Menu.Sizes {
+			if size.GPUs <= len(freeAfter[size.Type]) && b.allows(size.Step) {
+				soonest = min(soonest, freeAfter[size.Type][size.GPUs-1]+b.timeAt(size.Step))
+			}
+		}
+		waited := r.Now - b.Since
+		if slowest := (tolerance*soonest + waited - b.Restart) / units.Seconds(b.steps); slowest < b.Menu.Options[len(b.Menu.Options)-1].Step {
+			b.slowest, b.choosy = min(b.slowest, slowest), true
+		}
+	}
+}
+
+// freeAfter returns, for each type, how long until each of its GPUs is free, soonest first.
+func (r *round) freeAfter() [][]units.Seconds {
+	times := make([][]units.Seconds, len(r.capacity))
+	for _, release := range r.releases() {
+		kind := r.Cluster.Nodes[release.Node].Type
+		for range release.GPUs {
+			times[kind] = append(times[kind], release.after)
+		}
+	}
+	for kind, gpus := range r.capacity {
+		times[kind] = append(make([]units.Seconds, gpus-len(times[kind])), times[kind]...)
+	}
+	return times
+}
+
+// hold is nodes that are kept for a claimant.
+type hold struct {
+	claimant *bidder
+	site     sched.Allocation
+}
+
+// holdForClaimants finds the strongest claimants that pinned jobs keep out, and the nodes that will
+// have room for each first. No more jobs may be pinned there, or that room would never come.
+func (r *round) holdForClaimants() {
+	var releases []release
+	for _, b := range r.order {
+		if b.rank() <= 1 || len(b.bids)+len(b.mixed) > 0 || len(r.holds) == len(r.capacity) {
+			continue
+		}
+		if releases == nil {
+			releases = slices.DeleteFunc(r.releases(), func(release release) bool { return !release.pinned })
+		}
+		r.holds = append(r.holds, hold{b, r.firstSite(b, releases)})
+	}
+}
+
+// firstSite releases pinned jobs' GPUs in turn until the job fits.
+func (r *round) firstSite(b *bidder, releases []release) sched.Allocation {
+	future := sched.NewLedger(r.Cluster)
+	for _, release := range releases {
+		future.Take(sched.Allocation{Shares: []sched.Share{release.Share}})
+	}
+	for _, release := range releases {
+		future.Release(sched.Allocation{Shares: []sched.Share{release.Share}})
+		for i := range b.Menu.Options {
+			if option := &b.Menu.Options[i]; b.allows(option.Step) && future.CanPlace(option) {
+				site, _ := future.FindMixing(option)
+				return site
+			}
+		}
+	}
+	return sched.Allocation{}
+}
+
+func (h *hold) bars(b *bidder) bool {
+	return !b.Resumable && b != h.claimant && b.rank() <= h.claimant.rank()
+}
+
+// barred reports whether a node is held against the job.
+func (r *round) barred(b *bidder, node int) bool {
+	return slices.ContainsFunc(r.holds, func(h hold) bool { return h.bars(b) && h.site.On(node) > 0 })
+}
+
+// fence takes from the ledger the free GPUs that are held against the job, and returns them for release.
+func (r *round) fence(b *bidder) (fenced sched.Allocation) {
+	for _, h := range r.holds {
+		for _, share := range h.site.Shares {
+			if free := r.ledger.FreeOn(share.Node); free > 0 && h.bars(b) {
+				fenced.Shares = append(fenced.Shares, sched.Share{Node: share.Node, GPUs: free})
+				r.ledger.Take(sched.Allocation{Shares: fenced.Shares[len(fenced.Shares)-1:]})
+			}
+		}
+	}
+	return fenced
+}
+
+// heldAgainst returns a claimant for which free GPUs of a type that the job could use are kept from it.
+func (r *round) heldAgainst(b *bidder) *bidder {
+	for _, h := range r.holds {
+		for _, share := range h.site.Shares {
+			usable := func(size sched.Size) bool { return size.Type == r.Cluster.Nodes[share.Node].Type }
+			if h.bars(b) && r.ledger.FreeOn(share.Node) > 0 && slices.ContainsFunc(b.Menu.Sizes, usable) {
+				return h.claimant
+			}
+		}
+	}
+	return nil
+}
