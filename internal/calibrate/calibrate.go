@@ -57,6 +57,12 @@ func Calibrate(runs []Run) (profile *cost.Profile, time, memory Outcome) {
 	// Memory comes first, because a full GPU is slower.
 	sized := thin(sized(runs))
 	profile, misses, memory := memoryTarget().validate(profile, sized)
+	if !memory.Changed && slices.ContainsFunc(sized, func(r Run) bool { return r.OutOfMemory }) {
+		// Running out of memory is a fact, not a noisy figure, so even one such run may be acted on.
+		if fitted := memoryTarget().fit(profile, sized, 2); miscalled(fitted, sized) < miscalled(profile, sized) {
+			profile, memory.Changed = fitted, true
+		}
+	}
 	var measured []float64
 	for i := range sized {
 		if sized[i].Memory > 0 {
@@ -69,6 +75,15 @@ func Calibrate(runs []Run) (profile *cost.Profile, time, memory Outcome) {
 	profile.Time = narrowed(profile.Time, misses)
 
 	return profile, time, memory
+}
+
+func miscalled(profile *cost.Profile, runs []Run) (count int) {
+	for i := range runs {
+		if e := runs[i].Predict(profile); e.Fits() == runs[i].OutOfMemory {
+			count++
+		}
+	}
+	return count
 }
 
 // Follow fits time to one job's own steps. They are the very thing to predict, so they are believed
@@ -214,9 +229,14 @@ func loss(misses []float64) float64 {
 	return total
 }
 
-// surelyBetter is a paired t-test over the runs on which the two differ.
+// surelyBetter is a paired t-test over the runs on which the two differ. It asks for less
+// proof where the typical miss was too large to be noise.
 func surelyBetter(after, before []float64) bool {
-	const confidence = 0.9
+	const beyondNoise = 0.4
+	confidence := 0.985
+	if MedianSize(nonzero(before)) > beyondNoise {
+		confidence = 0.9
+	}
 	var gains []float64
 	for i := range after {
 		if after[i] != before[i] {
@@ -231,13 +251,15 @@ func surelyBetter(after, before []float64) bool {
 	return mean > distuv.StudentsT{Sigma: 1, Nu: n - 1}.Quantile(confidence)*stat.StdErr(deviation, n)
 }
 
-// medianError leaves out bounds that were kept, which are no measure of error.
+// nonzero leaves out bounds that were kept, which are no measure of error.
+func nonzero(misses []float64) []float64 {
+	return slices.DeleteFunc(slices.Clone(misses), func(miss float64) bool { return miss == 0 })
+}
+
 func medianError(misses []float64) float64 {
-	var errors []float64
-	for _, miss := range misses {
-		if miss != 0 {
-			errors = append(errors, math.Expm1(miss))
-		}
+	errors := nonzero(misses)
+	for i, miss := range errors {
+		errors[i] = math.Expm1(miss)
 	}
 	return MedianSize(errors)
 }

@@ -126,7 +126,8 @@ func (f *fitting) surprise(x, misses []float64, noise float64) float64 {
 		total += f.runs[i].weight() * (tails + 1) / 2 * math.Log1p(miss*miss/(tails*noise*noise))
 	}
 	for j, k := range f.knobs {
-		total += math.Pow((x[j]-f.start[j])/(k.Doubt*f.freedom), 2) / 2
+		moved := (x[j] - f.start[j]) / (k.Doubt * f.freedom)
+		total += moved * moved / 2
 	}
 	return total
 }

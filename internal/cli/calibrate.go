@@ -67,6 +67,8 @@ func printOutcome(w io.Writer, what string, o calibrate.Outcome) {
 	switch {
 	case o.Runs == 0:
 		say(w, "%s  not measured, so the defaults stay", what)
+	case o.Changed && o.After == o.Before:
+		say(w, "%s  fitted to %s, so that more are called right as fitting or not", what, count)
 	case o.Changed:
 		say(w, "%s  fitted to %s: the median error falls from %.1f%% to %.1f%%, on runs held out of the fit", what, count, 100*o.Before, 100*o.After)
 	case o.Before == 0:

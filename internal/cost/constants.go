@@ -69,7 +69,7 @@ var Definitions = [constants]Definition{
 	LinkEfficiency:    {"link_efficiency", 0.75, 0.02, 1, 0.1},
 	PCIeEfficiency:    {"pcie_efficiency", 0.5, 0.02, 4, 0.5},
 	NetworkEfficiency: {"network_efficiency", 0.75, 0.005, 32, 0.5},
-	BucketRails:       {"bucket_rails", 4, 0.1, 64, 0.5},
+	BucketRails:       {"bucket_rails", 4, 1, 64, 0.5},
 	LinkLatency:       {"link_latency_s", 4e-6, 1e-7, 1e-2, 0.5},
 	NetworkLatency:    {"network_latency_s", 2e-5, 1e-6, 1e-1, 0.4},
 	NetworkStart:      {"network_start_s", 1.5e-4, 1e-6, 1e-1, 0.7},

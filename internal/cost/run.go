@@ -69,7 +69,8 @@ func (r *run) lay(h Hardware, p Plan) {
 
 // findLanes starts a lane at each replica where some stage changes its GPU type.
 func (r *run) findLanes() {
-	firsts, rank := append(r.cuts[:0], 0), 0
+	firsts, rank := resized(r.cuts, 1), 0
+	firsts[0] = 0
 	for i := range len(r.Nodes) - 1 {
 		if rank += r.Nodes[i].Count * r.Nodes[i].GPUs; r.Nodes[i].GPU.Name != r.Nodes[i+1].GPU.Name {
 			firsts = append(firsts, rank/(r.TP*r.CP)%r.DP)

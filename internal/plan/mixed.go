@@ -60,7 +60,8 @@ func (s *searcher) bestMixed(pools []pool, counts []int, mixedNetwork float64) (
 		try(h, 1, true)
 		try(h, 1, false)
 	}
-	for _, width := range stageWidths(counts) {
+	widths := stageWidths(counts)
+	for _, width := range widths[:min(len(widths), cmp.Or(s.mostWidths, len(widths)))] {
 		h, ok := gather(pools, counts, width, mixedNetwork)
 		if stages := h.GPUs() / width; ok && stages <= s.blocks {
 			// Early stages hold the most activations and the last has the head, so either end may suit the fastest type.

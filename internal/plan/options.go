@@ -76,6 +76,7 @@ func (s *searcher) offloaded(h cost.Hardware) []Candidate {
 
 func (s *searcher) evenMixtures(c *cluster.Cluster, most int) []Candidate {
 	var found []Candidate
+	s.mostWidths = 2 // one or two stages a type: a menu must be quick, and a deeper pipeline gains little
 	for _, pools := range s.mixtures(c) {
 		for each := 1; each*len(pools) <= most; each *= 2 {
 			counts := slices.Repeat([]int{each}, len(pools))

@@ -74,6 +74,7 @@ type searcher struct {
 	allows       func(cost.Plan) bool
 	blocks       int
 	offloadCPUs  int // 0 for all that the nodes have
+	mostWidths   int // of a mixed pipeline's stages to try; 0 for all
 	workloadKey  string
 	microBatches []int
 	passes       map[passKey]float64

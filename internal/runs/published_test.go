@@ -238,7 +238,7 @@ func BenchmarkCalibratedOnFewOrNoisyRuns(b *testing.B) {
 		name  string
 		runs  int
 		noise float64
-	}{{"3-exact", 3, 0}, {"10-exact", 10, 0}, {"3-noisy", 3, 0.2}, {"10-noisy", 10, 0.2}} {
+	}{{"3-exact", 3, 0}, {"7-exact", 7, 0}, {"3-noisy", 3, 0.2}, {"7-noisy", 7, 0.2}} {
 		b.Run(c.name, func(b *testing.B) {
 			random := rand.New(rand.NewPCG(1, 1))
 			var changes []float64

@@ -106,7 +106,12 @@ CLASSES: dict[str, tuple[Options, list[str]]] = {
     "t5": (T5, ["T5ForConditionalGeneration"]),
     "llama": (LLAMA, ["LlamaForSequenceClassification"]),
 }
-TOWER: Options = {"num_hidden_layers": [2], "hidden_size": [128], "intermediate_size": [320], "num_attention_heads": [4]}
+TOWER: Options = {
+    "num_hidden_layers": [2],
+    "hidden_size": [128],
+    "intermediate_size": [320],
+    "num_attention_heads": [4],
+}
 QWEN_TOWER: Options = {"depth": [3], "hidden_size": [128], "num_heads": [4]}
 QWEN3_TOWER = QWEN_TOWER | {"intermediate_size": [320], "out_hidden_size": [512]}
 VL = SHAPE | {"num_key_value_heads": [4], "tie_word_embeddings": [ABSENT]}
