@@ -13,7 +13,7 @@ var families = map[string]func(config) Model{
 	"qwen3_next": readQwenHybrid(true), "qwen3_5_text": readQwenHybrid(false), "qwen3_5_moe_text": readQwenHybrid(true),
 	"qwen2_vl_text": readQwen2, "qwen2_5_vl_text": readQwen2, "qwen3_vl_text": readQwen3, "qwen3_vl_moe_text": readQwen3MoE,
 	"qwen2_vl": readFlatQwenVL("qwen2_vl"), "qwen2_5_vl": readFlatQwenVL("qwen2_5_vl"),
-	"gemma": readGemma, "gemma2": readGemma2, "gemma3_text": readGemma3,
+	"gemma": readGemma, "gemma2": readGemma2, "gemma3_text": readGemma3, "gemma4_text": readGemma4,
 	"phi": readPhi, "phi3": readPhi3, "phimoe": readPhiMoE,
 	"deepseek": readDeepSeek(0), "deepseek_v2": readDeepSeek(0), "deepseek_v3": readDeepSeek(3), "deepseek_v32": readDeepSeek(3),
 	"gpt2": readGPT2, "gpt_neo": readGPTNeo, "gpt_neox": readGPTNeoX, "opt": readOPT,

@@ -8,7 +8,7 @@ import (
 
 // readLayers reads a network given as a list of layers, whose figures are for one sample.
 func readLayers(root input.Value) Model {
-	const most = 1e15
+	const most, mostEntries = 1e15, 256
 	f := root.Fields("version", "layers")
 	f.Get("version").Version(1)
 	m := Model{Context: 1, FixedInput: true}
@@ -16,8 +16,8 @@ func readLayers(root input.Value) Model {
 		l := item.Fields("name", "count", "params", "flops", "activations", "output")
 		output := l.Get("output").Required("200704").Int(1, 1, most)
 		count := l.Get("count").Int(1, 1, MaxLayers)
-		if len(m.Order)+count > MaxLayers {
-			item.Refuse(fmt.Sprintf("past the limit of %d layers", MaxLayers), "merge neighbouring layers into one")
+		if len(m.Order)+count > MaxLayers || i == mostEntries {
+			item.Refuse(fmt.Sprintf("past the limit of %d entries or %d layers", mostEntries, MaxLayers), "merge neighbouring layers into one")
 			break
 		}
 		m.add(Layer{

@@ -57,7 +57,7 @@ type Entries []Entry
 // Menu lists a job's entries. If memory rules out every one, it returns the plan that came closest.
 func Menu(needs Needs, c *cluster.Cluster) (entries Entries, closest *Shortfall) {
 	var s *searcher
-	if needs.Workload != nil {
+	if needs.Workload != nil && len(needs.Workload.Model.Order) > 0 {
 		w := *needs.Workload
 		// With no batch given, only the ratios between entries matter until a step is measured.
 		const typicalBatch = 256

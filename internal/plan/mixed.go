@@ -63,7 +63,7 @@ func (s *searcher) bestMixed(pools []pool, counts []int, mixedNetwork float64) (
 	widths := stageWidths(counts)
 	for _, width := range widths[:min(len(widths), cmp.Or(s.mostWidths, len(widths)))] {
 		h, ok := gather(pools, counts, width, mixedNetwork)
-		if stages := h.GPUs() / width; ok && stages <= s.blocks {
+		if stages := h.GPUs() / width; ok && stages <= s.mostStages {
 			// Early stages hold the most activations and the last has the head, so either end may suit the fastest type.
 			try(h, stages, false)
 			h.Nodes = slices.Clone(h.Nodes)

@@ -76,12 +76,14 @@ func (s *searcher) offloaded(h cost.Hardware) []Candidate {
 
 func (s *searcher) evenMixtures(c *cluster.Cluster, most int) []Candidate {
 	var found []Candidate
-	s.mostWidths = 2 // one or two stages a type: a menu must be quick, and a deeper pipeline gains little
+	// A menu must be quick, so its mixed pipelines have one or two stages a type, and are not interleaved.
+	quick := *s
+	quick.mostWidths, quick.allows = 2, func(p cost.Plan) bool { return p.Chunks <= 1 && s.allows(p) }
 	for _, pools := range s.mixtures(c) {
 		for each := 1; each*len(pools) <= most; each *= 2 {
 			counts := slices.Repeat([]int{each}, len(pools))
 			if h, ok := gather(pools, counts, 1, c.MixedNetwork); ok {
-				found = append(found, s.remember("mixed", h, func() Candidate { return s.bestMixed(pools, counts, c.MixedNetwork) }))
+				found = append(found, s.remember("mixed", h, func() Candidate { return quick.bestMixed(pools, counts, c.MixedNetwork) }))
 			}
 		}
 	}

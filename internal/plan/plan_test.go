@@ -66,6 +66,9 @@ func TestSearchEqualsBruteForce(t *testing.T) {
 				continue
 			}
 			balanced := predictor.Predict(h, p)
+			if !hostHolds(Candidate{balanced, h}) {
+				continue
+			}
 			want.consider(Candidate{balanced, h})
 			if squeezed, ok := predictor.Squeeze(h, p); ok && balanced.Strain > 0 {
 				want.consider(Candidate{squeezed, h})

@@ -70,15 +70,15 @@ type Search struct {
 // searcher is a search under way.
 type searcher struct {
 	Search
-	predictor    *cost.Predictor
-	allows       func(cost.Plan) bool
-	blocks       int
-	offloadCPUs  int // 0 for all that the nodes have
-	mostWidths   int // of a mixed pipeline's stages to try; 0 for all
-	workloadKey  string
-	microBatches []int
-	passes       map[passKey]float64
-	settings     []setting // a buffer
+	predictor          *cost.Predictor
+	allows             func(cost.Plan) bool
+	mostStages, blocks int
+	offloadCPUs        int // 0 for all that the nodes have
+	mostWidths         int // of a mixed pipeline's stages to try; 0 for all
+	workloadKey        string
+	microBatches       []int
+	passes             map[passKey]float64
+	settings           []setting // a buffer
 }
 
 func (s Search) start() *searcher {
@@ -86,6 +86,8 @@ func (s Search) start() *searcher {
 	if started.Workload = started.predictor.Workload; s.Allows == nil {
 		started.allows = Common
 	}
+	// The work on a plan grows with its stages times the model's kinds of layer.
+	started.mostStages = min(started.blocks, 128, 2048/max(1, len(s.Workload.Model.Kinds)))
 	started.microBatches, started.passes = cost.Divisors(s.Workload.GlobalBatch, largestMicroBatch), map[passKey]float64{}
 	return started
 }

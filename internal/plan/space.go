@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
 )
 
@@ -20,7 +21,7 @@ func Common(p cost.Plan) bool { return p.PP == 1 || p.ZeRO <= 1 }
 // splits lists the degrees, ZeRO levels and offloading that may run on this hardware.
 func (s *searcher) splits(h cost.Hardware) []cost.Plan {
 	var plans []cost.Plan
-	for _, pp := range cost.Divisors(h.GPUs(), s.Workload.Model.Blocks()) {
+	for _, pp := range cost.Divisors(h.GPUs(), s.mostStages) {
 		plans = append(plans, s.splitsOver(h, pp, false)...)
 	}
 	return plans
@@ -61,7 +62,7 @@ func (s *searcher) shardings(plans []cost.Plan, h cost.Hardware, p cost.Plan) []
 			if p.OffloadCPUs = 0; (p.ZeRO == 0 || p.DP*p.CP > 1) && s.allows(p) {
 				plans = append(plans, p)
 			}
-			if p.OffloadCPUs = s.cpus(h); p.ZeRO >= 2 && p.PP*p.TP*p.CP == 1 && s.allows(p) {
+			if p.OffloadCPUs = s.cpus(h); p.ZeRO >= 2 && p.PP*p.TP*p.CP == 1 && h.Nodes[0].GPU.Name != cluster.CPU && s.allows(p) {
 				plans = append(plans, p)
 			}
 		}

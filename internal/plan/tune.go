@@ -134,8 +134,10 @@ func (s *searcher) recompute(h cost.Hardware, p cost.Plan, least cost.Least, win
 	return tooLarge
 }
 
+// hostHolds assumes, of a node that does not state its memory, as much as large servers have.
 func hostHolds(c Candidate) bool {
+	const usualPerGPU = 256 * units.GiB
 	return c.HostMemory == 0 || !slices.ContainsFunc(c.Hardware.Nodes, func(n cost.Nodes) bool {
-		return n.Host.Memory > 0 && c.HostMemory*units.Bytes(n.GPUs) > n.Host.Memory
+		return c.HostMemory > cmp.Or(n.Host.Memory/units.Bytes(n.GPUs), usualPerGPU)
 	})
 }

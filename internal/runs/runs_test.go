@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"pgregory.net/rapid"
+
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/model"
@@ -31,6 +33,23 @@ func TestEmptyCellsGetValuesThatFitWhateverWasMeasured(t *testing.T) {
 			t.Errorf("%s became %v", r.ID, e.Plan)
 		}
 	}
+}
+
+func TestAnyRowIsRefusedOrGetsFiniteFigures(t *testing.T) {
+	columns := "dp,tp,pp,cp,ep,micro_batch,virtual_stages,zero,offload_cpus,gpus_per_node,lora_rank"
+	rapid.Check(t, func(t *rapid.T) {
+		cell := func(values ...string) string { return rapid.SampledFrom(values).Draw(t, "cell") }
+		row := []string{cell("gpt2", "mixtral-8x7b"), cell("1", "1024"), cell("1", "7", "64"), cell("t4", "h100", "cpu"), cell("1", "4", "6", "48")}
+		for range strings.Count(columns, ",") + 1 {
+			row = append(row, cell("", "", "", "", "1", "2", "3", "16"))
+		}
+		row = append(row, cell("", "", "13|1", "1|1|12"), cell("", "", "t4;h100", "a100|t4|a100"))
+		if runs, err := read(start + columns + ",stage_layers,stage_gpus\n" + strings.Join(row, ",")); err == nil {
+			if e := runs[0].Predict(nil); !(e.Step > 0 && e.Step < 1e9 && e.Memory > 0 && e.Memory < 1e18) {
+				t.Fatalf("%v: %v and %v", e.Plan, e.Step, e.Memory)
+			}
+		}
+	})
 }
 
 func TestBadRunsAreRefused(t *testing.T) {

@@ -15,7 +15,7 @@ Config = dict[str, Any]
 Options = dict[str, list[Any]]
 ABSENT = object()
 EITHER = [ABSENT, True, False]
-DRAWS = 4
+DRAWS = 6
 
 rng = random.Random(1)
 
@@ -78,6 +78,14 @@ DECODERS: dict[str, Options] = {
     "gemma": LLAMA,
     "gemma2": LLAMA,
     "gemma3_text": LLAMA,
+    "gemma4_text": LLAMA
+    | {"num_hidden_layers": [12], "num_kv_shared_layers": [ABSENT, 2], "use_double_wide_mlp": EITHER}
+    | {"hidden_size_per_layer_input": [ABSENT, 0, 32], "attention_k_eq_v": EITHER, "enable_moe_block": EITHER}
+    | {"num_global_key_value_heads": [ABSENT, 1], "num_experts": [6], "top_k_experts": [2]}
+    | {
+        "moe_intermediate_size": [96],
+        "per_layer_config": [ABSENT, ABSENT, {n: {"head_dim": 64} for n in ("05", "11")}],
+    },
     "phi": GROUPED | {"qk_layernorm": EITHER},
     "phi3": GROUPED,
     "phimoe": LLAMA | EXPERTS | {"lm_head_bias": EITHER},
