@@ -11,7 +11,8 @@ import (
 
 // structural matches the names of fields that add to a network or change its layers.
 var structural = regexp.MustCompile(`expert|moe|mamba|ssm|conv|linear_|_rank|state_size|hybrid|recurr|lru|cross_att|encoder|decoder|` +
-	`shared|per_layer|altup|block_(types|configs)|_config$|multi_query|kv_heads|head_kv|query_group|^hc_|index_|patch_size|mel_bins|embedding_size`)
+	`shared|per_layer|altup|block_(types|configs)|_config$|multi_query|kv_heads|head_kv|query_group|^hc_|index_|patch_size|mel_bins|` +
+	`embedding_size|embed_dim|kv_channels|adapter|cycles|random_blocks`)
 
 // understood lists the fields that match structural but are read, or do not bear on the shape.
 var understood = []string{
@@ -20,7 +21,7 @@ var understood = []string{
 	"quantization_config", "generation_config", "transformers.js_config", "decoder_start_token_id", "decoder_sparse_step",
 }
 
-// readByShape reads a decoder of a family that Motley does not know, if its fields leave no doubt about the layers.
+// readByShape reads a model of a family that Motley does not know, if its fields leave no doubt about the layers.
 func readByShape(c config, family string) Model {
 	refuse := func(field, because string) {
 		c.Get(field).Refuse(fmt.Sprintf("Motley cannot plan the model_type %s: %s", input.Quote(family), because), describeAsLayers)
@@ -35,6 +36,11 @@ func readByShape(c config, family string) Model {
 			refuse("model_type", "it is not a known family, and has no "+name)
 		}
 	}
+	if c.Get("type_vocab_size").Present() { // only BERT's kin have token types
+		m := readBERT(c)
+		m.Caveat = "read by its shape, as a BERT"
+		return m
+	}
 	if task := c.task(); task != "" && task != "CausalLM" {
 		refuse("architectures", "it is not a known family, nor a causal language model")
 	}
@@ -47,7 +53,7 @@ func readByShape(c config, family string) Model {
 		s.Gated = true
 	case activation == "" && rms:
 		s.Gated = true
-	case !strings.HasPrefix(activation, "gelu") && !strings.HasPrefix(activation, "relu"):
+	case rms, !strings.HasPrefix(activation, "gelu") && !strings.HasPrefix(activation, "relu"):
 		refuse("model_type", "neither hidden_act nor rms_norm_eps tells whether its MLP is gated")
 	}
 	biases := c.flag(c.spelling("use_bias", "bias"), false)

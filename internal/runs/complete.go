@@ -13,7 +13,8 @@ import (
 )
 
 // complete fills a plan's empty cells as someone tuning the run would: with the fastest values that fit.
-func complete(row input.Row, p *cost.Predictor, h cost.Hardware) cost.Plan {
+// It also returns the values that would need the most memory.
+func complete(row input.Row, p *cost.Predictor, h cost.Hardware) (likeliest, hungriest cost.Plan) {
 	given := cost.Plan{
 		CP: row.Get("cp").Int(1, 1, cluster.MaxGPUs), EP: row.Get("ep").Int(1, 1, cluster.MaxGPUs),
 		OffloadCPUs: row.Get("offload_cpus").Int(0, 0, 1e4), Stages: readStages(row.Get("stage_layers"), len(p.Model.Order)),
@@ -22,18 +23,22 @@ func complete(row input.Row, p *cost.Predictor, h cost.Hardware) cost.Plan {
 	if cell := row.Get("recompute"); cell.Present() {
 		recompute = []cost.Recompute{cost.Recompute(slices.Index(cost.RecomputeNames, cell.OneOf(cost.RecomputeNames...)))}
 	}
-	var best cost.Estimate
+	var best, fullest cost.Estimate
 	for _, plan := range degrees(row, p, h, given) {
 		plan.SeqParallel = row.Get("seq_parallel").Bool(true) && plan.TP > 1
 		for _, plan := range settings(row, p, plan) {
 			for _, plan.Recompute = range recompute {
-				if e := p.Predict(h, plan); e.Beats(&best) {
+				e := p.Predict(h, plan)
+				if e.Beats(&best) {
 					best = e
+				}
+				if e.Fill > fullest.Fill {
+					fullest = e
 				}
 			}
 		}
 	}
-	return best.Plan
+	return best.Plan, fullest.Plan
 }
 
 // cellOr returns a cell's value or, if it is empty, the values to try.

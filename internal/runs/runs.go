@@ -20,7 +20,8 @@ const maxRows = 50_000
 // Run is a row of a table, with every cell of its plan filled in.
 type Run struct {
 	calibrate.Run
-	ID string
+	ID        string
+	hungriest cost.Plan
 }
 
 // Reader has what a table may refer to.
@@ -65,7 +66,7 @@ func (r Reader) Read(file *input.File) ([]Run, error) {
 		run.Workload, run.Hardware = r.workload(row), r.hardware(row)
 		readOutcome(row, run)
 		if file.Err() == nil {
-			run.Plan = complete(row, cost.NewPredictor(run.Workload, r.Profile), run.Hardware)
+			run.Plan, run.hungriest = complete(row, cost.NewPredictor(run.Workload, r.Profile), run.Hardware)
 		}
 		if file.Err() != nil {
 			break
@@ -74,11 +75,14 @@ func (r Reader) Read(file *input.File) ([]Run, error) {
 	return runs, file.Err()
 }
 
-// Measured returns the runs without their names.
+// Measured returns the runs as evidence. One that ran out of memory, with cells of its plan left empty,
+// shows only that the hungriest way to fill them does not fit.
 func Measured(runs []Run) []calibrate.Run {
 	measured := make([]calibrate.Run, len(runs))
 	for i := range runs {
-		measured[i] = runs[i].Run
+		if measured[i] = runs[i].Run; runs[i].OutOfMemory {
+			measured[i].Plan = runs[i].hungriest
+		}
 	}
 	return measured
 }

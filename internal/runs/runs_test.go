@@ -33,6 +33,9 @@ func TestEmptyCellsGetValuesThatFitWhateverWasMeasured(t *testing.T) {
 			t.Errorf("%s became %v", r.ID, e.Plan)
 		}
 	}
+	if e := Measured(runs)[1].Predict(nil); e.Fits() {
+		t.Errorf("a guessed plan, %v, is held against the memory model", e.Plan)
+	}
 }
 
 func TestAnyRowIsRefusedOrGetsFiniteFigures(t *testing.T) {

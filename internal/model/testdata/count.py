@@ -111,6 +111,7 @@ CLASSES: dict[str, tuple[Options, list[str]]] = {
     "roberta": (ENCODER, [f"Roberta{head}" for head in HEADS]),
     "xlm-roberta": (ENCODER, ["XLMRobertaForMaskedLM"]),
     "vit": (ENCODER | {"patch_size": [ABSENT, 32], "qkv_bias": EITHER}, ["ViTModel", "ViTForImageClassification"]),
+    "ernie": (ENCODER | {"type_vocab_size": [2]}, ["ErnieModel"]),
     "t5": (T5, ["T5ForConditionalGeneration"]),
     "llama": (LLAMA, ["LlamaForSequenceClassification"]),
 }
