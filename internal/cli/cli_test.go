@@ -13,6 +13,7 @@ func TestMain(m *testing.M) {
 
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{Dir: "testdata", Setup: func(env *testscript.Env) error {
+		env.Setenv("HF_HUB_OFFLINE", "1")
 		env.Setenv("GORACE", "atexit_sleep_ms=0")
 		return nil
 	}})

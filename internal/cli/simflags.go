@@ -50,6 +50,7 @@ type worldFlags struct {
 	policyFlags
 	lengths, cluster string
 	without          []string
+	menus            plan.Cache // shared by the clusters that compare tries
 	options          sim.Options
 	mtbf, repair     time.Duration
 	json             bool
@@ -95,7 +96,9 @@ func scenarioHelp() string {
 
 // load reads the scenario, with these GPUs added if there are any.
 func (f *worldFlags) load(name, added string) (*scenario.Scenario, error) {
-	changes := scenario.Changes{Planner: plan.OptionSet{Offload: !slices.Contains(f.without, "offload"), Mixed: !slices.Contains(f.without, "mixed")}}
+	changes := scenario.Changes{Planner: plan.OptionSet{
+		Offload: !slices.Contains(f.without, "offload"), Mixed: !slices.Contains(f.without, "mixed"), Cache: &f.menus,
+	}}
 	var err error
 	if changes.Planner.Profile, err = load.Profile(f.profile); err == nil && f.cluster != "" {
 		changes.Cluster, err = load.Cluster(f.cluster)

@@ -13,8 +13,7 @@ func (l *Loop) belief(t *task) sched.Job {
 	spec, now := t.Spec, l.Clock()
 	believed := sched.Job{
 		ID: int(t.ID), Name: spec.Name, Submitted: t.arrives, Menu: t.entries.Believed(t.Speeds),
-		// Policies that run requests as given get the size that was expected to be fastest.
-		Request: sched.Request{GPUs: t.entries.Believed(nil).Options[0].Layout.GPUs()},
+		Request: t.request,
 		Steps:   float64(t.Steps), Done: float64(t.Step), Batch: float64(max(1, spec.Batch)),
 		Losses: t.losses, TargetLoss: spec.TargetLoss,
 		Resumable: t.Resumable(), Restart: cmp.Or(t.Restart, assumedRestart),

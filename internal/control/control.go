@@ -54,6 +54,7 @@ type Loop struct {
 type task struct {
 	*job.Record
 	entries plan.Entries
+	request sched.Request
 	arrives units.Seconds
 	arrived bool
 	// since is its last start or exit, and ran how long it held GPUs before that.

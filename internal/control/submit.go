@@ -18,12 +18,13 @@ type Submission struct {
 // Admit refuses jobs that could never run on the cluster, or that share a name.
 func (c Config) Admit(specs ...*job.Spec) ([]Submission, error) {
 	submissions, named := make([]Submission, len(specs)), map[string]*job.Spec{}
+	var cache plan.Cache
 	for i, spec := range specs {
 		if first := named[spec.Name]; first != nil {
 			return nil, spec.Places["name"].Refuse(
 				fmt.Sprintf("the job in %s is also named %s", first.Places["name"].File, spec.Name), "give each job its own name")
 		}
-		entries, err := spec.Entries(c.Cluster, c.Profile)
+		entries, err := spec.Entries(c.Cluster, c.Profile, &cache)
 		if err = cmp.Or(err, c.Quotas.CheckQueue(spec.Queue, spec.Places["queue"])); err != nil {
 			return nil, err
 		}
@@ -75,6 +76,8 @@ func (l *Loop) Submit(reuse Reuse, submissions ...Submission) error {
 			return err
 		}
 		tasks[i] = &task{Record: record, entries: s.entries, arrives: now}
+		// Policies that run requests as given get the size that is expected to be fastest.
+		tasks[i].request.GPUs = s.entries.Believed(nil).Options[0].Layout.GPUs()
 		if len(record.History) == 0 {
 			tasks[i].arrives += s.Spec.StartAfter
 		}

@@ -14,12 +14,12 @@ import (
 
 // Entries returns the ways in which the job can run on a cluster. If there is none, it refuses the
 // job at the line that rules them out.
-func (s *Spec) Entries(c *cluster.Cluster, profile *cost.Profile) (plan.Entries, error) {
+func (s *Spec) Entries(c *cluster.Cluster, profile *cost.Profile, cache *plan.Cache) (plan.Entries, error) {
 	types, err := s.allowedTypes(c)
 	if err != nil {
 		return nil, err
 	}
-	needs := plan.Needs{Types: types, MinGPUs: s.MinGPUs, MaxGPUs: s.MaxGPUs, Batch: s.Batch, Strategies: s.Strategies, Profile: profile}
+	needs := plan.Needs{Types: types, MinGPUs: s.MinGPUs, MaxGPUs: s.MaxGPUs, Batch: s.Batch, Strategies: s.Strategies, Profile: profile, Cache: cache}
 	if s.Batch > 0 && s.Batch < s.MinGPUs {
 		return nil, s.Places["batch"].Refuse(
 			fmt.Sprintf("a batch of %d cannot be shared by %d workers", s.Batch, s.MinGPUs), "raise batch or lower gpus")

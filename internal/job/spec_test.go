@@ -63,7 +63,7 @@ func TestBadAndImpossibleJobsAreRefusedWithLineAndFix(t *testing.T) {
 	} {
 		s, err := read("command: x\n" + text)
 		if err == nil {
-			_, err = s.Entries(c, nil)
+			_, err = s.Entries(c, nil, nil)
 		}
 		if err == nil || !strings.HasPrefix(err.Error(), "my job.yaml:") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
