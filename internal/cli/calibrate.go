@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -33,6 +34,10 @@ func calibrateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if off := timesOff(table); off > wrongUnits {
+				return input.Place{File: args[0]}.Refuse(fmt.Sprintf("the times are typically %.0f times off those predicted", off),
+					"check that step_s is in seconds, for one optimiser step of global_batch sequences")
+			}
 			profile, time, memory := calibrate.Calibrate(runs.Measured(table))
 			if time.Runs+memory.Runs == 0 {
 				return input.Place{File: args[0]}.Refuse("no run has a measurement", "fill in step_s, peak_mem_gib or status")
@@ -54,6 +59,20 @@ func calibrateCommand() *cobra.Command {
 	cmd.Flags().StringVar(&clusterName, "cluster", "", ownTypesHelp)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+// wrongUnits is a factor too large to come from an unusual software stack.
+const wrongUnits = 200
+
+// timesOff returns the median factor between measured times and the default predictions.
+func timesOff(table []runs.Run) float64 {
+	misses := []float64{}
+	for i := range table {
+		if run := &table[i]; run.Step > 0 {
+			misses = append(misses, math.Log(float64(run.Step/run.Predict(nil).Step)))
+		}
+	}
+	return math.Exp(calibrate.MedianSize(misses))
 }
 
 func sameFile(a, b string) bool {

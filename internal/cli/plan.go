@@ -95,6 +95,7 @@ type planning struct {
 	breakdown *cost.Breakdown
 	chosen    plan.Candidate // the plan that is explained or launched
 	files     []launch.File
+	roomier   *plan.Candidate // set if the fastest plan is close to the memory limit, and another on as many GPUs is not
 }
 
 func (f *planFlags) run(cmd *cobra.Command, modelName string) error {
@@ -136,6 +137,10 @@ func (f *planFlags) answer(p *planning) error {
 		return nil
 	case len(p.Plans) == 0 && f.gpus == 0:
 		return fmt.Errorf("no plan for %s runs on %s; try without --framework or --search", p.Workload.Model.Name, p.cluster)
+	case f.gpus > p.cluster.GPUs():
+		return fmt.Errorf("no plan uses exactly %d GPUs, as the cluster has %d; lower --gpus", f.gpus, p.cluster.GPUs())
+	case len(p.Plans) == 0 && p.Cells:
+		return fmt.Errorf("no Cell uses exactly %d GPUs out of %s: it needs a power of two of one type; leave out --search or --gpus", f.gpus, p.cluster)
 	case len(p.Plans) == 0:
 		return fmt.Errorf("no plan uses exactly %d GPUs out of %s: they must spread evenly over nodes, and DP must divide "+
 			"the batch of %d; leave out --gpus to see counts that work", f.gpus, p.cluster, p.Workload.GlobalBatch)
@@ -145,11 +150,23 @@ func (f *planFlags) answer(p *planning) error {
 	if p.chosen = p.Plans[max(0, f.explainRow-1)]; f.explainRow > 0 {
 		p.breakdown = new(cost.NewPredictor(p.Workload, p.Profile).Explain(p.chosen.Hardware, p.chosen.Plan))
 	}
+	p.roomier = p.findRoomier()
 	p.hidden = max(0, len(p.Plans)-f.top)
 	if p.Plans = p.Plans[:len(p.Plans)-p.hidden]; p.framework != nil {
 		p.files = p.framework.Files(p.Workload, p.chosen)
 	}
 	return writeFiles(f.out, p.files)
+}
+
+func (p *planning) findRoomier() *plan.Candidate {
+	if !tight(p.Plans[0]) {
+		return nil
+	}
+	others := p.Splits(p.cluster, p.Plans[0].GPUs()).Plans
+	if i := slices.IndexFunc(others, func(c plan.Candidate) bool { return !tight(c) }); i >= 0 {
+		return &others[i]
+	}
+	return nil
 }
 
 func writeFiles(dir string, files []launch.File) error {
@@ -218,7 +235,8 @@ func (f *planFlags) chooseFramework(p *planning, precisionGiven bool) error {
 	if !precisionGiven {
 		p.Workload.FP32Gradients = p.framework.FP32Gradients
 	}
-	if lack := p.framework.Lacks(p.Workload); lack != "" {
+	p.Workload.Autocast = p.framework.Autocast
+	if lack := p.framework.Lacks(p.Workload, p.cluster.Types); lack != "" {
 		return fmt.Errorf("there are no %s settings that Motley can write for %s; choose another --framework, or none", f.framework, lack)
 	}
 	p.Allows = p.framework.Allows(p.Workload)

@@ -89,6 +89,15 @@ func (p *planning) printRanking(w io.Writer) {
 		say(w, "and %s; --top shows more", units.Plural(p.hidden, "slower plan"))
 	}
 	say(w, "\nThese figures are predicted, not measured. Four runs in five should fall in the likely range.%s", footnote)
+	if c := p.roomier; c != nil {
+		say(w, "  With more room than plan 1: %s on %s takes %s a step, and %s.", c.Plan, c.Hardware, c.Step, c.Memory)
+	}
+	if i := slices.IndexFunc(p.Plans, func(c plan.Candidate) bool { return c.HostMemory > 0 }); i >= 0 {
+		say(w, "Offloading needs host memory: plan %d takes %s of it for each GPU.", i+1, p.Plans[i].HostMemory)
+	}
+	if i := slices.IndexFunc(p.cluster.Types, func(g cluster.GPU) bool { return g.FP8 == 0 }); i >= 0 && p.Workload.FP8 {
+		say(w, "%s has no fp8, so it is planned in 16 bits.", p.cluster.Types[i].Name)
+	}
 }
 
 func describeRange(step units.Seconds, r cost.Range) string {
@@ -227,6 +236,9 @@ func (p *planning) shortfall() error {
 		}
 		if r.GlobalBatch != w.GlobalBatch {
 			change = fmt.Sprintf("--global-batch %d, which divides among more replicas, on %s", r.GlobalBatch, change)
+		}
+		if r.HostMemory > 0 {
+			change += fmt.Sprintf(" and %s of host memory for each", r.HostMemory)
 		}
 		say(&text, "  %s, with %s: %s a GPU, %s a step", change, r.Plan, r.Memory, r.Step)
 	}

@@ -3,6 +3,7 @@ package cluster
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,6 +46,15 @@ func (g GPU) Usable() units.Bytes {
 
 // HasFigures reports whether enough is known about the type to predict its speed.
 func (g GPU) HasFigures() bool { return g.FP32 > 0 }
+
+// UsualNetwork is what training nodes are commonly built with: where GPUs have links of their own,
+// a network card for each, at the rate of its PCIe slot rounded down to 100, 200 or 400 Gbit/s.
+func (g GPU) UsualNetwork(gpus int) float64 {
+	if g.LinkBandwidth <= g.HostBandwidth {
+		return DefaultNetwork
+	}
+	return float64(gpus) * DefaultNetwork * math.Max(1, math.Floor(g.HostBandwidth/16e9))
+}
 
 // Node is a machine with GPUs of one type.
 type Node struct {

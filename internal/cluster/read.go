@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"embed"
 	"fmt"
 	"io/fs"
@@ -90,8 +91,8 @@ func ReadInline(text string) (*Cluster, error) {
 		if strings.EqualFold(found[2], CPU) {
 			size = MaxGPUsPerNode
 		}
-		b.add(0, nodeGroup{count: gpus / size, gpu: found[2], gpus: size, network: DefaultNetwork})
-		b.add(0, nodeGroup{count: min(1, gpus%size), gpu: found[2], gpus: gpus % size, network: DefaultNetwork})
+		b.add(0, nodeGroup{count: gpus / size, gpu: found[2], gpus: size})
+		b.add(0, nodeGroup{count: min(1, gpus%size), gpu: found[2], gpus: gpus % size})
 	}
 	return b.finish()
 }
@@ -118,7 +119,7 @@ func Example(name string) (*input.File, bool) {
 type nodeGroup struct {
 	name, gpu   string
 	count, gpus int
-	network     float64
+	network     float64 // 0 for what is usual with these GPUs
 	host        Host
 }
 
@@ -159,7 +160,7 @@ func (b *builder) add(line int, group nodeGroup) {
 			b.file.Refuse(line, fmt.Sprintf("the node %s is already on line %d", input.Quote(name), first), "give each node its own name")
 		}
 		b.lineOf[name] = line
-		b.cluster.Add(name, gpu, group.gpus, group.network)
+		b.cluster.Add(name, gpu, group.gpus, cmp.Or(group.network, gpu.UsualNetwork(group.gpus)))
 		b.cluster.Nodes[len(b.cluster.Nodes)-1].Host = group.host
 	}
 }

@@ -22,6 +22,8 @@ type Workload struct {
 	FP8 bool
 	// FP32Gradients adds a 32-bit buffer in which 16-bit gradients are summed, and exchanges that.
 	FP32Gradients bool
+	// Autocast keeps weights and gradients in 32 bits, and computes on 16-bit copies, as PyTorch's own mixed precision does.
+	Autocast bool
 	// StoredScores is attention that is not fused, and so writes out its matrix of scores.
 	StoredScores bool
 	// LoRARank freezes the model and trains adapters of this rank. Zero trains everything.

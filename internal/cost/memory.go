@@ -54,6 +54,10 @@ func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
 	f[Weights] = r.shard(t, 3, h.dense, h.routed) * r.valueSize
 	f[Gradients] = r.shard(t, 2, h.trainedDense, h.trainedRouted) * r.gradSize
 	f[OptimiserState] = r.shard(t, 1, h.trainedDense, h.trainedRouted) * optimiser
+	if r.Autocast && !r.FP32 {
+		// The 32-bit weights are counted above, with the optimiser.
+		f[Gradients] *= masterBytes / r.gradSize
+	}
 
 	switch {
 	case r.gradSize > r.valueSize && r.ZeRO < 2:

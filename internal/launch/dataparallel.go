@@ -54,7 +54,7 @@ var deepSpeed = Framework{
 }
 
 var accelerate = Framework{
-	Name: "accelerate",
+	Name: "accelerate", Autocast: true,
 	lacks: func(w *cost.Workload) string {
 		return firstLack(lack{w.FP8, "fp8"}, lack{w.FP32Gradients, "32-bit gradients under mixed precision"})
 	},
@@ -78,7 +78,9 @@ var accelerate = Framework{
 			}
 		}
 		text, _ := yaml.Marshal(config) // plain values always encode
-		return []File{{"accelerate.yaml", string(text)}, s.script(s.scriptNotes(s.Recompute == cost.Full && s.ZeRO == 0),
+		notes := flags(s.scriptNotes(s.Recompute == cost.Full && s.ZeRO == 0))
+		notes.add(s.ZeRO > 0 && s.Passes(s.GlobalBatch) > 1, "It must sync every micro-batch (sync_each_batch=True), or gradients stay unsharded.")
+		return []File{{"accelerate.yaml", string(text)}, s.script(notes,
 			`exec accelerate launch --config_file "$(dirname "$0")/accelerate.yaml"`,
 			// Accelerate gives each node its share of this total.
 			fmt.Sprintf(`--num_processes "$((gpus * %d))" --gradient_accumulation_steps %d`, s.Nodes(), s.Passes(s.GlobalBatch)),

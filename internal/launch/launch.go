@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/plan"
 )
@@ -22,6 +23,8 @@ type Framework struct {
 	Name string
 	// FP32Gradients is whether it sums 16-bit gradients in 32 bits unless told otherwise.
 	FP32Gradients bool
+	// Autocast is whether its mixed precision is PyTorch's own.
+	Autocast bool
 
 	lacks  func(*cost.Workload) string
 	allows func(*cost.Workload, cost.Plan) bool
@@ -31,8 +34,15 @@ type Framework struct {
 // Frameworks lists the ones that Motley knows.
 var Frameworks = []Framework{megatron, deepSpeed, torchTitan, accelerate}
 
-// Lacks names what the workload needs and the settings cannot express, or returns "".
-func (f Framework) Lacks(w cost.Workload) string { return f.lacks(&w) }
+// Lacks names what the workload needs on these GPUs and the settings cannot express, or returns "".
+func (f Framework) Lacks(w cost.Workload, gpus []cluster.GPU) string {
+	for _, gpu := range gpus {
+		if name := firstLack(lack{gpu.Name == cluster.CPU, "CPU slots"}, lack{w.FP8 && gpu.FP8 == 0, "fp8 on " + gpu.Name}); name != "" {
+			return name
+		}
+	}
+	return f.lacks(&w)
+}
 
 // Allows returns the test of which plans the framework can run. None gives replicas uneven shares.
 func (f Framework) Allows(w cost.Workload) func(cost.Plan) bool {

@@ -38,7 +38,7 @@ func variedSetups(f Framework) (setups []setup) {
 		{cost.Workload{Model: named("qwen2.5-0.5b"), SeqLen: 1024, FP32: true}, "2xa40"},
 		{cost.Workload{Model: latent, SeqLen: 1024, FP32Gradients: f.FP32Gradients}, "8xh100"},
 	} {
-		if c.GlobalBatch = 64; f.Lacks(c.Workload) != "" {
+		if c.GlobalBatch = 64; f.Lacks(c.Workload, nil) != "" {
 			continue
 		}
 		hardware, _ := cluster.ReadInline(c.cluster)

@@ -23,14 +23,15 @@ var megatron = Framework{
 	},
 	allows: func(w *cost.Workload, p cost.Plan) bool {
 		// Experts under TP need sequence parallelism, and the ring for context parallelism has no window.
+		// Its selective recomputation keeps a dense MLP's activations, so it frees less than Motley's does.
 		s := w.Model.Shape
-		return p.ZeRO <= 1 && (s.Experts.Count == 0 || p.TP == 1 || p.SeqParallel) && (s.Window == 0 || p.CP <= 1)
+		return p.ZeRO <= 1 && p.Recompute != cost.Selective && (s.Experts.Count == 0 || p.TP == 1 || p.SeqParallel) && (s.Window == 0 || p.CP <= 1)
 	},
 	files: func(s setup) []File {
 		command := append([]string{"CUDA_DEVICE_MAX_CONNECTIONS=1 exec " + s.torchrun(), "pretrain_gpt.py"}, s.megatronModel()...)
 		return []File{s.script([]string{
 			"Run it in a Megatron-LM checkout. Give the data, tokenizer, learning rate and length of training as arguments,",
-			"and any setting of the model that does not bear on speed, such as the rotary base.",
+			"and any setting of the model that does not bear on speed, such as the rotary base or a gate other than SiLU.",
 		}, append(append(command, s.megatronPlan()...), `"$@"`)...)}
 	},
 }
@@ -88,7 +89,6 @@ func (s setup) megatronPlan() (f flags) {
 	f.add(s.PP > 1, "--pipeline-model-parallel-layout '%s'", s.megatronLayout())
 	f.add(s.ZeRO == 1, "--use-distributed-optimizer")
 	f.add(s.DP*s.CP > 1, "--overlap-grad-reduce")
-	f.add(s.Recompute == cost.Selective, "--recompute-granularity selective --recompute-modules core_attn layernorm")
 	f.add(s.Recompute == cost.Full, "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1")
 	f.add(!s.FP32, "--%s", s.valueType())
 	f.add(s.FP8, "--fp8-format hybrid")

@@ -20,7 +20,7 @@ const (
 	shortestSeqLen = 128
 )
 
-// Remedies looks for what would fit, given the plan that came closest: a rounder batch, more of the same GPUs,
+// Remedies looks for what would fit, given the plan that came closest: a rounder batch, more host memory, more of the same GPUs,
 // as many of a type with more memory and no less speed, or shorter sequences. Each is the least such change that it finds.
 func (s Search) Remedies(c *cluster.Cluster, closest Candidate) []Remedy {
 	var remedies []Remedy
@@ -38,6 +38,10 @@ func (s Search) Remedies(c *cluster.Cluster, closest Candidate) []Remedy {
 
 	nodes := closest.Hardware.Nodes[closest.Fullest]
 	nodes.Count = (closest.GPUs() + nodes.GPUs - 1) / nodes.GPUs
+	if roomy := nodes; nodes.Host.Memory > 0 {
+		roomy.Host.Memory = 0 // as much as large servers have
+		try(s, roomy)
+	}
 	more := nodes
 	for more.Count *= 2; more.Count*more.GPUs <= mostRemedyGPUs; more.Count *= 2 {
 		if try(s, more) {

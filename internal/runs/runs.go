@@ -3,7 +3,6 @@ package runs
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -144,7 +143,7 @@ func (r Reader) hardware(row input.Row) cost.Hardware {
 	gpus := row.Get("gpus").Required("8").Int(1, 1, cluster.MaxGPUs)
 	h := cost.Hardware{MixedNetwork: row.Get("mixed_net_gbit").Float(0, 0.001, 1e6) * gbit}
 	add := func(gpu cluster.GPU, count, each int) {
-		network := row.Get("node_net_gbit").Float(usualNetwork(gpu, each)/gbit, 0.001, 1e6) * gbit
+		network := row.Get("node_net_gbit").Float(gpu.UsualNetwork(each)/gbit, 0.001, 1e6) * gbit
 		if last := len(h.Nodes) - 1; last >= 0 && h.Nodes[last].GPU.Name == gpu.Name && h.Nodes[last].GPUs == each {
 			h.Nodes[last].Count += count
 		} else if count*each > 0 {
@@ -173,22 +172,19 @@ func (r Reader) hardware(row input.Row) cost.Hardware {
 
 const maxListedNodes = 256
 
-// usualNetwork is what training nodes are commonly built with: where GPUs have links of their own,
-// a network card for each, at the rate of its PCIe slot rounded down to 100, 200 or 400 Gbit/s.
-func usualNetwork(gpu cluster.GPU, gpus int) float64 {
-	if gpu.LinkBandwidth <= gpu.HostBandwidth {
-		return cluster.DefaultNetwork
-	}
-	return float64(gpus) * cluster.DefaultNetwork * math.Max(1, math.Floor(gpu.HostBandwidth/16e9))
-}
-
 func readOutcome(row input.Row, run *Run) {
 	run.OutOfMemory = row.Get("status").OneOf("ok", "oom") == "oom"
+	if run.OutOfMemory {
+		return // whatever stands for its time and memory is a placeholder
+	}
 	run.Step = units.Seconds(row.Get("step_s").Float(0, 1e-6, 1e7))
 	if run.Step == 0 && row.Get("tokens_per_s").Present() {
 		run.Step = units.Seconds(float64(run.Workload.SeqLen) * float64(run.Workload.GlobalBatch) / row.Get("tokens_per_s").Float(1, 1e-3, 1e15))
 	}
 	run.Memory = units.Bytes(row.Get("peak_mem_gib").Float(0, 0.001, 1e5)) * units.GiB
-	run.Ran = !run.OutOfMemory && slices.ContainsFunc([]string{"status", "step_s", "tokens_per_s", "peak_mem_gib"},
+	if run.Memory > 0 && !slices.ContainsFunc(run.Hardware.Nodes, func(n cost.Nodes) bool { return run.Memory <= 2*n.GPU.Memory }) {
+		row.Get("peak_mem_gib").Refuse(fmt.Sprintf("a peak of %s is far more than the GPU has", run.Memory), "give it in GiB, for one GPU")
+	}
+	run.Ran = slices.ContainsFunc([]string{"status", "step_s", "tokens_per_s", "peak_mem_gib"},
 		func(column string) bool { return row.Get(column).Present() })
 }
