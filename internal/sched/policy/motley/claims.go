@@ -20,8 +20,8 @@ const (
 	turnLift     = 1e13 // an overdue job whose turn has begun
 )
 
-// overdueTurn is the share of the longest wait for which an overdue job then keeps its claim.
-const overdueTurn = 0.25
+// overdueTurn is the share of the longest wait for which an overdue job then keeps its claim, after its restart.
+const overdueTurn = 0.1
 
 // claims are what raises a job's bids above their plain worth.
 type claims struct {
@@ -195,7 +195,7 @@ func (r *round) grantOverdue() {
 			count(&r.Jobs[next], -1)
 		}
 		switch {
-		case b.stay.Held() && b.Since <= b.claimedAt && r.Now < b.Since+overdueTurn*maxWait:
+		case b.stay.Held() && b.Since <= b.claimedAt && r.Now < b.Since+b.Restart+overdueTurn*maxWait:
 			b.lift, b.cap = turnLift, b.progress(b.stay.step, b.Warmup)
 		case !b.stay.Held() && r.Now >= b.Since+maxWait && next < len(r.Jobs):
 			r.claimOverdue(b, late, idle, claimed)

@@ -36,6 +36,9 @@ func (r *round) planRevisit(b *bidder) {
 	// Where events come thick and fast, the next one will do.
 	soonest := r.Now + max(r.pace.gap(), 1)
 	if b.won.Held() {
+		if b.lift >= overdueLift {
+			r.revisitAt(b.claimedAt + b.Restart + overdueTurn*r.settings.MaxWait)
+		}
 		if b.trusted > 0 {
 			r.revisitAt(max(soonest, r.Now+b.delay()+units.Seconds(b.trusted*1.01)*b.won.step))
 		}
