@@ -20,7 +20,7 @@ func (r *round) decision(bound float64) sched.Decision {
 			r.newestStart = b.Submitted
 		}
 	}
-	for _, b := range r.order {
+	for _, b := range r.all {
 		d.Assignments[b.index] = sched.Assignment{Allocation: b.won.Allocation, Reason: r.reason(b)}
 		d.Worth += b.won.worth
 		r.planRevisit(b)

@@ -37,7 +37,7 @@ func (r *round) value() {
 // valueForJCT charges a job its own time to finish, plus the delay that its GPUs cause to the jobs
 // with more work than it, and to those yet to come.
 func (r *round) valueForJCT() {
-	for _, b := range r.order {
+	for _, b := range r.all {
 		b.work = r.cheapest(b, 0, 1)
 	}
 	r.sortBy(func(b *bidder) float64 { return b.work })

@@ -32,9 +32,12 @@ func (r *round) place() {
 
 // keepOrQueue lets the jobs that want to stay keep their GPUs, and returns those that want others, largest first.
 func (r *round) keepOrQueue(prices []float64) []*bidder {
+	for _, b := range r.all {
+		b.wanted = b.favourite(prices)
+	}
 	var movers []*bidder
 	for _, b := range r.order {
-		if b.wanted = b.favourite(prices); b.wanted.stays {
+		if b.wanted.stays {
 			r.give(b, b.stay)
 		} else if b.wanted.gpus > 0 {
 			movers = append(movers, b)

@@ -3,6 +3,8 @@ package motley
 import (
 	"math"
 	"slices"
+
+	"github.com/motley-scheduler/motley/internal/sched"
 )
 
 const (
@@ -31,17 +33,18 @@ type book struct {
 // the last decision's. It returns the dual bound: no assignment is worth more.
 func (r *round) settlePrices() (bound float64) {
 	m := &r.market
-	m.open(r.all, r.prices)
-	for range mostPriceRounds {
-		settled := true
-		for kind, old := range m.prices {
-			m.clear(kind, r.ledger.Free(kind))
-			settled = settled && math.Abs(m.prices[kind]-old) <= priceTolerance*old
+	// From no prices the descent is long, so in a crowd it is first made on a sample.
+	const sampleSize = 500
+	if every := len(r.all) / sampleSize; every > 1 && slices.Max(r.prices) == 0 {
+		var sample []*bidder
+		for part := range slices.Chunk(r.order, every) {
+			sample = append(sample, part[len(part)/2])
 		}
-		if settled || len(m.prices) == 1 {
-			break
-		}
+		m.open(sample, r.prices)
+		m.settle(r.ledger, 1/float64(every), 3*mostPriceRounds)
 	}
+	m.open(r.all, r.prices)
+	m.settle(r.ledger, 1, mostPriceRounds)
 	for kind, price := range m.prices {
 		bound += price * float64(r.ledger.Free(kind))
 	}
@@ -49,6 +52,20 @@ func (r *round) settlePrices() (bound float64) {
 		bound += b.favourite(m.prices).surplus
 	}
 	return bound
+}
+
+// settle clears each type in turn, for a share of its free GPUs, until the prices stop moving.
+func (m *market) settle(ledger *sched.Ledger, share float64, rounds int) {
+	for range rounds {
+		settled := true
+		for kind, old := range m.prices {
+			m.clear(kind, share*float64(ledger.Free(kind)))
+			settled = settled && math.Abs(m.prices[kind]-old) <= priceTolerance*old
+		}
+		if settled || len(m.prices) == 1 {
+			return
+		}
+	}
 }
 
 func (m *market) open(bidders []*bidder, prices []float64) {
@@ -97,12 +114,12 @@ func bestSurplus(points []point, price float64) (best float64) {
 
 // clear sets one type's price, given the others'. Most jobs want none of the type at anything near
 // its old price, so it first looks only at those that do.
-func (m *market) clear(kind, supply int) {
+func (m *market) clear(kind int, supply float64) {
 	const near = 0.95
 	floor := near * m.prices[kind]
-	price := clearingPrice(m.demandAbove(kind, floor), float64(supply))
+	price := clearingPrice(m.demandAbove(kind, floor), supply)
 	if price < floor {
-		price = clearingPrice(m.demandAbove(kind, 0), float64(supply))
+		price = clearingPrice(m.demandAbove(kind, 0), supply)
 	}
 	if price != m.prices[kind] {
 		m.prices[kind] = price
