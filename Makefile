@@ -10,7 +10,7 @@ PYTHON = $(eval PYTHON := $(call find,python))$(PYTHON)
 DEV_PYTHON = $(eval DEV_PYTHON := $(call find,python-dev))$(DEV_PYTHON)
 HIGHS = MOTLEY_HIGHS="$(shell scripts/find-tool highs)"
 
-# Jobs say "python", and import this checkout's package.
+# Jobs say "python3", and import this checkout's package.
 with = PATH="$(dir $(1)):$$PATH" PYTHONPATH="$(CURDIR)/python" MOTLEY_PYTHON="$(1)"
 
 # Property tests are seeded, so a failure is never luck. Set another seed to look further.

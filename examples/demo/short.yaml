@@ -1,3 +1,3 @@
 # A short job that is there from the start.
-command: python train.py --text python
+command: python3 train.py --text python
 steps: 250
