@@ -58,7 +58,7 @@ func (p *planning) printQuestion(w io.Writer, exampleCluster bool) {
 
 func describeNetwork(c *cluster.Cluster) string {
 	byNetwork := func(a, b cluster.Node) int { return cmp.Compare(a.Network, b.Network) }
-	least, most := slices.MinFunc(c.Nodes, byNetwork).Network*8/1e9, slices.MaxFunc(c.Nodes, byNetwork).Network*8/1e9
+	least, most := slices.MinFunc(c.Nodes, byNetwork).Network/cluster.Gbit, slices.MaxFunc(c.Nodes, byNetwork).Network/cluster.Gbit
 	switch {
 	case len(c.Nodes) == 1:
 		return ""

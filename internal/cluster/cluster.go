@@ -21,8 +21,11 @@ const (
 // CPU is the name of the type whose "GPUs" are worker slots on a processor.
 const CPU = "cpu"
 
+// Gbit is one Gbit/s, in bytes a second.
+const Gbit = 1e9 / 8
+
 // DefaultNetwork is a node's network rate in bytes a second where none is given: 100 Gbit/s.
-const DefaultNetwork = 100e9 / 8
+const DefaultNetwork = 100 * Gbit
 
 // GPU is a type of accelerator. Rates are peaks, a second; they are zero for a type known only by name.
 type GPU struct {

@@ -21,7 +21,7 @@ func ReadYAML(file *input.File) (*Cluster, error) {
 	root.Get("version").Version(1)
 	catalog := slices.Concat(readGPUTypes(root.Get("gpu_types")), Builtin())
 	b := newBuilder(file, catalog)
-	b.cluster.MixedNetwork = root.Get("mixed_network_gbit").Float(0, 0.001, 1e6) * 1e9 / 8
+	b.cluster.MixedNetwork = root.Get("mixed_network_gbit").Float(0, 0.001, 1e6) * Gbit
 	for _, item := range root.Get("nodes").Required("[{gpu: a100, gpus: 8}]").List() {
 		f := item.Fields("name", "count", "gpu", "gpus", "network_gbit", "cpus", "host_memory_gib")
 		kind := f.Get("gpu").Required("a100")
@@ -60,7 +60,7 @@ func readTable(file *input.File, catalog Catalog) (*Cluster, error) {
 }
 
 func readNetwork(get func(string) input.Value) float64 {
-	return get("network_gbit").Float(DefaultNetwork*8/1e9, 0.001, 1e6) * 1e9 / 8
+	return get("network_gbit").Float(DefaultNetwork/Gbit, 0.001, 1e6) * Gbit
 }
 
 // ReadHost reads the optional fields cpus and host_memory_gib.

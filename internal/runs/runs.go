@@ -139,11 +139,10 @@ func (r Reader) gpu(cell input.Value, name string) cluster.GPU {
 }
 
 func (r Reader) hardware(row input.Row) cost.Hardware {
-	const gbit = 1e9 / 8
 	gpus := row.Get("gpus").Required("8").Int(1, 1, cluster.MaxGPUs)
-	h := cost.Hardware{MixedNetwork: row.Get("mixed_net_gbit").Float(0, 0.001, 1e6) * gbit}
+	h := cost.Hardware{MixedNetwork: row.Get("mixed_net_gbit").Float(0, 0.001, 1e6) * cluster.Gbit}
 	add := func(gpu cluster.GPU, count, each int) {
-		network := row.Get("node_net_gbit").Float(gpu.UsualNetwork(each)/gbit, 0.001, 1e6) * gbit
+		network := row.Get("node_net_gbit").Float(gpu.UsualNetwork(each)/cluster.Gbit, 0.001, 1e6) * cluster.Gbit
 		if last := len(h.Nodes) - 1; last >= 0 && h.Nodes[last].GPU.Name == gpu.Name && h.Nodes[last].GPUs == each {
 			h.Nodes[last].Count += count
 		} else if count*each > 0 {

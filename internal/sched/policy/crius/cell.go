@@ -46,7 +46,7 @@ func newMember(state *sched.State, i int, budget *paper.Budget, known map[cellsK
 	asked := job.Request.Fastest(state.Cluster, job.Menu).Step
 	for _, size := range paper.Reshapes(job, func(s *sched.Size) bool { return paper.PowerOfTwo(s) || s.GPUs == job.Request.GPUs }) {
 		if budget.Placeable(size) {
-			m.cells = append(m.cells, cell{size, float64(asked / paper.Step(size))})
+			m.cells = append(m.cells, cell{size, float64(asked / size.Step)})
 		}
 	}
 	known[m.key()] = m.cells

@@ -37,13 +37,13 @@ func (p *profile) exploring() bool {
 // step is the one seen at a size, or else the fit's, or else the menu's.
 func (p *profile) step(size *sched.Size) units.Seconds {
 	if p == nil || size.Type != p.kind {
-		return paper.Step(size)
+		return size.Step
 	}
 	if at := slices.IndexFunc(p.samples, func(s sample) bool { return s.gpus == size.GPUs }); at >= 0 {
 		return p.samples[at].step
 	}
 	if p.curve == nil {
-		return paper.Step(size)
+		return size.Step
 	}
 	return p.curve.step(size.GPUs)
 }

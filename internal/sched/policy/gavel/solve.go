@@ -68,7 +68,7 @@ func (p *Policy) gains(job *sched.Job) []float64 {
 	var onSlice, gpus float64
 	for size := range paper.Requested(job) {
 		if float64(size.GPUs) <= p.capacity[size.Type] {
-			gains[size.Type] = float64(1 / paper.Step(size))
+			gains[size.Type] = float64(1 / size.Step)
 		}
 	}
 	for kind, speed := range gains {

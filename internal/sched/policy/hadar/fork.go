@@ -59,17 +59,9 @@ func (f *family) adopt(gang sched.Allocation) {
 func (f *family) spread() {
 	// The rest of each node that the job is on is held aside, so that the ledger looks elsewhere.
 	var aside sched.Allocation
-	exclude := func(gang sched.Allocation) {
-		for _, share := range gang.Shares {
-			if free := f.ledger.FreeOn(share.Node); free > 0 {
-				aside.Shares = append(aside.Shares, sched.Share{Node: share.Node, GPUs: free})
-				f.ledger.Take(sched.Allocation{Shares: aside.Shares[len(aside.Shares)-1:]})
-			}
-		}
-	}
-	exclude(f.next.Allocation)
+	f.ledger.SetAside(&aside, f.next.Shares)
 	for _, gang := range f.next.Copies {
-		exclude(gang)
+		f.ledger.SetAside(&aside, gang.Shares)
 	}
 	for _, option := range f.options {
 		for f.ledger.Free(option.Type) > 0 && f.gainsFrom(option) {
@@ -78,7 +70,7 @@ func (f *family) spread() {
 				break
 			}
 			f.adopt(gang)
-			exclude(gang)
+			f.ledger.SetAside(&aside, gang.Shares)
 		}
 	}
 	f.ledger.Release(aside)

@@ -15,15 +15,16 @@ func (r *round) decision(bound float64) sched.Decision {
 			d.Assignments[i] = sched.Assignment{Allocation: job.Current, Reason: sched.Reason{Cause: sched.Pinned}}
 		}
 	}
+	var newestStart units.Seconds
 	for _, b := range r.all {
 		if b.won.Held() && !b.Current.Held() {
-			r.newestStart = b.Submitted
+			newestStart = b.Submitted
 		}
 	}
 	for _, b := range r.all {
 		d.Assignments[b.index] = sched.Assignment{Allocation: b.won.Allocation, Reason: r.reason(b)}
 		d.Worth += b.won.worth
-		r.planRevisit(b)
+		r.planRevisit(b, newestStart)
 	}
 	if r.revisit < never {
 		d.Revisit = r.revisit
@@ -32,7 +33,8 @@ func (r *round) decision(bound float64) sched.Decision {
 }
 
 // planRevisit asks for a decision when this one's grounds for the job run out.
-func (r *round) planRevisit(b *bidder) {
+// newestStart is when the youngest job that this decision starts was submitted.
+func (r *round) planRevisit(b *bidder, newestStart units.Seconds) {
 	// Where events come thick and fast, the next one will do.
 	soonest := r.Now + max(r.pace.gap(), 1)
 	if b.won.Held() {
@@ -60,7 +62,7 @@ func (r *round) planRevisit(b *bidder) {
 	if maxWait := r.settings.MaxWait; b.Submitted+maxWait <= r.Jobs[len(r.Jobs)-1].Submitted {
 		r.revisitAt(b.Since + maxWait)
 		// A latecomer that starts now gives it a claim.
-		if r.Now >= b.Since+maxWait && b.lift < overdueLift && r.newestStart >= b.Submitted+maxWait {
+		if r.Now >= b.Since+maxWait && b.lift < overdueLift && newestStart >= b.Submitted+maxWait {
 			r.revisitAt(r.Now + 1)
 		}
 	}

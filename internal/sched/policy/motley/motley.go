@@ -63,8 +63,6 @@ type round struct {
 	holders    [][]*bidder // by node, of what has been won so far
 	holds      []hold
 	revisit    units.Seconds
-	// newestStart is when the youngest job that this decision starts was submitted.
-	newestStart units.Seconds
 }
 
 // Propose decides every job's allocation afresh.

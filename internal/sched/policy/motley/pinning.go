@@ -125,11 +125,8 @@ func (r *round) barred(b *bidder, node int) bool {
 // fence takes from the ledger the free GPUs that are held against the job, and returns them for release.
 func (r *round) fence(b *bidder) (fenced sched.Allocation) {
 	for _, h := range r.holds {
-		for _, share := range h.site.Shares {
-			if free := r.ledger.FreeOn(share.Node); free > 0 && h.bars(b) {
-				fenced.Shares = append(fenced.Shares, sched.Share{Node: share.Node, GPUs: free})
-				r.ledger.Take(sched.Allocation{Shares: fenced.Shares[len(fenced.Shares)-1:]})
-			}
+		if h.bars(b) {
+			r.ledger.SetAside(&fenced, h.site.Shares)
 		}
 	}
 	return fenced

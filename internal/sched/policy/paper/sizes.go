@@ -38,9 +38,6 @@ func Reshapes(job *sched.Job, allowed func(*sched.Size) bool) []*sched.Size {
 // PowerOfTwo reports whether a size has 1, 2, 4 and so on GPUs.
 func PowerOfTwo(size *sched.Size) bool { return size.GPUs&(size.GPUs-1) == 0 }
 
-// Step returns a size's step time on its best layout and plan.
-func Step(size *sched.Size) units.Seconds { return size.Options[0].Step }
-
 // RunsAt reports whether a job now holds a size.
 func RunsAt(c *cluster.Cluster, job *sched.Job, size *sched.Size) bool {
 	gpus := 0
@@ -63,7 +60,7 @@ func Delay(job *sched.Job, stays bool) units.Seconds {
 
 // TimeLeft predicts how long a job would take at a size, with any restart.
 func TimeLeft(c *cluster.Cluster, job *sched.Job, size *sched.Size) units.Seconds {
-	return Delay(job, RunsAt(c, job, size)) + units.Seconds(job.StepsLeft())*Step(size)
+	return Delay(job, RunsAt(c, job, size)) + units.Seconds(job.StepsLeft())*size.Step
 }
 
 // Budget counts GPUs by type, for policies that choose sizes first and nodes afterwards.

@@ -82,7 +82,7 @@ func configurations(job *sched.Job, perNode []int) []*sched.Size {
 func choices(state *sched.State, job *sched.Job, sizes []*sched.Size, largest int, budget *paper.Budget) []choice {
 	fewest, slowest := math.MaxInt, units.Seconds(0)
 	for _, size := range sizes {
-		fewest, slowest = min(fewest, size.GPUs), max(slowest, paper.Step(size))
+		fewest, slowest = min(fewest, size.GPUs), max(slowest, size.Step)
 	}
 	factor := restartFactor(state.Now-job.Submitted, job.Starts, job.Restart)
 	row := make([]choice, 0, len(sizes))
@@ -91,7 +91,7 @@ func choices(state *sched.State, job *sched.Job, sizes []*sched.Size, largest in
 		if !next && size.GPUs > 2*largest || !budget.Affords(size) {
 			continue
 		}
-		goodput := float64(fewest) * float64(slowest/paper.Step(size))
+		goodput := float64(fewest) * float64(slowest/size.Step)
 		if !paper.RunsAt(state.Cluster, job, size) {
 			goodput *= factor * (1 - inertia)
 		}
