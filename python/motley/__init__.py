@@ -1,7 +1,7 @@
 """Train a PyTorch model under the Motley scheduler, which may stop it and resume it at another size."""
 
 from motley._checkpoint import CheckpointError
-from motley._launch import total_steps
+from motley._plan import total_steps
 from motley._trainer import Trainer
 
 __all__ = ["CheckpointError", "Trainer", "total_steps"]

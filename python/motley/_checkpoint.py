@@ -19,17 +19,15 @@ from typing import IO, Any, Protocol
 import numpy
 import torch
 import torch.distributed.checkpoint as dcp
-from torch import nn
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 
 from motley._data import Order
+from motley._engine import Engine
 from motley._launch import Gang
 
 FORMAT_VERSION = 1
 KEPT = 2
 MANIFEST = "motley.json"
 EXTRAS = "extras.pt"
-_BY_NAME = StateDictOptions(flatten_optimizer_state_dict=True)
 
 
 class CheckpointError(RuntimeError):
@@ -47,7 +45,7 @@ class Checkpoints:
 
     folder: Path
     gang: Gang
-    model: nn.Module
+    engine: Engine
     optimizer: torch.optim.Optimizer
     extras: Mapping[str, Stateful]
     order: Order
@@ -59,7 +57,7 @@ class Checkpoints:
             partial.mkdir(parents=True)
         self._wait_for_all()
         with _without_empty_groups(self.optimizer):
-            self._transfer(dcp.save, _plain(self._state()), partial)
+            self._transfer(dcp.save, _plain(self.engine.state()), partial)
         if self.gang.rank == 0:
             manifest = {"version": FORMAT_VERSION, "step": step, "order": asdict(self.order)}
             manifest["finished_early"] = finished_early
@@ -94,7 +92,7 @@ class Checkpoints:
             if manifest["order"][name] != value:
                 raise ValueError(f"it was saved with {name}={manifest['order'][name]}, not {value}")
 
-        state = self._state()
+        state = self.engine.state()
         saved = dcp.FileSystemReader(path).read_metadata().state_dict_metadata
         for key in saved:
             if key.startswith("model.") and key[len("model.") :] not in state["model"] and "_extra_state" not in key:
@@ -106,13 +104,7 @@ class Checkpoints:
             if key.startswith("state.") and f"optimizer.{key}" not in saved
         }
         self._transfer(dcp.load, state, path)
-        set_state_dict(
-            self.model,
-            self.optimizer,
-            model_state_dict=state["model"],
-            optim_state_dict=state["optimizer"] | absent,
-            options=_BY_NAME,
-        )
+        self.engine.load_state({"model": state["model"], "optimizer": state["optimizer"] | absent})
         extras = torch.load(path / EXTRAS, map_location="cpu", weights_only=True)
         for name, extra in self.extras.items():
             if name not in extras:
@@ -136,10 +128,6 @@ class Checkpoints:
             # PyTorch warns of a single process even when told that there is one.
             warnings.filterwarnings("ignore", "torch.distributed is disabled")
             save_or_load(state, checkpoint_id=path, no_dist=self.gang.size == 1)
-
-    def _state(self) -> dict[str, Any]:
-        model, optimizer = get_state_dict(self.model, self.optimizer, options=_BY_NAME)
-        return {"model": model, "optimizer": optimizer}
 
     def _complete(self) -> list[Path]:
         found = (path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name))

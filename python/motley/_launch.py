@@ -1,7 +1,6 @@
 """What the launcher (Motley, torchrun or none) tells a worker, and how the workers find each other."""
 
 import atexit
-import json
 import os
 import socket
 import time
@@ -12,35 +11,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-PLAN_VERSION = 1
+from motley._plan import Plan
+
 LOOPBACK = "127.0.0.1"
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The scheduler's orders. A field left at its default leaves the choice to the script."""
-
-    strategy: str = "ddp"
-    device: str = ""
-    batch: int = 0
-    micro_batch: int = 0
-    steps: int = 0
-
-
-def read_plan() -> Plan:
-    text = os.environ.get("MOTLEY_PLAN")
-    if not text:
-        return Plan()
-    fields = json.loads(text)
-    if fields.get("version") != PLAN_VERSION or fields.get("strategy") not in ("ddp", "fsdp"):
-        raise RuntimeError(f"this motley package cannot run MOTLEY_PLAN={text}; install the one from the same release")
-    return Plan(**{name: value for name, value in fields.items() if name in Plan.__dataclass_fields__})
-
-
-def total_steps(default: int) -> int:
-    """Return the job file's `steps` if it has one, for sizing a learning-rate schedule. Otherwise return default."""
-    return read_plan().steps or default
-
 
 _trainers: Counter[Path] = Counter()
 

@@ -1,18 +1,84 @@
 """Spreads a model and its optimiser over the workers."""
 
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_model_state_dict,
+    get_state_dict,
+    set_state_dict,
+)
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from motley._engine import Engine, Script
 from motley._launch import Gang
+from motley._plan import Plan
+
+_BY_NAME = StateDictOptions(flatten_optimizer_state_dict=True)
+
+
+def abilities(script: Script) -> dict[str, Any]:
+    """Return the plans, tp_degrees and blocks of the hello report."""
+    return {"plans": ["ddp", "fsdp", "uneven"], "tp_degrees": [], "blocks": len(list(_blocks(script.model)))}
+
+
+def spread(script: Script, plan: Plan, gang: Gang) -> Engine:
+    return DataParallel(script, plan, gang)
+
+
+class DataParallel:
+    def __init__(self, script: Script, plan: Plan, gang: Gang) -> None:
+        self.replica, self.replicas = gang.rank, gang.size
+        self._model, self._optimizer, self._busy_s = script.model, script.optimizer, 0.0
+        loss, strategy = Loss(script.model, script.loss_of), "fsdp" if plan.zero else "ddp"
+        self._loss = parallelize(loss, script.optimizer, gang, strategy, script.find_unused_parameters)
+
+    def compute_gradients(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
+        self._model.zero_grad()
+        parts, self._busy_s = [], 0.0
+        for number, weight in enumerate(weights, start=1):
+            ddp = self._loss if isinstance(self._loss, DistributedDataParallel) else None
+            with ddp.no_sync() if ddp and number < len(weights) else nullcontext():
+                started = time.monotonic()
+                loss = self._loss(next(batches))
+                self._busy_s += time.monotonic() - started
+                # DDP and FSDP average over workers, whatever their shares. Scaling up makes that a weighted sum.
+                (loss * (weight * self.replicas)).backward()
+            parts.append(loss.detach().reshape(()) * weight)
+        return torch.stack(parts).sum().item()
+
+    def busy_s(self) -> float:
+        return self._busy_s
+
+    def clip_gradients(self, max_norm: float) -> None:
+        nn.utils.clip_grad_norm_(self._model.parameters(), max_norm)
+
+    def evaluate(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
+        with torch.no_grad():
+            return sum(float(self._loss(next(batches))) * weight for weight in weights)
+
+    def state(self) -> dict[str, Any]:
+        model, optimizer = get_state_dict(self._model, self._optimizer, options=_BY_NAME)
+        return {"model": model, "optimizer": optimizer}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        model, optimizer = state["model"], state["optimizer"]
+        set_state_dict(
+            self._model, self._optimizer, model_state_dict=model, optim_state_dict=optimizer, options=_BY_NAME
+        )
+
+    def whole_model(self) -> dict[str, Any]:
+        return get_model_state_dict(self._model, options=StateDictOptions(full_state_dict=True, cpu_offload=True))
 
 
 class Loss(nn.Module):

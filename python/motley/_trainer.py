@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
-from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from motley._checkpoint import Checkpoints, Stateful, write_durably
 from motley._data import Order, ignore_stop_signal, micro_batches, mix, to_device
-from motley._launch import join_gang, next_checkpoint_folder, path_from, read_plan
-from motley._parallel import Loss, parallelize
+from motley._engine import Script
+from motley._launch import join_gang, next_checkpoint_folder, path_from
+from motley._parallel import spread
+from motley._plan import read_plan
 from motley._reports import Reporter
 from motley._stop import StopListener
 
@@ -79,13 +79,14 @@ class Trainer:
         self._collate_fn, self._num_workers, self._save_every_s = collate_fn, num_workers, save_every_s
         self._order = Order(len(dataset), plan.batch or batch, seed, shuffle)
         limit = min((size for size in (micro_batch, plan.micro_batch) if size), default=0)
-        self._passes = micro_batches(self._order.batch, self._gang.rank, self._gang.size, limit)
-        self._loss = parallelize(Loss(model, loss_of), optimizer, self._gang, plan.strategy, find_unused_parameters)
+        script = Script(model, optimizer, loss_of, find_unused_parameters=find_unused_parameters)
+        self._engine = engine = spread(script, plan, self._gang)
+        self._passes = micro_batches(self._order.batch, engine.replica, engine.replicas, limit)
         self._trainable, self._schedule_is_saved = _trainable(model), bool(extras) and _has_schedule(optimizer)
 
         self._checkpoints = None
         if folder := next_checkpoint_folder() or checkpoints:
-            self._checkpoints = Checkpoints(Path(folder), self._gang, model, optimizer, extras or {}, self._order)
+            self._checkpoints = Checkpoints(Path(folder), self._gang, engine, optimizer, extras or {}, self._order)
         self._step, self._finished_early = self._checkpoints.restore() if self._checkpoints else (0, False)
         self._steps = self._step if self._finished_early else plan.steps or steps
         self._saved_at = time.monotonic()
@@ -127,7 +128,7 @@ class Trainer:
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ordinary state dict. Every worker must call this; rank 0 writes."""
-        weights = get_model_state_dict(self._model, options=StateDictOptions(full_state_dict=True, cpu_offload=True))
+        weights = self._engine.whole_model()
         if self.rank == 0:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             write_durably(Path(path), lambda file: torch.save(weights, file))
@@ -152,17 +153,8 @@ class Trainer:
 
     def _compute_gradients(self, batches: Iterator[Any]) -> float:
         """Return this worker's part of the global batch's mean loss."""
-        self._model.zero_grad()
-        total = torch.zeros((), device=self.device)
-        for number, positions in enumerate(self._passes, start=1):
-            ddp = self._loss if isinstance(self._loss, DistributedDataParallel) else None
-            with ddp.no_sync() if ddp and number < len(self._passes) else nullcontext():
-                loss = self._loss(to_device(next(batches), self.device))
-                share = len(positions) / self._order.batch
-                # DDP and FSDP average over workers, whatever their shares. Scaling up makes that a weighted sum.
-                (loss * (share * self.world_size)).backward()
-            total += loss.detach().reshape(()) * share
-        return total.item()
+        weights = [len(positions) / self._order.batch for positions in self._passes]
+        return self._engine.compute_gradients((to_device(next(batches), self.device) for _ in weights), weights)
 
     def _loader(self) -> DataLoader[Any]:
         def own_samples() -> Iterator[list[int]]:

@@ -11,17 +11,17 @@ import pytest
 import torch
 import training
 
-FSDP = {"strategy": "fsdp"}
+FSDP = {"zero": 3}
 ON_TWO = [
     {"name": "no-plan"},
-    {"name": "ddp-to-fsdp", "plan": {"strategy": "ddp"}, "stop_at": 2},
+    {"name": "ddp-to-fsdp", "plan": {}, "stop_at": 2},
     {"name": "fsdp-to-ddp", "plan": FSDP, "stop_at": 2},
     {"name": "fsdp-to-fsdp", "plan": FSDP, "stop_at": 2},
     {"name": "state-from-the-start", "plan": FSDP, "optimizer": "Adagrad"},
 ]
 ON_THREE = [
     {"name": "ddp-to-fsdp", "plan": FSDP | {"micro_batch": 1}},
-    {"name": "fsdp-to-ddp", "plan": {"strategy": "ddp", "micro_batch": 1}},
+    {"name": "fsdp-to-ddp", "plan": {"micro_batch": 1}},
     {"name": "fsdp-to-fsdp", "plan": FSDP},
     {"name": "more-workers-than-samples", "plan": FSDP | {"batch": 2}},
 ]

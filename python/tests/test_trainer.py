@@ -106,7 +106,7 @@ def test_a_parameter_that_is_never_used_does_not_stop_a_resume(tmp_path):
 
 def test_it_follows_the_plan_and_reports(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.excepthook", lambda *_: None)
-    monkeypatch.setenv("MOTLEY_PLAN", '{"version": 1, "strategy": "ddp", "batch": 3, "steps": 4, "from_later": 1}')
+    monkeypatch.setenv("MOTLEY_PLAN", '{"version": 1, "batch": 3, "steps": 4, "from_later": 1}')
     monkeypatch.setenv("MOTLEY_CHECKPOINTS", str(tmp_path))
     monkeypatch.setenv("MOTLEY_REPORTS", str(tmp_path / "reports"))
     _, losses = train()

@@ -22,19 +22,22 @@ const loopback = "127.0.0.1"
 
 // workerPlan is the MOTLEY_PLAN that the Python package reads.
 type workerPlan struct {
-	Version    int           `json:"version"`
-	Strategy   plan.Strategy `json:"strategy"`
-	Device     string        `json:"device"`
-	Batch      int           `json:"batch,omitempty"`
-	MicroBatch int           `json:"micro_batch,omitempty"`
-	Steps      int           `json:"steps,omitempty"`
+	Version    int    `json:"version"`
+	ZeRO       int    `json:"zero,omitempty"`
+	Device     string `json:"device"`
+	Batch      int    `json:"batch,omitempty"`
+	MicroBatch int    `json:"micro_batch,omitempty"`
+	Steps      int    `json:"steps,omitempty"`
 }
 
 // workerEnvironments returns what to add to each worker's environment: torchrun's variables, and Motley's.
 func workerEnvironments(launch backend.Launch, devices []device, port int, dir string) [][]string {
 	orders := workerPlan{
-		Version: 1, Strategy: launch.Entry.Shape.Strategy, Device: "cpu",
+		Version: 1, Device: "cpu",
 		Batch: launch.Spec.Batch, MicroBatch: launch.Entry.MicroBatch, Steps: launch.Spec.Steps,
+	}
+	if launch.Entry.Shape.Strategy == plan.FSDP {
+		orders.ZeRO = 3
 	}
 	var visible []string
 	for _, d := range devices {

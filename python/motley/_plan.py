@@ -1,0 +1,48 @@
+"""The scheduler's orders for one start of a job. docs/workers.md describes each field."""
+
+import json
+import os
+from dataclasses import dataclass, field
+
+PLAN_VERSION = 1
+
+
+class PlanError(RuntimeError):
+    """This script cannot run the plan that it was given. Motley then offers it another."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A field left at its default leaves the choice to the script."""
+
+    device: str = ""
+    batch: int = 0
+    steps: int = 0
+    precision: str = ""
+    target_loss: float = 0
+    tp: int = 1
+    pp: int = 1
+    stages: list[int] = field(default_factory=list)
+    zero: int = 0
+    offload: bool = False
+    recompute: bool = False
+    micro_batch: int = 0
+    shares: list[float] = field(default_factory=list)
+    growth: int = 1
+    copy: int = 0
+    program: str = ""
+
+
+def read_plan() -> Plan:
+    text = os.environ.get("MOTLEY_PLAN")
+    if not text:
+        return Plan()
+    fields = json.loads(text)
+    if fields.get("version") != PLAN_VERSION:
+        raise RuntimeError(f"this motley package cannot run MOTLEY_PLAN={text}; install the one from the same release")
+    return Plan(**{name: value for name, value in fields.items() if name in Plan.__dataclass_fields__})
+
+
+def total_steps(default: int) -> int:
+    """Return the job file's `steps` if it has one, for sizing a learning-rate schedule. Otherwise return default."""
+    return read_plan().steps or default
