@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from motley._checkpoint import Checkpoints, Stateful, write_durably
-from motley._data import Order, ignore_stop_signal, micro_batches, mix, to_device
+from motley._data import Order, ignore_stop_signal, mix, split_for, to_device
 from motley._engine import Script
 from motley._launch import join_gang, next_checkpoint_folder, path_from
 from motley._parallel import spread
@@ -43,6 +43,10 @@ class Trainer:
         steps: Steps in all. A job spec's `steps` overrides it.
         micro_batch: The most samples that a worker may compute at once.
         extras: Other objects to checkpoint, by name, such as a learning-rate schedule.
+        max_grad_norm: Clips the gradients by their norm over the whole model, before the loop's body runs.
+        precision: "fp32", "bf16" or "fp16". A job spec's `precision` overrides it.
+        blocks: The model's repeated layers, in order, if Motley cannot find them.
+        tensor_plan: How to split the model for tensor parallelism, if Motley does not know.
         seed: Fixes the order of samples, and seeds dropout.
         shuffle: Whether each epoch has its own random order.
         collate_fn: As for DataLoader.
@@ -63,6 +67,10 @@ class Trainer:
         steps: int,
         micro_batch: int | None = None,
         extras: Mapping[str, Stateful] | None = None,
+        max_grad_norm: float | None = None,
+        precision: str = "fp32",
+        blocks: Sequence[nn.Module] | None = None,
+        tensor_plan: Any = None,
         seed: int = 0,
         shuffle: bool = True,
         collate_fn: Callable[[list[Any]], Any] | None = None,
@@ -78,10 +86,11 @@ class Trainer:
         self._model, self._dataset = model, dataset
         self._collate_fn, self._num_workers, self._save_every_s = collate_fn, num_workers, save_every_s
         self._order = Order(len(dataset), plan.batch or batch, seed, shuffle)
-        limit = min((size for size in (micro_batch, plan.micro_batch) if size), default=0)
-        script = Script(model, optimizer, loss_of, find_unused_parameters=find_unused_parameters)
+        precision = plan.precision or precision
+        script = Script(model, optimizer, loss_of, blocks, tensor_plan, precision, find_unused_parameters)
         self._engine = engine = spread(script, plan, self._gang)
-        self._passes = micro_batches(self._order.batch, engine.replica, engine.replicas, limit)
+        self._split, self._max_grad_norm = split_for(plan, engine.replicas, micro_batch), max_grad_norm
+        self._passes = self._split.passes(self._order.batch, engine.replica)
         self._trainable, self._schedule_is_saved = _trainable(model), bool(extras) and _has_schedule(optimizer)
 
         self._checkpoints = None
@@ -109,8 +118,8 @@ class Trainer:
 
     def __iter__(self) -> Iterator[tuple[int, float]]:
         """Yield each step's number, from 1, and its loss over the global batch, with its gradients in place."""
-        # Workers must not share dropout masks, nor a resumed run repeat those of the first steps.
-        torch.manual_seed(mix(self._order.seed, self._step, self.rank))
+        # Replicas must not share dropout masks, nor a resumed run repeat those of the first steps.
+        torch.manual_seed(mix(self._order.seed, self._step, self._engine.replica))
         # With nowhere to save, signals keep their usual meaning.
         with self._stop.listening() if self._checkpoints else nullcontext():
             self._reporter.send("ready", step=self._step, steps=self._steps)
@@ -126,6 +135,23 @@ class Trainer:
         """Make this step the last, as for early stopping. Unlike `break`, it saves. Every worker must call it."""
         self._steps, self._finished_early = self._step, True
 
+    def evaluate(self, dataset: Any) -> float:
+        """Return the mean loss over every sample of a dataset, in eval mode. Every worker must call it."""
+        _check_arguments(dataset)
+        modes = [(module, module.training) for module in self._model.modules()]
+        collate, total = self._collate_fn or torch.utils.data.default_collate, 0.0
+        self._model.eval()
+        try:
+            for first in range(0, len(dataset), self._order.batch):
+                indices = range(len(dataset))[first : first + self._order.batch]
+                passes = [indices[at.start : at.stop] for at in self._split.passes(len(indices), self._engine.replica)]
+                batches = (to_device(collate([dataset[i] for i in own or indices[:1]]), self.device) for own in passes)
+                total += len(indices) * self._engine.evaluate(batches, [len(own) / len(indices) for own in passes])
+        finally:
+            for module, training in modes:
+                module.training = training
+        return self._gang.sum([total])[0] / len(dataset)
+
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ordinary state dict. Every worker must call this; rank 0 writes."""
         weights = self._engine.whole_model()
@@ -138,6 +164,8 @@ class Trainer:
             started = time.monotonic()
             self._check_resumable()
             own_loss = self._compute_gradients(batches)
+            if self._max_grad_norm is not None:
+                self._engine.clip_gradients(self._max_grad_norm)
             save_due = started - self._saved_at >= self._save_every_s
             # Signals and clocks differ between workers. Sent with the loss, agreement costs no extra collective.
             loss, stop, save = self._gang.sum([own_loss, self._stop.requested(), save_due])
