@@ -3,7 +3,32 @@ package cost
 import (
 	"math"
 	"math/bits"
+
+	"github.com/motley-scheduler/motley/internal/units"
 )
+
+// Collective is a kind of exchange among a group of ranks.
+type Collective int
+
+// The collectives.
+const (
+	AllReduce Collective = iota
+	AllGather
+	ReduceScatter
+	AllToAll
+	Broadcast
+	collectives
+)
+
+// CollectiveNames has the name of each collective.
+var CollectiveNames = [collectives]string{"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"}
+
+// Collective predicts one collective over all of the hardware's GPUs. The bytes are those of the whole tensor: what an
+// all-gather puts together, or what each rank holds before the others. A nil profile means the default.
+func (p *Profile) Collective(kind Collective, h Hardware, bytes float64) units.Seconds {
+	ranks := h.GPUs()
+	return units.Seconds(p.OrDefault().fabricOf(&h, 0, ranks).group(ranks, 1).time(kind, bytes))
+}
 
 // link is the cost of a message: seconds to start it, and seconds a byte.
 type link struct{ latency, perByte float64 }
@@ -37,15 +62,30 @@ type group struct {
 	inside       link    // between two of them on a node
 	across       link    // the part of a node's network that the group has
 	start        float64 // seconds to set up a collective, if it crosses nodes
+	measured     *Device // set if they are on one node, whose collectives were measured
 }
 
 func (g group) local() int { return ceilDiv(g.ranks, g.nodes) }
 
-// gather is an all-gather or a reduce-scatter of this many bytes in all, round one ring.
-func (g group) gather(bytes float64) float64 {
-	if g.ranks == 1 || bytes == 0 {
+func (g group) time(kind Collective, bytes float64) float64 {
+	switch {
+	case g.ranks == 1 || bytes == 0:
 		return 0
+	case g.measured != nil:
+		return g.measured.time(kind, g.ranks, bytes)
+	case kind == AllReduce:
+		// The faster of one ring through every rank, and a hierarchy that reduces within nodes, then across them.
+		return min(2*g.lap(bytes), 2*g.start+g.inside.allReduce(g.local(), bytes)+g.across.allReduce(g.nodes, bytes))
+	case kind == AllToAll:
+		return g.deal(bytes)
+	case kind == Broadcast: // every link of the ring but the last carries all of it
+		return g.lap(bytes * float64(g.ranks) / float64(g.ranks-1))
 	}
+	return g.lap(bytes)
+}
+
+// lap passes each rank's share of the bytes once round a ring.
+func (g group) lap(bytes float64) float64 {
 	perByte, latency := 0.0, float64(g.ranks-g.nodes)*g.inside.latency
 	if g.ranks > g.nodes {
 		perByte = g.inside.perByte
@@ -56,20 +96,8 @@ func (g group) gather(bytes float64) float64 {
 	return g.start + latency + bytes*float64(g.ranks-1)/float64(g.ranks)*perByte
 }
 
-// allReduce takes the faster of one ring through every rank, and a hierarchy that reduces within
-// nodes, then across them.
-func (g group) allReduce(bytes float64) float64 {
-	if g.ranks == 1 || bytes == 0 {
-		return 0
-	}
-	return min(2*g.gather(bytes), 2*g.start+g.inside.allReduce(g.local(), bytes)+g.across.allReduce(g.nodes, bytes))
-}
-
-// allToAll has each rank deal out this many bytes.
-func (g group) allToAll(bytes float64) float64 {
-	if g.ranks == 1 {
-		return 0
-	}
+// deal has each rank send an equal part of its bytes to every other.
+func (g group) deal(bytes float64) float64 {
 	local, each := float64(g.local()), bytes/float64(g.ranks)
 	time := g.inside.send(each * (local - 1))
 	if g.nodes > 1 {
@@ -85,49 +113,4 @@ func overlapped(x, y, k float64) float64 {
 		return longer
 	}
 	return longer * math.Exp(math.Log1p(math.Exp(k*math.Log(shorter/longer)))/k)
-}
-
-// fabric is the slowest links among a range of ranks.
-type fabric struct {
-	nodes, perNode int // perNode is that of the node with the fewest
-	inside         link
-	network        link // for all of a node's GPUs together
-	start          float64
-}
-
-// group returns the ranks that are stride apart. Groups that interleave on a node share its network.
-func (f fabric) group(ranks, stride int) group {
-	g := group{ranks: ranks, nodes: 1, inside: f.inside, across: f.network}
-	if span := ranks * stride; ranks > 1 && f.nodes > 1 && f.perNode%span != 0 {
-		g.nodes = min(ranks, f.nodes, max(2, ceilDiv(span, f.perNode)))
-		g.start = f.start
-		g.across.perByte *= float64(min(stride, f.perNode))
-	}
-	return g
-}
-
-// fabricOf describes the ranks from first up to end.
-func (r *run) fabricOf(first, end int) fabric {
-	k := &r.profile.Constants
-	f := fabric{perNode: math.MaxInt, start: k[NetworkStart], inside: link{latency: k[LinkLatency]}, network: link{latency: k[NetworkLatency]}}
-	name, from := "", 0
-	for i := range r.Nodes {
-		n := &r.Nodes[i]
-		lo, hi := max(first-from, 0), min(end-from, n.Count*n.GPUs)
-		if from += n.Count * n.GPUs; lo >= hi {
-			continue
-		}
-		inside, network := n.GPU.LinkBandwidth*k[LinkEfficiency], n.Network
-		if n.GPU.LinkBandwidth <= n.GPU.HostBandwidth {
-			// Past a pair, cards on PCIe share the way through the host.
-			inside = n.GPU.LinkBandwidth * k[PCIeEfficiency] / max(1, float64(n.GPUs)/2)
-		}
-		if name != "" && name != n.GPU.Name && r.MixedNetwork > 0 {
-			network = min(network, r.MixedNetwork)
-		}
-		network = min(network, float64(n.GPUs)*n.GPU.HostBandwidth) * k[NetworkEfficiency]
-		name, f.nodes, f.perNode = n.GPU.Name, f.nodes+(hi-1)/n.GPUs-lo/n.GPUs+1, min(f.perNode, n.GPUs)
-		f.inside.perByte, f.network.perByte = max(f.inside.perByte, 1/inside), max(f.network.perByte, 1/network)
-	}
-	return f
 }

@@ -186,7 +186,7 @@ func TestCollectives(t *testing.T) {
 		t.Error("binary blocks should win on small messages, and the ring on large ones")
 	}
 	g := group{ranks: 16, nodes: 2, inside: link{perByte: 1e-12}, across: slow}
-	if g.allReduce(1e9) > 0.6*2*g.gather(1e9) {
+	if g.time(AllReduce, 1e9) > 0.6*2*g.time(AllGather, 1e9) {
 		t.Error("over two nodes, a hierarchy should send about half of what a ring does")
 	}
 	rapid.Check(t, func(t *rapid.T) {

@@ -4,32 +4,11 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/model"
 )
 
-const (
-	// memoryEfficiency is the share of the memory's peak bandwidth that a kernel reaches.
-	memoryEfficiency = 0.8
-	// fusedBackward is the cost of fused attention's backward pass, which makes the scores again, in forward passes.
-	fusedBackward = 2.5
-)
-
-// rates is what a GPU achieves, a second.
-type rates struct{ matrix, blockMatrix, attention, memory float64 }
-
-func (p *Predictor) ratesOf(gpu *cluster.GPU) rates {
-	peak := cmp.Or(gpu.TF32, gpu.FP32)
-	if !p.FP32 {
-		peak = cmp.Or(gpu.FP16, peak)
-	}
-	k, speed := p.profile.Kernels(gpu.Generation), p.profile.Speed(gpu.Name)
-	r := rates{matrix: peak * k.Matrix * speed, attention: peak * k.Attention * speed, memory: gpu.MemoryBandwidth * memoryEfficiency * speed}
-	if r.blockMatrix = r.matrix; p.FP8 && gpu.FP8 > 0 {
-		r.blockMatrix *= gpu.FP8 / peak * p.profile.Constants[FP8Efficiency]
-	}
-	return r
-}
+// fusedBackward is the cost of fused attention's backward pass, which makes the scores again, in forward passes.
+const fusedBackward = 2.5
 
 // site is all that the cost of a layer depends on, beyond the plan.
 type site struct {
@@ -41,7 +20,7 @@ type site struct {
 // table has the cost of each kind of layer at one site.
 type table struct {
 	site
-	rates  rates
+	rates  Rates
 	tokens float64 // of a micro-batch, on one GPU of a context-parallel group
 	layers []layerCost
 }
@@ -58,7 +37,7 @@ type layerCost struct {
 }
 
 func (r *run) fill(t *table) {
-	t.rates = r.ratesOf(&r.Nodes[t.nodes].GPU)
+	t.rates = r.profile.Rates(r.Nodes[t.nodes].GPU, r.FP32)
 	t.tokens = float64(r.DP*r.MicroBatch) / float64(t.dp) * float64(r.SeqLen) / float64(r.CP)
 	t.layers = resized(t.layers, len(r.Model.Kinds))
 	for kind := range t.layers {
@@ -120,9 +99,9 @@ func (p *Predictor) productsAfterForward(l *model.Layer, recompute Recompute) fl
 // compute adds arithmetic and memory traffic, forward and backward. It returns attention's part.
 func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (attention float64) {
 	k := &r.profile.Constants
-	share, rate, forwards := t.tokens/float64(t.tp), t.rates.matrix, r.forwards(l)
-	if l.Role == model.Block {
-		rate = t.rates.blockMatrix
+	share, rate, forwards := t.tokens/float64(t.tp), t.rates.Matrix, r.forwards(l)
+	if gpu := &r.Nodes[t.nodes].GPU; r.FP8 && gpu.FP8 > 0 && l.Role == model.Block {
+		rate *= gpu.FP8 / cmp.Or(gpu.FP16, gpu.FP32) * k[FP8Efficiency]
 	}
 	products := float64(l.Products)*(1+r.productsAfterForward(l, r.Recompute)) + float64(r.LoRARank*l.LoRA)*(forwards+2)
 	redone := 0.0
@@ -136,16 +115,16 @@ func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (att
 		if r.FP32 { // the kernels that fuse scaling, masking and softmax take only 16 bits
 			trips = k[ScoreTrips32]
 		}
-		attention = (forwards + 2 + redone) * (pairs*float64(r.SeqLen)/t.rates.matrix + v.scores*trips/t.rates.memory)
+		attention = (forwards + 2 + redone) * (pairs*float64(r.SeqLen)/t.rates.Matrix + v.scores*trips/t.rates.Memory)
 	} else {
-		attention = (forwards + fusedBackward) * pairs * l.Attention.Reach(r.SeqLen) / t.rates.attention
+		attention = (forwards + fusedBackward) * pairs * l.Attention.Reach(r.SeqLen) / t.rates.Attention
 	}
 
 	bytes := (v.all*(forwards+2)+v.cheap*redone)*k[ActivationTrips] + share*float64(l.Logits)*k[LogitTraffic]
 	if l.Role != model.Embedding {
 		bytes += (c.dense+c.routed+c.tied)*r.valueSize*(forwards+1) + (c.trained+r.trainedOf(c.routed+c.tied))*r.gradSize*k[GradientTrips]
 	}
-	c.times[Compute] = 2*share*products/rate + attention + bytes/t.rates.memory
+	c.times[Compute] = 2*share*products/rate + attention + bytes/t.rates.Memory
 	return attention
 }
 
@@ -173,19 +152,19 @@ func (r *run) traffic(t *table, l *model.Layer, c *layerCost, attention float64)
 		if l.Role == model.Block {
 			exchanges *= trips
 		}
-		all := exchanges * t.fabric.group(t.tp, 1).allReduce(width)
+		all := exchanges * t.fabric.group(t.tp, 1).time(AllReduce, width)
 		c.times[TensorTraffic] = all * k[TensorExposure]
 		c.hidden += max(0, all-c.times[TensorTraffic])
 	}
 	if r.CP > 1 && l.Attention.Heads > 0 {
 		// Keys and values go round a ring beside attention, and backward their gradients do too.
 		kv := t.tokens * float64(r.CP) * float64(l.Attention.KVWidth) / float64(t.tp) * r.valueSize
-		all := (trips + 1) * t.fabric.group(r.CP, t.tp).gather(kv)
+		all := (trips + 1) * t.fabric.group(r.CP, t.tp).time(AllGather, kv)
 		c.times[ContextTraffic] = overlapped(attention, all, k[Overlap]) - attention
 		c.hidden += all - c.times[ContextTraffic]
 	}
 	if r.EP > 1 && l.Visits > 0 {
-		c.times[ExpertTraffic] = 2 * trips * t.fabric.group(r.EP, t.tp*r.CP).allToAll(width*float64(l.Visits)/float64(t.tp))
+		c.times[ExpertTraffic] = 2 * trips * t.fabric.group(r.EP, t.tp*r.CP).time(AllToAll, width*float64(l.Visits)/float64(t.tp))
 	}
 }
 

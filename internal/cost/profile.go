@@ -2,7 +2,6 @@ package cost
 
 import (
 	_ "embed"
-	"encoding/json"
 	"maps"
 	"slices"
 	"sync"
@@ -10,14 +9,14 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 )
 
-const profileVersion = 1
-
 // Profile is the fitted part of the cost model.
 type Profile struct {
 	Constants   [constants]float64
 	Generations map[string]Kernels
 	// Speeds has a factor for each GPU type that the profile was calibrated on.
 	Speeds map[string]float64
+	// Devices has the types that were measured. Its values are shared between clones, and never changed.
+	Devices map[string]*Device
 	// Time and Memory are the ranges of its predictions on those types.
 	Time, Memory Range
 }
@@ -49,7 +48,7 @@ func (p *Profile) OrDefault() *Profile {
 
 // Unfitted returns a profile of first guesses, which is where the default one is fitted from.
 func Unfitted() *Profile {
-	p := &Profile{Generations: map[string]Kernels{}, Speeds: map[string]float64{}, Time: Range{1, 1}, Memory: Range{1, 1}}
+	p := &Profile{Generations: map[string]Kernels{}, Speeds: map[string]float64{}, Devices: map[string]*Device{}, Time: Range{1, 1}, Memory: Range{1, 1}}
 	for i, d := range Definitions {
 		p.Constants[i] = d.Guess
 	}
@@ -59,7 +58,7 @@ func Unfitted() *Profile {
 // Clone returns a copy that may be changed.
 func (p *Profile) Clone() *Profile {
 	clone := *p.OrDefault()
-	clone.Generations, clone.Speeds = maps.Clone(clone.Generations), maps.Clone(clone.Speeds)
+	clone.Generations, clone.Speeds, clone.Devices = maps.Clone(clone.Generations), maps.Clone(clone.Speeds), maps.Clone(clone.Devices)
 	return &clone
 }
 
@@ -85,59 +84,4 @@ func (p *Profile) Ranges(h Hardware) (time, memory Range) {
 		p = defaultProfile()
 	}
 	return p.Time, p.Memory
-}
-
-// MarshalJSON writes the form that ReadProfile reads.
-func (p *Profile) MarshalJSON() ([]byte, error) {
-	named := map[string]float64{}
-	for i, d := range Definitions {
-		named[d.Name] = p.Constants[i]
-	}
-	return json.Marshal(struct {
-		Version     int                `json:"version"`
-		Time        Range              `json:"time_range"`
-		Memory      Range              `json:"memory_range"`
-		Speeds      map[string]float64 `json:"speeds"`
-		Generations map[string]Kernels `json:"generations"`
-		Constants   map[string]float64 `json:"constants"`
-	}{profileVersion, p.Time, p.Memory, p.Speeds, p.Generations, named})
-}
-
-// ReadProfile reads what `motley calibrate` writes.
-func ReadProfile(file *input.File) (*Profile, error) {
-	document := file.JSON()
-	document.Fields().Get("version").Required("1").Version(profileVersion)
-	root, p := document.Fields("version", "time_range", "memory_range", "speeds", "generations", "constants"), Unfitted()
-	p.Time, p.Memory = readRange(root.Get("time_range")), readRange(root.Get("memory_range"))
-
-	var names []string
-	for _, d := range Definitions {
-		names = append(names, d.Name)
-	}
-	constants := root.Get("constants").Fields(names...)
-	for i, d := range Definitions {
-		p.Constants[i] = d.read(constants.Get(d.Name))
-	}
-	generations := root.Get("generations").Fields()
-	for _, name := range generations.Names {
-		f := generations.Get(name).Fields("matrix", "attention")
-		p.Generations[name] = Kernels{MatrixDefinition.read(f.Get("matrix")), AttentionDefinition.read(f.Get("attention"))}
-	}
-	speeds := root.Get("speeds").Fields()
-	for _, name := range speeds.Names {
-		p.Speeds[name] = SpeedDefinition.read(speeds.Get(name))
-	}
-	return p, file.Err()
-}
-
-func (d Definition) read(v input.Value) float64 {
-	if !v.Present() {
-		v.Refuse("the profile has no value for "+d.Name, "make it again with motley calibrate")
-	}
-	return v.Float(d.Guess, d.Least, d.Most)
-}
-
-func readRange(v input.Value) Range {
-	f := v.Required(`{"low": 0.9, "high": 1.1}`).Fields("low", "high")
-	return Range{f.Get("low").Required("0.9").Float(1, 0, 1), f.Get("high").Required("1.1").Float(1, 1, 1e9)}
 }

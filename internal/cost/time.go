@@ -45,9 +45,9 @@ func (r *run) replicas(t *table) (dense, routed group) {
 func (r *run) shardsEachPass() bool { return r.ZeRO >= 2 && r.PP == 1 }
 
 // gatherLayers is an all-gather or reduce-scatter of these bytes, a layer at a time.
-func (r *run) gatherLayers(t *table, h holding, denseBytes, routedBytes float64) float64 {
+func (r *run) gatherLayers(t *table, h holding, kind Collective, denseBytes, routedBytes float64) float64 {
 	dense, routed := r.replicas(t)
-	return h.layers * (dense.gather(denseBytes/h.layers) + routed.gather(routedBytes/h.layers))
+	return h.layers * (dense.time(kind, denseBytes/h.layers) + routed.time(kind, routedBytes/h.layers))
 }
 
 // passTraffic is ZeRO's in every pass: level 2 scatters the gradients, and level 3 also gathers the weights for each direction.
@@ -55,9 +55,9 @@ func (r *run) passTraffic(t *table, h holding) float64 {
 	if !r.shardsEachPass() {
 		return 0
 	}
-	traffic := r.gatherLayers(t, h, h.trainedDense*r.gradSize, h.trainedRouted*r.gradSize)
+	traffic := r.gatherLayers(t, h, ReduceScatter, h.trainedDense*r.gradSize, h.trainedRouted*r.gradSize)
 	if r.ZeRO == 3 {
-		traffic += 2 * r.gatherLayers(t, h, h.dense*r.valueSize, h.routed*r.valueSize)
+		traffic += 2 * r.gatherLayers(t, h, AllGather, h.dense*r.valueSize, h.routed*r.valueSize)
 	}
 	return traffic
 }
@@ -69,11 +69,11 @@ func (r *run) stepTraffic(t *table, h holding) float64 {
 	case r.shardsEachPass():
 		return 0
 	case r.ZeRO >= 2:
-		return dense.gather(h.trainedDense*r.gradSize) + routed.gather(h.trainedRouted*r.gradSize)
+		return dense.time(ReduceScatter, h.trainedDense*r.gradSize) + routed.time(ReduceScatter, h.trainedRouted*r.gradSize)
 	}
 	// Gradients leave in buckets, too small to keep all of a node's network cards busy.
 	dense.across.perByte = max(dense.across.perByte, 1/(r.profile.Constants[BucketRails]*r.Nodes[t.nodes].GPU.HostBandwidth))
-	return dense.allReduce(h.trainedDense*r.gradSize) + routed.allReduce(h.trainedRouted*r.gradSize)
+	return dense.time(AllReduce, h.trainedDense*r.gradSize) + routed.time(AllReduce, h.trainedRouted*r.gradSize)
 }
 
 // passThrough is one micro-batch, forward and backward, through a stage.
@@ -110,7 +110,7 @@ func (r *run) handover(t *table, stage, neighbour int) float64 {
 	}
 	time := way.send(bytes/float64(t.tp)) * k[PipelineExposure]
 	if !r.SeqParallel || earlier.tp != later.tp {
-		time += t.fabric.group(t.tp, 1).gather(bytes)
+		time += t.fabric.group(t.tp, 1).time(AllGather, bytes)
 	}
 	return time
 }
@@ -123,14 +123,14 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p passCos
 	backward := compute * k[BackwardRatio] / (1 + k[BackwardRatio])
 	p.overlap(r.stepTraffic(t, h), backward, k[Overlap])
 	if r.ZeRO > 0 && (r.ZeRO < 3 || r.PP > 1) {
-		p.times[DataTraffic] += k[GatherExposure] * (dense.gather(h.trainedDense*r.valueSize) + routed.gather(h.trainedRouted*r.valueSize))
+		p.times[DataTraffic] += k[GatherExposure] * (dense.time(AllGather, h.trainedDense*r.valueSize) + routed.time(AllGather, h.trainedRouted*r.valueSize))
 	}
 	if r.ZeRO == 1 { // each layer's weights come from every node in turn, with nothing to run beside
 		p.times[DataTraffic] += h.layers * float64(dense.nodes-1) * k[GatherLatency]
 	}
 	if stage > 0 && stage == r.PP-1 {
 		tied := t.layers[r.Model.Order[len(r.Model.Order)-1]].tied
-		p.times[DataTraffic] += r.fabricOf(0, r.Hardware.GPUs()).group(2, r.stages[stage].rank).allReduce(r.trainedOf(tied) * r.gradSize)
+		p.times[DataTraffic] += r.fabricOf(0, r.Hardware.GPUs()).group(2, r.stages[stage].rank).time(AllReduce, r.trainedOf(tied)*r.gradSize)
 	}
 
 	own := r.shard(t, 1, h.trainedDense, h.trainedRouted)
@@ -138,7 +138,7 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p passCos
 		p.times[Optimiser] = own * k[CPUUpdate] / float64(r.OffloadCPUs)
 		p.times[OffloadTraffic] = own*(r.gradSize+r.valueSize)/r.Nodes[t.nodes].GPU.HostBandwidth + (h.trainedDense+h.trainedRouted)*k[OffloadStaging]
 	} else {
-		p.times[Optimiser] = own * k[OptimiserTraffic] / t.rates.memory
+		p.times[Optimiser] = own * k[OptimiserTraffic] / t.rates.Memory
 	}
 	p.pass = p.times.total()
 	return p

@@ -1,0 +1,74 @@
+package cost
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// memoryEfficiency is the share of the memory's peak bandwidth that a kernel reaches.
+const memoryEfficiency = 0.8
+
+// Device is what `motley profile` measured of one type of device. It takes the place of the datasheet.
+type Device struct {
+	Memory    units.Bytes `json:"memory_bytes"`
+	Bandwidth float64     `json:"memory_bytes_s"`
+	FP32      Arithmetic  `json:"fp32"`
+	FP16      Arithmetic  `json:"fp16,omitzero"` // zero where 16 bits are no faster
+	// Workers is how many took part in the Collectives. One alone has none.
+	Workers     int       `json:"workers"`
+	Collectives Transfers `json:"collectives,omitzero"`
+}
+
+// Arithmetic is the FLOPs a second that a device reaches in one precision.
+type Arithmetic struct {
+	Matrix    float64 `json:"matrix_flops"`
+	Attention float64 `json:"attention_flops"`
+}
+
+// Transfer is one measured collective: it takes Latency, plus the whole tensor's bytes over Bandwidth.
+type Transfer struct {
+	Latency   float64 `json:"latency_s"`
+	Bandwidth float64 `json:"bytes_s"`
+}
+
+// Rates is what a device achieves in a second: FLOPs in matrix products and in fused attention, and bytes of memory traffic.
+type Rates struct{ Matrix, Attention, Memory float64 }
+
+// Rates returns what a type of device achieves in 32 or 16 bits. A nil profile means the default.
+func (p *Profile) Rates(gpu cluster.GPU, fp32 bool) Rates {
+	p = p.OrDefault()
+	var r Rates
+	if d := p.Devices[gpu.Name]; d != nil {
+		reached := d.FP32
+		if !fp32 {
+			reached = cmp.Or(d.FP16, reached)
+		}
+		r = Rates{reached.Matrix, reached.Attention, d.Bandwidth}
+	} else {
+		peak, k := cmp.Or(gpu.TF32, gpu.FP32), p.Kernels(gpu.Generation)
+		if !fp32 {
+			peak = cmp.Or(gpu.FP16, peak)
+		}
+		r = Rates{peak * k.Matrix, peak * k.Attention, gpu.MemoryBandwidth * memoryEfficiency}
+	}
+	speed := p.Speed(gpu.Name)
+	return Rates{r.Matrix * speed, r.Attention * speed, r.Memory * speed}
+}
+
+// time scales a measured collective to another number of ranks, as a ring would or, for a broadcast, a tree.
+func (d *Device) time(kind Collective, ranks int, bytes float64) float64 {
+	t, n, measured := d.Collectives[kind], float64(ranks), float64(d.Workers)
+	if kind == Broadcast {
+		return t.Latency*math.Log2(n)/math.Log2(measured) + bytes/t.Bandwidth
+	}
+	return (n - 1) / (measured - 1) * (t.Latency + bytes/t.Bandwidth*measured/n)
+}
+
+// link is one hop of the measured all-reduce's ring.
+func (d *Device) link() link {
+	t, n := d.Collectives[AllReduce], float64(d.Workers)
+	return link{t.Latency / (2 * (n - 1)), n / (2 * (n - 1)) / t.Bandwidth}
+}

@@ -1,0 +1,109 @@
+package cost
+
+import (
+	"encoding/json"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+const profileVersion = 1
+
+// MarshalJSON writes the form that ReadProfile reads.
+func (p *Profile) MarshalJSON() ([]byte, error) {
+	named := map[string]float64{}
+	for i, d := range Definitions {
+		named[d.Name] = p.Constants[i]
+	}
+	return json.Marshal(struct {
+		Version     int                `json:"version"`
+		Time        Range              `json:"time_range"`
+		Memory      Range              `json:"memory_range"`
+		Devices     map[string]*Device `json:"devices,omitempty"`
+		Speeds      map[string]float64 `json:"speeds"`
+		Generations map[string]Kernels `json:"generations"`
+		Constants   map[string]float64 `json:"constants"`
+	}{profileVersion, p.Time, p.Memory, p.Devices, p.Speeds, p.Generations, named})
+}
+
+// ReadProfile reads what `motley calibrate` and `motley profile` write.
+func ReadProfile(file *input.File) (*Profile, error) {
+	document := file.JSON()
+	document.Fields().Get("version").Required("1").Version(profileVersion)
+	root, p := document.Fields("version", "time_range", "memory_range", "devices", "speeds", "generations", "constants"), Unfitted()
+	p.Time, p.Memory = readRange(root.Get("time_range")), readRange(root.Get("memory_range"))
+
+	var names []string
+	for _, d := range Definitions {
+		names = append(names, d.Name)
+	}
+	constants := root.Get("constants").Fields(names...)
+	for i, d := range Definitions {
+		p.Constants[i] = d.read(constants.Get(d.Name))
+	}
+	generations := root.Get("generations").Fields()
+	for _, name := range generations.Names {
+		f := generations.Get(name).Fields("matrix", "attention")
+		p.Generations[name] = Kernels{MatrixDefinition.read(f.Get("matrix")), AttentionDefinition.read(f.Get("attention"))}
+	}
+	speeds := root.Get("speeds").Fields()
+	for _, name := range speeds.Names {
+		p.Speeds[name] = SpeedDefinition.read(speeds.Get(name))
+	}
+	devices := root.Get("devices").Fields()
+	for _, name := range devices.Names {
+		p.Devices[name] = ReadDevice(devices.Get(name))
+	}
+	return p, file.Err()
+}
+
+func (d Definition) read(v input.Value) float64 {
+	if !v.Present() {
+		v.Refuse("the profile has no value for "+d.Name, "make it again with motley calibrate")
+	}
+	return v.Float(d.Guess, d.Least, d.Most)
+}
+
+func readRange(v input.Value) Range {
+	f := v.Required(`{"low": 0.9, "high": 1.1}`).Fields("low", "high")
+	return Range{f.Get("low").Required("0.9").Float(1, 0, 1), f.Get("high").Required("1.1").Float(1, 1, 1e9)}
+}
+
+// Transfers has a measurement of each collective.
+type Transfers [collectives]Transfer
+
+// MarshalJSON gives each collective by name.
+func (t Transfers) MarshalJSON() ([]byte, error) {
+	named := map[string]Transfer{}
+	for kind, name := range CollectiveNames {
+		named[name] = t[kind]
+	}
+	return json.Marshal(named)
+}
+
+// ReadDevice reads one of a profile's devices.
+func ReadDevice(v input.Value) *Device {
+	rate := func(v input.Value) float64 { return v.Required("1e9").Float(1, 1, 1e20) }
+	arithmetic := func(v input.Value) Arithmetic {
+		f := v.Required(`{"matrix_flops": 1e14, "attention_flops": 5e13}`).Fields("matrix_flops", "attention_flops")
+		return Arithmetic{rate(f.Get("matrix_flops")), rate(f.Get("attention_flops"))}
+	}
+	f := v.Fields("memory_bytes", "memory_bytes_s", "fp32", "fp16", "workers", "collectives")
+	d := &Device{
+		Memory: units.Bytes(rate(f.Get("memory_bytes"))), Bandwidth: rate(f.Get("memory_bytes_s")),
+		FP32: arithmetic(f.Get("fp32")), Workers: f.Get("workers").Required("8").Int(1, 1, cluster.MaxGPUsPerNode),
+	}
+	if f.Get("fp16").Present() {
+		d.FP16 = arithmetic(f.Get("fp16"))
+	}
+	if d.Workers == 1 {
+		return d
+	}
+	named := f.Get("collectives").Fields(CollectiveNames[:]...)
+	for kind, name := range CollectiveNames {
+		t := named.Get(name).Required(`{"latency_s": 4e-5, "bytes_s": 2e11}`).Fields("latency_s", "bytes_s")
+		d.Collectives[kind] = Transfer{t.Get("latency_s").Required("4e-5").Float(0, 0, 1e3), rate(t.Get("bytes_s"))}
+	}
+	return d
+}
