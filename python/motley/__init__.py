@@ -1,7 +1,11 @@
 """Train a PyTorch model under the Motley scheduler, which may stop it and resume it at another size."""
 
-from motley._checkpoint import CheckpointError
+from motley import _crashes
 from motley._plan import total_steps
+from motley._state import CheckpointError
 from motley._trainer import Trainer
 
 __all__ = ["CheckpointError", "Trainer", "total_steps"]
+
+# A script may well run out of memory before it has made its Trainer.
+_crashes.report_crashes()

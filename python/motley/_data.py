@@ -2,11 +2,9 @@
 
 import hashlib
 import math
-import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import torch
 
@@ -30,11 +28,11 @@ class Order:
     seed: int
     shuffle: bool
 
-    def batches(self, first_step: int, last_step: int) -> Iterator[list[int]]:
-        """Yield the global batches after first_step. One may run on from an epoch into the next."""
-        epoch, offset = divmod(first_step * self.batch, self.samples)
+    def batches(self, start: int, stop: int) -> Iterator[list[int]]:
+        """Yield the global batches from one position up to another. One may run on from an epoch into the next."""
+        epoch, offset = divmod(start * self.batch, self.samples)
         permutation = self._permutation(epoch)
-        for _ in range(first_step, last_step):
+        for _ in range(start, stop):
             indices: list[int] = []
             while len(indices) < self.batch:
                 if offset == self.samples:
@@ -81,7 +79,7 @@ class Split:
     least_passes: int = 1
 
     def passes(self, batch: int, replica: int) -> list[range]:
-        """Return the positions in the batch that a replica computes, pass by pass.
+        """Return the places in the batch that a replica computes, pass by pass.
 
         Every replica makes as many passes, since each may hold collectives. A pass can therefore be empty.
         """
@@ -104,19 +102,3 @@ def can_share(weights: object, replicas: int) -> bool:
     if not isinstance(weights, list) or len(weights) != replicas:
         return False
     return all(isinstance(weight, int | float) and 0 <= weight < math.inf for weight in weights) and any(weights)
-
-
-def to_device(batch: Any, device: torch.device) -> Any:
-    if hasattr(batch, "to"):
-        return batch.to(device)
-    if isinstance(batch, Mapping):
-        return {key: to_device(value, device) for key, value in batch.items()}
-    if isinstance(batch, list | tuple):
-        moved = [to_device(item, device) for item in batch]
-        return getattr(batch, "_make", type(batch))(moved)
-    return batch
-
-
-def ignore_stop_signal(_worker: int) -> None:
-    """A stop reaches the whole process group, and loaders must last until the step is saved."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -19,6 +19,8 @@ class Script:
     tensor_plan: Any = None
     precision: str = "fp32"
     find_unused_parameters: bool = False
+    # Returns a collated batch of one sample, on the host.
+    sample: Callable[[], Any] | None = None
 
 
 class Engine(Protocol):

@@ -5,8 +5,11 @@ import os
 import socket
 import time
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -14,8 +17,15 @@ import torch.distributed as dist
 from motley._plan import Plan
 
 LOOPBACK = "127.0.0.1"
+_OWNER_KEY = "motley/owner"
+
+T = TypeVar("T")
 
 _trainers: Counter[Path] = Counter()
+
+
+class PeerError(RuntimeError):
+    """Another worker failed, and its log says why."""
 
 
 def next_checkpoint_folder() -> Path | None:
@@ -32,29 +42,69 @@ def path_from(variable: str) -> Path | None:
     return Path(value) if value else None
 
 
+def own_rank() -> int:
+    """This is known before the workers have found each other."""
+    return dist.get_rank() if dist.is_initialized() else int(os.environ.get("RANK", "0"))
+
+
 @dataclass(frozen=True)
 class Gang:
-    """This worker's place among the others."""
+    """This worker's place among the others. Every worker must call the same methods, and each is a barrier."""
 
     rank: int
     size: int
     device: torch.device
 
     def sum(self, values: list[float]) -> list[float]:
-        """Add up the values over all workers. It is also a barrier."""
+        """Add up the values over all workers."""
         if self.size == 1:
             return values
         totals = torch.tensor(values, dtype=torch.float64, device=self.device)
         dist.all_reduce(totals)
         return totals.tolist()
 
+    def gather(self, values: Sequence[float]) -> list[list[float]]:
+        """Return, for each of the values, what every worker gave for it."""
+        if self.size == 1:
+            return [[value] for value in values]
+        rows = torch.empty(self.size, len(values), dtype=torch.float64, device=self.device)
+        dist.all_gather(list(rows), torch.tensor(values, dtype=torch.float64, device=self.device))
+        return rows.T.tolist()
+
+    def from_first(self, value: T) -> T:
+        """Return the value that rank 0 gave."""
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box, src=0)
+        return box[0]
+
+    @contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """Make a failure on one worker a failure on all. The block must hold no collective."""
+        try:
+            yield
+        except Exception:
+            self.gather([1])
+            raise
+        (failed,) = self.gather([0])
+        if any(failed):
+            raise PeerError(f"worker {failed.index(1)} failed; its log has the cause")
+
 
 def join_gang(plan: Plan) -> Gang:
+    gang = find_gang(plan)
+    if gang.device.type == "cuda":
+        torch.cuda.set_device(gang.device)
+    return gang
+
+
+def find_gang(plan: Plan) -> Gang:
+    """Meet the other workers without touching a GPU. NCCL connects only when it is first used."""
     device = _choose_device(plan)
     if not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", "1")) > 1:
         dist.init_process_group(
             "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo",
-            store=_loopback_store(),
+            store=_own_store(),
             rank=int(os.environ["RANK"]),
             world_size=int(os.environ["WORLD_SIZE"]),
         )
@@ -69,20 +119,27 @@ def _choose_device(plan: Plan) -> torch.device:
         raise RuntimeError("the job was given GPUs, but this PyTorch cannot use them; install a CUDA build of PyTorch")
     if plan.device == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-    torch.cuda.set_device(device)
-    return device
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
 
 
-def _loopback_store() -> dist.Store | None:
-    """Keep a one-machine rendezvous off the network. PyTorch's own listens on every interface."""
-    if os.environ.get("MASTER_ADDR") != LOOPBACK or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+def _own_store() -> dist.Store | None:
+    """Return a rendezvous that only this start of this job can join, unless the launcher has its own."""
+    address = os.environ.get("MASTER_ADDR")
+    if not address or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return None
-    port, size = int(os.environ["MASTER_PORT"]), int(os.environ["WORLD_SIZE"])
-    if os.environ["RANK"] != "0":
-        return dist.TCPStore(LOOPBACK, port, size, is_master=False)
-    listener = socket.create_server((LOOPBACK, port))
-    return dist.TCPStore(LOOPBACK, port, size, is_master=True, master_listen_fd=listener.detach())
+    port = int(os.environ["MASTER_PORT"])
+    owner = f"start {os.environ.get('MOTLEY_GENERATION', '1')} of job {os.environ.get('MOTLEY_JOB', '(unnamed)')}"
+    # The store counts no workers, so a stray one cannot take another's place.
+    if own_rank() == 0:
+        # PyTorch's own socket would listen on every interface, even for a gang on one machine.
+        listener = socket.create_server((LOOPBACK, port)).detach() if address == LOOPBACK else None
+        store = dist.TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener)
+        store.set(_OWNER_KEY, owner)
+    else:
+        store = dist.TCPStore(address, port, is_master=False, wait_for_workers=False)
+        if (found := store.get(_OWNER_KEY).decode()) != owner:
+            raise PeerError(f"port {port} belongs to {found}, and this worker to {owner}")
+    return dist.PrefixStore(owner, store)
 
 
 def _leave_gang() -> None:

@@ -29,7 +29,7 @@ class Plan:
     micro_batch: int = 0
     shares: list[float] = field(default_factory=list)
     growth: int = 1
-    copy: int = 0
+    copy: int | None = None
     program: str = ""
 
 
@@ -40,7 +40,7 @@ def read_plan() -> Plan:
     fields = json.loads(text)
     if fields.get("version") != PLAN_VERSION:
         raise RuntimeError(f"this motley package cannot run MOTLEY_PLAN={text}; install the one from the same release")
-    return Plan(**{name: value for name, value in fields.items() if name in Plan.__dataclass_fields__})
+    return Plan(**{name: fields[name] for name in Plan.__dataclass_fields__ if fields.get(name) is not None})
 
 
 def total_steps(default: int) -> int:

@@ -2,52 +2,80 @@
 
 import json
 import math
+import resource
 import statistics
 import sys
 import time
-from pathlib import Path
-from types import TracebackType
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from motley._launch import own_rank, path_from
 
 REPORT_VERSION = 1
 REPORT_EVERY_S = 1.0
 
 
-class Reporter:
-    """Only rank 0 reports progress. Without a path, nothing is reported."""
+def report(event: str, **fields: object) -> None:
+    """Only rank 0 reports, except for a crash. Fields that are None are left out."""
+    path = path_from("MOTLEY_REPORTS")
+    if path and (own_rank() == 0 or event == "crashed"):
+        known = {name: value for name, value in fields.items() if value is not None}
+        with path.open("a") as file:
+            file.write(json.dumps({"version": REPORT_VERSION, "event": event, **known}) + "\n")
 
-    def __init__(self, path: Path | None, rank: int) -> None:
-        self._path = path
-        self._rank = rank
-        self._durations: list[float] = []
-        self._warm = False
-        self._last_sent = time.monotonic()
-        if path:
-            self._report_crashes()
 
-    def send(self, event: str, **fields: float | None) -> None:
-        if self._path and (self._rank == 0 or event == "crashed"):
-            line = json.dumps({"version": REPORT_VERSION, "event": event, **fields})
-            with self._path.open("a") as file:
-                file.write(line + "\n")
+def peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
-    def step(self, step: int, loss: float, seconds: float, last: bool) -> None:
-        # The first step also pays for allocation and warm-up, so it says little about the rest.
-        if self._warm:
-            self._durations.append(seconds)
-        else:
-            self._warm, self._last_sent = True, time.monotonic()
-        if last or time.monotonic() - self._last_sent >= REPORT_EVERY_S:
-            typical = statistics.median(self._durations) if self._durations else None
-            self.send("step", step=step, step_s=typical, loss=loss if math.isfinite(loss) else None)
-            self._durations.clear()
-            self._last_sent = time.monotonic()
 
-    def _report_crashes(self) -> None:
-        """One worker's crash brings down the rest, and not always after it. This says whose log has the cause."""
-        previous = sys.excepthook
+class Measured(NamedTuple):
+    """One step. The sequences have a value for each replica."""
 
-        def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-            previous(kind, error, traceback)
-            self.send("crashed", rank=self._rank)
+    step: int
+    step_s: float
+    loss: float | None
+    peak_bytes: int
+    shares: Sequence[int]
+    busy_s: Sequence[float] = ()
 
-        sys.excepthook = hook
+
+class StepReports:
+    """Sums up the steps of about a second in each report."""
+
+    def __init__(self) -> None:
+        self._steps: list[Measured] = []
+        self._cold = True
+        self._since = 0.0
+
+    def add(self, measured: Measured) -> None:
+        if self._steps and self._steps[-1].shares != measured.shares:
+            self.flush()  # times say nothing without the shares that they were taken with
+        if not self._steps:
+            self._since = time.monotonic() - measured.step_s
+        self._steps.append(measured)
+        # The first is sent at once, as it shows that the plan fits and that the pause is over.
+        if self._cold or time.monotonic() - self._since >= REPORT_EVERY_S:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._steps:
+            return
+        last = self._steps[-1]
+        losses = [step.loss for step in self._steps if step.loss is not None]
+        loss = sum(losses) / len(losses) if losses else math.nan
+        busy_s = [statistics.median(times) for times in zip(*(step.busy_s for step in self._steps), strict=True)]
+        report(
+            "step",
+            step=last.step,
+            # The first step also pays for allocation and warm-up, so its times say little about the rest.
+            step_s=None if self._cold else statistics.median(step.step_s for step in self._steps),
+            busy_s=None if self._cold else busy_s or None,
+            loss=loss if math.isfinite(loss) else None,
+            peak_bytes=last.peak_bytes,
+            shares=last.shares,
+        )
+        self._steps, self._cold = [], False

@@ -1,27 +1,34 @@
 """The training loop's one helper."""
 
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
-from motley._checkpoint import Checkpoints, Stateful, write_durably
-from motley._data import Order, ignore_stop_signal, mix, split_for, to_device
+from motley._checkpoint import Checkpoints
+from motley._copies import Rounds
+from motley._data import Order, split_for
+from motley._disk import write_durably
 from motley._engine import Script
-from motley._launch import join_gang, next_checkpoint_folder, path_from
-from motley._parallel import spread
-from motley._plan import read_plan
-from motley._reports import Reporter
-from motley._stop import StopListener
+from motley._feed import Feed, first_sample
+from motley._handover import can_stand_by, enter, exit_stopped
+from motley._launch import next_checkpoint_folder, path_from
+from motley._loop import Loop
+from motley._orders import Orders
+from motley._parallel import abilities, spread
+from motley._plan import Plan, PlanError, read_plan
+from motley._reports import report
+from motley._schedules import Schedules, has_schedule
+from motley._state import State, Stateful
 
-# EX_TEMPFAIL: the job is not finished, and can be run again.
-STOPPED_STATUS = 75
+PRECISIONS = ("fp32", "bf16", "fp16")
 
 
 class Trainer:
@@ -41,19 +48,21 @@ class Trainer:
         loss_of: Takes the model and a batch, and returns the mean loss over that batch's samples.
         batch: Samples in a step, over all workers. A job spec's `batch` overrides it.
         steps: Steps in all. A job spec's `steps` overrides it.
+        target_loss: Finishes early once the mean loss of the last 10 steps is this low. A job spec's overrides it.
         micro_batch: The most samples that a worker may compute at once.
         extras: Other objects to checkpoint, by name, such as a learning-rate schedule.
         max_grad_norm: Clips the gradients by their norm over the whole model, before the loop's body runs.
         precision: "fp32", "bf16" or "fp16". A job spec's `precision` overrides it.
         blocks: The model's repeated layers, in order, if Motley cannot find them.
         tensor_plan: How to split the model for tensor parallelism, if Motley does not know.
-        seed: Fixes the order of samples, and seeds dropout.
+        seed: Fixes the order of samples, and seeds dropout and augmentation.
         shuffle: Whether each epoch has its own random order.
         collate_fn: As for DataLoader.
         num_workers: As for DataLoader.
         find_unused_parameters: As for DistributedDataParallel.
         checkpoints: The folder to use when not run by Motley. Without one, nothing is saved.
         save_every_s: Seconds between periodic checkpoints.
+        keep: How many checkpoints to keep.
     """
 
     def __init__(
@@ -65,6 +74,7 @@ class Trainer:
         *,
         batch: int,
         steps: int,
+        target_loss: float | None = None,
         micro_batch: int | None = None,
         extras: Mapping[str, Stateful] | None = None,
         max_grad_norm: float | None = None,
@@ -78,28 +88,41 @@ class Trainer:
         find_unused_parameters: bool = False,
         checkpoints: str | os.PathLike[str] | None = None,
         save_every_s: float = 600,
+        keep: int = 2,
     ) -> None:
-        _check_arguments(dataset, batch=batch, steps=steps, micro_batch=1 if micro_batch is None else micro_batch)
-        plan = read_plan()
-        self._gang = join_gang(plan)
-        self._reporter = Reporter(path_from("MOTLEY_REPORTS"), self._gang.rank)
-        self._model, self._dataset = model, dataset
-        self._collate_fn, self._num_workers, self._save_every_s = collate_fn, num_workers, save_every_s
-        self._order = Order(len(dataset), plan.batch or batch, seed, shuffle)
+        _check_dataset(dataset)
+        _check_counts(batch=batch, steps=steps, micro_batch=1 if micro_batch is None else micro_batch, keep=keep)
+        _check_options(precision, max_grad_norm)
+        plan, extras = read_plan(), extras or {}
+        folder = next_checkpoint_folder() or checkpoints
+        order = Order(len(dataset), plan.batch or batch, seed, shuffle)
         precision = plan.precision or precision
-        script = Script(model, optimizer, loss_of, blocks, tensor_plan, precision, find_unused_parameters)
-        self._engine = engine = spread(script, plan, self._gang)
-        self._split, self._max_grad_norm = split_for(plan, engine.replicas, micro_batch), max_grad_norm
-        self._passes = self._split.passes(self._order.batch, engine.replica)
-        self._trainable, self._schedule_is_saved = _trainable(model), bool(extras) and _has_schedule(optimizer)
+        sample = partial(first_sample, dataset, collate_fn)
+        script = Script(model, optimizer, loss_of, blocks, tensor_plan, precision, find_unused_parameters, sample)
+        schedules = Schedules(optimizer, extras.values())
+        _say_hello(script, schedules, plan, order.batch, micro_batch)
 
-        self._checkpoints = None
-        if folder := next_checkpoint_folder() or checkpoints:
-            self._checkpoints = Checkpoints(Path(folder), self._gang, engine, optimizer, extras or {}, self._order)
-        self._step, self._finished_early = self._checkpoints.restore() if self._checkpoints else (0, False)
-        self._steps = self._step if self._finished_early else plan.steps or steps
-        self._saved_at = time.monotonic()
-        self._stop = StopListener(path_from("MOTLEY_MAILBOX") if self._checkpoints and self.rank == 0 else None)
+        self._gang = enter(plan)
+        self._copy, self._schedule_is_saved = plan.copy, bool(extras) and has_schedule(optimizer)
+        engine = spread(script, plan, self._gang)
+        split = split_for(plan, engine.replicas, micro_batch)
+        self._loop = Loop(
+            script,
+            engine,
+            Feed(dataset, order, split, engine.replica, self.device, collate_fn, num_workers),
+            Orders(self._gang, path_from("MOTLEY_MAILBOX")),
+            schedules,
+            steps=plan.steps or steps,
+            growth=max(1, plan.growth),
+            target_loss=plan.target_loss or target_loss,
+            max_grad_norm=max_grad_norm,
+            save_every_s=save_every_s,
+        )
+        self._rounds: Rounds | None = None
+        if folder:
+            self._restore(Path(folder), State(self._gang, engine, script, extras, order), keep)
+        elif plan.copy is not None:
+            raise PlanError("a forked copy needs MOTLEY_CHECKPOINTS, the folder that it shares with the others")
 
     @property
     def rank(self) -> int:
@@ -118,35 +141,41 @@ class Trainer:
 
     def __iter__(self) -> Iterator[tuple[int, float]]:
         """Yield each step's number, from 1, and its loss over the global batch, with its gradients in place."""
-        # Replicas must not share dropout masks, nor a resumed run repeat those of the first steps.
-        torch.manual_seed(mix(self._order.seed, self._step, self._engine.replica))
+        loop, stopped = self._loop, False
+        self._check_schedule_is_saved()
         # With nowhere to save, signals keep their usual meaning.
-        with self._stop.listening() if self._checkpoints else nullcontext():
-            self._reporter.send("ready", step=self._step, steps=self._steps)
-            batches = iter(self._loader())
+        with loop.orders.listening() if self._rounds else nullcontext():
+            report("ready", step=loop.progress.step, steps=loop.last_step)
             try:
-                yield from self._train(batches)
+                if self._rounds and self._copy is not None:
+                    stopped = yield from self._rounds.follow_orders(self._copy)
+                else:
+                    stopped = (yield from loop.run(loop.remaining)) and loop.remaining > 0
             finally:
-                # Ends the loader's processes now. They ignore the signal that would end them at exit.
-                getattr(batches, "_shutdown_workers", lambda: None)()
-                self._reporter.send("left", step=self._step)
+                report("stopped" if stopped else "left", step=loop.progress.step)
+            if stopped:
+                exit_stopped()
 
     def finish(self) -> None:
         """Make this step the last, as for early stopping. Unlike `break`, it saves. Every worker must call it."""
-        self._steps, self._finished_early = self._step, True
+        self._loop.progress = replace(self._loop.progress, finished_early=True)
+
+    def save(self) -> None:
+        """Save a checkpoint: in the loop, when its body ends, and elsewhere at once. Every worker must call it."""
+        if self._loop.in_body:
+            self._loop.save_wanted = True
+        else:
+            self._loop.save()
 
     def evaluate(self, dataset: Any) -> float:
         """Return the mean loss over every sample of a dataset, in eval mode. Every worker must call it."""
-        _check_arguments(dataset)
-        modes = [(module, module.training) for module in self._model.modules()]
-        collate, total = self._collate_fn or torch.utils.data.default_collate, 0.0
-        self._model.eval()
+        _check_dataset(dataset)
+        model, engine = self._loop.script.model, self._loop.engine
+        modes = [(module, module.training) for module in model.modules()]
+        model.eval()
         try:
-            for first in range(0, len(dataset), self._order.batch):
-                indices = range(len(dataset))[first : first + self._order.batch]
-                passes = [indices[at.start : at.stop] for at in self._split.passes(len(indices), self._engine.replica)]
-                batches = (to_device(collate([dataset[i] for i in own or indices[:1]]), self.device) for own in passes)
-                total += len(indices) * self._engine.evaluate(batches, [len(own) / len(indices) for own in passes])
+            with closing(self._loop.feed.every_sample(dataset)) as parts:
+                total = sum(size * engine.evaluate(batches, weights) for size, batches, weights in parts)
         finally:
             for module, training in modes:
                 module.training = training
@@ -154,87 +183,59 @@ class Trainer:
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ordinary state dict. Every worker must call this; rank 0 writes."""
-        weights = self._engine.whole_model()
-        if self.rank == 0:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            write_durably(Path(path), lambda file: torch.save(weights, file))
+        weights = self._loop.engine.whole_model()
+        with self._gang.all_or_none():
+            if self.rank == 0:
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+                write_durably(Path(path), lambda file: torch.save(weights, file))
 
-    def _train(self, batches: Iterator[Any]) -> Iterator[tuple[int, float]]:
-        while self._step < self._steps:
-            started = time.monotonic()
-            self._check_resumable()
-            own_loss = self._compute_gradients(batches)
-            if self._max_grad_norm is not None:
-                self._engine.clip_gradients(self._max_grad_norm)
-            save_due = started - self._saved_at >= self._save_every_s
-            # Signals and clocks differ between workers. Sent with the loss, agreement costs no extra collective.
-            loss, stop, save = self._gang.sum([own_loss, self._stop.requested(), save_due])
-            self._step += 1
-            yield self._step, loss
-            finished = self._step == self._steps
-            self._reporter.step(self._step, loss, time.monotonic() - started, last=bool(stop) or finished)
-            if stop or save or finished:
-                self._save()
-            if stop and not finished:
-                self._reporter.send("stopped", step=self._step)
-                raise SystemExit(STOPPED_STATUS)
+    def _restore(self, folder: Path, state: State, keep: int) -> None:
+        state.serialise_extras()  # better to fail now than at the first save
+        # One copy may still be loading a checkpoint when another saves the next.
+        checkpoints = Checkpoints(folder, state, keep if self._copy is None else max(keep, 2))
+        self._rounds = Rounds(self._loop, checkpoints)
+        if self._copy is None:
+            self._loop.checkpoints = checkpoints
+            self._rounds.resume()
+        else:
+            self._loop.progress = checkpoints.restore()
 
-    def _compute_gradients(self, batches: Iterator[Any]) -> float:
-        """Return this worker's part of the global batch's mean loss."""
-        weights = [len(positions) / self._order.batch for positions in self._passes]
-        return self._engine.compute_gradients((to_device(next(batches), self.device) for _ in weights), weights)
-
-    def _loader(self) -> DataLoader[Any]:
-        def own_samples() -> Iterator[list[int]]:
-            for indices in self._order.batches(self._step, self._steps):
-                for positions in self._passes:
-                    # An empty pass computes one sample at no weight, to take part in the collectives.
-                    yield indices[positions.start : positions.stop] or indices[:1]
-
-        return DataLoader(
-            self._dataset,
-            batch_sampler=own_samples(),
-            collate_fn=self._collate_fn,
-            num_workers=self._num_workers,
-            worker_init_fn=ignore_stop_signal,
-            pin_memory=self.device.type == "cuda",
-        )
-
-    def _save(self) -> None:
-        if self._checkpoints:
-            self._checkpoints.save(self._step, self._finished_early)
-            self._reporter.send("saved", step=self._step)
-        self._saved_at = time.monotonic()
-
-    def _check_resumable(self) -> None:
-        """Refuse two habits that would silently train another model after a resume or a resize."""
-        if _trainable(self._model) != self._trainable:
-            raise RuntimeError(
-                "requires_grad has changed since the Trainer was made, which a resumed or resized job would not "
-                "follow; use a learning rate of 0 to hold parameters still, or a new Trainer for each stage"
-            )
-        if self._checkpoints and _has_schedule(self._checkpoints.optimizer) and not self._schedule_is_saved:
+    def _check_schedule_is_saved(self) -> None:
+        if self._rounds and has_schedule(self._loop.script.optimizer) and not self._schedule_is_saved:
             raise RuntimeError(
                 "the learning-rate schedule would restart at each resume; make it before the Trainer, with "
                 "motley.total_steps() for its length, and pass extras={'schedule': schedule}"
             )
 
 
-def _trainable(model: nn.Module) -> list[bool]:
-    return [parameter.requires_grad for parameter in model.parameters()]
+def _say_hello(script: Script, schedules: Schedules, plan: Plan, batch: int, micro_batch: int | None) -> None:
+    can = {"grow": schedules.can_skip and schedules.can_scale, "fork": schedules.can_skip}
+    if path_from("MOTLEY_REPORTS"):
+        known = abilities(script)
+        known |= {"batch": batch, "precision": script.precision, "standby": can_stand_by()}
+        known["plans"] = [*known["plans"], *(name for name in can if can[name])]
+        report("hello", abilities=known | ({"micro_batch": micro_batch} if micro_batch else {}))
+    if (plan.growth > 1 and not can["grow"]) or (plan.copy is not None and not can["fork"]):
+        raise PlanError("to grow or fork, a job needs a learning rate, and any schedule as an LRScheduler in extras")
 
 
-def _has_schedule(optimizer: torch.optim.Optimizer) -> bool:
-    return "initial_lr" in optimizer.param_groups[0]
-
-
-def _check_arguments(dataset: Any, **counts: int) -> None:
+def _check_counts(**counts: int) -> None:
     for name, count in counts.items():
         if not isinstance(count, int) or count < 1:
             raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
+
+
+def _check_options(precision: str, max_grad_norm: float | None) -> None:
+    if precision not in PRECISIONS:
+        raise ValueError(f"precision must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
+    if max_grad_norm is not None and not max_grad_norm > 0:
+        raise ValueError(f"max_grad_norm must be above 0, or None for no clipping, not {max_grad_norm!r}")
+
+
+def _check_dataset(dataset: Any) -> None:
     if isinstance(dataset, DataLoader):
         raise TypeError("pass the dataset itself, not a DataLoader: Trainer has to choose each worker's samples")
-    if not hasattr(dataset, "__len__") or isinstance(dataset, torch.utils.data.IterableDataset):
+    if not hasattr(dataset, "__len__") or isinstance(dataset, IterableDataset):
         raise TypeError("the dataset needs a length and samples by index, so that its order survives a resize")
     if len(dataset) == 0:
         raise ValueError("the dataset is empty")

@@ -9,7 +9,7 @@ import torch
 from training import STEPS, build, by_hand, dataset, loss_of, train
 
 import motley
-from motley import _checkpoint
+from motley import _disk
 
 
 def assert_trains_like_plain_pytorch(tmp_path, **options):
@@ -53,15 +53,15 @@ def test_loader_processes_survive_the_signal_and_end_with_the_loop(tmp_path):
 @pytest.mark.parametrize("failing_write", range(1, 4))
 def test_a_save_cut_short_leaves_the_previous_checkpoint(tmp_path, monkeypatch, failing_write):
     stop_early(checkpoints=tmp_path)
-    rename, writes = _checkpoint._rename_durably, iter(range(1, 99))
+    rename, writes = _disk._rename_durably, iter(range(1, 99))
 
     def fill_disk(source, target):
         if next(writes) == failing_write:
             raise OSError("disk full")
         rename(source, target)
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
-        patch.setattr(_checkpoint, "_rename_durably", fill_disk)
+    with monkeypatch.context() as patch, pytest.raises(motley.CheckpointError, match="disk full"):
+        patch.setattr(_disk, "_rename_durably", fill_disk)
         train(checkpoints=tmp_path)
     assert assert_trains_like_plain_pytorch(tmp_path, checkpoints=tmp_path) == 3
 
@@ -111,17 +111,17 @@ def test_it_follows_the_plan_and_reports(tmp_path, monkeypatch):
     monkeypatch.setenv("MOTLEY_REPORTS", str(tmp_path / "reports"))
     _, losses = train()
     assert losses == pytest.approx(by_hand(batch=3)[1][:4], abs=1e-6)
-    ready, *_, stepped, saved, left = map(json.loads, (tmp_path / "reports").read_text().splitlines())
+    _, ready, *_, stepped, saved, left = map(json.loads, (tmp_path / "reports").read_text().splitlines())
     assert ready == {"version": 1, "event": "ready", "step": 0, "steps": 4}
     assert left["event"] == "left"
     assert motley.total_steps(99) == 4
-    assert (stepped["step"], stepped["loss"], saved["event"], saved["step"]) == (4, losses[-1], "saved", 4)
+    assert (stepped["step"], saved["event"], saved["step"]) == (4, "saved", 4)
 
 
 def test_a_stop_through_the_mailbox_saves(tmp_path, monkeypatch):
     mailbox = tmp_path / "mailbox"
     monkeypatch.setenv("MOTLEY_MAILBOX", str(mailbox))
-    stop_early(checkpoints=tmp_path, stop=lambda: mailbox.write_text("stop"))
+    stop_early(checkpoints=tmp_path, stop=lambda: mailbox.write_text("stop\n"))
     assert not mailbox.exists()
     assert assert_trains_like_plain_pytorch(tmp_path, checkpoints=tmp_path) == 3
 

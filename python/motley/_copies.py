@@ -1,0 +1,149 @@
+"""Forked training, after HadarE: copies of a job train apart for a round, and are then averaged.
+
+The copies share only the checkpoint folder. What one hands in is a checkpoint in all but its place,
+`rounds/from-STEP-at-POSITION`, where STEP is that of the checkpoint that it started from.
+"""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from motley._checkpoint import Checkpoints
+from motley._disk import discard, published
+from motley._loop import Loop, Steps
+from motley._orders import Order
+from motley._progress import Progress
+from motley._reports import report
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """Every worker of one gang must make the same calls."""
+
+    loop: Loop
+    checkpoints: Checkpoints
+
+    def follow_orders(self, copy: int) -> Steps:
+        """Be one copy until the job is over. Return whether it was told to stop, not to finish."""
+        while True:
+            order = self.loop.orders.wait()
+            match order["order"]:
+                case "stop":
+                    return True
+                case "shares":
+                    self.loop.feed.share(order.get("shares"))
+                case "merge":
+                    self.loop.report_saved(self.merge())
+                case "round":
+                    if (yield from self._train(order, copy)):
+                        return True
+                case "finish":
+                    self.loop.progress = self.checkpoints.restore()
+                    return False
+
+    def resume(self) -> None:
+        """Load the latest checkpoint for a job that is not forked, with all that its copies left when it was."""
+        if self.checkpoints.state.gang.from_first(self._folder.exists()):
+            self.merge()
+        self.loop.progress = self.checkpoints.restore()
+
+    def merge(self) -> float | None:
+        """Return the seconds taken, if there is a new checkpoint.
+
+        It can be killed and repeated: once the new checkpoint exists, the rounds are not from the latest.
+        """
+        started, state, loop = time.monotonic(), self.checkpoints.state, self.loop
+        latest = self.checkpoints.latest()
+        if not latest:
+            # Every copy has to start from the same weights.
+            return self.checkpoints.save(loop.progress)
+        loop.progress = base = state.progress_in(latest)
+        paths = state.gang.from_first(published(self._folder, _prefix(base)))
+        if paths:
+            loop.progress = self._average(base, {path: state.progress_in(path) for path in paths})
+            self.checkpoints.save(loop.progress)
+        with state.gang.all_or_none():
+            if state.gang.rank == 0:
+                self._clear_up()
+        return time.monotonic() - started if paths else None
+
+    @property
+    def _folder(self) -> Path:
+        return self.checkpoints.folder / "rounds"
+
+    def _train(self, order: Order, copy: int) -> Steps:
+        offset, steps = order.get("offset", 0), order.get("steps", 0)
+        latest, state = self.checkpoints.latest(), self.checkpoints.state
+        if not latest or not all(isinstance(count, int) and count >= 0 for count in (offset, steps)):
+            raise RuntimeError(f"cannot follow {order}: a round needs whole numbers, and a merge before it")
+        base = state.load(latest)
+        self.loop.progress = replace(base, position=base.position + offset)
+        stop = yield from self.loop.run(steps)
+        if done := self.loop.progress.step - base.step:
+            target = self._folder / f"{_prefix(base)}{base.position + offset}"
+            state.write(target, self._folder / f"partial-{copy}", self.loop.progress, base=base.step, copy=copy)
+        report("handed_in", steps=done)
+        return stop
+
+    def _average(self, base: Progress, parts: dict[Path, Progress]) -> Progress:
+        """Load the mean of the parts. What has no mean, such as a count or an extra, comes from the longest."""
+        means: dict[tuple[str, str], _Mean] = {}
+        for path in sorted(parts, key=lambda path: parts[path].step):
+            state, absent = self.checkpoints.state.read(path)
+            for key, tensor in _averaged(state).items():
+                if key[0] == "model" or key[1] not in absent:
+                    means.setdefault(key, _Mean()).add(tensor, parts[path].step - base.step)
+        for key, tensor in _averaged(state).items():
+            if key in means:
+                tensor.copy_(means[key].value)
+        self.checkpoints.state.adopt(state, absent - {name for _, name in means}, extras_from=path)
+        longest = parts[path]
+        step = min(base.step + sum(part.step - base.step for part in parts.values()), self.loop.steps)
+        self.loop.schedules.skip(longest.step, step)
+        position = max(part.position for part in parts.values())
+        finished = any(part.finished_early for part in parts.values())
+        return Progress(max(step, longest.step), position, finished, longest.recent_losses)
+
+    def _clear_up(self) -> None:
+        """A copy that is late may be writing, or may have started from the new checkpoint already."""
+        for path in self._folder.glob("from-*"):
+            if not path.name.startswith(_prefix(self.loop.progress)):
+                discard(path)
+        if self.loop.checkpoints:  # then this is no copy, and there are none
+            discard(self._folder)
+
+
+class _Mean:
+    """A running weighted mean, on the host. That of equal tensors is exact."""
+
+    def __init__(self) -> None:
+        self.value, self._weight = torch.empty(0), 0
+
+    def add(self, tensor: torch.Tensor, weight: int) -> None:
+        own = tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32), copy=True)
+        self._weight += weight
+        if self._weight > weight:
+            # An infinity, as in a mask, would otherwise become NaN.
+            own = torch.where(own == self.value, own, self.value.lerp(own, weight / self._weight))
+        self.value = own
+
+
+def _averaged(state: dict[str, Any]) -> dict[tuple[str, str], torch.Tensor]:
+    """Return this worker's part of the weights and the optimiser's moments."""
+    values = {("model", key): value for key, value in state["model"].items()}
+    for key, value in state["optimizer"].items():
+        if key.startswith("state.") and not key.endswith(".step"):
+            values["optimizer", key] = value
+    return {
+        key: (value.to_local() if isinstance(value, DTensor) else value).detach()
+        for key, value in values.items()
+        if isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+    }
+
+
+def _prefix(base: Progress) -> str:
+    return f"from-{base.step}-at-"

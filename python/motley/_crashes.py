@@ -1,0 +1,68 @@
+"""Tells the scheduler which worker crashed, and whether another plan or another try could help."""
+
+import re
+import sys
+from contextlib import suppress
+from types import TracebackType
+
+import torch
+import torch.distributed as dist
+from torch.distributed.checkpoint import CheckpointException
+
+from motley._launch import PeerError, own_rank, path_from
+from motley._plan import PlanError
+from motley._reports import report
+
+# Much of PyTorch raises a bare RuntimeError, so only the message tells.
+_NO_MEMORY = re.compile(
+    r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc|CUDA.{0,30}out of memory"
+    r"|CU(BLAS|DNN)_STATUS_ALLOC_FAILED",
+    re.IGNORECASE,
+)
+_NO_PEER = re.compile(
+    r"gloo.*(Connection (closed|reset|refused)|Broken pipe|Socket closed|Timed out)"
+    r"|ncclRemoteError|remote process exited|NCCL communicator was aborted",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def report_crashes() -> None:
+    """One worker's crash brings down the rest, and not always after it. The report says whose log has the cause."""
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        previous(kind, error, traceback)
+        with suppress(OSError):  # a full disk may be the very cause
+            report("crashed", rank=own_rank(), cause=cause_of(error))
+
+    if path_from("MOTLEY_REPORTS"):
+        sys.excepthook = hook
+
+
+def cause_of(error: BaseException) -> str | None:
+    causes = {_own_cause(link) for link in _chain(error)}
+    return next((cause for cause in ("memory", "plan", "peer") if cause in causes), None)
+
+
+def _own_cause(error: BaseException) -> str | None:
+    message = str(error) if isinstance(error, RuntimeError) else ""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or _NO_MEMORY.search(message):
+        return "memory"
+    if isinstance(error, PlanError):
+        return "plan"
+    if isinstance(error, PeerError | dist.DistNetworkError | dist.DistStoreError) or _NO_PEER.search(message):
+        return "peer"
+    return None
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """Return the error and all that it wraps."""
+    chain = [error]
+    for link in chain:
+        wrapped = [link.__cause__ if link.__suppress_context__ else link.__context__]
+        if isinstance(link, CheckpointException):
+            wrapped += [failure for failure, _ in link.failures.values()]
+        if sys.version_info >= (3, 11) and isinstance(link, BaseExceptionGroup):  # noqa: F821
+            wrapped += link.exceptions
+        chain += [inner for inner in wrapped if inner is not None and all(inner is not seen for seen in chain)]
+    return chain

@@ -1,0 +1,113 @@
+"""Takes the steps, and measures them."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from motley._checkpoint import Checkpoints
+from motley._engine import Engine, Script
+from motley._feed import Feed, Update
+from motley._orders import Orders
+from motley._progress import Progress
+from motley._reports import Measured, StepReports, peak_bytes, report
+from motley._schedules import Schedules
+
+Steps = Generator[tuple[int, float], None, bool]
+
+
+@dataclass
+class Loop:
+    script: Script
+    engine: Engine
+    feed: Feed
+    orders: Orders
+    schedules: Schedules
+    steps: int
+    growth: int
+    target_loss: float | None
+    max_grad_norm: float | None
+    progress: Progress = field(default_factory=Progress)
+    # Where to save between steps, and how often. A forked copy has no such place, as it hands in rounds.
+    checkpoints: Checkpoints | None = None
+    save_every_s: float = 600
+
+    def __post_init__(self) -> None:
+        self.in_body = self.save_wanted = False
+        self._saved_at = time.monotonic()
+        self._reports = StepReports()
+        self._trainable = _trainable(self.script.model)
+
+    @property
+    def last_step(self) -> int:
+        return self.progress.step if self.progress.finished_early else self.steps
+
+    @property
+    def remaining(self) -> int:
+        return max(0, self.last_step - self.progress.step)
+
+    def run(self, steps: int) -> Steps:
+        """Train until so many steps are done, the job is finished, or a stop is heard. Return whether one was."""
+        stop = False
+        with closing(self.feed.updates(self.progress.position, min(steps, self.remaining), self.growth)) as updates:
+            started = time.monotonic()
+            for update in updates:
+                yield from self._take(update, started)
+                if shares := self.orders.take("shares"):
+                    self.feed.share(shares.get("shares"))
+                stop = bool(self.orders.take("stop"))
+                if self.orders.take("save") or self.save_wanted or stop or not self.remaining:
+                    self.save()
+                if stop or not self.remaining:
+                    break
+                started = time.monotonic()
+        self._reports.flush()
+        return stop
+
+    def save(self) -> None:
+        if self.checkpoints:
+            self._reports.flush()
+            self.report_saved(self.checkpoints.save(self.progress))
+        self.save_wanted, self._saved_at = False, time.monotonic()
+
+    def report_saved(self, seconds: float | None) -> None:
+        report("saved", step=self.progress.step, steps=self.last_step, save_s=seconds)
+
+    def _take(self, update: Update, started: float) -> Iterator[tuple[int, float]]:
+        self._check_trainable()
+        loading_s = time.monotonic() - started
+        own_loss = self.engine.compute_gradients(update.batches, update.weights)
+        if self.max_grad_norm is not None:
+            self.engine.clip_gradients(self.max_grad_norm)
+        losses, peaks, replicas, busy = self.orders.exchange(
+            own_loss,
+            peak_bytes(self.feed.device),
+            self.engine.replica,
+            loading_s + self.engine.busy_s(),
+            save=started - self._saved_at >= self.save_every_s,
+        )
+        step, loss = self.progress.step, sum(losses)
+        self.progress, self.in_body = self.progress.after(update.steps, loss, self.target_loss), True
+        try:
+            with self.schedules.grown(step, update.steps):
+                yield self.progress.step, loss
+        finally:
+            self.in_body = False
+        busy_s = [0.0] * self.engine.replicas
+        for replica, seconds in zip(map(int, replicas), busy, strict=True):
+            busy_s[replica] = max(busy_s[replica], seconds)
+        step_s = (time.monotonic() - started) / update.steps
+        self._reports.add(Measured(self.progress.step, step_s, loss, int(max(peaks)), update.shares, busy_s))
+
+    def _check_trainable(self) -> None:
+        if any(parameter.requires_grad != was for parameter, was in self._trainable):
+            raise RuntimeError(
+                "requires_grad has changed since the Trainer was made, which a resumed or resized job would not "
+                "follow; use a learning rate of 0 to hold parameters still, or a new Trainer for each stage"
+            )
+
+
+def _trainable(model: nn.Module) -> list[tuple[nn.Parameter, bool]]:
+    return [(parameter, parameter.requires_grad) for parameter in model.parameters()]

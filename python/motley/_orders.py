@@ -1,0 +1,89 @@
+"""Hears the scheduler's orders and the system's signals, and has all workers act on them at the same step."""
+
+import json
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from motley._launch import Gang
+
+SIGNALS: dict[int, str] = {signal.SIGTERM: "stop", signal.SIGINT: "stop", signal.SIGUSR1: "save"}
+IDLE_POLL_S = 0.01
+
+Order = dict[str, Any]
+
+
+class Orders:
+    """While the mailbox exists, Motley asks for a stop by writing to it.
+
+    It would otherwise signal the job's whole process group, and so end helpers such as the tee
+    that the script prints to before the step could be saved.
+    """
+
+    def __init__(self, gang: Gang, mailbox: Path | None) -> None:
+        self._gang = gang
+        self._mailbox = mailbox if gang.rank == 0 else None
+        self._reader: IO[bytes] | None = None
+        self._unread = b""
+        self._signalled: set[str] = set()
+        self._agreed: list[Order] = []  # alike on every worker
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            if threading.current_thread() is threading.main_thread():
+                for number in SIGNALS:
+                    previous = signal.signal(number, lambda heard, _: self._signalled.add(SIGNALS[heard]))
+                    undo.callback(signal.signal, number, previous)
+            if self._mailbox:
+                self._mailbox.touch()
+                undo.callback(self._mailbox.unlink, missing_ok=True)
+                self._reader = undo.enter_context(self._mailbox.open("rb", buffering=0))
+                undo.callback(setattr, self, "_reader", None)
+            yield
+
+    def exchange(self, *values: float, save: bool = False) -> list[list[float]]:
+        """Agree on what any worker has heard. The values share the collective, and come back as from Gang.gather."""
+        posted = self._read()
+        heard = self._signalled.copy()
+        self._signalled -= heard
+        stops, saves, posts, *gathered = self._gang.gather(
+            ["stop" in heard, save or "save" in heard, len(posted), *values]
+        )
+        if any(posts):
+            self._agreed += self._gang.from_first(posted)
+        self._agreed += [{"order": name} for name, asked in (("save", saves), ("stop", stops)) if any(asked)]
+        return gathered
+
+    def take(self, name: str) -> Order | None:
+        """Remove all the agreed orders of one kind, and return the last."""
+        found = [order for order in self._agreed if order["order"] == name]
+        self._agreed = [order for order in self._agreed if order["order"] != name]
+        return found[-1] if found else None
+
+    def wait(self) -> Order:
+        """Return the next order. Polling together keeps every collective short of its timeout."""
+        while not self._agreed:
+            time.sleep(IDLE_POLL_S)
+            self.exchange()
+        return self._agreed.pop(0)
+
+    def _read(self) -> list[Order]:
+        if not self._reader:
+            return []
+        *lines, self._unread = (self._unread + self._reader.read()).split(b"\n")
+        return [order for order in map(_parse, lines) if order]
+
+
+def _parse(line: bytes) -> Order | None:
+    if line.strip() == b"stop":
+        return {"order": "stop"}
+    try:
+        order = json.loads(line)
+    except ValueError:
+        return None
+    return order if isinstance(order, dict) and isinstance(order.get("order"), str) else None

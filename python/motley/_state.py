@@ -1,0 +1,202 @@
+"""Writes all that a resume needs to a folder, and reads it back at any size and under any plan."""
+
+import io
+import json
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy
+import torch
+import torch.distributed.checkpoint as dcp
+
+from motley._crashes import cause_of
+from motley._data import Order
+from motley._disk import MANIFEST, discard, publish, write_durably
+from motley._engine import Engine, Script
+from motley._launch import Gang
+from motley._progress import Progress
+
+FORMAT_VERSION = 1
+EXTRAS = "extras.pt"
+
+
+class CheckpointError(RuntimeError):
+    """A checkpoint cannot be written, cannot be read, or is not this script's. Those on disk are as they were."""
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+    def load_state_dict(self, state: Any, /) -> Any: ...
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads((path / MANIFEST).read_text())
+    if manifest["version"] != FORMAT_VERSION:
+        raise ValueError(f"it has format {manifest['version']}, and this motley package reads {FORMAT_VERSION}")
+    return manifest
+
+
+def transfer(save_or_load: Callable[..., object], state: dict[str, Any], path: Path, alone: bool) -> None:
+    with warnings.catch_warnings():
+        # PyTorch warns of a single process even when told that there is one.
+        warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        save_or_load(state, checkpoint_id=path, no_dist=alone)
+
+
+@dataclass(frozen=True)
+class State:
+    """The model, the optimiser and the extras. Every worker must make the same calls."""
+
+    gang: Gang
+    engine: Engine
+    script: Script
+    extras: Mapping[str, Stateful]
+    order: Order
+
+    def write(self, target: Path, partial: Path, progress: Progress, **notes: object) -> None:
+        """Afterwards the target is whole and on disk. After an error, on any worker, it is as it was."""
+        manifest = {"version": FORMAT_VERSION, **asdict(progress), "order": asdict(self.order), **notes}
+        try:
+            with self.gang.all_or_none():
+                if self.gang.rank == 0:
+                    discard(partial)
+                    partial.mkdir(parents=True)
+            transfer(dcp.save, _plain(self._tensors_to_save()), partial, self.gang.size == 1)
+            with self.gang.all_or_none():
+                if self.gang.rank == 0:
+                    write_durably(partial / EXTRAS, lambda file: file.write(self.serialise_extras()))
+                    write_durably(partial / MANIFEST, lambda file: file.write(json.dumps(manifest).encode()))
+                    publish(partial, target)
+        except (OSError, dcp.CheckpointException) as cause:
+            if self.gang.rank == 0:
+                with suppress(OSError):
+                    discard(partial)  # the disk may be full
+            raise CheckpointError(f"cannot save {target}: {cause}") from cause
+
+    def load(self, path: Path) -> Progress:
+        progress = self.progress_in(path)
+        self.adopt(*self.read(path), path)
+        return progress
+
+    def progress_in(self, path: Path) -> Progress:
+        with _reading(path):
+            manifest = read_manifest(path)
+            for name, value in asdict(self.order).items():
+                if manifest["order"][name] != value:
+                    raise ValueError(f"it was saved with {name}={manifest['order'][name]}, not {value}")
+            losses = tuple(manifest["recent_losses"])
+            return Progress(manifest["step"], manifest["position"], manifest["finished_early"], losses)
+
+    def read(self, path: Path) -> tuple[dict[str, Any], set[str]]:
+        """Return the engine's state as it was saved, and the keys of the optimiser's that were not saved.
+
+        A parameter that never had a gradient has no optimiser state. The engine's own tensors may be overwritten.
+        """
+        optimizer = self.script.optimizer
+        with _reading(path), _without_empty_groups(optimizer):
+            saved = dcp.FileSystemReader(path).read_metadata().state_dict_metadata
+            if any(_lacks_state(group, optimizer) for group in optimizer.param_groups):
+                optimizer.state.clear()  # PyTorch makes room for state only in an optimiser that has none
+            optimizer.zero_grad()
+            state = self.engine.state()
+            self._check_nothing_is_left_over(saved, state)
+            stored = {key.removeprefix("optimizer.") for key in saved}
+            absent = {
+                key: state["optimizer"].pop(key)
+                for key, value in list(state["optimizer"].items())
+                if key.startswith("state.") and key not in stored and not isinstance(value, list | dict)
+            }
+            transfer(dcp.load, state, path, self.gang.size == 1)
+            state["optimizer"] |= absent
+            return state, set(absent)
+
+    def adopt(self, state: dict[str, Any], absent: set[str], extras_from: Path) -> None:
+        """Train on from what read() returned."""
+        optimizer = self.script.optimizer
+        with _reading(extras_from), _without_empty_groups(optimizer):
+            made_up = {id(state["optimizer"][key]) for key in absent}
+            unused = [at for at, own in optimizer.state.items() if own and made_up.issuperset(map(id, own.values()))]
+            if all(key in absent for key in state["optimizer"] if key.startswith("state.")):
+                unused = list(optimizer.state)
+            self.engine.load_state(state)
+            for parameter in unused:
+                optimizer.state.pop(parameter, None)
+            extras = torch.load(extras_from / EXTRAS, map_location="cpu", weights_only=True)
+            for name, extra in self.extras.items():
+                if name not in extras:
+                    raise ValueError(f"it has no extra named {name!r}")
+                extra.load_state_dict(extras[name])
+
+    def serialise_extras(self) -> bytes:
+        buffer = io.BytesIO()
+        torch.save({name: _plain(extra.state_dict()) for name, extra in self.extras.items()}, buffer)
+        buffer.seek(0)
+        if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
+            raise TypeError(
+                f"the extras hold {', '.join(unsafe)}, which PyTorch will not load; return only tensors and plain "
+                "values from state_dict(), or allow those types with torch.serialization.add_safe_globals"
+            )
+        return buffer.getvalue()
+
+    def _tensors_to_save(self) -> dict[str, Any]:
+        optimizer = self.script.optimizer
+        unused = not optimizer.state
+        with _without_empty_groups(optimizer):
+            state = self.engine.state()
+        if unused:
+            # PyTorch has just filled it by taking a step with no gradient, which Adam would count.
+            state["optimizer"] = {key: value for key, value in state["optimizer"].items() if key[:6] != "state."}
+            optimizer.state.clear()
+        return state
+
+    def _check_nothing_is_left_over(self, saved: Mapping[str, object], state: dict[str, Any]) -> None:
+        keys = sorted(key for key in saved if key.startswith("model.") and "_extra_state" not in key)
+        # A pipeline's stage has only its own part of the model.
+        holders = self.gang.sum([key.removeprefix("model.") in state["model"] for key in keys])
+        for key, count in zip(keys, holders, strict=True):
+            if not count:
+                raise ValueError(f"it has {key}, which this model lacks")
+
+
+def _lacks_state(group: dict[str, Any], optimizer: torch.optim.Optimizer) -> bool:
+    return any(parameter.requires_grad and not optimizer.state.get(parameter) for parameter in group["params"])
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, dcp.CheckpointException) as cause:
+        if cause_of(cause):  # the checkpoint is not to blame
+            raise
+        raise CheckpointError(
+            f"cannot resume from {path}: {cause}; undo the change to the job, "
+            "or start afresh (motley run --fresh, or move that folder away)"
+        ) from cause
+
+
+def _plain(state: Any) -> Any:
+    """Turn NumPy's scalars, which schedules often produce and PyTorch will not load, into Python's."""
+    if isinstance(state, numpy.generic):
+        return state.item()
+    if type(state) is dict:
+        return {key: _plain(value) for key, value in state.items()}
+    if type(state) in (list, tuple):
+        return type(state)(map(_plain, state))
+    return state
+
+
+@contextmanager
+def _without_empty_groups(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """Groups are stored under their parameters' names, so PyTorch cannot load one that has none."""
+    empty = [(at, group) for at, group in enumerate(optimizer.param_groups) if not group["params"]]
+    optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
+    try:
+        yield
+    finally:
+        for at, group in empty:
+            optimizer.param_groups.insert(at, group)
