@@ -24,6 +24,7 @@ linters:
             - github.com/motley-scheduler/motley/internal/calibrate
             - github.com/motley-scheduler/motley/internal/cluster
             - github.com/motley-scheduler/motley/internal/cost
+            - github.com/motley-scheduler/motley/internal/curve
             - github.com/motley-scheduler/motley/internal/input
             - github.com/motley-scheduler/motley/internal/job
             - github.com/motley-scheduler/motley/internal/model

@@ -20,7 +20,11 @@ type Launch struct {
 	Gang
 	Spec   *job.Spec
 	Entry  plan.Entry
-	Shares []sched.Share
+	Shares []sched.Share // in the order of ranks
+	// Grace is for a stop that the backend has to make by itself.
+	Grace units.Seconds
+	// StandBy has the workers wait for Release before they touch a GPU or a checkpoint.
+	StandBy bool
 }
 
 // Observation is the news of a gang.
@@ -35,6 +39,7 @@ type Exit struct {
 	Interrupted bool
 	// Failure is empty if every worker exited with status 0.
 	Failure string
+	Cause   job.Cause
 	// Log is the path of the log that best explains the failure, and LogTail its end.
 	Log, LogTail string
 }
@@ -42,7 +47,13 @@ type Exit struct {
 // Backend runs gangs. One goroutine calls it.
 type Backend interface {
 	// Start launches a gang on GPUs that no gang holds. After an error, nothing of it runs.
+	// One that stands by may also be given the GPUs of its job's running gang. If it ends unreleased,
+	// its generation can be started again.
 	Start(Launch) error
+	// Release lets a gang that stands by go on. Its GPUs must be free by then.
+	Release(Gang) error
+	// Post hands an order to the Python package, and reports whether that was listening.
+	Post(Gang, job.Order) bool
 	// Stop asks a gang to save and exit, and kills it after the grace period. It does not wait.
 	// Asking again can shorten the period but not lengthen it.
 	Stop(gang Gang, grace units.Seconds)

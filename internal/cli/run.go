@@ -94,6 +94,11 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
+	for _, s := range submissions {
+		if s.Spec.Fork && !policy.All[slices.Index(policy.Names(), f.policy)].Forks {
+			say(cmd.ErrOrStderr(), "Note: %s will have one copy, since only --policy hadare forks jobs.", s.Spec.Name)
+		}
+	}
 	statuses, err := f.train(cmd, config, machine, submissions)
 	if err != nil {
 		return err

@@ -12,7 +12,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
-	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -42,7 +41,7 @@ func summaryRow(root string, s control.Status) []any {
 	if !s.State.Ended() {
 		result = "unfinished"
 	}
-	if s.UsesPackage {
+	if s.UsesPackage() {
 		steps = fmt.Sprintf("%d/%d", s.Step, s.Steps)
 	}
 	if s.Loss != nil {
@@ -65,26 +64,23 @@ func summaryRow(root string, s control.Status) []any {
 }
 
 func summaryJSON(root string, statuses []control.Status) any {
-	type startJSON struct {
-		plan.Shape
-		Reason sched.Reason `json:"reason"`
-	}
 	type jobJSON struct {
-		Name    string        `json:"name"`
-		State   job.State     `json:"state"`
-		Failure string        `json:"failure,omitempty"`
-		Step    int           `json:"step"`
-		Steps   int           `json:"steps"`
-		Loss    *float64      `json:"loss"`
-		JCT     units.Seconds `json:"jct_s,omitempty"`
-		Dir     string        `json:"dir"`
-		Starts  []startJSON   `json:"starts"`
+		Name     string             `json:"name"`
+		State    job.State          `json:"state"`
+		Failure  string             `json:"failure,omitempty"`
+		Step     int                `json:"step"`
+		Steps    int                `json:"steps"`
+		Loss     *float64           `json:"loss"`
+		JCT      units.Seconds      `json:"jct_s,omitempty"`
+		Dir      string             `json:"dir"`
+		Starts   []job.Generation   `json:"starts"`
+		Measured []plan.Measurement `json:"measured"`
 	}
 	jobs := make([]jobJSON, len(statuses))
 	for i, s := range statuses {
-		jobs[i] = jobJSON{s.Spec.Name, s.State, s.Failure, s.Step, s.Steps, s.Loss, s.Took, local.JobDir(root, s.ID, s.Spec.Name), []startJSON{}}
-		for _, g := range s.History {
-			jobs[i].Starts = append(jobs[i].Starts, startJSON(g))
+		jobs[i] = jobJSON{
+			s.Spec.Name, s.State, s.Failure, s.Step, s.Steps, s.Loss, s.Took, local.JobDir(root, s.ID, s.Spec.Name),
+			append([]job.Generation{}, s.History...), append([]plan.Measurement{}, s.Speeds...),
 		}
 	}
 	return map[string]any{"jobs": jobs}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -24,9 +25,13 @@ func describeEvent(e control.Event) string {
 func whatHappened(e control.Event) string {
 	switch e.Kind {
 	case control.Decided:
-		return describeChange(e) + ": " + describeReason(e.Reason)
+		return describeChange(e) + describeCopies(e.Copies) + ": " + describeReason(e.Reason)
 	case control.Stopped:
 		return describeStop(e)
+	case control.Retrying:
+		return describeRetry(e)
+	case control.Reshared:
+		return "has a slower worker, so its batch is now divided " + strings.ReplaceAll(strings.Trim(fmt.Sprint(e.Shares), "[]"), " ", " + ")
 	case control.Failed:
 		return "failed: " + e.Exit.Failure + describeLog(e)
 	case control.AlreadyDone:
@@ -49,6 +54,8 @@ func describeChange(e control.Event) string {
 		return fmt.Sprintf("resumes from step %d on %s", e.Job.Step, describeShape(to))
 	case from.GPUs == 0:
 		return "starts on " + describeShape(to)
+	case from == to:
+		return "runs on " + describeShape(to)
 	case from.GPU == to.GPU && to.GPUs > from.GPUs:
 		return fmt.Sprintf("grows from %d to %s", from.GPUs, describeShape(to))
 	case from.GPU == to.GPU && to.GPUs < from.GPUs:
@@ -58,13 +65,26 @@ func describeChange(e control.Event) string {
 	}
 }
 
+func describeCopies(copies int) string {
+	switch copies {
+	case 0:
+		return ""
+	case 1:
+		return ", with a copy elsewhere"
+	}
+	return fmt.Sprintf(", with %d copies elsewhere", copies)
+}
+
 func describeShape(s plan.Shape) string {
 	gpus := fmt.Sprintf("%d × %s", s.GPUs, s.GPU)
 	if s.GPU == cluster.CPU {
 		gpus = units.Plural(s.GPUs, "CPU slot")
 	}
-	if s.GPUs > 1 && s.Strategy == plan.FSDP {
-		gpus += " with FSDP"
+	if strings.Contains(s.GPU, " + ") {
+		gpus = fmt.Sprintf("%d GPUs (%s)", s.GPUs, s.GPU)
+	}
+	if s.Recipe != (plan.Recipe{}) {
+		gpus += " as " + s.Recipe.String()
 	}
 	return gpus
 }
@@ -99,15 +119,31 @@ func describeReason(r sched.Reason) string {
 
 func describeStop(e control.Event) string {
 	switch job := e.Job; {
+	case job.Spec.Fork && e.LostSteps == 0:
+		return "had a copy stop, with its steps handed in"
 	case e.LostSteps > 0:
 		return fmt.Sprintf("stopped without saving, and goes back %s to step %d%s", units.Plural(e.LostSteps, "step"), job.Step, describeLog(e))
-	case job.UsesPackage:
+	case job.UsesPackage():
 		return fmt.Sprintf("stopped, with step %d saved", job.Step)
 	case job.Resumable():
 		return "stopped"
 	default:
 		return "stopped; it has no checkpoint, so it will start from the beginning"
 	}
+}
+
+func describeRetry(e control.Event) string {
+	words := e.Exit.Failure
+	if e.LostSteps > 0 {
+		words += ", which loses " + units.Plural(e.LostSteps, "step")
+	}
+	switch e.Exit.Cause {
+	case job.OutOfMemory:
+		return "needs a leaner plan: " + words
+	case job.WrongPlan:
+		return "needs another plan: " + words + describeLog(e)
+	}
+	return "starts again: " + words
 }
 
 func describeLog(e control.Event) string {
@@ -127,13 +163,13 @@ func describeLog(e control.Event) string {
 func describeProgress(s control.Status) string {
 	parts := []string{string(s.Phase)}
 	if s.Phase == control.Working {
-		parts[0] = describeShape(s.Current().Shape)
+		parts[0] = describeShape(s.Current().Shape) + describeCopies(len(s.Live)-1)
 	}
-	if s.UsesPackage {
+	if s.UsesPackage() {
 		parts = append(parts, fmt.Sprintf("step %d/%d", s.Step, s.Steps))
 	}
 	if s.Phase == control.Working && s.StepTime() > 0 {
-		parts = append(parts, (units.Seconds(s.Steps-s.Step)*s.StepTime()).String()+" left")
+		parts = append(parts, (units.Seconds(s.Length()-s.Step)*s.StepTime()).String()+" left")
 	}
 	if s.Loss != nil {
 		parts = append(parts, fmt.Sprintf("loss %.3g", *s.Loss))

@@ -18,13 +18,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-const (
-	pollEvery = 200 * time.Millisecond
-	// assumedRestart stands in until a job's own start has been timed.
-	assumedRestart units.Seconds = 10
-	// briefGrace is for a job that has nothing to save.
-	briefGrace units.Seconds = 10
-)
+const pollEvery = 200 * time.Millisecond
 
 // Config is what a Loop works with.
 type Config struct {
@@ -48,33 +42,7 @@ type Loop struct {
 	revisit  units.Seconds // when the policy asked to decide again, or 0
 	ended    []sched.Job   // since the last decision
 	draining bool
-}
-
-// task is a job's record, and what matters of it only while this process lives.
-type task struct {
-	*job.Record
-	entries plan.Entries
-	request sched.Request
-	arrives units.Seconds
-	arrived bool
-	// since is its last start or exit, and ran how long it held GPUs before that.
-	since, ran units.Seconds
-	losses     []sched.Loss
-	wanted     sched.Assignment
-	gang       *gang // nil unless Running
-}
-
-// gang is the generation that is running.
-type gang struct {
-	held     sched.Allocation
-	started  units.Seconds
-	stopping bool
-	// What its workers have reported.
-	ready, measured, outOfLoop, stoppedEarly bool
-}
-
-func (t *task) gangID() backend.Gang {
-	return backend.Gang{Job: t.ID, Name: t.Spec.Name, Generation: len(t.History)}
+	cache    plan.Cache
 }
 
 // New returns a loop with no jobs.
@@ -97,6 +65,11 @@ func (l *Loop) Step() error {
 		if err := l.apply(); err != nil {
 			return err
 		}
+		for _, t := range l.tasks {
+			if t.Spec.Fork && t.active() {
+				l.conduct(t)
+			}
+		}
 	}
 	l.Watcher.Progress(l.Statuses())
 	return nil
@@ -105,17 +78,21 @@ func (l *Loop) Step() error {
 // Run steps until every job has ended. When ctx ends, or the loop itself fails, it has the running
 // jobs save and waits for their exit. When abort ends too, it kills them.
 func (l *Loop) Run(ctx, abort context.Context) error {
-	err := l.stepWhile(ctx, func(t *task) bool { return !t.State.Ended() })
-	running := func(t *task) bool { return t.gang != nil }
+	err := l.stepWhile(ctx, func(t *task) bool { return !t.State.Ended() || t.hasWorkers() })
+	running := (*task).hasWorkers
 	if !slices.ContainsFunc(l.tasks, running) {
 		return err
 	}
 	l.draining = true
 	l.Watcher.Event(Event{Kind: Draining})
-	l.stopAll((*task).grace)
+	for _, t := range l.tasks {
+		l.stopAll(t, t.Grace())
+	}
 	drainErr := l.stepWhile(abort, running)
 	if drainErr == nil {
-		l.stopAll(func(*task) units.Seconds { return 0 })
+		for _, t := range l.tasks {
+			l.stopAll(t, 0)
+		}
 		drainErr = l.stepWhile(context.Background(), running)
 	}
 	return cmp.Or(err, drainErr)
@@ -140,22 +117,6 @@ func (l *Loop) pause(ctx context.Context) {
 	}
 }
 
-func (l *Loop) stopAll(grace func(*task) units.Seconds) {
-	for _, t := range l.tasks {
-		if t.gang != nil {
-			l.stop(t, grace(t))
-		}
-	}
-}
-
-func (l *Loop) stop(t *task, grace units.Seconds) {
-	t.gang.stopping = true
-	l.Backend.Stop(t.gangID(), grace)
-}
-
-func (t *task) grace() units.Seconds {
-	if t.Resumable() || t.UsesPackage {
-		return t.Spec.Grace
-	}
-	return min(t.Spec.Grace, briefGrace)
+func (l *Loop) site() job.Site {
+	return job.Site{Cluster: l.Cluster, Profile: l.Profile, Cache: &l.cache}
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/backend"
-	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 )
@@ -16,7 +14,7 @@ func (l *Loop) decide() error {
 		return nil
 	}
 	l.stale = false
-	active := slices.DeleteFunc(slices.Clone(l.tasks), func(t *task) bool { return !t.arrived || t.State.Ended() })
+	active := slices.DeleteFunc(slices.Clone(l.tasks), func(t *task) bool { return !t.active() })
 	slices.SortStableFunc(active, func(a, b *task) int { return cmp.Compare(a.arrives, b.arrives) })
 	state := &sched.State{Now: l.Clock(), Cluster: l.Cluster, Quotas: l.Quotas, Ended: l.ended}
 	for _, t := range active {
@@ -29,10 +27,13 @@ func (l *Loop) decide() error {
 	l.revisit, l.ended = decision.Revisit, nil
 	for i, t := range active {
 		before, next := t.wanted, decision.Assignments[i]
-		if first := before.Reason.Cause == ""; first || !next.Equal(before.Allocation) {
+		if first := before.Reason.Cause == ""; first || !next.Equal(before.Allocation) || !slices.EqualFunc(next.Copies, before.Copies, sched.Allocation.Equal) {
 			next.Reason = withoutGuesses(next.Reason, t, active)
 			t.wanted = next
-			l.Watcher.Event(Event{Kind: Decided, Job: t.status(), From: l.shape(t, before.Allocation), To: l.shape(t, next.Allocation), Reason: next.Reason})
+			l.Watcher.Event(Event{
+				Kind: Decided, Job: t.status(), Reason: next.Reason,
+				From: l.shape(t, before.Allocation), To: l.shape(t, next.Allocation), Copies: len(next.Copies),
+			})
 		}
 	}
 	return nil
@@ -51,44 +52,6 @@ func withoutGuesses(reason sched.Reason, t *task, active []*task) sched.Reason {
 }
 
 func (l *Loop) shape(t *task, a sched.Allocation) plan.Shape {
-	if !a.Held() {
-		return plan.Shape{}
-	}
-	return t.entries.Find(l.Cluster, a).Shape
-}
-
-// apply stops the gangs that are not wanted, and starts those whose GPUs are really free.
-func (l *Loop) apply() error {
-	ledger := sched.NewLedger(l.Cluster)
-	for _, t := range l.tasks {
-		if g := t.gang; g != nil {
-			ledger.Take(g.held)
-			if !g.stopping && !g.held.Equal(t.wanted.Allocation) {
-				l.stop(t, t.grace())
-			}
-		}
-	}
-	for _, t := range l.tasks {
-		if t.State == job.Queued && t.wanted.Held() && ledger.Fits(t.wanted.Allocation) {
-			ledger.Take(t.wanted.Allocation)
-			if err := l.start(t); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (l *Loop) start(t *task) error {
-	entry := t.entries.Find(l.Cluster, t.wanted.Allocation)
-	t.State, t.History = job.Running, append(t.History, job.Generation{Shape: entry.Shape, Reason: t.wanted.Reason})
-	if err := l.Store.Save(t.Record); err != nil {
-		return err
-	}
-	t.since = l.Clock()
-	t.gang = &gang{held: t.wanted.Allocation, started: t.since}
-	if err := l.Backend.Start(backend.Launch{Gang: t.gangID(), Spec: t.Spec, Entry: entry, Shares: t.wanted.Shares}); err != nil {
-		return l.settle(t, backend.Exit{Failure: "it could not be started: " + err.Error()})
-	}
-	return nil
+	entry, _ := t.entries.Find(l.Cluster, a)
+	return entry.Shape
 }

@@ -1,83 +1,112 @@
 package control
 
 import (
-	"github.com/motley-scheduler/motley/internal/backend"
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/plan"
 )
 
-// observe takes in a running job's reports and, once its workers are gone, its exit.
+// observe takes in the reports of a job's gangs and, once a gang's workers are gone, its exit.
 func (l *Loop) observe(t *task) error {
-	if t.gang == nil {
-		return nil
-	}
-	seen, err := l.Backend.Observe(t.gangID())
-	if err != nil || len(seen.Reports) == 0 && seen.Exit == nil {
+	if err := l.observeStandby(t); err != nil {
 		return err
 	}
-	for _, report := range seen.Reports {
-		l.learn(t, report)
+	for _, g := range slices.Clone(t.gangs) {
+		seen, err := l.Backend.Observe(g.Gang)
+		if err != nil {
+			return err
+		}
+		for _, report := range seen.Reports {
+			l.learn(t, g, report)
+		}
+		if seen.Exit != nil {
+			err = l.settle(t, g, *seen.Exit)
+		} else if len(seen.Reports) > 0 {
+			err = l.Store.Save(t.Record)
+		}
+		if err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+func (l *Loop) observeStandby(t *task) error {
+	s := t.standby
+	if s == nil {
+		return nil
+	}
+	seen, err := l.Backend.Observe(s.Gang)
+	s.standingBy = s.standingBy || slices.ContainsFunc(seen.Reports, func(r job.Report) bool { return r.Event == job.StandingBy })
 	if seen.Exit != nil {
-		return l.settle(t, *seen.Exit)
+		// If the fault is not from starting early, the ordinary start that follows will show it.
+		t.standby, t.standbyFailed = nil, t.standbyFailed || !s.stopping
 	}
-	return l.Store.Save(t.Record)
+	return err
 }
 
-func (l *Loop) learn(t *task, report job.Report) {
-	t.Learn(report)
-	if report.Loss != nil {
-		t.noteLoss(sched.Loss{Step: float64(report.Step), Value: *report.Loss})
+func (l *Loop) learn(t *task, g *gang, report job.Report) {
+	if t.Spec.Fork {
+		report = l.hearCopy(t, g, report)
 	}
-	switch g := t.gang; {
-	case report.Event == job.Ready && !g.ready:
-		g.ready = true
-		if !g.stopping {
-			t.Restart = l.Clock() - g.started
+	saved := t.SavedStep
+	if t.Learn(g.Generation, report); report.Event == job.Saved && t.SavedStep > saved {
+		t.losses = 0
+	}
+	switch report.Event {
+	case job.Hello:
+		l.reconsider(t)
+	case job.Ready:
+		l.stale = l.stale || g.outOfLoop
+		if took := l.Clock() - g.started; !g.ready && !g.stopping && g.standingBy {
+			t.WarmStart = took
+		} else if !g.ready && !g.stopping && !g.stoodBy {
+			t.Start = took
 		}
-	case report.Event == job.Ready, report.Event == job.Left:
-		g.outOfLoop = report.Event == job.Left
-		l.stale = l.stale || !g.outOfLoop
-	case report.Event == job.Stopped:
+		g.ready, g.outOfLoop = true, false
+	case job.Left:
+		// It can no longer be moved, which matters if a move was under way.
+		g.outOfLoop, l.stale = true, l.stale || !g.stopping && !g.held.Equal(t.wanted.Allocation)
+	case job.Stopped:
 		g.stoppedEarly = true
-	case report.StepTime > 0 && !g.measured && !g.stopping:
-		// The first measurement replaces a guess, and may be the first sign that the job can be moved.
-		g.measured, l.stale = true, true
-	}
-}
-
-// noteLoss keeps the whole curve in bounded room, by dropping every other point when it is full.
-func (t *task) noteLoss(loss sched.Loss) {
-	const most = 200
-	if t.losses = append(t.losses, loss); len(t.losses) > most {
-		for i := range most/2 + 1 {
-			t.losses[i] = t.losses[2*i]
+	case job.Stepped:
+		if !g.stopping {
+			l.follow(t, g, report)
 		}
-		t.losses = t.losses[:most/2+1]
 	}
 }
 
-// settle records the end of a generation.
-func (l *Loop) settle(t *task, exit backend.Exit) error {
-	g, event := t.gang, Event{Exit: exit}
-	// The package never exits with 0 before its last step. Another script may, when told to stop.
-	complete := exit.Failure == "" && !g.stoppedEarly && (g.ready || !exit.Interrupted)
-	switch {
-	case complete:
-		t.State, event.Kind = job.Succeeded, Succeeded
-	case exit.Interrupted || g.stoppedEarly:
-		t.State, event.Kind = job.Queued, Stopped
-		event.LostSteps, t.Step = t.Step-t.SavedStep, t.SavedStep
-	default:
-		t.State, t.Failure, event.Kind = job.Failed, exit.Failure, Failed
+// reconsider replans a job that is running. Its running shapes stay on the menu, so there is always one.
+func (l *Loop) reconsider(t *task) {
+	if t.active() {
+		_ = l.replan(t)
 	}
-	// A stop that the last decision ordered is no news to it.
-	l.stale = l.stale || t.State.Ended() || !g.stopping
-	t.gang, t.since, t.ran = nil, l.Clock(), t.ran+l.Clock()-g.started
-	if complete && t.arrived {
-		l.ended = append(l.ended, l.belief(t))
+}
+
+// follow acts on a working gang's step report.
+func (l *Loop) follow(t *task, g *gang, report job.Report) {
+	if report.StepTime > 0 && !g.measured {
+		// The first measurement replaces a guess.
+		g.measured = true
+		l.reconsider(t)
 	}
-	event.Job = t.status()
-	l.Watcher.Event(event)
-	return l.Store.Save(t.Record)
+	if !t.Abilities.Has(plan.Uneven) {
+		return
+	}
+	if shares := g.balancer.Observe(report, g.largestShare(report)); shares != nil && l.Backend.Post(g.Gang, job.Order{Kind: job.Reshare, Shares: shares}) {
+		l.Watcher.Event(Event{Kind: Reshared, Job: t.status(), Shares: shares})
+	}
+}
+
+// largestShare is the most samples that a replica is sure to have the memory for, even if all of its peak grows with them.
+func (g *gang) largestShare(report job.Report) int {
+	usable := slices.MinFunc(g.entry.Hardware.Nodes, func(a, b cost.Nodes) int { return cmp.Compare(a.GPU.Memory, b.GPU.Memory) }).GPU.Usable()
+	if g.entry.Shape.Recipe.MicroBatch > 0 || usable == 0 || report.Peak == 0 || len(report.Shares) == 0 {
+		return math.MaxInt32
+	}
+	return int(min(math.MaxInt32, float64(slices.Max(report.Shares))*float64(usable/report.Peak)))
 }

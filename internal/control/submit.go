@@ -18,13 +18,13 @@ type Submission struct {
 // Admit refuses jobs that could never run on the cluster, or that share a name.
 func (c Config) Admit(specs ...*job.Spec) ([]Submission, error) {
 	submissions, named := make([]Submission, len(specs)), map[string]*job.Spec{}
-	var cache plan.Cache
+	site := job.Site{Cluster: c.Cluster, Profile: c.Profile, Cache: new(plan.Cache)}
 	for i, spec := range specs {
 		if first := named[spec.Name]; first != nil {
 			return nil, spec.Places["name"].Refuse(
 				fmt.Sprintf("the job in %s is also named %s", first.Places["name"].File, spec.Name), "give each job its own name")
 		}
-		entries, err := spec.Entries(c.Cluster, c.Profile, &cache)
+		entries, err := spec.Entries(site, plan.Experience{})
 		if err = cmp.Or(err, c.Quotas.CheckQueue(spec.Queue, spec.Places["queue"])); err != nil {
 			return nil, err
 		}
@@ -53,13 +53,16 @@ func (l *Loop) Recover(ctx context.Context) error {
 		return err
 	}
 	for _, record := range records {
-		t := &task{Record: record, gang: &gang{stopping: true}}
+		t := &task{Record: record}
+		for _, generation := range record.Live {
+			t.gangs = append(t.gangs, &gang{Gang: t.gangID(generation), stopping: true})
+		}
 		l.Watcher.Event(Event{Kind: Recovering, Job: t.status()})
-		for t.gang != nil {
+		for t.hasWorkers() {
 			if err := cmp.Or(l.observe(t), ctx.Err()); err != nil {
 				return err
 			}
-			if t.gang != nil {
+			if t.hasWorkers() {
 				l.pause(ctx)
 			}
 		}
@@ -76,8 +79,9 @@ func (l *Loop) Submit(reuse Reuse, submissions ...Submission) error {
 			return err
 		}
 		tasks[i] = &task{Record: record, entries: s.entries, arrives: now}
-		// Policies that run requests as given get the size that is expected to be fastest.
-		tasks[i].request.GPUs = s.entries.Believed(nil).Options[0].Layout.GPUs()
+		if l.replan(tasks[i]) != nil { // what earlier runs showed leaves nothing, so it gets a new chance
+			record.Experience, tasks[i].request = plan.Experience{}, requestFor(s.entries)
+		}
 		if len(record.History) == 0 {
 			tasks[i].arrives += s.Spec.StartAfter
 		}
@@ -106,13 +110,20 @@ func (l *Loop) recordFor(spec *job.Spec, reuse Reuse) (*job.Record, error) {
 	}
 	same := spec.SameTraining(earlier.Spec)
 	if !same && reuse == IfUnchanged {
-		mayHaveSaved := earlier.SavedStep > 0 || !earlier.UsesPackage && earlier.Resumable() && len(earlier.History) > 0
+		mayHaveSaved := earlier.SavedStep > 0 || !earlier.UsesPackage() && earlier.Resumable() && len(earlier.History) > 0
 		if !mayHaveSaved {
 			return fresh, nil
 		}
 		return nil, spec.Places["command"].Refuse(
 			fmt.Sprintf("job %s has checkpoints from a run with another command, workdir, env or batch", spec.Name),
 			"pass --resume to continue from them, or --fresh to start again")
+	}
+	// The user may have mended what went wrong, and a changed job has other speeds.
+	if earlier.State == job.Failed || !same {
+		earlier.Refused, earlier.TooBig = nil, nil
+	}
+	if spec.Batch != earlier.Spec.Batch || spec.GrowBatch != earlier.Spec.GrowBatch || spec.Precision != earlier.Spec.Precision {
+		earlier.Speeds = nil
 	}
 	if earlier.State != job.Succeeded || !same || spec.Steps != earlier.Spec.Steps {
 		earlier.State, earlier.Failure = job.Queued, ""

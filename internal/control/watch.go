@@ -23,6 +23,8 @@ type Kind int
 const (
 	Decided     Kind = iota // the job should go From one shape To another, for a Reason
 	Stopped                 // its workers have exited before its end; LostSteps were not saved
+	Retrying                // its gang, of shape From, failed as Exit says, and it starts again without LostSteps
+	Reshared                // its replicas now take Shares of the batch
 	Succeeded               // it has ended well
 	Failed                  // Exit says how
 	AlreadyDone             // it succeeded in an earlier run
@@ -35,6 +37,8 @@ type Event struct {
 	Kind      Kind
 	Job       Status
 	From, To  plan.Shape // zero for no GPUs
+	Copies    int        // beside To
+	Shares    []int
 	Reason    sched.Reason
 	Exit      backend.Exit
 	LostSteps int
@@ -71,7 +75,7 @@ func (l *Loop) Statuses() []Status {
 
 func (t *task) status() Status {
 	s := Status{Record: *t.Record, Phase: t.phase()}
-	s.Speeds = slices.Clone(s.Speeds)
+	s.Speeds, s.Live, s.Losses = slices.Clone(s.Speeds), slices.Clone(s.Live), slices.Clone(s.Losses)
 	if t.arrived && t.State.Ended() {
 		s.Took = t.since - t.arrives
 	}
@@ -82,13 +86,13 @@ func (t *task) phase() Phase {
 	switch {
 	case t.State.Ended():
 		return Phase(t.State)
-	case t.gang == nil && !t.arrived:
+	case len(t.gangs) == 0 && !t.arrived:
 		return Delayed
-	case t.gang == nil:
+	case len(t.gangs) == 0:
 		return Waiting
-	case t.gang.stopping:
+	case len(t.working()) == 0:
 		return Stopping
-	case t.UsesPackage && !t.gang.ready:
+	case t.UsesPackage() && !t.working()[0].ready:
 		return Starting
 	default:
 		return Working

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -12,20 +13,31 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// Entries returns the ways in which the job can run on a cluster. If there is none, it refuses the
-// job at the line that rules them out.
-func (s *Spec) Entries(c *cluster.Cluster, profile *cost.Profile, cache *plan.Cache) (plan.Entries, error) {
+// Site is where a job may run.
+type Site struct {
+	Cluster *cluster.Cluster
+	Profile *cost.Profile // nil for the default
+	Cache   *plan.Cache   // optional
+}
+
+// Entries returns the ways in which the job can run, given what is known of it and the shapes that it is
+// running in. If there is none, it refuses the job at the line that rules them out.
+func (s *Spec) Entries(site Site, known plan.Experience, running ...plan.Shape) (plan.Entries, error) {
+	c := site.Cluster
 	types, err := s.allowedTypes(c)
 	if err != nil {
 		return nil, err
 	}
-	needs := plan.Needs{Types: types, MinGPUs: s.MinGPUs, MaxGPUs: s.MaxGPUs, Batch: s.Batch, Strategies: s.Strategies, Profile: profile, Cache: cache}
+	needs := plan.Needs{
+		Types: types, MinGPUs: s.MinGPUs, MaxGPUs: s.MaxGPUs, Batch: s.Batch, MicroBatch: s.MicroBatch, Features: s.Features, GrowBatch: s.GrowBatch,
+		Experience: known, Running: running, Profile: site.Profile, Cache: site.Cache,
+	}
 	if s.Batch > 0 && s.Batch < s.MinGPUs {
 		return nil, s.Places["batch"].Refuse(
 			fmt.Sprintf("a batch of %d cannot be shared by %d workers", s.Batch, s.MinGPUs), "raise batch or lower gpus")
 	}
 	if s.Model != nil {
-		if needs.Workload, err = s.workload(); err != nil {
+		if needs.Workload, err = s.workload(known.Abilities); err != nil {
 			return nil, err
 		}
 	}
@@ -37,11 +49,13 @@ func (s *Spec) Entries(c *cluster.Cluster, profile *cost.Profile, cache *plan.Ca
 		return nil, s.Places["model"].Refuse(
 			fmt.Sprintf("%s is predicted to need %s a GPU at best, on %d × %s, which is %s too much", s.Model.Name,
 				closest.Memory, closest.GPUs(), closest.Hardware.GPU.Name, closest.Memory-closest.Hardware.GPU.Memory),
-			"allow more or larger GPUs, allow fsdp, or lower seq_len; this assumes Adam in fp32, so drop the model line if the script needs less")
+			"allow more or larger GPUs, allow more plans, or lower seq_len; this assumes Adam with fp32 weights, so drop the model line if the script needs less")
 	}
-	needs.Workload, needs.MinGPUs = nil, 1
-	possible, _ := plan.Menu(needs, c)
+	possible, _ := plan.Menu(plan.Needs{Types: types, MinGPUs: 1, MaxGPUs: s.MaxGPUs}, c)
 	largest := slices.MaxFunc(possible, func(a, b plan.Entry) int { return a.Layout.GPUs() - b.Layout.GPUs() })
+	if largest.Layout.GPUs() >= s.MinGPUs {
+		return nil, s.Places["plans"].Refuse("none of the plans that the job allows and its script can run suits that many GPUs", "change gpus, batch or plans")
+	}
 	return nil, s.Places["gpus"].Refuse(
 		fmt.Sprintf("the job needs %s of one type, which cannot be placed on %s", units.Plural(s.MinGPUs, "GPU"), c),
 		fmt.Sprintf("ask for %d, or for a range such as 1-%d", largest.Layout.GPUs(), s.MaxGPUs))
@@ -50,7 +64,7 @@ func (s *Spec) Entries(c *cluster.Cluster, profile *cost.Profile, cache *plan.Ca
 // withHostNeeds adds the job's CPUs and host memory to its entries, and drops those that no node has enough for.
 func (s *Spec) withHostNeeds(entries plan.Entries, c *cluster.Cluster) (plan.Entries, error) {
 	for i := range entries {
-		entries[i].PerGPU = s.PerGPU
+		entries[i].PerGPU = cluster.Host{CPUs: s.PerGPU.CPUs, Memory: s.PerGPU.Memory + entries[i].PerGPU.Memory}
 	}
 	empty := sched.NewLedger(c)
 	if entries = slices.DeleteFunc(entries, func(e plan.Entry) bool { return !empty.CanPlace(&e.Option) }); len(entries) > 0 {
@@ -65,8 +79,9 @@ func (s *Spec) withHostNeeds(entries plan.Entries, c *cluster.Cluster) (plan.Ent
 		"lower "+field+", which counts per GPU")
 }
 
-func (s *Spec) workload() (*cost.Workload, error) {
-	w := &cost.Workload{Model: *s.Model, SeqLen: s.SeqLen, GlobalBatch: s.Batch, FP32: true}
+func (s *Spec) workload(script *plan.Abilities) (*cost.Workload, error) {
+	precision := cmp.Or(s.Precision, cmp.Or(script, &plan.Abilities{}).Precision, "fp32")
+	w := &cost.Workload{Model: *s.Model, SeqLen: s.SeqLen, FP32: precision == "fp32", Autocast: precision != "fp32"}
 	if w.SeqLen == 0 {
 		w.SeqLen = s.Model.DefaultSeqLen()
 	}

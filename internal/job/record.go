@@ -1,8 +1,11 @@
 package job
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/curve"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -22,10 +25,10 @@ const (
 // Ended reports whether the state is final.
 func (s State) Ended() bool { return s == Succeeded || s == Failed }
 
-// Generation is one start of a job. A job's generations are numbered from 1.
+// Generation is one start of a job, or of one of its copies. A job's generations are numbered from 1.
 type Generation struct {
 	plan.Shape
-	Reason sched.Reason
+	Reason sched.Reason `json:"reason"`
 }
 
 // Record is all that is kept about a job.
@@ -34,100 +37,146 @@ type Record struct {
 	Spec    *Spec
 	State   State
 	History []Generation
+	// Live has the numbers of the generations that were not seen to exit. Only a forked job has several.
+	Live []int
 	Progress
+	Learned
 	// Failure says how a Failed job ended.
 	Failure string
 }
 
-// Progress is what a job's workers have reported.
+// Progress is how far a job's workers say that it has come.
 type Progress struct {
 	Step, Steps, SavedStep int
 	Loss                   *float64
-	// UsesPackage is set once a worker has shown that it runs Motley's Python package.
-	UsesPackage bool
-	// Restart is how long the latest generation took to begin training.
-	Restart units.Seconds
-	Speeds  []plan.Measurement
 }
+
+// Learned is what a job's runs have shown of it. Its JSON form is stored.
+type Learned struct {
+	plan.Experience
+	Losses []curve.Loss `json:"losses,omitempty"`
+	// The latest times to begin training from a launch and from standing by, to save, and to save and exit.
+	Start     units.Seconds `json:"start_s,omitempty"`
+	WarmStart units.Seconds `json:"warm_start_s,omitempty"`
+	Save      units.Seconds `json:"save_s,omitempty"`
+	Stop      units.Seconds `json:"stop_s,omitempty"`
+}
+
+// UsesPackage reports whether a worker has shown that it runs Motley's Python package.
+func (r *Record) UsesPackage() bool { return r.Abilities != nil }
 
 // Resumable reports whether the job may be stopped: its spec decides, or else its use of the package.
 func (r *Record) Resumable() bool {
 	if r.Spec.Resumable != nil {
 		return *r.Spec.Resumable
 	}
-	return r.UsesPackage
+	return r.UsesPackage() || r.Spec.Fork
 }
 
 // Current returns the latest generation. The job must have started.
 func (r *Record) Current() Generation { return r.History[len(r.History)-1] }
 
-// ReportVersion is the version of the Report format.
-const ReportVersion = 1
-
-// The events that workers report.
-const (
-	Ready   = "ready"   // training begins after Step, of Steps
-	Stepped = "step"    // Step is done, and recent steps took StepTime
-	Saved   = "saved"   // Step is checkpointed
-	Stopped = "stopped" // the workers exit before the end, as asked
-	Left    = "left"    // the training loop is over, and what the script does now is not saved
-	Crashed = "crashed" // worker Rank raised an exception
-)
-
-// Report is one line from a job's workers.
-type Report struct {
-	Version  int           `json:"version"`
-	Event    string        `json:"event"`
-	Step     int           `json:"step"`
-	Steps    int           `json:"steps"`
-	StepTime units.Seconds `json:"step_s"`
-	Loss     *float64      `json:"loss"`
-	Rank     int           `json:"rank"`
-}
-
-// Valid reports whether the report is of a known version and within bounds. It comes from the user's process.
-func (r Report) Valid() bool {
-	return r.Version == ReportVersion && min(r.Step, r.Steps, r.Rank) >= 0 && r.StepTime >= 0 && r.StepTime < 1e9
-}
-
-// Learn takes in a report from the current generation.
-func (r *Record) Learn(report Report) {
+// Learn takes in a report from a live generation.
+func (r *Record) Learn(generation int, report Report) {
 	switch report.Event {
+	case Hello:
+		r.Abilities = cmp.Or(report.Abilities, &plan.Abilities{})
 	case Ready:
-		r.UsesPackage, r.Step, r.SavedStep, r.Steps = true, report.Step, report.Step, report.Steps
+		// A copy that joins others may have read its checkpoint before their last merge.
+		if len(r.Live) < 2 || r.Steps == 0 {
+			r.goBackTo(report.Step)
+			r.Steps = report.Steps
+		}
+	case Saved:
+		r.Step, r.SavedStep, r.Steps, r.Save = report.Step, report.Step, cmp.Or(report.Steps, r.Steps), cmp.Or(report.SaveTime, r.Save)
 	case Left:
 		r.Step = report.Step
-	case Saved:
-		r.SavedStep = report.Step
 	case Stepped:
-		r.Step, r.Loss = report.Step, report.Loss
+		if r.Step, r.Loss = report.Step, report.Loss; report.Loss != nil {
+			r.noteLoss(curve.Loss{Step: float64(report.Step), Value: *report.Loss})
+		}
 		if report.StepTime > 0 {
-			r.measure(report.StepTime)
+			r.measure(r.History[generation-1].Shape, report)
 		}
 	}
 }
 
-// measure keeps a moving average of the step time for each shape that the job has run in.
-func (r *Record) measure(step units.Seconds) {
-	const newShare = 0.3
-	if known := r.speed(); known != nil {
-		known.Step += newShare * (step - known.Step)
-	} else {
-		r.Speeds = append(r.Speeds, plan.Measurement{Shape: r.Current().Shape, Step: step})
+func (r *Record) goBackTo(step int) {
+	r.Step, r.SavedStep = step, step
+	r.Losses = slices.DeleteFunc(r.Losses, func(l curve.Loss) bool { return l.Step > float64(step) })
+}
+
+// noteLoss keeps the whole curve in bounded room, with its points evenly spread.
+func (r *Record) noteLoss(loss curve.Loss) {
+	const most = 200
+	if r.Losses = append(r.Losses, loss); len(r.Losses) > most {
+		gap := func(i int) float64 { return r.Losses[i+1].Step - r.Losses[i-1].Step }
+		crowded := 1
+		for i := 2; i < most; i++ {
+			if gap(i) < gap(crowded) {
+				crowded = i
+			}
+		}
+		r.Losses = slices.Delete(r.Losses, crowded, crowded+1)
 	}
 }
 
-func (r *Record) speed() *plan.Measurement {
-	if i := slices.IndexFunc(r.Speeds, func(m plan.Measurement) bool { return m.Shape == r.Current().Shape }); i >= 0 {
+// measure keeps a moving average of the step time, and the peak of memory, for each shape that the job has run in.
+func (r *Record) measure(shape plan.Shape, report Report) {
+	const newShare = 0.3
+	if known := r.measured(shape); known != nil {
+		known.Step += newShare * (report.StepTime - known.Step)
+		known.Peak = cmp.Or(report.Peak, known.Peak)
+	} else {
+		r.Speeds = append(r.Speeds, plan.Measurement{Shape: shape, Step: report.StepTime, Peak: report.Peak})
+	}
+}
+
+func (r *Record) measured(shape plan.Shape) *plan.Measurement {
+	if i := slices.IndexFunc(r.Speeds, func(m plan.Measurement) bool { return m.Shape == shape }); i >= 0 {
 		return &r.Speeds[i]
 	}
 	return nil
 }
 
-// StepTime returns the measured step time in the job's latest shape, or 0.
+// Measured returns what was observed in a shape, which is zero if nothing was.
+func (r *Record) Measured(shape plan.Shape) plan.Measurement {
+	return *cmp.Or(r.measured(shape), &plan.Measurement{})
+}
+
+// StepTime returns the measured time of a step, with all live copies at work, or 0.
 func (r *Record) StepTime() units.Seconds {
-	if known := r.speed(); known != nil {
-		return known.Step
+	rate := units.Seconds(0)
+	for _, generation := range r.Live {
+		if step := r.Measured(r.History[generation-1].Shape).Step; step > 0 {
+			rate += 1 / step
+		}
 	}
-	return 0
+	if rate == 0 {
+		return 0
+	}
+	return 1 / rate
+}
+
+// Length returns the step at which the job is expected to end, or 0 if that is not known. With a target
+// loss, it is where the fitted curve reaches the target, if that comes before the job's last step.
+func (r *Record) Length() int {
+	if r.Spec.TargetLoss > 0 {
+		if end, ok := curve.Reaches(r.Losses, r.Spec.TargetLoss); ok && end < float64(cmp.Or(r.Steps, maxSteps)) {
+			return min(max(int(math.Ceil(end)), r.Step+1), cmp.Or(r.Steps, maxSteps))
+		}
+	}
+	return r.Steps
+}
+
+// Grace is how long the job has between a request to stop and being killed.
+func (r *Record) Grace() units.Seconds {
+	const nothingToSave, margin = 10, 3
+	if !r.Resumable() && !r.UsesPackage() {
+		return min(r.Spec.Grace, nothingToSave)
+	}
+	if len(r.History) == 0 {
+		return r.Spec.Grace
+	}
+	return max(r.Spec.Grace, margin*(r.Save+r.Measured(r.Current().Shape).Step))
 }

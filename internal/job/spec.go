@@ -22,9 +22,13 @@ import (
 )
 
 const (
-	maxSteps     = math.MaxInt32
-	maxNameBytes = 63
-	defaultGrace = 300
+	maxSteps       = math.MaxInt32
+	maxNameBytes   = 63
+	maxBatch       = cost.MaxGlobalBatch
+	defaultGrace   = 300
+	defaultRetries = 3
+	// defaultMergeEvery is the length of Hadar's rounds.
+	defaultMergeEvery = 360
 )
 
 // Spec is what a user asked for. Its JSON form is stored.
@@ -34,15 +38,20 @@ type Spec struct {
 	Dir     string            `json:"workdir"`
 	Env     map[string]string `json:"env,omitempty"`
 
-	Model  *model.Model `json:"model,omitempty"`
-	SeqLen int          `json:"seq_len,omitempty"`
-	Batch  int          `json:"batch,omitempty"`
-	Steps  int          `json:"steps,omitempty"`
+	Model      *model.Model  `json:"model,omitempty"`
+	SeqLen     int           `json:"seq_len,omitempty"`
+	Batch      int           `json:"batch,omitempty"`
+	MicroBatch int           `json:"micro_batch,omitempty"`
+	Steps      int           `json:"steps,omitempty"`
+	Precision  string        `json:"precision,omitempty"`
+	GrowBatch  bool          `json:"grow_batch,omitempty"`
+	Fork       bool          `json:"fork,omitempty"`
+	MergeEvery units.Seconds `json:"merge_every_s,omitempty"`
 
-	MinGPUs    int             `json:"min_gpus"`
-	MaxGPUs    int             `json:"max_gpus"`
-	GPUTypes   []string        `json:"gpu_types,omitempty"`
-	Strategies []plan.Strategy `json:"plans,omitempty"`
+	MinGPUs  int            `json:"min_gpus"`
+	MaxGPUs  int            `json:"max_gpus"`
+	GPUTypes []string       `json:"gpu_types,omitempty"`
+	Features []plan.Feature `json:"plans,omitempty"`
 
 	PerGPU cluster.Host `json:"per_gpu,omitzero"`
 
@@ -53,8 +62,11 @@ type Spec struct {
 	TargetLoss float64        `json:"target_loss,omitempty"`
 
 	// Resumable is nil where the spec leaves it to be found out.
-	Resumable  *bool         `json:"resumable,omitempty"`
-	Grace      units.Seconds `json:"grace_s"`
+	Resumable *bool         `json:"resumable,omitempty"`
+	Grace     units.Seconds `json:"grace_s"`
+	Retries   int           `json:"retries"`
+	// ColdStart keeps a generation from being launched before the last has exited.
+	ColdStart  bool          `json:"cold_start,omitempty"`
 	StartAfter units.Seconds `json:"start_after_s,omitempty"`
 
 	// Places has the line of each field, for refusals that come after reading.
@@ -65,6 +77,7 @@ var specFields = []string{
 	"version", "name", "command", "workdir", "env", "model", "seq_len", "batch", "steps",
 	"gpus", "gpu_types", "plans", "resumable", "grace", "start_after",
 	"cpus", "host_memory_gib", "queue", "priority", "guaranteed", "deadline", "target_loss",
+	"micro_batch", "precision", "grow_batch", "fork", "merge_every", "retries", "cold_start",
 }
 
 // ReadSpec reads a job file. resolve makes a path in it absolute, and loadModel finds the model that it names.
@@ -72,14 +85,20 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 	f := file.YAML().Fields(specFields...)
 	f.Get("version").Version(1)
 	s := &Spec{
-		Command:    readCommand(f.Get("command").Required("python train.py")),
+		Command:    readCommand(f.Get("command").Required("python train.py"), func(field string) bool { return f.Get(field).Present() }),
 		Name:       readName(f.Get("name"), file.Name),
 		Dir:        resolve(f.Get("workdir").Text(".")),
 		Env:        readEnv(f.Get("env")),
 		SeqLen:     f.Get("seq_len").Int(0, 1, model.MaxSeqLen),
-		Batch:      f.Get("batch").Int(0, 1, cost.MaxGlobalBatch),
+		Batch:      f.Get("batch").Int(0, 1, maxBatch),
+		MicroBatch: f.Get("micro_batch").Int(0, 1, maxBatch),
+		GrowBatch:  f.Get("grow_batch").Bool(false),
+		Fork:       f.Get("fork").Bool(false),
+		MergeEvery: readDuration(f.Get("merge_every"), defaultMergeEvery),
+		Retries:    f.Get("retries").Int(defaultRetries, 0, 1000),
+		ColdStart:  f.Get("cold_start").Bool(false),
 		Steps:      f.Get("steps").Int(0, 1, maxSteps),
-		Strategies: readStrategies(f.Get("plans")),
+		Features:   readFeatures(f.Get("plans")),
 		Grace:      readDuration(f.Get("grace"), defaultGrace),
 		StartAfter: readDuration(f.Get("start_after"), 0),
 		PerGPU:     cluster.ReadHost(f.Get),
@@ -97,6 +116,10 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 	if given := f.Get("resumable"); given.Present() {
 		s.Resumable = new(given.Bool(false))
 	}
+	if given := f.Get("precision"); given.Present() {
+		s.Precision = given.OneOf("fp32", "bf16", "fp16")
+	}
+	s.checkForking(f.Get("fork"), f.Get("merge_every"))
 	for _, name := range specFields {
 		s.Places[name] = f.Get(name).Place()
 	}
@@ -110,27 +133,22 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 	return s, file.Err()
 }
 
+func (s *Spec) checkForking(fork, mergeEvery input.Value) {
+	switch {
+	case !s.Fork && mergeEvery.Present():
+		mergeEvery.Refuse("merge_every is for forked jobs", "add fork: true, or remove it")
+	case s.MergeEvery < 1:
+		mergeEvery.Refuse("merge_every is less than a second", "raise it")
+	case s.Fork && s.Resumable != nil && !*s.Resumable:
+		fork.Refuse("copies are joined through checkpoints, so a forked job is resumable", "remove fork or resumable")
+	case s.Fork && s.GrowBatch:
+		fork.Refuse("a forked job cannot also grow its batch", "remove fork or grow_batch")
+	}
+}
+
 // SameTraining reports whether one spec's checkpoints can be taken to belong to the other.
 func (s *Spec) SameTraining(other *Spec) bool {
 	return slices.Equal(s.Command, other.Command) && s.Dir == other.Dir && maps.Equal(s.Env, other.Env) && s.Batch == other.Batch
-}
-
-// readCommand leaves a list as it is, and gives a string to the shell.
-func readCommand(v input.Value) []string {
-	if !v.IsList() {
-		if strings.TrimSpace(v.Text("")) == "" {
-			v.Refuse("command is blank", "give it a value, such as python train.py")
-		}
-		return []string{"/bin/sh", "-c", v.Text("")}
-	}
-	var command []string
-	for _, word := range v.List() {
-		command = append(command, word.Verbatim())
-	}
-	if len(command) == 0 || command[0] == "" {
-		v.Refuse("command names no program", "write it as [python, train.py]")
-	}
-	return command
 }
 
 var notInName = regexp.MustCompile(`[^\pL\pN\pM._-]+`)
@@ -195,18 +213,23 @@ func readGPUs(v input.Value) (least, most int) {
 	return least, most
 }
 
-func readStrategies(v input.Value) []plan.Strategy {
-	var strategies []plan.Strategy
+// choosable are the features that a job file can list under plans.
+var choosable = []string{"ddp", "fsdp", "recompute", "offload", "tp", "pp", "program"}
+
+func readFeatures(v input.Value) []plan.Feature {
+	var features []plan.Feature
 	for _, item := range v.List() {
-		strategy := plan.Strategy(strings.ToLower(item.Text("")))
-		if strategy != plan.DDP && strategy != plan.FSDP {
-			item.Refuse("unknown plan "+input.Quote(item.Text("")), input.Suggest(item.Text(""), []string{string(plan.DDP), string(plan.FSDP)}))
+		names := []string{item.Required("ddp").OneOf(append(choosable, "all")...)}
+		if names[0] == "all" {
+			names = choosable
 		}
-		if !slices.Contains(strategies, strategy) {
-			strategies = append(strategies, strategy)
+		for _, name := range names {
+			if !slices.Contains(features, plan.Feature(name)) {
+				features = append(features, plan.Feature(name))
+			}
 		}
 	}
-	return strategies
+	return features
 }
 
 // readDuration reads 90s, 1h30m, or a bare number of seconds.

@@ -9,6 +9,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/model"
+	"github.com/motley-scheduler/motley/internal/plan"
 )
 
 func read(text string) (*Spec, error) {
@@ -59,11 +60,15 @@ func TestBadAndImpossibleJobsAreRefusedWithLineAndFix(t *testing.T) {
 		"name: ../up":                `:2: a name has up to 63`,
 		"plans: fsdp2":               `did you mean "fsdp"?`,
 		"env:\n  RANK: 3":            ":3: Motley sets RANK itself",
-		"grace: soon":                `:2: "soon" is not a duration`,
+		"plans: tp\ngpus: 2\nbatch: 4\nmodel: gpt2-xl": ":2: none of the plans",
+		"precision: half":              `:2: precision is "half"`,
+		"merge_every: 10s":             ":2: merge_every is for forked jobs",
+		"fork: true\ngrow_batch: true": ":2: a forked job cannot also grow",
+		"grace: soon":                  `:2: "soon" is not a duration`,
 	} {
 		s, err := read("command: x\n" + text)
 		if err == nil {
-			_, err = s.Entries(c, nil, nil)
+			_, err = s.Entries(Site{Cluster: c}, plan.Experience{})
 		}
 		if err == nil || !strings.HasPrefix(err.Error(), "my job.yaml:") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)

@@ -50,7 +50,9 @@ func BenchmarkMenu(b *testing.B) {
 		all, cache := OptionSet{MaxGPUs: 64, Offload: true, Mixed: true}, new(Cache)
 		needs := Needs{Workload: &w, Types: []int{0, 1, 2}, MinGPUs: 1, MaxGPUs: 64, Batch: 256}
 		entries, _ := Menu(needs, c)
-		measured := []Measurement{{entries[0].Shape, 2 * entries[0].Step}, {entries[3].Shape, 3 * entries[3].Step}}
+		measured := []Measurement{{Shape: entries[0].Shape, Step: 2 * entries[0].Step}, {Shape: entries[3].Shape, Step: 3 * entries[3].Step}}
+		anyPlan := needs
+		anyPlan.Features = everyFeature
 		cached := all
 		cached.Cache = cache
 		Options(w, c, cached)
@@ -61,6 +63,7 @@ func BenchmarkMenu(b *testing.B) {
 			{"every-plan", func() { Options(w, c, all) }},
 			{"cached", func() { Options(w, c, cached) }},
 			{"live", func() { Menu(needs, c) }},
+			{"live-every-plan", func() { Menu(anyPlan, c) }},
 			{"refit", func() { entries.Believed(measured) }},
 		} {
 			b.Run(name+"/"+part.name, func(b *testing.B) {

@@ -2,9 +2,8 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
-	"math"
 	"slices"
+	"strings"
 
 	"github.com/motley-scheduler/motley/internal/calibrate"
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -13,38 +12,16 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// Strategy is a plan that the Python package can run.
-type Strategy string
-
-// The strategies: a whole model on each worker, or a shard of it (ZeRO-3).
-const (
-	DDP  Strategy = "ddp"
-	FSDP Strategy = "fsdp"
-)
-
-// Needs is what a live job allows.
-type Needs struct {
-	Workload         *cost.Workload // nil for a job that names no model
-	Types            []int
-	MinGPUs, MaxGPUs int
-	Batch            int           // 0 if unknown
-	Strategies       []Strategy    // empty for the default
-	Profile          *cost.Profile // nil for the default
-	Cache            *Cache        // optional
-}
-
-// Shape names an entry in terms that outlast a change of cluster.
-type Shape struct {
-	GPU      string   `json:"gpu"`
-	GPUs     int      `json:"gpus"`
-	Strategy Strategy `json:"plan"`
-}
-
 // Entry is an option together with what its workers must be told.
 type Entry struct {
 	sched.Option
-	Shape      Shape
-	MicroBatch int // 0 leaves it to the script
+	Shape Shape
+	// Hardware has the GPUs in the order of their ranks.
+	Hardware cost.Hardware
+	// Batch is the samples in an update, and Pass the most in one pass of a replica. Each is 0 if not known.
+	Batch, Pass int
+	Stages      []int     // blocks in each; nil for an even cut
+	Shares      []float64 // each replica's weight; nil for even shares
 
 	// What Step was predicted from, if the job names a model.
 	run     *calibrate.Run
@@ -54,169 +31,183 @@ type Entry struct {
 // Entries are the ways in which one job can run.
 type Entries []Entry
 
-// Menu lists a job's entries. If memory rules out every one, it returns the plan that came closest.
+// Menu lists a job's entries. If memory is predicted to rule out every one, it returns the plan that came closest.
 func Menu(needs Needs, c *cluster.Cluster) (entries Entries, closest *Shortfall) {
-	var s *searcher
-	if needs.Workload != nil && len(needs.Workload.Model.Order) > 0 {
-		w := *needs.Workload
-		// With no batch given, only the ratios between entries matter until a step is measured.
-		const typicalBatch = 256
-		w.GlobalBatch = cmp.Or(w.GlobalBatch, typicalBatch)
-		s = Search{Workload: w, Profile: needs.Profile, Cache: needs.Cache}.start()
+	m := &menuMaker{Needs: needs.settled(), cluster: c, searchers: map[int]*searcher{}}
+	gangs := m.gangs()
+	for _, h := range gangs {
+		entries = append(entries, m.proven(h)...)
 	}
-	var leanest Candidate
-	for _, pool := range poolsOf(c) {
-		if !slices.Contains(needs.Types, pool.kind) {
-			continue
-		}
-		for gpus := needs.MinGPUs; gpus <= min(needs.MaxGPUs, cmp.Or(needs.Batch, math.MaxInt), pool.gpus()); gpus++ {
-			nodes, ok := pool.take(gpus)
-			if !ok {
-				continue
-			}
-			for _, strategy := range needs.strategies() {
-				entry := Entry{Shape: Shape{pool.gpu.Name, gpus, strategy}}
-				entry.Type, entry.Plan = pool.kind, string(strategy)
-				entry.Layout = slices.Repeat(cluster.Layout{nodes.GPUs}, nodes.Count)
-				entry.Step = guessStep(c, nodes, strategy)
-				if s != nil && pool.gpu.HasFigures() {
-					candidate := s.dataParallel(alone(nodes), strategy, needs.Batch > 0)
-					if leanest.consider(candidate); !candidate.Fits() {
-						continue
-					}
-					entry.Step, entry.profile = candidate.Step, needs.Profile
-					entry.run = &calibrate.Run{Workload: s.Workload, Hardware: candidate.Hardware, Plan: candidate.Plan}
-					entry.MicroBatch = min(candidate.MicroBatch, needs.Batch)
-				}
-				entries = append(entries, entry)
+	for _, h := range gangs {
+		for _, family := range m.families(h) {
+			if e, ok := m.best(h, family); ok && !slices.ContainsFunc(entries, e.same) {
+				entries = append(entries, e)
 			}
 		}
 	}
-	if len(entries) == 0 && leanest.found() {
-		return nil, leanest.Shortfall()
+	// A script that has not spoken is taken to need equal shares, if any size gives them.
+	uneven := func(e Entry) bool { return !m.divides(e.Shape) && !slices.Contains(m.Running, e.Shape) }
+	if m.Abilities == nil && slices.ContainsFunc(entries, func(e Entry) bool { return !uneven(e) }) {
+		entries = slices.DeleteFunc(entries, uneven)
+	}
+	if len(entries) == 0 && m.leanest.found() {
+		return nil, m.leanest.Shortfall()
 	}
 	return entries, nil
 }
 
-// strategies offers FSDP unasked only where a model says when it is needed.
-func (n Needs) strategies() []Strategy {
-	switch {
-	case len(n.Strategies) > 0:
-		return n.Strategies
-	case n.Workload != nil:
-		return []Strategy{DDP, FSDP}
-	default:
-		return []Strategy{DDP}
-	}
+func (e Entry) same(other Entry) bool {
+	return e.Shape == other.Shape && slices.Equal(e.Layout, other.Layout)
 }
 
-// dataParallel picks the micro-batch for a strategy, if it may. The batch need not divide evenly.
-func (s *searcher) dataParallel(h cost.Hardware, strategy Strategy, chooseSize bool) Candidate {
-	return s.remember(fmt.Sprint(strategy, chooseSize), h, func() (winner Candidate) {
-		plan, sizes := cost.Plan{DP: h.GPUs(), TP: 1, PP: 1}, []int{1}
-		if strategy == FSDP {
-			plan.ZeRO = 3
-		}
-		for size := (s.Workload.GlobalBatch + plan.DP - 1) / plan.DP; chooseSize && size > 1; size = (size + 1) / 2 {
-			sizes = append(sizes, size)
-		}
-		for _, plan.MicroBatch = range sizes {
-			winner.consider(s.predict(h, plan))
-		}
-		return winner
-	})
+// menuMaker is a menu under way.
+type menuMaker struct {
+	Needs
+	cluster   *cluster.Cluster
+	searchers map[int]*searcher // by growth
+	leanest   Candidate
+	// unforeseen is the most by which measured memory has passed its prediction.
+	unforeseen units.Bytes
 }
 
-// guessStep is the belief about a job that nothing is known of: a second a step on one of the
-// cluster's fastest GPUs, and Amdahl's law from there.
-func guessStep(c *cluster.Cluster, nodes cost.Nodes, strategy Strategy) units.Seconds {
-	const serialShare, crossingCost, shardingCost = 0.1, 1.2, 1.1
-	step := serialShare + (1-serialShare)/float64(nodes.Count*nodes.GPUs)
-	if nodes.GPU.HasFigures() {
-		rate := func(g cluster.GPU) float64 { return max(g.FP16, g.FP32) }
-		step *= rate(slices.MaxFunc(c.Types, func(a, b cluster.GPU) int { return cmp.Compare(rate(a), rate(b)) })) / rate(nodes.GPU)
-	}
-	if nodes.Count > 1 {
-		step *= crossingCost
-	}
-	if strategy == FSDP {
-		step *= shardingCost
-	}
-	return units.Seconds(step)
-}
-
-// Find returns the entry that an allocation runs.
-func (e Entries) Find(c *cluster.Cluster, a sched.Allocation) Entry {
-	kind, layout := c.Nodes[a.Shares[0].Node].Type, a.Layout()
-	return e[slices.IndexFunc(e, func(entry Entry) bool {
-		return entry.Type == kind && entry.Plan == a.Plan && slices.Equal(entry.Layout, layout)
-	})]
-}
-
-// Measurement is a job's observed step time in one shape.
-type Measurement struct {
-	Shape
-	Step units.Seconds `json:"step_s"`
-}
-
-// Believed returns the menu to schedule on. The cost model is fitted to the measurements, and each
-// entry is then taken to be off by as much as the nearest measured one still is.
-func (e Entries) Believed(measured []Measurement) *sched.Menu {
-	type sighting struct {
-		entry int
-		step  units.Seconds
-	}
-	var seen []sighting
-	var runs []calibrate.Run
-	var profile *cost.Profile
-	for _, m := range measured {
-		if i := slices.IndexFunc(e, func(entry Entry) bool { return entry.Shape == m.Shape }); i >= 0 && m.Step > 0 {
-			if seen = append(seen, sighting{i, m.Step}); e[i].run != nil {
-				runs, profile = append(runs, *e[i].run), e[i].profile
-				runs[len(runs)-1].Step = m.Step
+// gangs lists every size of each type, and some mixtures of types.
+func (m *menuMaker) gangs() []cost.Hardware {
+	var gangs []cost.Hardware
+	for _, pool := range poolsOf(m.cluster) {
+		for gpus := m.MinGPUs; gpus <= min(m.MaxGPUs, pool.gpus()) && slices.Contains(m.Types, pool.kind); gpus++ {
+			if nodes, ok := pool.take(gpus); ok {
+				gangs = append(gangs, alone(nodes))
 			}
 		}
 	}
-	steps := e.refitted(profile, runs)
+	pools := slices.DeleteFunc(fastestFirst(m.cluster), func(p pool) bool { return !slices.Contains(m.Types, p.kind) })
+	for _, pools := range mixtures(pools) {
+		for each, last := 1, 0; ; each *= 2 {
+			counts, total := make([]int, len(pools)), 0
+			for i, p := range pools {
+				counts[i] = min(each, p.gpus(), m.MaxGPUs-total)
+				total += counts[i]
+			}
+			if total == last || slices.Contains(counts, 0) {
+				break
+			}
+			if h, ok := gather(pools, counts, 1, m.cluster.MixedNetwork); ok && total >= m.MinGPUs {
+				gangs = append(gangs, h)
+			}
+			last = total
+		}
+	}
+	return gangs
+}
+
+func shapeOn(h cost.Hardware, r Recipe) Shape {
+	names := make([]string, len(h.Nodes))
+	for i := range h.Nodes {
+		names[i] = h.Nodes[i].GPU.Name
+	}
+	return Shape{strings.Join(names, " + "), h.GPUs(), r}
+}
+
+// proven returns the entries on this gang that have been seen to run.
+func (m *menuMaker) proven(h cost.Hardware) (entries Entries) {
+	known := slices.Clone(m.Speeds)
+	for _, s := range m.Running {
+		known = append(known, Measurement{Shape: s})
+	}
+	for _, seen := range known {
+		s := seen.Shape
+		if s != shapeOn(h, s.Recipe) || slices.ContainsFunc(entries, func(e Entry) bool { return e.Shape == s }) {
+			continue
+		}
+		if slices.Contains(m.Running, s) || m.permits(s) && !m.tooBig(s) {
+			c := m.estimate(h, s)
+			if entries = append(entries, m.entry(s, c)); c.Memory > 0 {
+				m.unforeseen = max(m.unforeseen, seen.Peak-c.Memory)
+			}
+		}
+	}
+	return entries
+}
+
+// best walks down the ladder of each split until a rung fits and the next is slower, and returns the fastest that it meets.
+func (m *menuMaker) best(h cost.Hardware, family []Recipe) (Entry, bool) {
+	var winner Candidate
+	var shape Shape
+	for _, split := range family {
+		var above Candidate
+		for _, rung := range m.ladder(shapeOn(h, split)) {
+			c := m.estimate(h, rung)
+			if c.Memory > 0 {
+				c.Fill += float64(m.unforeseen / c.FullestGPU().Usable())
+				m.leanest.consider(c)
+			}
+			if above.beats(c.Step) {
+				break
+			}
+			if above = c; c.Fits() && hostHolds(c) && c.Beats(&winner.Estimate) {
+				winner, shape = c, rung
+			}
+			// Smaller passes can only help where they fill a pipeline, or let shares follow speeds.
+			if c.Fits() && c.Strain == 0 && split.PP == 0 && !split.Uneven {
+				break
+			}
+		}
+	}
+	if !winner.found() {
+		return Entry{}, false
+	}
+	return m.entry(shape, winner), true
+}
+
+// estimate predicts one step of a shape, or guesses it and leaves Memory at zero.
+func (m *menuMaker) estimate(h cost.Hardware, shape Shape) Candidate {
+	if m.Workload == nil || len(m.Workload.Model.Order) == 0 || !h.Nodes[0].GPU.HasFigures() {
+		return Candidate{cost.Estimate{Step: m.guessStep(m.cluster, h, shape)}, h}
+	}
+	s, p := m.searcher(shape.Recipe), m.costPlan(h, shape)
+	c := s.remember(p.String(), h, func() Candidate { return s.predict(h, p) })
+	c.Step /= units.Seconds(max(1, shape.Recipe.Growth))
+	return c
+}
+
+func (m *menuMaker) searcher(r Recipe) *searcher {
+	if m.searchers[r.Growth] == nil {
+		// With no batch given, only the ratios between entries matter until a step is measured.
+		const typicalBatch = 256
+		w := *m.Workload
+		w.GlobalBatch = cmp.Or(m.Batch, typicalBatch) * max(1, r.Growth)
+		m.searchers[r.Growth] = Search{Workload: w, Profile: m.Profile, Cache: m.Cache}.start()
+	}
+	return m.searchers[r.Growth]
+}
+
+func (m *menuMaker) entry(s Shape, c Candidate) Entry {
+	e := Entry{Option: c.option(m.cluster), Shape: s, Hardware: c.Hardware, Batch: m.batch(s.Recipe), Pass: m.pass(s)}
+	e.Plan, e.PerGPU.CPUs = s.Recipe.String(), 0
+	if c.Memory > 0 {
+		w := m.searcher(s.Recipe).Workload
+		e.run, e.profile = &calibrate.Run{Workload: w, Hardware: c.Hardware, Plan: c.Plan}, m.Profile
+		e.Stages = blocksPerStage(&w.Model, c.Stages, m.Abilities)
+	}
+	if s.Recipe.Uneven {
+		for _, n := range c.Hardware.Nodes {
+			e.Shares = append(e.Shares, slices.Repeat([]float64{relativeSpeed(m.cluster, n.GPU)}, n.Count*n.GPUs)...)
+		}
+	}
+	return e
+}
+
+// Find returns the entry that an allocation runs, if there is one.
+func (e Entries) Find(c *cluster.Cluster, a sched.Allocation) (Entry, bool) {
 	options := make([]sched.Option, len(e))
-	for i, entry := range e {
-		if options[i] = entry.Option; len(seen) > 0 {
-			nearest := slices.MinFunc(seen, func(a, b sighting) int {
-				return cmp.Compare(entry.Shape.distance(e[a.entry].Shape), entry.Shape.distance(e[b.entry].Shape))
-			})
-			options[i].Step = steps[i] / steps[nearest.entry] * nearest.step
-		}
+	for i := range e {
+		options[i] = e[i].Option
 	}
-	return sched.NewMenu(options)
-}
-
-// refitted returns each entry's step time under the profile that best explains the runs.
-func (e Entries) refitted(from *cost.Profile, runs []calibrate.Run) []units.Seconds {
-	var predictor *cost.Predictor
-	if len(runs) > 0 {
-		types := make([]string, len(e))
-		for i := range e {
-			types[i] = e[i].Shape.GPU
-		}
-		predictor = cost.NewPredictor(runs[0].Workload, calibrate.Follow(from, runs, slices.Compact(types)))
+	found := sched.NewMenu(options).Find(c, a)
+	if found == nil {
+		return Entry{}, false
 	}
-	steps := make([]units.Seconds, len(e))
-	for i, entry := range e {
-		if steps[i] = entry.Step; predictor != nil && entry.run != nil {
-			steps[i] = predictor.Predict(entry.run.Hardware, entry.run.Plan).Step
-		}
-	}
-	return steps
-}
-
-// distance counts a change of type above any change of size, and a change of strategy below.
-func (s Shape) distance(other Shape) float64 {
-	d := math.Abs(math.Log2(float64(s.GPUs) / float64(other.GPUs)))
-	if s.GPU != other.GPU {
-		d += 100
-	}
-	if s.Strategy != other.Strategy {
-		d += 1e-9
-	}
-	return d
+	return e[slices.IndexFunc(options, func(o sched.Option) bool {
+		return o.Type == found.Type && o.Plan == found.Plan && slices.Equal(o.Layout, found.Layout) && slices.Equal(o.Types, found.Types)
+	})], true
 }

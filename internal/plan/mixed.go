@@ -12,10 +12,7 @@ import (
 const mostMixed = 6
 
 // fastestFirst returns the largest pool of each type that a gang may mix.
-func (s *searcher) fastestFirst(c *cluster.Cluster) []pool {
-	if s.Cells {
-		return nil
-	}
+func fastestFirst(c *cluster.Cluster) []pool {
 	pools := slices.DeleteFunc(mainPools(c, 1), func(p pool) bool { return p.gpu.Name == cluster.CPU })
 	slices.SortStableFunc(pools, func(a, b pool) int {
 		return cmp.Or(cmp.Compare(max(b.gpu.FP16, b.gpu.FP32), max(a.gpu.FP16, a.gpu.FP32)), cmp.Compare(b.gpu.Memory, a.gpu.Memory))
@@ -23,9 +20,15 @@ func (s *searcher) fastestFirst(c *cluster.Cluster) []pool {
 	return pools
 }
 
+func (s *searcher) mixable(c *cluster.Cluster) []pool {
+	if s.Cells {
+		return nil
+	}
+	return fastestFirst(c)
+}
+
 // mixtures lists the sets of types worth joining: neighbours in speed, and the fastest few.
-func (s *searcher) mixtures(c *cluster.Cluster) [][]pool {
-	pools := s.fastestFirst(c)
+func mixtures(pools []pool) [][]pool {
 	var sets [][]pool
 	for end := 2; end <= len(pools); end++ {
 		if sets = append(sets, pools[end-2:end]); end > 2 && end <= mostMixed {
@@ -37,7 +40,7 @@ func (s *searcher) mixtures(c *cluster.Cluster) [][]pool {
 
 // fromFastest plans on exactly this many GPUs, taking all of each type before the next.
 func (s *searcher) fromFastest(c *cluster.Cluster, gpus int) []Candidate {
-	pools, left := s.fastestFirst(c), gpus
+	pools, left := s.mixable(c), gpus
 	var counts []int
 	for _, p := range pools[:min(len(pools), mostMixed)] {
 		if left > 0 {

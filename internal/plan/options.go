@@ -79,7 +79,7 @@ func (s *searcher) evenMixtures(c *cluster.Cluster, most int) []Candidate {
 	// A menu must be quick, so its mixed pipelines have one or two stages a type, and are not interleaved.
 	quick := *s
 	quick.mostWidths, quick.allows = 2, func(p cost.Plan) bool { return p.Chunks <= 1 && s.allows(p) }
-	for _, pools := range s.mixtures(c) {
+	for _, pools := range mixtures(s.mixable(c)) {
 		for each := 1; each*len(pools) <= most; each *= 2 {
 			counts := slices.Repeat([]int{each}, len(pools))
 			if h, ok := gather(pools, counts, 1, c.MixedNetwork); ok {

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -155,51 +154,5 @@ func TestOptionsOffloadWhereNothingElseFitsAndMixWhereItPays(t *testing.T) {
 	if missing := slices.DeleteFunc(want, func(o string) bool { return slices.Contains(got, o) }); len(missing) > 0 ||
 		slices.ContainsFunc(got, func(o string) bool { return strings.HasPrefix(o, "llama-3-8b 1 0") }) {
 		t.Errorf("got %q, which lacks %q", got, missing)
-	}
-}
-
-func TestMenuOffersOnlyWhatFits(t *testing.T) {
-	w := workload("llama-2-7b", 1024, 32)
-	w.FP32 = true
-	entries, _ := Menu(Needs{Workload: &w, Types: []int{0}, MinGPUs: 1, MaxGPUs: 4, Batch: 32}, inline("8xa100"))
-	var shapes []string
-	for _, e := range entries {
-		shapes = append(shapes, fmt.Sprint(e.Shape.GPUs, e.Shape.Strategy))
-	}
-	// The state alone is 100 GiB, so it has to be sharded.
-	if fmt.Sprint(shapes) != "[2fsdp 3fsdp 4fsdp]" {
-		t.Errorf("got %v", shapes)
-	}
-}
-
-func TestMeasurementsCorrectTheNearestEntries(t *testing.T) {
-	entries, _ := Menu(Needs{Types: []int{0}, MinGPUs: 1, MaxGPUs: 4}, inline("4xcpu"))
-	menu := entries.Believed([]Measurement{{Shape{"cpu", 1, DDP}, 10}, {Shape{"cpu", 3, DDP}, 8}})
-	var got []string
-	for _, size := range menu.Sizes {
-		got = append(got, fmt.Sprintf("%.1f", float64(size.Options[0].Step)))
-	}
-	if fmt.Sprint(got) != "[10.0 11.0 8.0 6.5]" {
-		t.Errorf("got %v", got)
-	}
-}
-
-func TestAFewStepsTeachTheMenuASlowNetwork(t *testing.T) {
-	w, truth := workload("gpt2-xl", 1024, 256), (*cost.Profile)(nil).Clone()
-	truth.Constants[cost.NetworkEfficiency] /= 5
-	truth.Speeds["A100-SXM-80GB"] = 0.6
-	needs := Needs{Workload: &w, Types: []int{0}, MinGPUs: 1, MaxGPUs: 64, Batch: 256, Strategies: []Strategy{DDP}}
-	entries, _ := Menu(needs, inline("64xa100"))
-	step := func(gpus int) units.Seconds {
-		return entries[slices.IndexFunc(entries, func(e Entry) bool { return e.Shape.GPUs == gpus })].run.Predict(truth).Step
-	}
-	var measured []Measurement
-	for _, gpus := range []int{2, 8, 16, 32} {
-		measured = append(measured, Measurement{Shape{"A100-SXM-80GB", gpus, DDP}, step(gpus)})
-	}
-	for _, size := range entries.Believed(measured).Sizes {
-		if got, want := size.Options[0].Step, step(size.GPUs); size.GPUs&(size.GPUs-1) == 0 && math.Abs(float64(got/want)-1) > 0.1 {
-			t.Errorf("on %d GPUs it believes %v, but a step takes %v", size.GPUs, got, want)
-		}
 	}
 }

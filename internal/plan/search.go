@@ -120,7 +120,7 @@ func (s Search) Scaling(c *cluster.Cluster) Result {
 	for _, gang := range started.gangs(c, cluster.MaxGPUs) {
 		winners = append(winners, started.best(gang.Hardware))
 	}
-	for _, pools := range started.mixtures(c) {
+	for _, pools := range mixtures(started.mixable(c)) {
 		counts := make([]int, len(pools))
 		for i, p := range pools {
 			counts[i] = p.gpus()

@@ -18,9 +18,6 @@ type Job struct {
 	Steps float64 // in all; 0 if unknown. Done passes it if it was too low
 	Done  float64
 	Batch float64 // samples in a step; 1 if unknown
-	// Losses has recent reports, oldest first, and TargetLoss the loss at which the job stops, if any.
-	Losses     []Loss
-	TargetLoss float64
 
 	// Resumable jobs can be stopped and moved. Any other keeps its GPUs until it ends.
 	Resumable bool
@@ -40,9 +37,6 @@ type Job struct {
 	Starts int
 	Ran    units.Seconds // time spent holding GPUs
 }
-
-// Loss is a job's loss at a step.
-type Loss struct{ Step, Value float64 }
 
 // Terms are what a job is owed.
 type Terms struct {

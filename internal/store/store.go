@@ -2,6 +2,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -78,11 +79,11 @@ func (s *Store) migrate() error {
 // Close releases the state folder.
 func (s *Store) Close() error { return errors.Join(s.db.Close(), s.lock.Close()) }
 
-const jobColumns = "spec, state, failure, step, steps, saved_step, loss, uses_package, restart_s, speeds"
+const jobColumns = "spec, state, failure, step, steps, saved_step, loss, live, learned"
 
 // jobFields lists a record's fields in the order of jobColumns, for reading and writing alike.
 func jobFields(r *job.Record) []any {
-	return []any{asJSON{&r.Spec}, &r.State, &r.Failure, &r.Step, &r.Steps, &r.SavedStep, &r.Loss, &r.UsesPackage, &r.Restart, asJSON{&r.Speeds}}
+	return []any{asJSON{&r.Spec}, &r.State, &r.Failure, &r.Step, &r.Steps, &r.SavedStep, &r.Loss, asJSON{&r.Live}, asJSON{&r.Learned}}
 }
 
 // Save writes a record whole or not at all, and gives a new one its ID.
@@ -94,14 +95,14 @@ func (s *Store) Save(r *job.Record) error {
 	defer tx.Rollback() //nolint:errcheck // it does nothing after a commit
 
 	id := r.ID
-	err = tx.QueryRow(`INSERT INTO jobs (id, name, `+jobColumns+`) VALUES (nullif(?1, 0), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
-		ON CONFLICT (id) DO UPDATE SET (`+jobColumns+`) = (?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) RETURNING id`,
+	err = tx.QueryRow(`INSERT INTO jobs (id, name, `+jobColumns+`) VALUES (nullif(?1, 0), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+		ON CONFLICT (id) DO UPDATE SET (`+jobColumns+`) = (?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) RETURNING id`,
 		append([]any{r.ID, r.Spec.Name}, jobFields(r)...)...).Scan(&id)
 	// Generations never change, and each is saved before the next is made.
 	if err == nil && len(r.History) > 0 {
 		g := r.Current()
 		_, err = tx.Exec(`INSERT OR IGNORE INTO generations VALUES (?, ?, ?, ?, ?, ?)`,
-			id, len(r.History), g.GPU, g.GPUs, g.Strategy, asJSON{&g.Reason})
+			id, len(r.History), g.GPU, g.GPUs, g.Recipe.String(), asJSON{&g.Reason})
 	}
 	if err == nil {
 		err = tx.Commit()
@@ -133,7 +134,9 @@ func (s *Store) jobs(where string, args ...any) ([]*job.Record, error) {
 	for i := 0; i < len(records) && err == nil; i++ {
 		const history = "SELECT gpu, gpus, plan, reason FROM generations WHERE job_id = ? ORDER BY number"
 		records[i].History, err = query(s.db, history, []any{records[i].ID}, func(rows *sql.Rows) (g job.Generation, err error) {
-			err = rows.Scan(&g.GPU, &g.GPUs, &g.Strategy, asJSON{&g.Reason})
+			var label []byte
+			err = rows.Scan(&g.GPU, &g.GPUs, &label, asJSON{&g.Reason})
+			err = cmp.Or(err, g.Recipe.UnmarshalText(label))
 			return g, err
 		})
 	}

@@ -23,12 +23,14 @@ func open(t *testing.T, dir string) *Store {
 
 func TestARecordSurvivesReopening(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "odd? #name 100%")
-	s, shape := open(t, dir), plan.Shape{GPU: "T4", GPUs: 2, Strategy: plan.FSDP}
+	s, shape := open(t, dir), plan.Shape{GPU: "T4", GPUs: 2, Recipe: plan.Recipe{ZeRO: 3, TP: 2}}
 	record := &job.Record{Spec: &job.Spec{Name: "it's", Command: []string{"a", `"; DROP TABLE jobs`}}, State: job.Running}
 	for _, cause := range []sched.Cause{sched.Fastest, sched.Yielded} {
 		record.History = append(record.History, job.Generation{Shape: shape, Reason: sched.Reason{Cause: cause, After: 2}})
-		record.Learn(job.Report{Event: job.Ready, Step: 3, Steps: 9})
-		record.Learn(job.Report{Event: job.Stepped, Step: 5, StepTime: 0.5, Loss: new(1.25)})
+		record.Live, record.TooBig = []int{len(record.History)}, append(record.TooBig, shape)
+		record.Learn(len(record.History), job.Report{Event: job.Hello, Abilities: &plan.Abilities{Features: []plan.Feature{plan.TP}}})
+		record.Learn(len(record.History), job.Report{Event: job.Ready, Step: 3, Steps: 9})
+		record.Learn(len(record.History), job.Report{Event: job.Stepped, Step: 5, StepTime: 0.5, Loss: new(1.25)})
 		if err := s.Save(record); err != nil {
 			t.Fatal(err)
 		}

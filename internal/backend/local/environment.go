@@ -1,7 +1,6 @@
 package local
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,41 +14,23 @@ import (
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/backend"
-	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/job"
 )
 
 const loopback = "127.0.0.1"
 
-// workerPlan is the MOTLEY_PLAN that the Python package reads.
-type workerPlan struct {
-	Version    int    `json:"version"`
-	ZeRO       int    `json:"zero,omitempty"`
-	Device     string `json:"device"`
-	Batch      int    `json:"batch,omitempty"`
-	MicroBatch int    `json:"micro_batch,omitempty"`
-	Steps      int    `json:"steps,omitempty"`
-}
-
-// workerEnvironments returns what to add to each worker's environment: torchrun's variables, and Motley's.
-func workerEnvironments(launch backend.Launch, devices []device, port int, dir string) [][]string {
-	orders := workerPlan{
-		Version: 1, Device: "cpu",
-		Batch: launch.Spec.Batch, MicroBatch: launch.Entry.MicroBatch, Steps: launch.Spec.Steps,
-	}
-	if launch.Entry.Shape.Strategy == plan.FSDP {
-		orders.ZeRO = 3
-	}
+// workers returns each worker's command, and what to add to its environment: torchrun's variables, and Motley's.
+func workers(launch backend.Launch, devices []device, port int, dir string) []worker {
+	kind, size := "cpu", strconv.Itoa(len(devices))
 	var visible []string
 	for _, d := range devices {
 		if d.cuda != "" {
-			visible, orders.Device = append(visible, d.cuda), "cuda"
+			visible, kind = append(visible, d.cuda), "cuda"
 		}
 	}
-	encoded, _ := json.Marshal(orders) // plain fields cannot fail
-	size := strconv.Itoa(len(devices))
-
-	env := defaults(orders.Device == "cpu" || len(devices) > 1)
+	env := defaults(kind == "cpu" || len(devices) > 1)
 	maps.Copy(env, launch.Spec.Env)
+	maps.Copy(env, launch.Variables(kind))
 	maps.Copy(env, map[string]string{
 		"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size, "ROLE_WORLD_SIZE": size,
 		"GROUP_RANK": "0", "GROUP_WORLD_SIZE": "1", "ROLE_NAME": "default",
@@ -61,20 +42,21 @@ func workerEnvironments(launch backend.Launch, devices []device, port int, dir s
 		// As under torchrun, each worker sees the whole gang's GPUs, and takes the one at LOCAL_RANK.
 		"CUDA_VISIBLE_DEVICES": strings.Join(visible, ","),
 		"CUDA_DEVICE_ORDER":    "PCI_BUS_ID", // the order of nvidia-smi's indices
-		"MOTLEY_JOB":           launch.Name,
-		"MOTLEY_GENERATION":    strconv.Itoa(launch.Generation),
-		"MOTLEY_PLAN":          string(encoded),
 		"MOTLEY_CHECKPOINTS":   filepath.Join(filepath.Dir(dir), "checkpoints"),
 		"MOTLEY_MAILBOX":       filepath.Join(dir, mailboxName),
 		"MOTLEY_REPORTS":       filepath.Join(dir, reportsName),
 	})
-	workers := make([][]string, len(devices))
+	if launch.StandBy {
+		env["MOTLEY_GATE"] = filepath.Join(dir, gateName)
+	}
+	workers := make([]worker, len(devices))
 	for rank := range workers {
 		for _, name := range []string{"RANK", "LOCAL_RANK", "ROLE_RANK"} {
 			env[name] = strconv.Itoa(rank)
 		}
+		workers[rank].Command = job.Expand(launch.Spec.Command, env)
 		for _, name := range slices.Sorted(maps.Keys(env)) {
-			workers[rank] = append(workers[rank], name+"="+env[name])
+			workers[rank].Env = append(workers[rank].Env, name+"="+env[name])
 		}
 	}
 	return workers

@@ -5,7 +5,6 @@
 package local
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +17,7 @@ import (
 	"syscall"
 
 	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/lockfile"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -26,7 +26,8 @@ import (
 const (
 	lockName        = "lock"         // held for as long as the supervisor lives
 	workersLockName = "workers.lock" // inherited by the workers, in case they outlive it
-	mailboxName     = "mailbox"      // there while the Python package is listening for a stop
+	mailboxName     = "mailbox"      // there while the Python package is listening for orders
+	gateName        = "gate"         // empty while the gang stands by
 	reportsName     = "reports.jsonl"
 	exitName        = "exit.json"
 )
@@ -80,10 +81,13 @@ func (b *Backend) Start(launch backend.Launch) error {
 		return err
 	}
 	dir := b.gangDir(launch.Gang)
+	if err := makeGangDir(dir, launch.StandBy); err != nil {
+		return err
+	}
 	orders, err := b.spawnSupervisor(gangOrder{
-		Dir: dir, Command: launch.Spec.Command, Workdir: launch.Spec.Dir, Grace: launch.Spec.Grace,
-		Saves:   launch.Spec.Resumable != nil && *launch.Spec.Resumable,
-		Workers: workerEnvironments(launch, devices, port, dir),
+		Dir: dir, Workdir: launch.Spec.Dir, Grace: launch.Grace,
+		Saves:   launch.Spec.Resumable != nil && *launch.Spec.Resumable && !launch.StandBy,
+		Workers: workers(launch, devices, port, dir),
 	})
 	if err != nil {
 		return err
@@ -92,14 +96,19 @@ func (b *Backend) Start(launch backend.Launch) error {
 	return nil
 }
 
+// pickDevices gives a gang that stands by its own job's GPUs first, so that it keeps few from others.
 func (b *Backend) pickDevices(launch backend.Launch) ([]device, error) {
 	var picked []device
 	for _, share := range launch.Shares {
+		var own []device
 		free := slices.Clone(b.machine.devices[share.Node])
-		for _, g := range b.gangs {
+		for id, g := range b.gangs {
+			if launch.StandBy && id.Job == launch.Job {
+				own = append(own, slices.DeleteFunc(slices.Clone(g.devices), func(d device) bool { return d.node != share.Node })...)
+			}
 			free = slices.DeleteFunc(free, func(d device) bool { return slices.Contains(g.devices, d) })
 		}
-		if len(free) < share.GPUs {
+		if free = append(own, free...); len(free) < share.GPUs {
 			return nil, fmt.Errorf("node %s has %d free GPUs, not %d", b.machine.Cluster.Nodes[share.Node].Name, len(free), share.GPUs)
 		}
 		picked = append(picked, free[:share.GPUs]...)
@@ -109,13 +118,6 @@ func (b *Backend) pickDevices(launch backend.Launch) ([]device, error) {
 
 // spawnSupervisor takes the gang's lock first and hands it down, so the gang never looks ended before it has begun.
 func (b *Backend) spawnSupervisor(order gangOrder) (io.Writer, error) {
-	if err := os.MkdirAll(filepath.Dir(order.Dir), 0o700); err != nil {
-		return nil, err
-	}
-	// A folder that is already there would pass off another run's files as this gang's.
-	if err := os.Mkdir(order.Dir, 0o700); err != nil {
-		return nil, err
-	}
 	lock, err := lockfile.Acquire(filepath.Join(order.Dir, lockName))
 	if err != nil {
 		return nil, err
@@ -165,10 +167,10 @@ func (b *Backend) Observe(id backend.Gang) (backend.Observation, error) {
 	if err != nil || alive {
 		return backend.Observation{Reports: reports}, err
 	}
-	exit, err := readExit(dir, g.reports.crashed)
+	exit, err := readExit(dir, g.reports.crashes)
 	if errors.Is(err, fs.ErrNotExist) {
 		if orphans, err := lockfile.Held(filepath.Join(dir, workersLockName)); orphans || err != nil {
-			postStop(dir)
+			post(dir, job.Order{Kind: job.Stop})
 			return backend.Observation{Reports: reports}, err
 		}
 		// Under this process, a lost supervisor is a failure; retrying could go on for ever.
@@ -178,55 +180,14 @@ func (b *Backend) Observe(id backend.Gang) (backend.Observation, error) {
 	return backend.Observation{Reports: reports, Exit: exit}, err
 }
 
-// readExit blames the first worker that reported a crash, or else the first that was seen to fail.
-func readExit(dir string, crashed []int) (*backend.Exit, error) {
-	text, err := os.ReadFile(filepath.Join(dir, exitName))
-	if err != nil {
-		return nil, err
-	}
-	var outcome gangOutcome
-	if json.Unmarshal(text, &outcome) != nil {
-		return nil, fs.ErrNotExist // cut short by a crash of the machine
-	}
-	exit := &backend.Exit{Interrupted: outcome.Interrupted}
-	if len(outcome.Failures) == 0 {
-		return exit, nil
-	}
-	culprit := outcome.Failures[0]
-	if len(crashed) > 0 && !culprit.Signalled {
-		culprit = workerFailure{Rank: crashed[0], How: "raised an exception"}
-	}
-	exit.Failure = fmt.Sprintf("worker %d %s", culprit.Rank, culprit.How)
-	exit.Log = logPath(dir, culprit.Rank)
-	exit.LogTail = tail(exit.Log)
-	return exit, nil
-}
+// Post implements backend.Backend.
+func (b *Backend) Post(id backend.Gang, order job.Order) bool { return post(b.gangDir(id), order) }
 
-// postStop asks the Python package to save and stop, and reports whether it was listening.
-func postStop(dir string) bool {
-	mailbox, err := os.OpenFile(filepath.Join(dir, mailboxName), os.O_WRONLY, 0)
+func post(dir string, order job.Order) bool {
+	mailbox, err := os.OpenFile(filepath.Join(dir, mailboxName), os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return false
 	}
 	defer mailbox.Close()
-	_, err = mailbox.WriteString("stop\n")
-	return err == nil
-}
-
-func logPath(dir string, rank int) string {
-	return filepath.Join(dir, fmt.Sprintf("worker-%d.log", rank))
-}
-
-// tail returns the last lines of a log, or nothing if it cannot be read.
-func tail(path string) string {
-	const mostBytes, mostLines = 4096, 15
-	file, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	_, _ = file.Seek(-mostBytes, io.SeekEnd) // a shorter file is read from its start
-	text, _ := io.ReadAll(file)
-	lines := bytes.Split(bytes.TrimRight(text, "\n"), []byte("\n"))
-	return string(bytes.Join(lines[max(0, len(lines)-mostLines):], []byte("\n")))
+	return json.NewEncoder(mailbox).Encode(order) == nil
 }

@@ -34,3 +34,12 @@ func killAdopted() {
 		}
 	}
 }
+
+// killsForMemory counts the processes that the kernel has killed for lack of memory, on the whole machine.
+func killsForMemory() int {
+	counters, _ := os.ReadFile("/proc/vmstat") // without it, such a kill looks like any other
+	_, rest, _ := bytes.Cut(counters, []byte("\noom_kill "))
+	count, _, _ := bytes.Cut(rest, []byte("\n"))
+	kills, _ := strconv.Atoi(string(count))
+	return kills
+}

@@ -9,3 +9,5 @@ func workerAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpg
 // Only Linux lets a process adopt its descendants. Elsewhere, process groups are all there is.
 func adoptOrphans() {}
 func killAdopted()  {}
+
+func killsForMemory() int { return 0 }

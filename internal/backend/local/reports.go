@@ -11,10 +11,13 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 )
 
+// longestReport has room for the shares and times of thousands of replicas.
+const longestReport = 256 << 10
+
 // reportReader follows a gang's reports as the workers append them.
 type reportReader struct {
 	offset  int64
-	crashed []int // ranks, in the order reported
+	crashes []job.Report // in the order reported
 }
 
 // read returns the whole lines added since the last call. It passes over any that are not valid reports.
@@ -30,7 +33,7 @@ func (r *reportReader) read(path string) ([]job.Report, error) {
 		return nil, err
 	}
 	var reports []job.Report
-	for lines := bufio.NewReader(file); ; {
+	for lines := bufio.NewReaderSize(file, longestReport); ; {
 		line, err := lines.ReadSlice('\n')
 		if errors.Is(err, io.EOF) {
 			return reports, nil
@@ -43,7 +46,7 @@ func (r *reportReader) read(path string) ([]job.Report, error) {
 			continue
 		}
 		if report.Event == job.Crashed {
-			r.crashed = append(r.crashed, report.Rank)
+			r.crashes = append(r.crashes, report)
 		}
 		reports = append(reports, report)
 	}

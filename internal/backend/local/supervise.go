@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/lockfile"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -21,10 +22,14 @@ import (
 // gangOrder is the first message on a supervisor's standard input, and stopOrders are the rest.
 type gangOrder struct {
 	Dir, Workdir string
-	Command      []string
-	Workers      [][]string // additions to each worker's environment
+	Workers      []worker
 	Grace        units.Seconds
 	Saves        bool // the command saves on SIGTERM, so it gets its Grace even without the Python package
+}
+
+type worker struct {
+	Command []string
+	Env     []string // additions to the supervisor's own
 }
 
 type stopOrder struct{ Grace units.Seconds }
@@ -37,9 +42,12 @@ type gangOutcome struct {
 }
 
 type workerFailure struct {
-	Rank      int    `json:"rank"`
-	How       string `json:"how"`
-	Signalled bool   `json:"signalled"` // by someone other than the supervisor
+	Rank int    `json:"rank"`
+	How  string `json:"how"`
+	// Ordered is set if the supervisor had told it to end.
+	Ordered bool `json:"ordered,omitempty"`
+	// Cause is set if a signal ended it that the supervisor did not send.
+	Cause job.Cause `json:"cause,omitempty"`
 }
 
 const (
@@ -74,7 +82,7 @@ func Supervise(orders io.Reader) error {
 		close(stops)
 	}()
 
-	s := supervisor{gangOrder: order, ranks: map[int]int{}, outcome: gangOutcome{Version: 1}}
+	s := supervisor{gangOrder: order, ranks: map[int]int{}, outcome: gangOutcome{Version: 1}, killsAtStart: killsForMemory()}
 	s.start()
 	for sweep := time.Tick(sweepEvery); s.reap(); {
 		select {
@@ -89,7 +97,7 @@ func Supervise(orders io.Reader) error {
 		case <-sweep:
 		}
 		// While the package is listening, it is left to save before anything is signalled.
-		if s.ending() && !s.terminated && (len(s.outcome.Failures) > 0 || len(s.ranks) == 0 || !postStop(s.Dir)) {
+		if s.ending() && !s.terminated && (len(s.outcome.Failures) > 0 || len(s.ranks) == 0 || !s.askToStop()) {
 			s.terminated = true
 			s.signalGroups(syscall.SIGTERM)
 		}
@@ -104,16 +112,27 @@ func Supervise(orders io.Reader) error {
 
 type supervisor struct {
 	gangOrder
-	terminated bool        // SIGTERM has been sent
-	ranks      map[int]int // of living workers, by process ID
-	groups     []int       // the workers' process groups that may have members
-	deadline   time.Time   // for SIGKILL; zero until the gang is ending
-	outcome    gangOutcome
+	terminated   bool        // SIGTERM has been sent
+	asked        bool        // the Python package has been told to stop
+	ranks        map[int]int // of living workers, by process ID
+	groups       []int       // the workers' process groups that may have members
+	deadline     time.Time   // for SIGKILL; zero until the gang is ending
+	outcome      gangOutcome
+	killsAtStart int
+}
+
+// askToStop reports whether the Python package is listening, and tells it once to save and stop.
+func (s *supervisor) askToStop() bool {
+	if info, err := os.Stat(filepath.Join(s.Dir, mailboxName)); err != nil || s.asked && info.Size() > 0 {
+		return err == nil
+	}
+	s.asked = post(s.Dir, job.Order{Kind: job.Stop})
+	return s.asked
 }
 
 // ownGrace is for a stop that the scheduler did not order.
 func (s *supervisor) ownGrace() units.Seconds {
-	if s.Saves || postStop(s.Dir) {
+	if s.Saves || s.askToStop() {
 		return s.Grace
 	}
 	return min(s.Grace, leftoverGrace)
@@ -142,9 +161,10 @@ func (s *supervisor) startWorker(rank int, lock *os.File) (pid int, err error) {
 		return 0, err
 	}
 	defer log.Close()
-	cmd := &exec.Cmd{Args: s.Command, Dir: s.Workdir, Stdout: log, Stderr: log, ExtraFiles: []*os.File{lock}, SysProcAttr: workerAttributes()}
-	cmd.Env = append(cmd.Environ(), s.Workers[rank]...)
-	if cmd.Path, err = findProgram(s.Command[0], s.Workdir, cmd.Env); err != nil {
+	w := s.Workers[rank]
+	cmd := &exec.Cmd{Args: w.Command, Dir: s.Workdir, Stdout: log, Stderr: log, ExtraFiles: []*os.File{lock}, SysProcAttr: workerAttributes()}
+	cmd.Env = append(cmd.Environ(), w.Env...)
+	if cmd.Path, err = findProgram(w.Command[0], s.Workdir, cmd.Env); err != nil {
 		return 0, err
 	}
 	if err := cmd.Start(); err != nil {
@@ -175,16 +195,30 @@ func (s *supervisor) reap() (anyLeft bool) {
 }
 
 func (s *supervisor) noteExit(rank int, status syscall.WaitStatus) {
-	switch {
+	const shellSignalBase = 128 // a shell exits with this plus the signal that ended its command
+	switch sig := syscall.Signal(status.ExitStatus() - shellSignalBase); {
 	case status.Signaled():
-		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("was ended by signal %d (%s)", status.Signal(), status.Signal()), Signalled: !s.terminated})
+		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("was ended by signal %d (%s)", status.Signal(), status.Signal()), Cause: s.causeOf(status.Signal())})
+	case sig == syscall.SIGKILL || sig == syscall.SIGTERM:
+		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("exited with status %d (%s)", status.ExitStatus(), sig), Cause: s.causeOf(sig)})
 	case status.ExitStatus() != 0:
 		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("exited with status %d", status.ExitStatus())})
 	}
 }
 
+func (s *supervisor) causeOf(sig syscall.Signal) job.Cause {
+	switch {
+	case s.terminated:
+		return ""
+	case sig == syscall.SIGKILL && killsForMemory() > s.killsAtStart:
+		return job.OutOfMemory
+	}
+	return job.Lost
+}
+
 // fail ends the gang, since the others would wait for this worker for ever.
 func (s *supervisor) fail(failure workerFailure) {
+	failure.Ordered = s.terminated
 	s.outcome.Failures = append(s.outcome.Failures, failure)
 	if !s.ending() {
 		s.end(leftoverGrace)

@@ -9,9 +9,8 @@ CREATE TABLE jobs (
     steps        INTEGER NOT NULL,
     saved_step   INTEGER NOT NULL,
     loss         REAL,
-    uses_package INTEGER NOT NULL,
-    restart_s    REAL    NOT NULL,
-    speeds       TEXT    NOT NULL  -- JSON
+    live         TEXT    NOT NULL, -- JSON
+    learned      TEXT    NOT NULL  -- JSON
 ) STRICT;
 
 CREATE INDEX jobs_by_name ON jobs (name);

@@ -67,7 +67,7 @@ func (p *Policy) observe(state *sched.State) {
 func ladder(job *sched.Job) []*sched.Size { return paper.Reshapes(job, paper.PowerOfTwo) }
 
 func (p *Policy) rungs(state *sched.State, job *sched.Job) []rung {
-	sizes, steps, profile := ladder(job), units.Seconds(stepsLeft(job)), p.profiles[job.ID]
+	sizes, steps, profile := ladder(job), units.Seconds(job.StepsLeft()), p.profiles[job.ID]
 	rungs := make([]rung, len(sizes))
 	for r, size := range sizes {
 		held := paper.RunsAt(state.Cluster, job, size)

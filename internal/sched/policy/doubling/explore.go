@@ -3,6 +3,7 @@ package doubling
 import (
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/curve"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -20,8 +21,8 @@ const undecided = -1
 type profile struct {
 	kind    int
 	pending []int // the GPU counts still to try, smallest first
-	samples []sample
-	curve   speedCurve
+	samples []curve.Timing
+	speed   curve.Speed
 	// The trial under way has been timed from when the job had done this much.
 	timing bool
 	since  units.Seconds
@@ -39,13 +40,13 @@ func (p *profile) step(size *sched.Size) units.Seconds {
 	if p == nil || size.Type != p.kind {
 		return size.Step
 	}
-	if at := slices.IndexFunc(p.samples, func(s sample) bool { return s.gpus == size.GPUs }); at >= 0 {
-		return p.samples[at].step
+	if at := slices.IndexFunc(p.samples, func(s curve.Timing) bool { return s.GPUs == size.GPUs }); at >= 0 {
+		return p.samples[at].Step
 	}
-	if p.curve == nil {
+	if p.speed == nil {
 		return size.Step
 	}
-	return p.curve.step(size.GPUs)
+	return p.speed.Step(size.GPUs)
 }
 
 // trials lists the GPU counts that a job would try on a type.
@@ -77,11 +78,11 @@ func (p *profile) observe(state *sched.State, job *sched.Job) {
 		p.timing, p.since, p.done = true, state.Now, job.Done
 	case state.Now >= p.since+trialTime:
 		if job.Done > p.done {
-			p.samples = append(p.samples, sample{p.pending[0], (state.Now - p.since) / units.Seconds(job.Done-p.done)})
+			p.samples = append(p.samples, curve.Timing{GPUs: p.pending[0], Step: (state.Now - p.since) / units.Seconds(job.Done-p.done)})
 		}
 		p.timing, p.pending = false, p.pending[1:]
-		if len(p.pending) == 0 && len(p.samples) >= fewestPoints {
-			p.curve = fitSpeed(p.samples)
+		if len(p.pending) == 0 && len(p.samples) >= curve.FewestPoints {
+			p.speed = curve.FitSpeed(p.samples)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package doubling
+package curve
 
 import (
 	"math"

@@ -1,0 +1,65 @@
+package backend
+
+import (
+	"cmp"
+	"encoding/json"
+	"strconv"
+
+	"github.com/motley-scheduler/motley/internal/job"
+)
+
+// workerPlan is the MOTLEY_PLAN that the Python package reads.
+type workerPlan struct {
+	Version    int       `json:"version"`
+	Device     string    `json:"device"`
+	Batch      int       `json:"batch,omitempty"`
+	Steps      int       `json:"steps,omitempty"`
+	Precision  string    `json:"precision,omitempty"`
+	TargetLoss float64   `json:"target_loss,omitempty"`
+	TP         int       `json:"tp,omitempty"`
+	PP         int       `json:"pp,omitempty"`
+	Stages     []int     `json:"stages,omitempty"`
+	ZeRO       int       `json:"zero,omitempty"`
+	Offload    bool      `json:"offload,omitempty"`
+	Recompute  bool      `json:"recompute,omitempty"`
+	MicroBatch int       `json:"micro_batch,omitempty"`
+	Shares     []float64 `json:"shares,omitempty"`
+	Growth     int       `json:"growth,omitempty"`
+	Copy       int       `json:"copy,omitempty"`
+}
+
+// Variables returns the environment that tells a gang its plan, on any backend: whole for the Python
+// package, and piece by piece for other scripts. device is cpu or cuda.
+func (l *Launch) Variables(device string) map[string]string {
+	spec, entry, recipe := l.Spec, &l.Entry, l.Entry.Shape.Recipe
+	orders := workerPlan{
+		Version: job.ProtocolVersion, Device: device,
+		Batch: spec.Batch, Steps: spec.Steps, Precision: spec.Precision, TargetLoss: spec.TargetLoss,
+		TP: recipe.TP, PP: recipe.PP, Stages: entry.Stages, ZeRO: recipe.ZeRO, Offload: recipe.Offload, Recompute: recipe.Recompute,
+		MicroBatch: cmp.Or(recipe.MicroBatch, spec.MicroBatch), Shares: entry.Shares, Growth: recipe.Growth,
+	}
+	if spec.Fork {
+		orders.Copy = l.Generation
+	}
+	encoded, _ := json.Marshal(orders) // plain fields cannot fail
+	flag := map[bool]string{false: "0", true: "1"}
+	replicas := recipe.Replicas(entry.Shape.GPUs)
+	variables := map[string]string{
+		"MOTLEY_JOB": l.Name, "MOTLEY_PLAN": string(encoded), "MOTLEY_PRECISION": cmp.Or(spec.Precision, "fp32"),
+		"MOTLEY_OFFLOAD": flag[recipe.Offload], "MOTLEY_RECOMPUTE": flag[recipe.Recompute],
+	}
+	numbers := map[string]int{
+		"MOTLEY_GENERATION": l.Generation,
+		"MOTLEY_DP":         replicas, "MOTLEY_TP": max(1, recipe.TP), "MOTLEY_PP": max(1, recipe.PP), "MOTLEY_ZERO": recipe.ZeRO,
+	}
+	if spec.Steps > 0 {
+		numbers["MOTLEY_STEPS"] = spec.Steps
+	}
+	if each := replicas * entry.Pass; each > 0 {
+		numbers["MOTLEY_BATCH"], numbers["MOTLEY_MICRO_BATCH"], numbers["MOTLEY_ACCUMULATION"] = entry.Batch, entry.Pass, (entry.Batch+each-1)/each
+	}
+	for name, number := range numbers {
+		variables[name] = strconv.Itoa(number)
+	}
+	return variables
+}

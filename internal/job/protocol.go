@@ -1,0 +1,80 @@
+package job
+
+import (
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// ProtocolVersion is the version of plans and reports. docs/workers.md describes them, and orders.
+const ProtocolVersion = 1
+
+// The events that workers report.
+const (
+	Hello      = "hello"       // the script has these Abilities
+	StandingBy = "standing_by" // the workers wait at the gate
+	Ready      = "ready"       // training begins after Step, of Steps
+	Stepped    = "step"        // Step is done, and recent steps took StepTime
+	Saved      = "saved"       // Step is checkpointed
+	HandedIn   = "handed_in"   // a copy's round of Steps steps is on disk
+	Stopped    = "stopped"     // the workers exit before the end, as asked
+	Left       = "left"        // the training loop is over, and what the script does now is not saved
+	Crashed    = "crashed"     // worker Rank raised an exception
+)
+
+// Cause is why workers failed, where it is not simply the script's own error.
+type Cause string
+
+// The causes.
+const (
+	OutOfMemory Cause = "memory"
+	WrongPlan   Cause = "plan"
+	Lost        Cause = "peer" // a worker was killed, or vanished
+)
+
+// Report is one line from a job's workers.
+type Report struct {
+	Version   int             `json:"version"`
+	Event     string          `json:"event"`
+	Abilities *plan.Abilities `json:"abilities"`
+	Step      int             `json:"step"`
+	Steps     int             `json:"steps"`
+	StepTime  units.Seconds   `json:"step_s"`
+	SaveTime  units.Seconds   `json:"save_s"`
+	Loss      *float64        `json:"loss"`
+	Peak      units.Bytes     `json:"peak_bytes"`
+	Shares    []int           `json:"shares"`
+	Busy      []units.Seconds `json:"busy_s"`
+	Rank      int             `json:"rank"`
+	Cause     Cause           `json:"cause"`
+}
+
+// Valid reports whether the report is of a known version and within bounds. It comes from the user's process.
+func (r Report) Valid() bool {
+	const longest = 1e9
+	if a := r.Abilities; a != nil && (min(a.Batch, a.MicroBatch, a.Blocks) < 0 || a.Batch > maxBatch) {
+		return false
+	}
+	times := append([]units.Seconds{r.StepTime, r.SaveTime}, r.Busy...)
+	return r.Version == ProtocolVersion && min(r.Step, r.Steps, r.Rank) >= 0 && r.Peak >= 0 &&
+		slices.Min(times) >= 0 && slices.Max(times) < longest &&
+		!slices.ContainsFunc(r.Shares, func(share int) bool { return share < 0 || share > maxBatch })
+}
+
+// The kinds of order.
+const (
+	Stop     = "stop"
+	Reshare  = "shares" // divide the batch as in Shares
+	RunRound = "round"  // pass over Offset steps' samples, and train Steps steps
+	Merge    = "merge"  // average what the copies have handed in
+	Finish   = "finish" // leave the loop with the merged model
+)
+
+// Order is one line to a job's running workers.
+type Order struct {
+	Kind   string `json:"order"`
+	Shares []int  `json:"shares,omitempty"`
+	Offset int    `json:"offset"`
+	Steps  int    `json:"steps,omitempty"`
+}
