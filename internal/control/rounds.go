@@ -16,7 +16,6 @@ type duty struct {
 	order   string        // the kind that it is carrying out; empty while it waits
 	ordered units.Seconds // when
 	due     units.Seconds // when a round counts as overrun
-	first   int           // the step that its round starts after
 	unsaved int           // steps trained in its round and not yet handed in
 	// pace is its own step time. Copies of one shape can differ, as when one shares its processor.
 	pace units.Seconds
@@ -89,7 +88,7 @@ func (l *Loop) startRound(t *task, copies []*gang) {
 	offset := 0
 	for i, quota := range job.Divide(steps, rates) {
 		if g := copies[i]; quota > 0 && l.assign(g, job.Order{Kind: job.RunRound, Offset: offset, Steps: quota}) {
-			g.first, g.due = t.SavedStep+offset, l.Clock()+slack+overrun*max(t.Spec.MergeEvery, units.Seconds(float64(quota)/rates[i]))
+			g.due = l.Clock() + slack + overrun*max(t.Spec.MergeEvery, units.Seconds(float64(quota)/rates[i]))
 			t.merged, offset = false, offset+quota
 		}
 	}
@@ -99,7 +98,7 @@ func (l *Loop) startRound(t *task, copies []*gang) {
 func (l *Loop) hearCopy(t *task, g *gang, report job.Report) job.Report {
 	switch report.Event {
 	case job.Stepped:
-		done := max(g.unsaved, report.Step-g.first)
+		done := max(g.unsaved, report.Step-t.SavedStep)
 		report.Step, g.unsaved, g.pace = t.Step+done-g.unsaved, done, cmp.Or(report.StepTime, g.pace)
 	case job.HandedIn:
 		if g.pace == 0 && report.Steps > 0 && g.order != "" {

@@ -56,6 +56,9 @@ const (
 	// leftoverGrace is for processes that outlast a failed or finished gang.
 	leftoverGrace units.Seconds = 10
 	sweepEvery                  = 100 * time.Millisecond
+	exitPatience                = 5 * time.Second
+	// stoppedStatus is how the Python package exits after saving on request.
+	stoppedStatus = 75
 )
 
 // Supervise runs one gang until none of its processes is left, and then writes its exit file. The
@@ -113,7 +116,7 @@ func Supervise(orders io.Reader) error {
 type supervisor struct {
 	gangOrder
 	terminated   bool        // SIGTERM has been sent
-	asked        bool        // the Python package has been told to stop
+	heard        time.Time   // when the Python package was last listening, after being told to stop
 	ranks        map[int]int // of living workers, by process ID
 	groups       []int       // the workers' process groups that may have members
 	deadline     time.Time   // for SIGKILL; zero until the gang is ending
@@ -121,13 +124,14 @@ type supervisor struct {
 	killsAtStart int
 }
 
-// askToStop reports whether the Python package is listening, and tells it once to save and stop.
+// askToStop tells the Python package once to save and stop. It reports whether that is listening, or
+// was a moment ago and so is on its way out.
 func (s *supervisor) askToStop() bool {
-	if info, err := os.Stat(filepath.Join(s.Dir, mailboxName)); err != nil || s.asked && info.Size() > 0 {
-		return err == nil
+	info, err := os.Stat(filepath.Join(s.Dir, mailboxName))
+	if err == nil && (!s.heard.IsZero() && info.Size() > 0 || post(s.Dir, job.Order{Kind: job.Stop})) {
+		s.heard = time.Now()
 	}
-	s.asked = post(s.Dir, job.Order{Kind: job.Stop})
-	return s.asked
+	return time.Since(s.heard) < exitPatience
 }
 
 // ownGrace is for a stop that the scheduler did not order.
@@ -201,6 +205,7 @@ func (s *supervisor) noteExit(rank int, status syscall.WaitStatus) {
 		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("was ended by signal %d (%s)", status.Signal(), status.Signal()), Cause: s.causeOf(status.Signal())})
 	case sig == syscall.SIGKILL || sig == syscall.SIGTERM:
 		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("exited with status %d (%s)", status.ExitStatus(), sig), Cause: s.causeOf(sig)})
+	case status.ExitStatus() == stoppedStatus && !s.heard.IsZero():
 	case status.ExitStatus() != 0:
 		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("exited with status %d", status.ExitStatus())})
 	}
