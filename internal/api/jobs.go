@@ -1,0 +1,147 @@
+// Package api has the types of the service's HTTP API, and a client for it. Fields may be added within a version, never changed.
+package api
+
+import "time"
+
+// Prefix starts the path of every route of this version.
+const Prefix = "/api/v1"
+
+// Job is what any user may know of a job. It never has the job's environment.
+type Job struct {
+	ID       int64  `json:"id"`
+	Name     string `json:"name"`
+	Owner    string `json:"owner"`
+	Queue    string `json:"queue,omitempty"`
+	Priority string `json:"priority" enum:"low,normal,high"`
+	State    string `json:"state" enum:"queued,running,succeeded,failed,cancelled"`
+	Phase    string `json:"phase" doc:"A finer account of the state, for display"`
+	Why      string `json:"why,omitempty" doc:"Why it waits, holds what it does, or failed, in words"`
+	ExitCode *int   `json:"exit_code,omitempty" doc:"0 on success, or the status of the worker that failed; 128 + N for signal N"`
+
+	MinGPUs int    `json:"min_gpus"`
+	MaxGPUs int    `json:"max_gpus"`
+	Holds   []Gang `json:"holds" doc:"What it holds now. Only a forked job has several gangs"`
+	Starts  int    `json:"starts" doc:"Its number of generations"`
+
+	Step     int      `json:"step"`
+	Steps    int      `json:"steps,omitempty"`
+	StepTime float64  `json:"step_s,omitempty" doc:"Measured"`
+	Loss     *float64 `json:"loss,omitempty"`
+
+	Submitted time.Time `json:"submitted"`
+	Started   time.Time `json:"started,omitzero"`
+	Ended     time.Time `json:"ended,omitzero"`
+	Predicted *Estimate `json:"predicted,omitempty"`
+
+	Command []string `json:"command,omitempty" doc:"Only for its owner and admins"`
+	Workdir string   `json:"workdir,omitempty" doc:"Only for its owner and admins"`
+}
+
+// Shape is a plan on some GPUs.
+type Shape struct {
+	GPU  string `json:"gpu"`
+	GPUs int    `json:"gpus"`
+	Plan string `json:"plan"`
+}
+
+// Gang is a shape on particular nodes.
+type Gang struct {
+	Shape
+	Nodes map[string]int `json:"nodes" doc:"GPUs by the name of the node"`
+}
+
+// Estimate comes from simulating the present state forward, with no further submissions.
+type Estimate struct {
+	Start  time.Time `json:"start,omitzero" doc:"Left out if it is running"`
+	Finish time.Time `json:"finish"`
+	On     *Gang     `json:"on,omitempty" doc:"Where it would start"`
+	Basis  string    `json:"basis" enum:"measured,modelled,guessed" doc:"Of the job's own run time. It is guessed if its length or speed is unknown"`
+	Rough  bool      `json:"rough,omitempty" doc:"It lies past the simulation's budget, and comes from the amount of work ahead of it"`
+}
+
+// Jobs is a page of jobs, oldest first unless asked otherwise.
+type Jobs struct {
+	Jobs []Job `json:"jobs"`
+	Next int64 `json:"next,omitempty" doc:"Pass as after to get the next page. Left out on the last"`
+}
+
+// Submission is a job file, and what it refers to. The server opens no file on a client's behalf.
+type Submission struct {
+	Spec        string            `json:"spec" maxLength:"65536" doc:"A job file's text, in YAML or JSON"`
+	File        string            `json:"file,omitempty" maxLength:"4096" doc:"Its name, for messages and as the job's default name"`
+	Workdir     string            `json:"workdir" maxLength:"4096" doc:"The absolute path to run in, which replaces the file's workdir"`
+	Attached    map[string]File   `json:"attached,omitempty" maxProperties:"4" doc:"The files that the job file names, by those names. A built-in model needs none"`
+	Environment map[string]string `json:"environment,omitempty" maxProperties:"256" doc:"The submitter's PATH and the like. The file's env overrides it"`
+	Key         string            `json:"key,omitempty" maxLength:"128" doc:"A user's submissions with one key make one job"`
+}
+
+// File is the text of an attached file.
+type File struct {
+	Label string `json:"label" maxLength:"256" doc:"What to call the thing that it describes"`
+	Text  string `json:"text"`
+}
+
+// Why explains a job.
+type Why struct {
+	Job       Job           `json:"job"`
+	Cause     string        `json:"cause,omitempty" doc:"The reason as a fixed word. The job's why has it in full"`
+	Rival     string        `json:"rival,omitempty" doc:"The job that the reason names"`
+	Options   []Option      `json:"options" doc:"What it holds and the runners-up, fastest first"`
+	WouldHelp []Improvement `json:"would_help"`
+	History   []Generation  `json:"history"`
+}
+
+// Option is one way in which a job could run.
+type Option struct {
+	Shape
+	StepTime float64  `json:"step_s"`
+	Basis    string   `json:"basis" enum:"measured,modelled,guessed" doc:"Of step_s. Guesses mean something only as ratios"`
+	Verdict  string   `json:"verdict" enum:"chosen,slower,free,taken,unavailable"`
+	TakenBy  []string `json:"taken_by,omitempty" doc:"Some of the jobs on GPUs of that type"`
+	Text     string   `json:"text" doc:"The verdict in words"`
+}
+
+// Improvement is a change that is predicted to finish a job sooner.
+type Improvement struct {
+	Change string    `json:"change" enum:"release,priority,resumable,gpus,gpu_types,nodes"`
+	Text   string    `json:"text"`
+	Then   *Estimate `json:"predicted,omitempty"`
+}
+
+// Generation is one start of a job.
+type Generation struct {
+	Number int `json:"number"`
+	Gang
+	Started  time.Time `json:"started"`
+	Ended    time.Time `json:"ended,omitzero"`
+	Why      string    `json:"why"`
+	Outcome  string    `json:"outcome,omitempty" doc:"How it ended, in words"`
+	StepTime float64   `json:"step_s,omitempty" doc:"Measured in this shape"`
+}
+
+// Course is a job over time.
+type Course struct {
+	History []Generation `json:"history"`
+	Samples []Sample     `json:"samples" doc:"They thin out as a job ages, to under 2,000 in a year"`
+}
+
+// Sample is one report of a job's workers.
+type Sample struct {
+	Time       time.Time `json:"time"`
+	Generation int       `json:"generation"`
+	Step       int       `json:"step"`
+	StepTime   float64   `json:"step_s,omitempty"`
+	Loss       *float64  `json:"loss,omitempty"`
+}
+
+// Log is a piece of one worker's output. To follow a job, ask again with its generation and next.
+// When End is set and Generation is below Starts, go on to the next generation.
+type Log struct {
+	Text       string `json:"text" doc:"As written, so it may hold control characters"`
+	Generation int    `json:"generation" doc:"0 if the job has not started"`
+	Offset     int64  `json:"offset" doc:"Where text starts. It is past what was asked for if older output has been dropped"`
+	Next       int64  `json:"next"`
+	End        bool   `json:"end" doc:"This generation has exited, and has no more"`
+	Starts     int    `json:"starts"`
+	JobEnded   bool   `json:"job_ended"`
+}
