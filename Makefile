@@ -34,7 +34,7 @@ lint:
 	PATH="$(dir $(GO)):$$PATH" "$(LINT)" run
 	"$(DEV_PYTHON)" -m ruff check
 	"$(DEV_PYTHON)" -m ruff format --check
-	"$(DEV_PYTHON)" -m mypy --config-file python/pyproject.toml python/motley examples
+	"$(DEV_PYTHON)" -m mypy --config-file python/pyproject.toml --explicit-package-bases python/motley python/benchmarks examples
 
 test-go:
 	$(call with,$(DEV_PYTHON)) $(HIGHS) CGO_ENABLED=1 "$(GO)" test -race $$("$(GO)" list ./... | grep -v /e2e)
@@ -47,4 +47,5 @@ test-runtime:
 	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race -count=1 -timeout 20m ./internal/e2e
 
 bench:
+	$(call with,$(DEV_PYTHON)) "$(DEV_PYTHON)" python/benchmarks/overhead.py
 	$(call with,$(DEV_PYTHON)) $(HIGHS) "$(GO)" test -p 1 -timeout 1h -run '^$$' -bench . ./...

@@ -1,0 +1,109 @@
+"""Measures what motley.Trainer adds to a step, against a plain DDP loop, on two real processes.
+
+The two loops train the same small transformer in turns of a few steps, so that drift in the machine's
+speed falls on both alike. The Trainer reports, listens and could save, as it does under Motley.
+"""
+
+import argparse
+import copy
+import itertools
+import os
+import socket
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+import motley
+
+WORKERS, BATCH, CONTEXT, VOCABULARY = 2, 16, 64, 256
+STEPS_IN_A_TURN, WARM_UP_TURNS = 5, 2
+TARGET = 0.03
+
+
+def build(width: int) -> nn.Module:
+    blocks = (nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0, batch_first=True) for _ in range(4))
+    return nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.Linear(width, VOCABULARY))
+
+
+def loss_of(model: nn.Module, batch: list[torch.Tensor]) -> torch.Tensor:
+    return nn.functional.cross_entropy(model(batch[0]).flatten(0, 1), batch[1].flatten())
+
+
+def plain_steps(model: nn.Module, dataset: TensorDataset) -> Iterator[None]:
+    optimizer, ddp = torch.optim.AdamW(model.parameters()), DistributedDataParallel(model, gradient_as_bucket_view=True)
+    for batch in DataLoader(dataset, BATCH // WORKERS, sampler=DistributedSampler(dataset)):
+        optimizer.zero_grad()
+        loss_of(ddp, batch).backward()
+        optimizer.step()
+        yield
+
+
+def steps_of(trainer: motley.Trainer, optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    for _ in trainer:
+        optimizer.step()
+        yield
+
+
+def step_s(steps: Iterator[None]) -> float:
+    torch.distributed.barrier()
+    started = time.perf_counter()
+    for _ in itertools.islice(steps, STEPS_IN_A_TURN):
+        pass
+    return (time.perf_counter() - started) / STEPS_IN_A_TURN
+
+
+def work(rank: int, args: argparse.Namespace) -> None:
+    os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(rank)
+    torch.manual_seed(0)
+    steps = (WARM_UP_TURNS + args.turns + 1) * STEPS_IN_A_TURN
+    dataset = TensorDataset(*torch.randint(VOCABULARY, (2, steps * BATCH, CONTEXT)))
+    model = build(args.width)
+    twin, optimizer = copy.deepcopy(model), torch.optim.AdamW(model.parameters())
+    trainer = motley.Trainer(model, optimizer, dataset, loss_of, batch=BATCH, steps=steps)
+    loops: dict[str, Any] = {"plain": plain_steps(twin, dataset), "motley": steps_of(trainer, optimizer)}
+
+    # Each goes first in every other pair of turns.
+    pairs = [
+        {name: step_s(loops[name]) for name in sorted(loops, reverse=turn % 2 == 1)}
+        for turn in range(WARM_UP_TURNS + args.turns)
+    ][WARM_UP_TURNS:]
+    loops["motley"].close()
+    if rank == 0:
+        plain, own = (1000 * statistics.median(pair[name] for pair in pairs) for name in ("plain", "motley"))
+        low, middle, high = statistics.quantiles(pair["motley"] / pair["plain"] - 1 for pair in pairs)
+        print(f"A step on {WORKERS} CPU workers: {plain:.1f} ms in plain DDP, {own:.1f} ms with motley.Trainer")
+        print(f"Overhead, the median of {args.turns} pairs of turns: {middle:+.1%}", end=" ")
+        print(f"(quartiles {low:+.1%} and {high:+.1%}; the target is at most {TARGET:.0%})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=60, help="pairs of turns to time")
+    parser.add_argument("--width", type=int, default=128, help="the model's width, which sets the length of a step")
+    args = parser.parse_args()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(
+            {f"MOTLEY_{name}": str(Path(folder, name)) for name in ("REPORTS", "MAILBOX", "CHECKPOINTS")},
+            MOTLEY_PLAN='{"version": 1, "device": "cpu"}',
+            MASTER_ADDR="127.0.0.1",
+            MASTER_PORT=str(port),
+            WORLD_SIZE=str(WORKERS),
+            GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
+            OMP_NUM_THREADS="1",
+        )
+        torch.multiprocessing.spawn(work, (args,), WORKERS)
+
+
+if __name__ == "__main__":
+    main()
