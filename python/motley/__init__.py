@@ -1,8 +1,8 @@
 """Train a PyTorch model under the Motley scheduler, which may stop it and resume it at another size."""
 
 from motley import _crashes
+from motley._checkpoint import CheckpointError
 from motley._plan import total_steps
-from motley._state import CheckpointError
 from motley._trainer import Trainer
 
 __all__ = ["CheckpointError", "Trainer", "total_steps"]

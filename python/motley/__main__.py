@@ -8,9 +8,9 @@ from typing import Any
 import torch
 import torch.distributed.checkpoint as dcp
 
-from motley._checkpoint import PREFIX
+from motley._checkpoint import PREFIX, read_manifest
 from motley._disk import MANIFEST, published, write_durably
-from motley._state import read_manifest, transfer
+from motley._state import transfer
 
 
 def export(folder: Path, out: Path) -> int:
@@ -18,7 +18,9 @@ def export(folder: Path, out: Path) -> int:
     found = [folder] if (folder / MANIFEST).exists() else published(folder, PREFIX)
     if not found:
         raise ValueError("it holds no checkpoint; give a folder such as .motley/jobs/1-NAME/checkpoints")
-    step: int = read_manifest(found[-1])["step"]
+    manifest = read_manifest(found[-1])
+    if manifest["fixed"]["trainer"] == "transformers":
+        raise ValueError(f"there is no need, as from_pretrained loads {found[-1]}")
     weights: dict[str, Any] = {
         key: torch.empty(saved.size, dtype=saved.properties.dtype)
         if isinstance(saved, dcp.TensorStorageMetadata)
@@ -29,7 +31,7 @@ def export(folder: Path, out: Path) -> int:
     transfer(dcp.load, weights, found[-1], alone=True)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_durably(out, lambda file: torch.save({key.removeprefix("model."): weights[key] for key in weights}, file))
-    return step
+    return int(manifest["step"])
 
 
 def main(arguments: list[str] | None = None) -> None:

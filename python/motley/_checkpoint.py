@@ -1,14 +1,31 @@
-"""A job's checkpoints: folders named `step-N`, of which the latest counts."""
+"""A job's checkpoints: folders named `step-N`, of which the latest counts.
 
+Each is written under another name and renamed once it is whole and on disk, so a kill at any moment
+leaves the earlier ones as they were.
+"""
+
+import json
+import shutil
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
-from motley._disk import discard, published
+from torch.distributed.checkpoint import CheckpointException
+
+from motley._crashes import cause_of
+from motley._disk import MANIFEST, discard, publish, published, write_durably
+from motley._launch import Gang
 from motley._progress import Progress
-from motley._state import State
 
+FORMAT_VERSION = 1
 PREFIX = "step-"
+
+
+class CheckpointError(RuntimeError):
+    """A checkpoint cannot be written, cannot be read, or is not this script's. Those on disk are as they were."""
 
 
 @dataclass(frozen=True)
@@ -16,28 +33,81 @@ class Checkpoints:
     """Every worker must make the same calls."""
 
     folder: Path
-    state: State
+    gang: Gang
+    # Fills a folder, on all workers together. If it fails on one, it must fail on all.
+    fill: Callable[[Path], None]
+    # What may not change from one start to the next.
+    fixed: dict[str, Any]
     keep: int
 
     def save(self, progress: Progress) -> float:
         """Return the seconds that it took."""
-        started, gang = time.monotonic(), self.state.gang
-        self.state.write(self.folder / f"{PREFIX}{progress.step}", self.folder / "partial", progress)
-        with gang.all_or_none():
-            if gang.rank == 0:
-                kept = published(self.folder, PREFIX)[-self.keep :]
-                for path in self.folder.glob(f"{PREFIX}*"):
-                    # What an earlier kill left half deleted goes too.
-                    if path not in kept and path.name.removeprefix(PREFIX).removesuffix(".replaced").isdecimal():
-                        discard(path)
+        started = time.monotonic()
+        self.write(self.folder / f"{PREFIX}{progress.step}", self.folder / "partial", progress)
+        with self.gang.all_or_none():
+            if self.gang.rank == 0:
+                self._prune()
         return time.monotonic() - started
+
+    def write(self, target: Path, partial: Path, progress: Progress, **notes: object) -> None:
+        """Afterwards the target is whole and on disk. After an error, on any worker, it is as it was."""
+        manifest = {"version": FORMAT_VERSION, **asdict(progress), "fixed": self.fixed, **notes}
+        try:
+            with self.gang.all_or_none():
+                if self.gang.rank == 0:
+                    discard(partial)
+                    partial.mkdir(parents=True)
+            self.fill(partial)
+            with self.gang.all_or_none():
+                if self.gang.rank == 0:
+                    write_durably(partial / MANIFEST, lambda file: file.write(json.dumps(manifest).encode()))
+                    publish(partial, target)
+        except (Exception, CheckpointException) as cause:
+            # PyTorch's error for a full disk speaks only of an unexpected position.
+            room = ""
+            with suppress(OSError):
+                room = f", with {shutil.disk_usage(self.folder).free >> 20} MiB free on its disk"
+                if self.gang.rank == 0:
+                    discard(partial)
+            raise CheckpointError(f"cannot save {target}{room}: {cause}") from cause
 
     def latest(self) -> Path | None:
         """Rank 0 looks for all, since another copy of the job may be saving."""
-        gang = self.state.gang
-        found = gang.from_first(published(self.folder, PREFIX)[-1:] if gang.rank == 0 else [])
+        found = self.gang.from_first(published(self.folder, PREFIX)[-1:] if self.gang.rank == 0 else [])
         return found[0] if found else None
 
-    def restore(self) -> Progress:
-        latest = self.latest()
-        return self.state.load(latest) if latest else Progress()
+    def progress_in(self, path: Path) -> Progress:
+        with reading(path):
+            manifest = read_manifest(path)
+            for name, value in self.fixed.items():
+                if manifest["fixed"].get(name) != value:
+                    raise ValueError(f"it was saved with {name}={manifest['fixed'].get(name)}, not {value}")
+            losses = tuple(manifest["recent_losses"])
+            return Progress(manifest["step"], manifest["position"], manifest["finished_early"], losses)
+
+    def _prune(self) -> None:
+        """What an earlier kill left half deleted goes too."""
+        kept = published(self.folder, PREFIX)[-self.keep :]
+        for path in self.folder.glob(f"{PREFIX}*"):
+            if path not in kept and path.name.removeprefix(PREFIX).removesuffix(".replaced").isdecimal():
+                discard(path)
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads((path / MANIFEST).read_text())
+    if manifest["version"] != FORMAT_VERSION:
+        raise ValueError(f"it has format {manifest['version']}, and this motley package reads {FORMAT_VERSION}")
+    return manifest
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, CheckpointException) as cause:
+        if cause_of(cause):  # the checkpoint is not to blame
+            raise
+        raise CheckpointError(
+            f"cannot resume from {path}: {cause}; undo the change to the job, "
+            "or start afresh (motley run --fresh, or move that folder away)"
+        ) from cause

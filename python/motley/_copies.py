@@ -18,6 +18,7 @@ from motley._loop import Loop, Steps
 from motley._orders import Order
 from motley._progress import Progress
 from motley._reports import report
+from motley._state import State
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Rounds:
 
     loop: Loop
     checkpoints: Checkpoints
+    state: State
 
     def follow_orders(self, copy: int) -> Steps:
         """Be one copy until the job is over. Return whether it was told to stop, not to finish."""
@@ -42,33 +44,43 @@ class Rounds:
                     if (yield from self._train(order, copy)):
                         return True
                 case "finish":
-                    self.loop.progress = self.checkpoints.restore()
+                    self.restore()
                     return False
 
-    def resume(self) -> None:
-        """Load the latest checkpoint for a job that is not forked, with all that its copies left when it was."""
-        if self.checkpoints.state.gang.from_first(self._folder.exists()):
+    def restore(self) -> bool:
+        """Load the latest checkpoint, and return whether there is one."""
+        if latest := self.checkpoints.latest():
+            self.loop.progress = self.checkpoints.progress_in(latest)
+            self.state.load(latest)
+        return latest is not None
+
+    def unfork(self) -> None:
+        """Keep all that a job's copies left, now that it runs as one."""
+        if self.state.gang.from_first(self._folder.exists()):
             self.merge()
-        self.loop.progress = self.checkpoints.restore()
+            if self.state.gang.rank == 0:
+                discard(self._folder)
 
     def merge(self) -> float | None:
         """Return the seconds taken, if there is a new checkpoint.
 
         It can be killed and repeated: once the new checkpoint exists, the rounds are not from the latest.
         """
-        started, state, loop = time.monotonic(), self.checkpoints.state, self.loop
-        latest = self.checkpoints.latest()
+        started, checkpoints, gang = time.monotonic(), self.checkpoints, self.state.gang
+        latest = checkpoints.latest()
         if not latest:
             # Every copy has to start from the same weights.
-            return self.checkpoints.save(loop.progress)
-        loop.progress = base = state.progress_in(latest)
-        paths = state.gang.from_first(published(self._folder, _prefix(base)))
+            return checkpoints.save(self.loop.progress)
+        self.loop.progress = base = checkpoints.progress_in(latest)
+        paths = gang.from_first(published(self._folder, _prefix(base)))
         if paths:
-            loop.progress = self._average(base, {path: state.progress_in(path) for path in paths})
-            self.checkpoints.save(loop.progress)
-        with state.gang.all_or_none():
-            if state.gang.rank == 0:
-                self._clear_up()
+            self.loop.progress = self._average(base, {path: checkpoints.progress_in(path) for path in paths})
+            checkpoints.save(self.loop.progress)
+        if gang.rank == 0:
+            # A late copy may still be writing, so only what has a name goes.
+            for path in self._folder.glob("from-*"):
+                if not path.name.startswith(_prefix(self.loop.progress)):
+                    discard(path)
         return time.monotonic() - started if paths else None
 
     @property
@@ -77,15 +89,15 @@ class Rounds:
 
     def _train(self, order: Order, copy: int) -> Steps:
         offset, steps = order.get("offset", 0), order.get("steps", 0)
-        latest, state = self.checkpoints.latest(), self.checkpoints.state
-        if not latest or not all(isinstance(count, int) and count >= 0 for count in (offset, steps)):
+        if not all(isinstance(count, int) and count >= 0 for count in (offset, steps)) or not self.restore():
             raise RuntimeError(f"cannot follow {order}: a round needs whole numbers, and a merge before it")
-        base = state.load(latest)
+        base = self.loop.progress
         self.loop.progress = replace(base, position=base.position + offset)
         stop = yield from self.loop.run(steps)
         if done := self.loop.progress.step - base.step:
             target = self._folder / f"{_prefix(base)}{base.position + offset}"
-            state.write(target, self._folder / f"partial-{copy}", self.loop.progress, base=base.step, copy=copy)
+            partial = self._folder / f"partial-{copy}"
+            self.checkpoints.write(target, partial, self.loop.progress, base=base.step, copy=copy)
         report("handed_in", steps=done)
         return stop
 
@@ -93,28 +105,20 @@ class Rounds:
         """Load the mean of the parts. What has no mean, such as a count or an extra, comes from the longest."""
         means: dict[tuple[str, str], _Mean] = {}
         for path in sorted(parts, key=lambda path: parts[path].step):
-            state, absent = self.checkpoints.state.read(path)
+            state, absent = self.state.read(path)
             for key, tensor in _averaged(state).items():
                 if key[0] == "model" or key[1] not in absent:
                     means.setdefault(key, _Mean()).add(tensor, parts[path].step - base.step)
         for key, tensor in _averaged(state).items():
             if key in means:
                 tensor.copy_(means[key].value)
-        self.checkpoints.state.adopt(state, absent - {name for _, name in means}, extras_from=path)
+        self.state.adopt(state, absent - {name for _, name in means}, extras_from=path)
         longest = parts[path]
         step = min(base.step + sum(part.step - base.step for part in parts.values()), self.loop.steps)
         self.loop.schedules.skip(longest.step, step)
         position = max(part.position for part in parts.values())
         finished = any(part.finished_early for part in parts.values())
         return Progress(max(step, longest.step), position, finished, longest.recent_losses)
-
-    def _clear_up(self) -> None:
-        """A copy that is late may be writing, or may have started from the new checkpoint already."""
-        for path in self._folder.glob("from-*"):
-            if not path.name.startswith(_prefix(self.loop.progress)):
-                discard(path)
-        if self.loop.checkpoints:  # then this is no copy, and there are none
-            discard(self._folder)
 
 
 class _Mean:

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from contextlib import suppress
 from types import TracebackType
 
 import torch
@@ -32,8 +31,7 @@ def report_crashes() -> None:
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         previous(kind, error, traceback)
-        with suppress(OSError):  # a full disk may be the very cause
-            report("crashed", rank=own_rank(), cause=cause_of(error))
+        report("crashed", rank=own_rank(), cause=cause_of(error))
 
     if path_from("MOTLEY_REPORTS"):
         sys.excepthook = hook

@@ -1,6 +1,7 @@
 """What the launcher (Motley, torchrun or none) tells a worker, and how the workers find each other."""
 
 import atexit
+import importlib
 import os
 import socket
 import time
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -112,6 +113,21 @@ def find_gang(plan: Plan) -> Gang:
     if dist.is_initialized():
         return Gang(dist.get_rank(), dist.get_world_size(), device)
     return Gang(0, 1, device)
+
+
+def host_default_rendezvous() -> None:
+    """Give the same store as find_gang's to a library that calls init_process_group itself."""
+    handlers = importlib.import_module("torch.distributed.rendezvous")._rendezvous_handlers
+    default = handlers["env"]
+
+    def rendezvous(url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int]]:
+        atexit.register(_leave_gang)
+        if store := _own_store():
+            yield store, own_rank(), int(os.environ["WORLD_SIZE"])
+        else:
+            yield from default(url, **options)
+
+    handlers["env"] = rendezvous
 
 
 def _choose_device(plan: Plan) -> torch.device:

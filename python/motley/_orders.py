@@ -37,8 +37,7 @@ class Orders:
         with ExitStack() as undo:
             if threading.current_thread() is threading.main_thread():
                 for number in SIGNALS:
-                    previous = signal.signal(number, lambda heard, _: self._signalled.add(SIGNALS[heard]))
-                    undo.callback(signal.signal, number, previous)
+                    undo.callback(self._unhandle, number, signal.signal(number, self._handle))
             if self._mailbox:
                 self._mailbox.touch()
                 undo.callback(self._mailbox.unlink, missing_ok=True)
@@ -72,6 +71,14 @@ class Orders:
             self.exchange()
         return self._agreed.pop(0)
 
+    def _handle(self, number: int, _frame: object) -> None:
+        self._signalled.add(SIGNALS[number])
+
+    def _unhandle(self, number: int, previous: Any) -> None:
+        """A handler that has been set since then stays."""
+        if signal.getsignal(number) == self._handle:
+            signal.signal(number, previous)
+
     def _read(self) -> list[Order]:
         if not self._reader:
             return []
@@ -80,8 +87,6 @@ class Orders:
 
 
 def _parse(line: bytes) -> Order | None:
-    if line.strip() == b"stop":
-        return {"order": "stop"}
     try:
         order = json.loads(line)
     except ValueError:

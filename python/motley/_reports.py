@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,8 @@ from motley._launch import own_rank, path_from
 
 REPORT_VERSION = 1
 REPORT_EVERY_S = 1.0
+# Nothing waits for these, so a full disk need not end training, or hide the error that did.
+_DISPENSABLE = ("step", "left", "crashed")
 
 
 def report(event: str, **fields: object) -> None:
@@ -22,7 +25,7 @@ def report(event: str, **fields: object) -> None:
     path = path_from("MOTLEY_REPORTS")
     if path and (own_rank() == 0 or event == "crashed"):
         known = {name: value for name, value in fields.items() if value is not None}
-        with path.open("a") as file:
+        with suppress(OSError) if event in _DISPENSABLE else nullcontext(), path.open("a") as file:
             file.write(json.dumps({"version": REPORT_VERSION, "event": event, **known}) + "\n")
 
 

@@ -1,11 +1,10 @@
-"""Writes all that a resume needs to a folder, and reads it back at any size and under any plan."""
+"""Writes what is being trained to a folder, and reads it back at any size and under any plan."""
 
 import io
-import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,31 +12,17 @@ import numpy
 import torch
 import torch.distributed.checkpoint as dcp
 
-from motley._crashes import cause_of
-from motley._data import Order
-from motley._disk import MANIFEST, discard, publish, write_durably
+from motley._checkpoint import reading
+from motley._disk import write_durably
 from motley._engine import Engine, Script
 from motley._launch import Gang
-from motley._progress import Progress
 
-FORMAT_VERSION = 1
 EXTRAS = "extras.pt"
-
-
-class CheckpointError(RuntimeError):
-    """A checkpoint cannot be written, cannot be read, or is not this script's. Those on disk are as they were."""
 
 
 class Stateful(Protocol):
     def state_dict(self) -> Any: ...
     def load_state_dict(self, state: Any, /) -> Any: ...
-
-
-def read_manifest(path: Path) -> dict[str, Any]:
-    manifest: dict[str, Any] = json.loads((path / MANIFEST).read_text())
-    if manifest["version"] != FORMAT_VERSION:
-        raise ValueError(f"it has format {manifest['version']}, and this motley package reads {FORMAT_VERSION}")
-    return manifest
 
 
 def transfer(save_or_load: Callable[..., object], state: dict[str, Any], path: Path, alone: bool) -> None:
@@ -55,41 +40,15 @@ class State:
     engine: Engine
     script: Script
     extras: Mapping[str, Stateful]
-    order: Order
 
-    def write(self, target: Path, partial: Path, progress: Progress, **notes: object) -> None:
-        """Afterwards the target is whole and on disk. After an error, on any worker, it is as it was."""
-        manifest = {"version": FORMAT_VERSION, **asdict(progress), "order": asdict(self.order), **notes}
-        try:
-            with self.gang.all_or_none():
-                if self.gang.rank == 0:
-                    discard(partial)
-                    partial.mkdir(parents=True)
-            transfer(dcp.save, _plain(self._tensors_to_save()), partial, self.gang.size == 1)
-            with self.gang.all_or_none():
-                if self.gang.rank == 0:
-                    write_durably(partial / EXTRAS, lambda file: file.write(self.serialise_extras()))
-                    write_durably(partial / MANIFEST, lambda file: file.write(json.dumps(manifest).encode()))
-                    publish(partial, target)
-        except (OSError, dcp.CheckpointException) as cause:
+    def write(self, path: Path) -> None:
+        transfer(dcp.save, _plain(self._tensors_to_save()), path, self.gang.size == 1)
+        with self.gang.all_or_none():
             if self.gang.rank == 0:
-                with suppress(OSError):
-                    discard(partial)  # the disk may be full
-            raise CheckpointError(f"cannot save {target}: {cause}") from cause
+                write_durably(path / EXTRAS, lambda file: file.write(self.serialise_extras()))
 
-    def load(self, path: Path) -> Progress:
-        progress = self.progress_in(path)
+    def load(self, path: Path) -> None:
         self.adopt(*self.read(path), path)
-        return progress
-
-    def progress_in(self, path: Path) -> Progress:
-        with _reading(path):
-            manifest = read_manifest(path)
-            for name, value in asdict(self.order).items():
-                if manifest["order"][name] != value:
-                    raise ValueError(f"it was saved with {name}={manifest['order'][name]}, not {value}")
-            losses = tuple(manifest["recent_losses"])
-            return Progress(manifest["step"], manifest["position"], manifest["finished_early"], losses)
 
     def read(self, path: Path) -> tuple[dict[str, Any], set[str]]:
         """Return the engine's state as it was saved, and the keys of the optimiser's that were not saved.
@@ -97,7 +56,7 @@ class State:
         A parameter that never had a gradient has no optimiser state. The engine's own tensors may be overwritten.
         """
         optimizer = self.script.optimizer
-        with _reading(path), _without_empty_groups(optimizer):
+        with reading(path), _without_empty_groups(optimizer):
             saved = dcp.FileSystemReader(path).read_metadata().state_dict_metadata
             if any(_lacks_state(group, optimizer) for group in optimizer.param_groups):
                 optimizer.state.clear()  # PyTorch makes room for state only in an optimiser that has none
@@ -117,7 +76,7 @@ class State:
     def adopt(self, state: dict[str, Any], absent: set[str], extras_from: Path) -> None:
         """Train on from what read() returned."""
         optimizer = self.script.optimizer
-        with _reading(extras_from), _without_empty_groups(optimizer):
+        with reading(extras_from), _without_empty_groups(optimizer):
             made_up = {id(state["optimizer"][key]) for key in absent}
             unused = [at for at, own in optimizer.state.items() if own and made_up.issuperset(map(id, own.values()))]
             if all(key in absent for key in state["optimizer"] if key.startswith("state.")):
@@ -164,19 +123,6 @@ class State:
 
 def _lacks_state(group: dict[str, Any], optimizer: torch.optim.Optimizer) -> bool:
     return any(parameter.requires_grad and not optimizer.state.get(parameter) for parameter in group["params"])
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (Exception, dcp.CheckpointException) as cause:
-        if cause_of(cause):  # the checkpoint is not to blame
-            raise
-        raise CheckpointError(
-            f"cannot resume from {path}: {cause}; undo the change to the job, "
-            "or start afresh (motley run --fresh, or move that folder away)"
-        ) from cause
 
 
 def _plain(state: Any) -> Any:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -120,7 +120,7 @@ class Trainer:
         )
         self._rounds: Rounds | None = None
         if folder:
-            self._restore(Path(folder), State(self._gang, engine, script, extras, order), keep)
+            self._restore(Path(folder), State(self._gang, engine, script, extras), order, keep)
         elif plan.copy is not None:
             raise PlanError("a forked copy needs MOTLEY_CHECKPOINTS, the folder that it shares with the others")
 
@@ -141,7 +141,7 @@ class Trainer:
 
     def __iter__(self) -> Iterator[tuple[int, float]]:
         """Yield each step's number, from 1, and its loss over the global batch, with its gradients in place."""
-        loop, stopped = self._loop, False
+        loop = self._loop
         self._check_schedule_is_saved()
         # With nowhere to save, signals keep their usual meaning.
         with loop.orders.listening() if self._rounds else nullcontext():
@@ -151,8 +151,9 @@ class Trainer:
                     stopped = yield from self._rounds.follow_orders(self._copy)
                 else:
                     stopped = (yield from loop.run(loop.remaining)) and loop.remaining > 0
-            finally:
-                report("stopped" if stopped else "left", step=loop.progress.step)
+            except GeneratorExit:  # as after a break
+                stopped = False
+            report("stopped" if stopped else "left", step=loop.progress.step)
             if stopped:
                 exit_stopped()
 
@@ -189,16 +190,16 @@ class Trainer:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
                 write_durably(Path(path), lambda file: torch.save(weights, file))
 
-    def _restore(self, folder: Path, state: State, keep: int) -> None:
+    def _restore(self, folder: Path, state: State, order: Order, keep: int) -> None:
         state.serialise_extras()  # better to fail now than at the first save
         # One copy may still be loading a checkpoint when another saves the next.
-        checkpoints = Checkpoints(folder, state, keep if self._copy is None else max(keep, 2))
-        self._rounds = Rounds(self._loop, checkpoints)
+        keep = keep if self._copy is None else max(keep, 2)
+        checkpoints = Checkpoints(folder, self._gang, state.write, {"trainer": "motley", **asdict(order)}, keep)
+        self._rounds = Rounds(self._loop, checkpoints, state)
         if self._copy is None:
             self._loop.checkpoints = checkpoints
-            self._rounds.resume()
-        else:
-            self._loop.progress = checkpoints.restore()
+            self._rounds.unfork()
+        self._rounds.restore()
 
     def _check_schedule_is_saved(self) -> None:
         if self._rounds and has_schedule(self._loop.script.optimizer) and not self._schedule_is_saved:

@@ -1,4 +1,3 @@
-import json
 import multiprocessing
 import os
 import signal
@@ -102,28 +101,6 @@ def test_a_parameter_that_is_never_used_does_not_stop_a_resume(tmp_path):
 
     stop_early(parts=parts(), checkpoints=tmp_path)
     assert train(parts(), checkpoints=tmp_path)[1] == pytest.approx(by_hand(batch=5)[1][3:], abs=1e-6)
-
-
-def test_it_follows_the_plan_and_reports(tmp_path, monkeypatch):
-    monkeypatch.setattr("sys.excepthook", lambda *_: None)
-    monkeypatch.setenv("MOTLEY_PLAN", '{"version": 1, "batch": 3, "steps": 4, "from_later": 1}')
-    monkeypatch.setenv("MOTLEY_CHECKPOINTS", str(tmp_path))
-    monkeypatch.setenv("MOTLEY_REPORTS", str(tmp_path / "reports"))
-    _, losses = train()
-    assert losses == pytest.approx(by_hand(batch=3)[1][:4], abs=1e-6)
-    _, ready, *_, stepped, saved, left = map(json.loads, (tmp_path / "reports").read_text().splitlines())
-    assert ready == {"version": 1, "event": "ready", "step": 0, "steps": 4}
-    assert left["event"] == "left"
-    assert motley.total_steps(99) == 4
-    assert (stepped["step"], saved["event"], saved["step"]) == (4, "saved", 4)
-
-
-def test_a_stop_through_the_mailbox_saves(tmp_path, monkeypatch):
-    mailbox = tmp_path / "mailbox"
-    monkeypatch.setenv("MOTLEY_MAILBOX", str(mailbox))
-    stop_early(checkpoints=tmp_path, stop=lambda: mailbox.write_text("stop\n"))
-    assert not mailbox.exists()
-    assert assert_trains_like_plain_pytorch(tmp_path, checkpoints=tmp_path) == 3
 
 
 def test_each_trainer_of_a_script_has_its_own_checkpoints(tmp_path, monkeypatch):

@@ -1,0 +1,3 @@
+name: loop
+command: python3 train.py
+gpus: 1-2
