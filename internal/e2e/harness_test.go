@@ -3,11 +3,13 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,6 +18,7 @@ import (
 	"time"
 
 	"github.com/motley-scheduler/motley/internal/cli"
+	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/reference"
 )
 
@@ -66,6 +69,45 @@ func exists(dir, name string) func() bool {
 	}
 }
 
+// read returns nothing for a file that is not there yet.
+func read(dir, name string) string {
+	text, _ := os.ReadFile(filepath.Join(dir, name))
+	return string(text)
+}
+
+func number(text string) int { return must(strconv.Atoi(strings.TrimSpace(text))) }
+
+// parallelDir lets a test run beside others, in a folder of its own.
+func parallelDir(t *testing.T) string {
+	t.Parallel()
+	return t.TempDir()
+}
+
+func checkpoints(dir string) []string {
+	return must(filepath.Glob(filepath.Join(dir, ".motley/jobs/1-train/checkpoints/step-*")))
+}
+
+func saved(dir string, generation int) func() bool {
+	return func() bool { return len(reportsOf(dir, fmt.Sprint("1-train/start-", generation), job.Saved)) > 0 }
+}
+
+// reportsOf returns the reports of one kind from the gangs whose folders match a pattern.
+func reportsOf(dir, gangs, event string) (reports []job.Report) {
+	for _, path := range must(filepath.Glob(filepath.Join(dir, ".motley/jobs", gangs, "reports.jsonl"))) {
+		for line := range strings.Lines(read("", path)) {
+			if report := (job.Report{}); json.Unmarshal([]byte(line), &report) == nil && report.Event == event {
+				reports = append(reports, report)
+			}
+		}
+	}
+	return reports
+}
+
+// signalWorker reaches train.py itself, and not the shell around it.
+func signalWorker(dir string, generation, rank int, signal syscall.Signal) {
+	must(0, syscall.Kill(number(read(dir, fmt.Sprintf("pid-%d-%d", generation, rank))), signal))
+}
+
 // trainingJob writes the spec of a job that runs train.py, into a pipe that a careless stop would break.
 func trainingJob(t *testing.T, dir, more string) string {
 	return write(dir, "train.yaml", fmt.Sprintf("command: |\n  '%s' '%s' weights.pt | cat\n%s", reference.Python(t), script("train.py"), more))
@@ -76,7 +118,12 @@ func requireBaselineWeights(t *testing.T, dir string) {
 	if out, err := baseline(); err != nil {
 		t.Fatalf("the uninterrupted run failed: %v\n%s", err, out)
 	}
-	out, err := exec.Command(reference.Python(t), script("compare.py"), filepath.Join(dir, "weights.pt"), filepath.Join(baselineDir, "weights.pt")).CombinedOutput()
+	requireSameWeights(t, filepath.Join(dir, "weights.pt"), filepath.Join(baselineDir, "weights.pt"))
+}
+
+func requireSameWeights(t *testing.T, path, uninterrupted string) {
+	t.Helper()
+	out, err := exec.Command(reference.Python(t), script("compare.py"), path, uninterrupted).CombinedOutput()
 	difference, unreadable := strconv.ParseFloat(strings.TrimSpace(string(out)), 64)
 	if err != nil || unreadable != nil || !(difference <= 1e-5) {
 		t.Fatalf("the weights differ from an uninterrupted run's by %s (%v)", out, err)
@@ -85,7 +132,7 @@ func requireBaselineWeights(t *testing.T, dir string) {
 }
 
 // eventually waits for a condition. The deadline only ends a hung test; it measures nothing.
-func eventually(t *testing.T, what string, holds func() bool) {
+func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(4 * time.Minute); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -100,8 +147,13 @@ type session struct {
 	output bytes.Buffer
 }
 
-func motleyRun(t *testing.T, dir string, args ...string) *session {
-	s := &session{Cmd: exec.CommandContext(t.Context(), must(os.Executable()), append([]string{"run", "--cluster", "2xcpu"}, args...)...)}
+func motleyRun(t testing.TB, dir string, args ...string) *session {
+	return motleyRunUnder(t, nil, dir, args...)
+}
+
+func motleyRunUnder(t testing.TB, wrapper []string, dir string, args ...string) *session {
+	command := slices.Concat(wrapper, []string{must(os.Executable()), "run", "--cluster", "2xcpu"}, args)
+	s := &session{Cmd: exec.CommandContext(t.Context(), command[0], command[1:]...)}
 	s.Dir, s.Stdout, s.Stderr, s.SysProcAttr = dir, &s.output, &s.output, &syscall.SysProcAttr{Setpgid: true}
 	must(0, s.Start())
 	return s
@@ -110,7 +162,7 @@ func motleyRun(t *testing.T, dir string, args ...string) *session {
 func (s *session) ctrlC() { must(0, syscall.Kill(-s.Process.Pid, syscall.SIGINT)) }
 
 // expect waits for the exit, and checks its status and output.
-func (s *session) expect(t *testing.T, status int, phrases ...string) {
+func (s *session) expect(t testing.TB, status int, phrases ...string) {
 	t.Helper()
 	if err := s.Wait(); s.ProcessState.ExitCode() != status {
 		t.Fatalf("got %v, want status %d\n%s", err, status, &s.output)

@@ -2,10 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -14,7 +10,7 @@ import (
 )
 
 func TestCtrlCCheckpointsAndTheSameCommandResumes(t *testing.T) {
-	dir := t.TempDir()
+	dir := parallelDir(t)
 	spec := trainingJob(t, dir, "gpus: 2")
 	first := motleyRun(t, dir, spec)
 	eventually(t, "it trains", exists(dir, "step-1"))
@@ -28,7 +24,7 @@ func TestCtrlCCheckpointsAndTheSameCommandResumes(t *testing.T) {
 }
 
 func TestJobsSaveWhenMotleyItselfIsKilled(t *testing.T) {
-	dir := t.TempDir()
+	dir := parallelDir(t)
 	spec := trainingJob(t, dir, "")
 	first := motleyRun(t, dir, spec)
 	eventually(t, "it trains", exists(dir, "step-1"))
@@ -44,14 +40,14 @@ func TestJobsSaveWhenMotleyItselfIsKilled(t *testing.T) {
 }
 
 func TestWorkersThatOutliveTheirSupervisorAreNotStartedTwice(t *testing.T) {
-	dir := t.TempDir()
+	dir := parallelDir(t)
 	spec := write(dir, "orphan.yaml", `command: |
   [ $MOTLEY_GENERATION = 1 ] || exec test -e gone
   (until [ -e release ]; do sleep 0.1; done; touch gone) &
   echo $PPID > supervisor.tmp && mv supervisor.tmp supervisor && wait`)
 	first := motleyRun(t, dir, spec)
 	eventually(t, "it runs", exists(dir, "supervisor"))
-	supervisor := must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(filepath.Join(dir, "supervisor")))))))
+	supervisor := number(read(dir, "supervisor"))
 	must(0, first.Process.Signal(syscall.SIGSTOP))
 	must(0, syscall.Kill(supervisor, syscall.SIGKILL))
 	must(0, first.Process.Kill())
@@ -64,7 +60,7 @@ func TestWorkersThatOutliveTheirSupervisorAreNotStartedTwice(t *testing.T) {
 }
 
 func TestACrashIsBlamedOnTheWorkerThatCausedIt(t *testing.T) {
-	dir := t.TempDir()
+	dir := parallelDir(t)
 	touch(dir, "hurry")
 	spec := fmt.Sprintf("command: [%q, %q, weights.pt]\ngpus: 2\nenv: {CRASH_RANK: 1}", reference.Python(t), script("train.py"))
 	run := motleyRun(t, dir, write(dir, "train.yaml", spec), write(dir, "other.yaml", "command: exit 0"))
@@ -75,7 +71,7 @@ func TestACrashIsBlamedOnTheWorkerThatCausedIt(t *testing.T) {
 const stubborn = "command: trap '' TERM; setsid sleep 600 & touch up; sleep 600\nresumable: true\n"
 
 func TestProcessesThatIgnoreTheStopAreKilledAfterTheGrace(t *testing.T) {
-	dir := t.TempDir()
+	dir := parallelDir(t)
 	run := motleyRun(t, dir, write(dir, "stubborn.yaml", stubborn+"grace: 0.2s"))
 	eventually(t, "it runs", exists(dir, "up"))
 	run.ctrlC()
@@ -84,7 +80,7 @@ func TestProcessesThatIgnoreTheStopAreKilledAfterTheGrace(t *testing.T) {
 }
 
 func TestASecondCtrlCKillsAtOnce(t *testing.T) {
-	dir := t.TempDir()
+	dir := parallelDir(t)
 	run := motleyRun(t, dir, write(dir, "stubborn.yaml", stubborn+"grace: 24h"))
 	eventually(t, "it runs", exists(dir, "up"))
 	eventually(t, "all have exited", func() bool {

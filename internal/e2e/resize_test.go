@@ -2,8 +2,11 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -28,17 +31,23 @@ func (w failureWatcher) Event(e control.Event) {
 	}
 }
 
-// The sizes are the default policy's own choices, as other jobs come and go on three slots.
-func TestResizingFromTwoToThreeToOneTrainsTheSameModel(t *testing.T) {
-	for _, strategy := range []string{"ddp", "fsdp"} {
-		t.Run(strategy, func(t *testing.T) {
-			dir, began := t.TempDir(), time.Now()
-			machine := must(local.Described(t.Context(), must(cluster.ReadInline("3xcpu"))))
+// The sizes are the default policy's own choices, as other jobs come and go.
+func TestResizingTrainsTheSameModelOnTheSameSamples(t *testing.T) {
+	for _, test := range []struct {
+		plan  string
+		sizes []int // the second is the whole machine
+	}{
+		{"ddp", []int{2, 3, 1}}, // the last is two resizes in quick succession
+		{"fsdp", []int{2, 4, 3}},
+	} {
+		t.Run(test.plan, func(t *testing.T) {
+			dir, began, slots := parallelDir(t), time.Now(), test.sizes[1]
+			machine := must(local.Described(t.Context(), must(cluster.ReadInline(fmt.Sprint(slots, "xcpu")))))
 			db := must(store.Open(dir))
 			defer db.Close()
 			loop := control.New(control.Config{
 				Cluster: machine.Cluster, Policy: must(policy.New(policy.Default, sched.Settings{})), Store: db, Watcher: failureWatcher{t},
-				Backend: local.New(filepath.Join(dir, "jobs"), machine, []string{must(os.Executable()), "supervise"}),
+				Backend: local.New(filepath.Join(dir, ".motley", "jobs"), machine, []string{must(os.Executable()), "supervise"}),
 				Clock:   func() units.Seconds { return units.Seconds(time.Since(began).Seconds()) },
 			})
 			submit := func(path string) {
@@ -62,13 +71,15 @@ func TestResizingFromTwoToThreeToOneTrainsTheSameModel(t *testing.T) {
 				})
 			}
 
-			submit(blocker("first", 1, 1000))
-			submit(trainingJob(t, dir, "gpus: 1-3\nplans: "+strategy))
-			trainsOn(2)
+			submit(blocker("first", slots-test.sizes[0], 1000))
+			submit(trainingJob(t, dir, "gpus: 1-4\nplans: "+test.plan))
+			trainsOn(test.sizes[0])
 			touch(dir, "release-first")
-			trainsOn(3)
-			submit(blocker("second", 2, 1))
-			trainsOn(1)
+			trainsOn(slots)
+			for range slots - test.sizes[2] {
+				submit(blocker("second", 1, 1))
+			}
+			trainsOn(test.sizes[2])
 			touch(dir, "hurry")
 			until("it succeeds", func(s control.Status) bool { return s.State == job.Succeeded })
 			touch(dir, "release-second")
@@ -78,10 +89,19 @@ func TestResizingFromTwoToThreeToOneTrainsTheSameModel(t *testing.T) {
 			for _, generation := range loop.Statuses()[1].History {
 				sizes = append(sizes, generation.GPUs)
 			}
-			if fmt.Sprint(sizes) != "[2 3 1]" {
+			if !slices.Equal(sizes, test.sizes) {
 				t.Errorf("it ran on %v workers", sizes)
 			}
+			if early := len(reportsOf(dir, "2-train/*", job.StandingBy)); early != 2 {
+				t.Errorf("%d generations started while the last still trained", early)
+			}
 			requireBaselineWeights(t, dir)
+			for _, path := range must(filepath.Glob(filepath.Join(baselineDir, "step-*"))) {
+				loss := func(dir string) float64 { return must(strconv.ParseFloat(read(dir, filepath.Base(path)), 64)) }
+				if math.Abs(loss(dir)-loss(baselineDir)) > 1e-4 {
+					t.Fatalf("the loss of %s is %v, not %v", filepath.Base(path), loss(dir), loss(baselineDir))
+				}
+			}
 		})
 	}
 }

@@ -1,9 +1,9 @@
-"""Prints the largest difference between two state dicts."""
+"""Prints the largest difference between two state dicts, or two checkpoints that hold one as "model"."""
 
 import sys
 
 import torch
 
-got, want = (torch.load(path) for path in sys.argv[1:])
+got, want = (saved.get("model", saved) for saved in map(torch.load, sys.argv[1:]))
 assert got.keys() == want.keys()
 print(torch.stack([(got[name] - want[name]).abs().max() for name in want]).max().item())
