@@ -1,0 +1,69 @@
+package job
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+func TestQuotasAddUpAndAreWithinOneOfProportional(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		total, weights := rapid.IntRange(0, 1<<30).Draw(t, "total"), rapid.SliceOfN(rapid.Float64Range(1e-3, 1e3), 1, 9).Draw(t, "weights")
+		sum, left := 0.0, total
+		for _, weight := range weights {
+			sum += weight
+		}
+		for i, part := range Divide(total, weights) {
+			if left -= part; math.Abs(float64(part)-float64(total)*weights[i]/sum) > 1 {
+				t.Fatalf("part %d is %d", i, part)
+			}
+		}
+		if left != 0 {
+			t.Fatalf("%d are left over", left)
+		}
+	})
+}
+
+func TestSharesEndAsSoonAsAnyCould(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		each, total := rapid.SliceOfN(rapid.Float64Range(0.1, 10), 3, 3).Draw(t, "each"), rapid.IntRange(3, 30).Draw(t, "total")
+		most, best := rapid.IntRange((total+2)/3, total).Draw(t, "most"), math.Inf(1)
+		for a := 1; a <= most; a++ {
+			for b := max(1, total-a-most); b <= most && a+b < total; b++ {
+				best = min(best, longest([]int{a, b, total - a - b}, each))
+			}
+		}
+		got := soonestShares(total, each, most)
+		if got[0]+got[1]+got[2] != total || slices.Min(got) < 1 || slices.Max(got) > most || longest(got, each) > best*(1+1e-9) {
+			t.Fatalf("%v takes %v, but %v can be had", got, longest(got, each), best)
+		}
+	})
+}
+
+func TestSharesChangeForALastingSlownessOnly(t *testing.T) {
+	var balancer Balancer
+	var answers []string
+	for _, slowness := range []units.Seconds{1, 3, 1, 1.05, 1.05, 1.05, 2, 2, 2} {
+		answers = append(answers, fmt.Sprint(balancer.Observe(Report{Shares: []int{12, 12}, Busy: []units.Seconds{1, slowness}}, 24)))
+	}
+	if got := fmt.Sprint(answers); got != "[[] [] [] [] [] [] [] [] [16 8]]" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestATargetLossSetsTheLengthOfAJob(t *testing.T) {
+	for steps, want := range map[int]int{50_000: 9500, 0: 9500, 5000: 5000} {
+		r := &Record{Spec: &Spec{TargetLoss: 0.4}, Progress: Progress{Steps: steps}}
+		for step := 1; step <= 2000; step++ {
+			r.Learn(1, Report{Event: Stepped, Step: step, Loss: new(1/(0.001*float64(step)+0.5) + 0.3)})
+		}
+		if got := r.Length(); math.Abs(float64(got)/float64(want)-1) > 0.01 || len(r.Losses) > 200 {
+			t.Errorf("with %d steps, it ends at %d, from %d losses", steps, got, len(r.Losses))
+		}
+	}
+}
