@@ -5,6 +5,7 @@ import functools
 import gc
 import importlib
 import io
+import itertools
 import signal
 import sys
 import threading
@@ -27,8 +28,10 @@ _LAZY_MODULES = (
     "numpy.random",
     "torch._dynamo",
     "torch.distributed.checkpoint",
+    "torch.distributed.checkpoint._fsspec_filesystem",
     "torch.distributed.fsdp",
-    "torch.distributed.tensor",
+    "torch.distributed.pipelining",
+    "torch.distributed.tensor.parallel",
 )
 
 _passed_gate = False
@@ -77,9 +80,12 @@ def _skip_collection() -> None:
     """
     if not _stopped:
         return
+    kinds: list[type] = [io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
     objects = gc.get_objects()
-    file_types = {kind for kind in set(map(type, objects)) if issubclass(kind, io.TextIOWrapper | io.BufferedIOBase)}
-    for file in [found for found in objects if type(found) in file_types]:
+    # By type, since isinstance would wake the lazy objects of other libraries.
+    for file in itertools.compress(objects, map(set(kinds).__contains__, map(type, objects))):
         with suppress(Exception):  # it may be closed already
             file.flush()
     # Python empties the modules that outlive sys.modules, which finalises their variables without a collection.
