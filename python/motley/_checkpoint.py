@@ -5,6 +5,7 @@ leaves the earlier ones as they were.
 """
 
 import json
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -52,6 +53,7 @@ class Checkpoints:
     def write(self, target: Path, partial: Path, progress: Progress, **notes: object) -> None:
         """Afterwards the target is whole and on disk. After an error, on any worker, it is as it was."""
         manifest = {"version": FORMAT_VERSION, **asdict(progress), "fixed": self.fixed, **notes}
+        manifest["recent_losses"] = [loss if math.isfinite(loss) else None for loss in progress.recent_losses]
         try:
             with self.gang.all_or_none():
                 if self.gang.rank == 0:
@@ -76,13 +78,22 @@ class Checkpoints:
         found = self.gang.from_first(published(self.folder, PREFIX)[-1:] if self.gang.rank == 0 else [])
         return found[0] if found else None
 
+    def restore(self, load: Callable[[Path], None]) -> Progress | None:
+        """Load the latest checkpoint, if there is one."""
+        latest = self.latest()
+        if not latest:
+            return None
+        progress = self.progress_in(latest)
+        load(latest)
+        return progress
+
     def progress_in(self, path: Path) -> Progress:
         with reading(path):
             manifest = read_manifest(path)
             for name, value in self.fixed.items():
                 if manifest["fixed"].get(name) != value:
                     raise ValueError(f"it was saved with {name}={manifest['fixed'].get(name)}, not {value}")
-            losses = tuple(manifest["recent_losses"])
+            losses = tuple(math.nan if loss is None else loss for loss in manifest["recent_losses"])
             return Progress(manifest["step"], manifest["position"], manifest["finished_early"], losses)
 
     def _prune(self) -> None:
@@ -94,9 +105,15 @@ class Checkpoints:
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
-    manifest: dict[str, Any] = json.loads((path / MANIFEST).read_text())
-    if manifest["version"] != FORMAT_VERSION:
-        raise ValueError(f"it has format {manifest['version']}, and this motley package reads {FORMAT_VERSION}")
+    try:
+        manifest: dict[str, Any] = json.loads((path / MANIFEST).read_text())
+        version = manifest["version"]
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(f"its {MANIFEST} is damaged") from error
+    if version != FORMAT_VERSION:
+        raise ValueError(f"it has format {version}, and this motley package reads {FORMAT_VERSION}")
+    if missing := {"fixed", *asdict(Progress())} - manifest.keys():
+        raise ValueError(f"its {MANIFEST} lacks {min(missing)!r}")
     return manifest
 
 

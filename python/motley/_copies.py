@@ -44,15 +44,8 @@ class Rounds:
                     if (yield from self._train(order, copy)):
                         return True
                 case "finish":
-                    self.restore()
+                    self.loop.progress = self.checkpoints.restore(self.state.load) or self.loop.progress
                     return False
-
-    def restore(self) -> bool:
-        """Load the latest checkpoint, and return whether there is one."""
-        if latest := self.checkpoints.latest():
-            self.loop.progress = self.checkpoints.progress_in(latest)
-            self.state.load(latest)
-        return latest is not None
 
     def unfork(self) -> None:
         """Keep all that a job's copies left, now that it runs as one."""
@@ -89,9 +82,9 @@ class Rounds:
 
     def _train(self, order: Order, copy: int) -> Steps:
         offset, steps = order.get("offset", 0), order.get("steps", 0)
-        if not all(isinstance(count, int) and count >= 0 for count in (offset, steps)) or not self.restore():
+        base = self.checkpoints.restore(self.state.load)
+        if not base or not all(isinstance(count, int) and count >= 0 for count in (offset, steps)):
             raise RuntimeError(f"cannot follow {order}: a round needs whole numbers, and a merge before it")
-        base = self.loop.progress
         self.loop.progress = replace(base, position=base.position + offset)
         stop = yield from self.loop.run(steps)
         if done := self.loop.progress.step - base.step:

@@ -3,6 +3,7 @@
 A checkpoint therefore holds the random state by holding the position, whatever the plan and the loader.
 """
 
+import atexit
 import itertools
 import random
 import signal
@@ -70,6 +71,10 @@ class Feed:
                 batches = (to_device(next(loaded), self.device) for _ in cuts[size])
                 yield size, batches, [len(places) / size for places in cuts[size]]
 
+    def seed_alike(self, position: int) -> None:
+        """Replicas would drift apart if the loop's body drew other numbers on each."""
+        _seed_all(self._seed("body", position, range(0)), self.device)
+
     def share(self, weights: Any) -> None:
         """Divide the batch anew, from the next update on. Weights that make no sense are ignored."""
         if can_share(weights, len(self.split.weights)) and weights != self.split.weights:
@@ -97,11 +102,13 @@ class Feed:
             generator=torch.Generator(),  # or it would draw from the script's
         )
         batches = iter(loader)
+        # The loader's processes ignore the signal that would end them at exit, and a script may abandon its loop.
+        shut_down = atexit.register(getattr(batches, "_shutdown_workers", lambda: None))
         try:
             yield from batches
         finally:
-            # Ends the loader's processes now. They ignore the signal that would end them at exit.
-            getattr(batches, "_shutdown_workers", lambda: None)()
+            atexit.unregister(shut_down)
+            shut_down()
 
 
 class _Seeded(Dataset[Any]):

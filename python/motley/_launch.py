@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -145,14 +146,15 @@ def _own_store() -> dist.Store | None:
         return None
     port = int(os.environ["MASTER_PORT"])
     owner = f"start {os.environ.get('MOTLEY_GENERATION', '1')} of job {os.environ.get('MOTLEY_JOB', '(unnamed)')}"
-    # The store counts no workers, so a stray one cannot take another's place.
+    # The store counts no workers, so a stray one cannot take another's place. One may be slow to build its dataset.
+    meet = partial(dist.TCPStore, address, port, wait_for_workers=False, timeout=dist.constants.default_pg_timeout)
     if own_rank() == 0:
         # PyTorch's own socket would listen on every interface, even for a gang on one machine.
         listener = socket.create_server((LOOPBACK, port)).detach() if address == LOOPBACK else None
-        store = dist.TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener)
+        store = meet(is_master=True, master_listen_fd=listener)
         store.set(_OWNER_KEY, owner)
     else:
-        store = dist.TCPStore(address, port, is_master=False, wait_for_workers=False)
+        store = meet(is_master=False)
         if (found := store.get(_OWNER_KEY).decode()) != owner:
             raise PeerError(f"port {port} belongs to {found}, and this worker to {owner}")
     return dist.PrefixStore(owner, store)

@@ -89,6 +89,7 @@ class Loop:
             save=started - self._saved_at >= self.save_every_s,
         )
         step, loss = self.progress.step, sum(losses)
+        self.feed.seed_alike(self.progress.position)
         self.progress, self.in_body = self.progress.after(update.steps, loss, self.target_loss), True
         try:
             with self.schedules.grown(step, update.steps):

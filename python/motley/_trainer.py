@@ -24,6 +24,7 @@ from motley._loop import Loop
 from motley._orders import Orders
 from motley._parallel import abilities, spread
 from motley._plan import Plan, PlanError, read_plan
+from motley._progress import Progress
 from motley._reports import report
 from motley._schedules import Schedules, has_schedule
 from motley._state import State, Stateful
@@ -118,6 +119,7 @@ class Trainer:
             max_grad_norm=max_grad_norm,
             save_every_s=save_every_s,
         )
+        self._saves = bool(folder)
         self._rounds: Rounds | None = None
         if folder:
             self._restore(Path(folder), State(self._gang, engine, script, extras), order, keep)
@@ -144,7 +146,7 @@ class Trainer:
         loop = self._loop
         self._check_schedule_is_saved()
         # With nowhere to save, signals keep their usual meaning.
-        with loop.orders.listening() if self._rounds else nullcontext():
+        with loop.orders.listening() if self._saves else nullcontext():
             report("ready", step=loop.progress.step, steps=loop.last_step)
             try:
                 if self._rounds and self._copy is not None:
@@ -195,14 +197,16 @@ class Trainer:
         # One copy may still be loading a checkpoint when another saves the next.
         keep = keep if self._copy is None else max(keep, 2)
         checkpoints = Checkpoints(folder, self._gang, state.write, {"trainer": "motley", **asdict(order)}, keep)
-        self._rounds = Rounds(self._loop, checkpoints, state)
+        rounds = Rounds(self._loop, checkpoints, state)
         if self._copy is None:
             self._loop.checkpoints = checkpoints
-            self._rounds.unfork()
-        self._rounds.restore()
+            rounds.unfork()
+        else:
+            self._rounds = rounds
+        self._loop.progress = checkpoints.restore(state.load) or Progress()
 
     def _check_schedule_is_saved(self) -> None:
-        if self._rounds and has_schedule(self._loop.script.optimizer) and not self._schedule_is_saved:
+        if self._saves and has_schedule(self._loop.script.optimizer) and not self._schedule_is_saved:
             raise RuntimeError(
                 "the learning-rate schedule would restart at each resume; make it before the Trainer, with "
                 "motley.total_steps() for its length, and pass extras={'schedule': schedule}"

@@ -3,12 +3,14 @@
 import atexit
 import gzip
 import os
+import random
 import resource
 import signal
 import sys
 import traceback
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 import torch.distributed as dist
@@ -54,12 +56,23 @@ def new_shares_apply_at_one_step_although_loaders_fetch_ahead(folder):
 
 
 @case
-def a_resumed_run_is_identical_and_replicas_draw_apart(folder):
+def a_resumed_run_is_identical(folder):
     with Start(folder, zero=3).here():
         with stopping():
             Job(noise=True).train({4: on_rank(1, lambda: signal.raise_signal(signal.SIGTERM))}, checkpoints=folder)
         assert_same(Job(noise=True, seed=1).train(checkpoints=folder), Job(noise=True).train())
-    assert len(set(from_both(torch.rand(()).item()))) == 2
+
+
+@case
+def replicas_draw_apart_in_the_model_and_alike_in_the_body(_folder):
+    def draw():
+        return torch.rand((), dtype=torch.float64).item(), random.random(), numpy.random.rand()
+
+    job, in_model, in_body = Job(), [], []
+    job.model.register_forward_hook(lambda *_: in_model.extend(draw()))
+    job.train(dict.fromkeys(range(STEPS + 1), lambda: in_body.extend(draw())))
+    assert from_both(in_body) == [in_body, in_body]
+    assert len(set(in_body).union(*from_both(in_model))) == 3 * 3 * STEPS
 
 
 @case
@@ -137,6 +150,9 @@ if __name__ == "__main__":
     Path(os.environ["MOTLEY_GATE"] + f"-passed-{rank}").touch()
     os.environ["MOTLEY_GATE"] += "-that-only-the-first-trainer-may-look-for"
     run_cases(folder)
+    # The loaders of a loop that is never closed must not hold up the exit.
+    abandoned = iter(Job().prepare(num_workers=1).trainer)
+    next(abandoned)
 
     if rank == 0:
         with pytest.raises(RuntimeError):  # it is lost for good, so the next collective fails too
