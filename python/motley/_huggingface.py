@@ -1,8 +1,12 @@
 """Keeps the batches of a transformers.Trainer the same at any size, and writes its checkpoints."""
 
 import itertools
-from collections.abc import Iterator
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +15,7 @@ from torch.utils.data import Sampler
 
 from motley._disk import sync
 from motley._launch import Gang
+from motley._orders import SIGNALS
 from motley._plan import Plan, PlanError
 
 _ABSENT = object()
@@ -91,6 +96,32 @@ class WholeBatches(Sampler[int]):
         if hasattr(self._sampler, "generator"):
             self._sampler.generator = torch.Generator().manual_seed(self._seed + self.step // self._steps)
         return itertools.islice(itertools.cycle(self._sampler), len(self))
+
+
+@contextmanager
+def lasting_loaders(trainer: Any) -> Iterator[None]:
+    """A signal may reach the whole process group, and loaders must last until the step is saved."""
+    released, make = multiprocessing.RawValue("b", False), trainer.get_train_dataloader
+
+    def get_train_dataloader() -> Any:
+        loader = make()
+        base = getattr(loader, "base_dataloader", loader)
+        base.worker_init_fn = partial(_hold_on, released, base.worker_init_fn)
+        return loader
+
+    try:
+        with changed(trainer, get_train_dataloader=get_train_dataloader):
+            yield
+    finally:
+        released.value = True
+
+
+def _hold_on(released: Any, own_init: Callable[[int], None] | None, worker: int) -> None:
+    # Python ends them with SIGTERM when it exits, so that cannot be ignored for good.
+    for number in SIGNALS:
+        signal.signal(number, lambda *_: os._exit(0) if released.value else None)
+    if own_init:
+        own_init(worker)
 
 
 def write_checkpoint(trainer: Any, gang: Gang, folder: Path) -> None:

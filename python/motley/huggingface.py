@@ -22,7 +22,15 @@ import transformers
 from motley._checkpoint import Checkpoints
 from motley._data import mix
 from motley._handover import can_stand_by, enter, exit_stopped
-from motley._huggingface import WholeBatches, changed, check_settings, divide_evenly, precision_of, write_checkpoint
+from motley._huggingface import (
+    WholeBatches,
+    changed,
+    check_settings,
+    divide_evenly,
+    lasting_loaders,
+    precision_of,
+    write_checkpoint,
+)
 from motley._launch import host_default_rendezvous, next_checkpoint_folder, path_from
 from motley._orders import Orders
 from motley._plan import read_plan
@@ -134,6 +142,7 @@ class _Run:
             changed(args, max_steps=self._plan.steps or args.max_steps),
             changed(trainer, training_step=noting_loss, get_batch_samples=unless_over),
             changed(trainer, _train_batch_size=self._size, _get_train_sampler=lambda *_: self._sampler),
+            lasting_loaders(trainer),
             self._undo,
         ):
             yield

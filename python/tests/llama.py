@@ -14,15 +14,19 @@ STEPS = 11
 
 
 class StopAt(transformers.TrainerCallback):
-    def __init__(self, step):
-        self.step = step
+    def __init__(self, step, stop):
+        self.step, self.stop = step, stop
 
     def on_step_begin(self, args, state, control, **_):
         if state.global_step + 1 == self.step and state.is_world_process_zero:
-            Start(Path(os.environ["MOTLEY_MAILBOX"]).parent).send("stop")
+            self.stop()
 
 
-def train(folder, stop_at=None, samples=32, **settings):
+def post_stop():
+    Start(Path(os.environ["MOTLEY_MAILBOX"]).parent).send("stop")
+
+
+def train(folder, stop_at=None, stop=post_stop, samples=32, **settings):
     transformers.set_seed(0)
     config = transformers.LlamaConfig(
         vocab_size=32, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2
@@ -39,7 +43,7 @@ def train(folder, stop_at=None, samples=32, **settings):
     args = transformers.TrainingArguments(str(folder / "output"), disable_tqdm=True, report_to="none", **settings)
     dataset = [{"input_ids": row, "labels": row} for row in rows]
     trainer = transformers.Trainer(model, args, train_dataset=dataset, eval_dataset=dataset[:4])
-    trainer.add_callback(StopAt(stop_at))
+    trainer.add_callback(StopAt(stop_at, stop))
     trainer.add_callback(MotleyCallback(trainer))
     trainer.train()
     return trainer

@@ -1,6 +1,9 @@
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -88,6 +91,18 @@ def test_a_finished_job_trains_no_further_and_keeps_its_own_checkpoints(plain, t
     with alone(tmp_path / "third", tmp_path / "checkpoints") as start:
         assert_same(llama.train(tmp_path, **own).model, plain.model)
     assert start.events() == ["hello", "ready", "left"]
+
+
+def test_a_signal_that_reaches_the_loaders_first_still_saves(plain, tmp_path):
+    def signal_all():
+        for pid in [*(child.pid for child in multiprocessing.active_children()), os.getpid()]:
+            os.kill(pid, signal.SIGTERM)
+            time.sleep(0.1)  # long enough for a loader to die of it
+
+    with alone(tmp_path / "first", tmp_path / "checkpoints"), stopping():
+        llama.train(tmp_path, stop_at=2, stop=signal_all, dataloader_num_workers=1)
+    with alone(tmp_path / "second", tmp_path / "checkpoints"):
+        assert_same(llama.train(tmp_path, dataloader_num_workers=1).model, plain.model)
 
 
 def test_the_job_file_sets_the_batch_the_steps_and_the_target(tmp_path):
