@@ -109,10 +109,9 @@ type SignIn struct {
 
 // Reports is a worker's call. Sending it twice does no harm.
 type Reports struct {
-	Reports   []json.RawMessage `json:"reports,omitempty" maxItems:"1000"`
-	Sent      int64             `json:"sent,omitempty" minimum:"0" doc:"How many reports came before these. Crashes are not counted"`
-	Received  int               `json:"received,omitempty" minimum:"0" doc:"How many orders it has had"`
-	Listening bool              `json:"listening,omitempty" doc:"It is ready for orders"`
+	Reports  []json.RawMessage `json:"reports,omitempty" maxItems:"1000"`
+	Sent     int64             `json:"sent,omitempty" minimum:"0" doc:"How many reports came before these. Crashes are not counted"`
+	Received int               `json:"received,omitempty" minimum:"0" doc:"How many orders it has had"`
 }
 
 // Orders is the reply to a worker.

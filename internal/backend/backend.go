@@ -2,6 +2,9 @@
 package backend
 
 import (
+	"context"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -18,19 +21,45 @@ type Gang struct {
 // Launch is an order to start a gang.
 type Launch struct {
 	Gang
-	Spec   *job.Spec
-	Entry  plan.Entry
-	Shares []sched.Share // in the order of ranks
+	// Submitted tells this job from one of another database that had the same number and name.
+	Submitted units.Seconds
+	Spec      *job.Spec
+	Entry     plan.Entry
+	Shares    []sched.Share // on the latest inventory's nodes, in the order of ranks
 	// Grace is for a stop that the backend has to make by itself.
 	Grace units.Seconds
 	// StandBy has the workers wait for Release before they touch a GPU or a checkpoint.
 	StandBy bool
+	// Link is set if the workers are to call the server for their reports and orders.
+	Link *Link
+}
+
+// Link is where one gang reports, and a credential that is good for nothing else.
+type Link struct{ URL, Token string }
+
+// Inventory is what there is to run on. None of it is changed once it has been returned.
+type Inventory struct {
+	// Cluster is the hardware when all is well. It stays the same pointer until nodes come, go or are rebuilt.
+	Cluster *cluster.Cluster
+	// Faults has, by name, the nodes of which less can be used just now.
+	Faults map[string]Fault
+}
+
+// Fault is a node that is down or cordoned, has broken GPUs, or has some in other hands.
+type Fault struct {
+	Usable int
+	Why    string
 }
 
 // Observation is the news of a gang.
 type Observation struct {
-	Reports []job.Report // since the last observation, and only from this generation
-	Exit    *Exit        // nil while any worker may be alive
+	// Absent is set if it was never launched, so that starting it now is not starting it twice.
+	Absent  bool
+	Reports []job.Report // past the cursor that was given, and only from this generation
+	Cursor  int64
+	// Wrote is when it last added to its log, or 0 if that is not known.
+	Wrote units.Seconds
+	Exit  *Exit // nil while any worker may be alive
 }
 
 // Exit is how a gang ended.
@@ -40,26 +69,42 @@ type Exit struct {
 	// Failure is empty if every worker exited with status 0.
 	Failure string
 	Cause   job.Cause
+	Status  int           // of the worker that failed, as a shell would give it; 0 if not known
+	At      units.Seconds // 0 if not known
 	// Log is the path of the log that best explains the failure, and LogTail its end.
 	Log, LogTail string
 }
 
-// Backend runs gangs. One goroutine calls it.
+// Backend runs gangs. One goroutine calls it, apart from the methods of Files.
 type Backend interface {
+	Files
+	// Inventory is called on every pass of the loop, so it answers from memory.
+	Inventory() Inventory
 	// Start launches a gang on GPUs that no gang holds. After an error, nothing of it runs.
 	// One that stands by may also be given the GPUs of its job's running gang. If it ends unreleased,
-	// its generation can be started again.
+	// it is Absent from then on.
 	Start(Launch) error
-	// Release lets a gang that stands by go on. Its GPUs must be free by then.
+	// Release lets a gang that stands by go on. Its GPUs must be free by then. It may be called twice.
 	Release(Gang) error
-	// Post hands an order to the Python package, and reports whether that was listening.
+	// Post hands an order to the Python package, unless that has had its number, and reports whether it was listening.
 	Post(Gang, job.Order) bool
 	// Stop asks a gang to save and exit, and kills it after the grace period. It does not wait.
 	// Asking again can shorten the period but not lengthen it.
-	Stop(gang Gang, grace units.Seconds)
-	// Observe also answers for gangs that an earlier process started. A gang's GPUs are free once
-	// it has reported the Exit.
-	Observe(Gang) (Observation, error)
-	// Exited receives when a gang may have ended, so that its GPUs need not wait for a timer.
-	Exited() <-chan struct{}
+	Stop(gang Gang, grace units.Seconds) error
+	// Observe also answers for gangs that an earlier process started, which it is asked about before any Start.
+	// A gang's GPUs are free once it has reported the Exit, which it must be able to report again.
+	Observe(Gang, job.Heard) (Observation, error)
+	// Changed receives when a gang may have ended or the inventory changed, so that neither waits for a timer.
+	Changed() <-chan struct{}
+}
+
+// Files is the part of a backend that any goroutine may call.
+type Files interface {
+	// Check refuses a job that this backend could never start.
+	Check(*job.Spec) error
+	// Log returns up to most bytes of a worker's output, and where they start, which is past offset if older
+	// output was dropped. A negative offset counts from the end. A log that does not exist is empty.
+	Log(ctx context.Context, gang Gang, rank int, offset int64, most int) (text []byte, start int64, err error)
+	// Forget removes the logs of a job that has ended, and leaves its checkpoints.
+	Forget(id int64, name string) error
 }

@@ -48,6 +48,9 @@ func (l *Launch) Variables(device string) map[string]string {
 		"MOTLEY_JOB": l.Name, "MOTLEY_PLAN": string(encoded), "MOTLEY_PRECISION": cmp.Or(spec.Precision, "fp32"),
 		"MOTLEY_OFFLOAD": flag[recipe.Offload], "MOTLEY_RECOMPUTE": flag[recipe.Recompute],
 	}
+	if l.Link != nil {
+		variables["MOTLEY_REPORTS"], variables["MOTLEY_REPORTS_TOKEN"] = l.Link.URL, l.Link.Token
+	}
 	numbers := map[string]int{
 		"MOTLEY_GENERATION": l.Generation,
 		"MOTLEY_DP":         replicas, "MOTLEY_TP": max(1, recipe.TP), "MOTLEY_PP": max(1, recipe.PP), "MOTLEY_ZERO": recipe.ZeRO,

@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -19,16 +18,13 @@ import (
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/load"
-	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
-	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
 type runFlags struct {
-	policyFlags
-	state, cluster, policy, queues string
-	fresh, resume, json            bool
+	liveFlags
+	fresh, resume, json bool
 }
 
 func runCommand() *cobra.Command {
@@ -45,11 +41,7 @@ func runCommand() *cobra.Command {
 		RunE:    f.run,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.state, "state", ".motley", "the folder for the database, logs and checkpoints")
-	flags.StringVar(&f.cluster, "cluster", "", "use only these, such as 2xa100 or 4xcpu, or a cluster file (default all that is found)")
-	flags.StringVar(&f.policy, "policy", policy.Default, strings.Join(policy.Names(), ", "))
-	f.register(flags)
-	flags.StringVar(&f.queues, "queues", "", "a CSV file of queue,gpus: each queue's quota")
+	f.register(flags, ".motley")
 	flags.BoolVar(&f.fresh, "fresh", false, "start the jobs again, keeping the files of earlier runs")
 	flags.BoolVar(&f.resume, "resume", false, "continue from checkpoints even if a job's command has changed")
 	flags.BoolVar(&f.json, "json", false, "print the summary as JSON")
@@ -69,37 +61,20 @@ func superviseCommand() *cobra.Command {
 }
 
 func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
-	settings, err := f.settings(cmd)
-	chosen, unknown := policy.New(f.policy, settings)
-	if err = cmp.Or(err, unknown); err != nil {
-		return err
-	}
-	machine, err := f.machine(cmd.Context())
+	config, machine, err := f.configure(cmd)
 	if err != nil {
 		return err
 	}
-	for _, note := range machine.Notes {
-		say(cmd.ErrOrStderr(), "Note: %s.", note)
-	}
-	config := control.Config{Cluster: machine.Cluster, Quotas: sched.NewQuotas(machine.Cluster), Policy: chosen}
-	if config.Profile, err = load.Profile(f.profile); err != nil {
-		return err
-	}
-	if f.queues != "" {
-		if config.Quotas, err = load.Quotas(f.queues, machine.Cluster); err != nil {
-			return err
-		}
-	}
-	submissions, err := admit(config, paths)
+	specs, err := admit(control.NewPlanner(machine.Cluster, config.Queues, config.Profile), paths)
 	if err != nil {
 		return err
 	}
-	for _, s := range submissions {
-		if s.Spec.Fork && !policy.All[slices.Index(policy.Names(), f.policy)].Forks {
-			say(cmd.ErrOrStderr(), "Note: %s will have one copy, since only --policy hadare forks jobs.", s.Spec.Name)
+	for _, spec := range specs {
+		if spec.Fork && !policy.All[slices.Index(policy.Names(), f.policy)].Forks {
+			say(cmd.ErrOrStderr(), "Note: %s will have one copy, since only --policy hadare forks jobs.", spec.Name)
 		}
 	}
-	statuses, err := f.train(cmd, config, machine, submissions)
+	statuses, err := f.train(cmd, config, machine, specs)
 	if err != nil {
 		return err
 	}
@@ -115,67 +90,54 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	return nil
 }
 
-func (f *runFlags) machine(ctx context.Context) (*local.Machine, error) {
-	if f.cluster == "" {
-		return local.Discover(ctx)
-	}
-	c, err := load.Cluster(f.cluster)
-	if err != nil {
-		return nil, err
-	}
-	return local.Described(ctx, c)
-}
-
 // admit checks every job before anything is stored or started.
-func admit(config control.Config, paths []string) ([]control.Submission, error) {
-	specs := make([]*job.Spec, len(paths))
+func admit(planner *control.Planner, paths []string) ([]*job.Spec, error) {
+	specs, named := make([]*job.Spec, len(paths)), map[string]*job.Spec{}
 	for i, path := range paths {
-		var err error
-		if specs[i], err = load.Job(path); err != nil {
+		spec, err := load.Job(path)
+		if err != nil {
 			return nil, err
 		}
-		if err := local.CheckRunnable(specs[i]); err != nil {
+		if first := named[spec.Name]; first != nil {
+			return nil, spec.Places["name"].Refuse(
+				fmt.Sprintf("the job in %s is also named %s", first.Places["name"].File, spec.Name), "give each job its own name")
+		}
+		if err := cmp.Or(local.CheckRunnable(spec), planner.Admit(spec)); err != nil {
 			return nil, err
 		}
+		specs[i], named[spec.Name] = spec, spec
 	}
-	return config.Admit(specs...)
+	return specs, nil
 }
 
-func (f *runFlags) train(cmd *cobra.Command, config control.Config, machine *local.Machine, submissions []control.Submission) ([]control.Status, error) {
-	dir, err := filepath.Abs(f.state)
-	self, selfErr := os.Executable()
-	if err = cmp.Or(err, selfErr); err != nil {
+func (f *runFlags) train(cmd *cobra.Command, config control.Config, machine *local.Machine, specs []*job.Spec) ([]control.Status, error) {
+	if err := f.open(&config, machine, local.Service{}); err != nil {
 		return nil, err
 	}
-	db, err := store.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer db.Close()
+	defer config.Store.Close()
 
 	interrupted, aborted, release := interruptions(cmd.Context())
 	defer release()
 	began := time.Now()
-	clock := func() units.Seconds { return seconds(time.Since(began)) }
-	say(cmd.ErrOrStderr(), "Running %s on %s under the %s policy.", units.Plural(len(submissions), "job"), machine.Cluster, f.policy)
-	screen := newScreen(cmd.ErrOrStderr(), clock)
+	say(cmd.ErrOrStderr(), "Running %s on %s under the %s policy.", units.Plural(len(specs), "job"), machine.Cluster, f.policy)
+	screen := newScreen(cmd.ErrOrStderr(), func() units.Seconds { return seconds(time.Since(began)) })
 	defer screen.close()
-	config.Store, config.Watcher, config.Clock = db, screen, clock
-	config.Backend = local.New(filepath.Join(dir, jobsFolder), machine, []string{self, superviseName})
-	loop := control.New(config)
+	config.OnEvent, config.MostRefusals = screen.Event, 3
+	loop, err := control.New(config)
+	if err != nil {
+		return nil, err
+	}
 	if err := loop.Recover(interrupted); errors.Is(err, context.Canceled) {
 		return nil, exitStatus(exitInterrupted)
 	} else if err != nil {
 		return nil, err
 	}
-	if err := loop.Submit(f.reuse(), submissions...); err != nil {
+	if err := loop.Submit(f.reuse(), specs...); err != nil {
 		return nil, err
 	}
-	err = loop.Run(interrupted, aborted)
+	err = loop.Run(interrupted, aborted, screen.Progress)
 	return loop.Statuses(), err
 }
-
-const jobsFolder = "jobs"
 
 func (f *runFlags) reuse() control.Reuse {
 	switch {

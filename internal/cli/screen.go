@@ -15,6 +15,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/units"
+	"github.com/motley-scheduler/motley/internal/words"
 )
 
 // screen shows a run as it goes. Events scroll. Progress is a live bar for each job on a terminal,
@@ -46,14 +47,18 @@ func newScreen(out io.Writer, clock func() units.Seconds) *screen {
 	return s
 }
 
-func (s *screen) Event(e control.Event) { s.line(describeEvent(e)) }
+func (s *screen) Event(e control.Event) {
+	if said := words.Event(e); said != "" {
+		s.line(said)
+	}
+}
 
-func (s *screen) line(words string) {
+func (s *screen) line(said string) {
 	if s.live != nil {
 		fmt.Fprint(s.out, "\r\x1b[K") // over the ^C that the terminal may have echoed
 	}
 	now := int(s.clock())
-	say(s.out, "%d:%02d:%02d  %s", now/3600, now/60%60, now%60, words)
+	say(s.out, "%d:%02d:%02d  %s", now/3600, now/60%60, now%60, said)
 }
 
 func (s *screen) Progress(statuses []control.Status) {
@@ -76,7 +81,7 @@ func (s *screen) Progress(statuses []control.Status) {
 		s.lastLines = now
 		for _, status := range statuses {
 			if status.State == job.Running {
-				s.line("  " + status.Spec.Name + ": " + describeProgress(status))
+				s.line("  " + status.Spec.Name + ": " + words.Progress(status))
 			}
 		}
 	}
@@ -95,7 +100,7 @@ func (s *screen) draw(status control.Status) {
 			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return bar.text.Load().(string) })))
 		s.bars[status.ID] = bar
 	}
-	bar.text.Store(printable(describeProgress(status)))
+	bar.text.Store(printable(words.Progress(status)))
 	if status.State == job.Succeeded {
 		bar.SetCurrent(barUnits)
 	} else if status.Steps > 0 {

@@ -3,38 +3,58 @@ package control
 import (
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/backend"
-	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// apply stops the gangs that are not wanted, and starts those whose GPUs are really free.
-func (l *Loop) apply() error {
-	ledger := sched.NewLedger(l.Cluster)
-	for _, t := range l.tasks {
-		for _, g := range t.gangs {
-			ledger.Take(g.held)
+// apply records stops of the gangs that are not wanted, and starts of those whose GPUs are really free.
+func (l *Loop) apply() {
+	var ledger *sched.Ledger
+	free := func() *sched.Ledger { // most passes never need it
+		if ledger == nil {
+			ledger = l.freeBeside(nil)
 		}
-		ledger.Take(t.standbyClaim())
+		return ledger
 	}
 	for _, t := range l.tasks {
 		wanted := t.wantedGangs()
-		if s := t.standby; s != nil && !slices.ContainsFunc(wanted, s.held.Equal) && !s.stopping {
-			l.stop(s, 0)
+		if wanted == nil && !t.hasWorkers() {
+			continue
+		}
+		if s := t.standby; s != nil && !slices.ContainsFunc(wanted, s.held.Equal) {
+			l.stop(t, s, 0, t.wanted.Reason)
 		}
 		for _, g := range t.working() {
-			if !slices.ContainsFunc(wanted, g.held.Equal) && !g.outOfLoop {
-				l.vacate(t, g, ledger)
+			if !slices.ContainsFunc(wanted, g.held.Equal) && !g.OutOfLoop {
+				l.vacate(t, g, free())
 			}
 		}
-		if err := l.fill(t, ledger); err != nil {
-			return err
+		if l.fill(t, free); t.Spec.Fork && t.enlisted {
+			l.conduct(t)
 		}
 	}
-	return nil
+}
+
+// freeBeside returns what no other task's workers may be on. A node that has shrunk may hold more than it has.
+func (l *Loop) freeBeside(except *task) *sched.Ledger {
+	ledger := sched.NewLedger(l.usable)
+	take := func(a sched.Allocation) {
+		for _, share := range a.Shares {
+			share.GPUs = min(share.GPUs, ledger.FreeOn(share.Node))
+			ledger.Take(sched.Allocation{Shares: []sched.Share{share}, PerGPU: a.PerGPU})
+		}
+	}
+	for _, t := range l.tasks {
+		if t != except {
+			for _, g := range t.gangs {
+				take(g.held)
+			}
+			take(t.standbyClaim())
+		}
+	}
+	return ledger
 }
 
 // standbyClaim is what the next generation holds beyond the running one.
@@ -71,97 +91,91 @@ func (l *Loop) vacate(t *task, g *gang, ledger *sched.Ledger) {
 	further := beyond(t.wanted.Allocation, g.held)
 	switch s := t.standby; {
 	case len(t.wantedGangs()) == 0 || t.Spec.Fork:
-	case s != nil && (s.stopping || !s.standingBy && l.Clock() < s.started+patience):
+	case s != nil && (s.Stop != nil || !s.StandingBy && l.Clock() < s.Started+patience):
 		return
 	case s != nil:
 	case !ledger.Fits(further):
 		if !beyond(g.held, t.wanted.Allocation).Held() && further.PerGPU == g.held.PerGPU {
 			return
 		}
-	case t.canStandBy() && g.ready:
-		next := l.nextGang(t, t.wanted.Allocation)
-		if next.stoodBy = true; l.launch(t, next) == nil {
-			t.standby = next
+	case t.canStandBy() && g.Ready:
+		if next := l.nextGang(t, t.wanted.Allocation); next != nil {
+			next.StoodBy = true
+			t.setGangs(t.gangs, next)
 			ledger.Take(further)
-			return
 		}
+		return
 	}
-	l.stop(g, t.Grace())
+	l.stop(t, g, t.Grace(), t.wanted.Reason)
 }
 
 // fill starts the wanted gangs that can start.
-func (l *Loop) fill(t *task, ledger *sched.Ledger) error {
+func (l *Loop) fill(t *task, free func() *sched.Ledger) {
 	if s := t.standby; s != nil {
-		if len(t.gangs) > 0 || s.stopping {
-			return nil
+		// Its CPUs or host memory may not be free yet.
+		if len(t.gangs) == 0 && s.Stop == nil && l.freeBeside(t).Fits(s.held) {
+			s.Started, s.stepped = l.Clock(), l.Clock()
+			l.begin(t, s)
 		}
-		if ledger.Release(s.held); !ledger.Fits(s.held) { // its CPUs or host memory are not free yet
-			ledger.Take(s.held)
-			return nil
-		}
-		ledger.Take(s.held)
-		t.standby, s.started = nil, l.Clock()
-		return l.begin(t, s, func() error { return l.Backend.Release(s.Gang) })
+		return
 	}
 	for _, a := range t.wantedGangs() {
 		// Further copies wait to hear that the script knows what a copy is.
-		mayJoin := t.Spec.Fork && t.Abilities.Has(plan.Fork) && !slices.ContainsFunc(t.gangs, func(g *gang) bool { return g.held.Equal(a) || g.order == job.Finish })
-		if (len(t.gangs) == 0 || mayJoin) && t.active() && ledger.Fits(a) {
-			ledger.Take(a)
-			g := l.nextGang(t, a)
-			if err := l.begin(t, g, func() error { return l.launch(t, g) }); err != nil {
-				return err
+		mayJoin := t.Spec.Fork && t.Abilities.Has(plan.Fork) && !slices.ContainsFunc(t.gangs, func(g *gang) bool { return g.held.Equal(a) || g.Doing == job.Finish })
+		if (len(t.gangs) == 0 || mayJoin) && l.Clock() >= t.notBefore && free().Fits(a) {
+			if g := l.nextGang(t, a); g != nil {
+				free().Take(a)
+				l.begin(t, g)
 			}
 		}
 	}
-	return nil
 }
 
+// nextGang returns nil, and has the policy think again, if the allocation has left the job's menu.
 func (l *Loop) nextGang(t *task, a sched.Allocation) *gang {
-	entry, _ := t.entries.Find(l.Cluster, a) // what is wanted is on the menu
-	return &gang{Gang: t.gangID(len(t.History) + 1), held: a, entry: entry, started: l.Clock()}
+	entry, ok := t.menu.find(l.cluster, a)
+	if !ok || t.unfit != nil {
+		t.wantWhatIsHeld()
+		l.stale = true
+		return nil
+	}
+	place, generation := job.Place{Shape: entry.Shape, Nodes: map[string]int{}}, len(t.History)+1
+	for _, share := range a.Shares {
+		place.Nodes[l.cluster.Nodes[share.Node].Name] = share.GPUs
+	}
+	return &gang{
+		Gang: &job.Gang{Generation: generation, Place: place, PerGPU: a.PerGPU, Started: l.Clock(), Remote: l.Link != nil},
+		id:   t.gangID(generation), held: a, entry: entry, absent: true, stepped: l.Clock(),
+	}
 }
 
-// begin records a generation, and only then lets it run.
-func (l *Loop) begin(t *task, g *gang, run func() error) error {
-	t.History, t.Live = append(t.History, job.Generation{Shape: g.entry.Shape, Reason: t.wanted.Reason}), append(t.Live, g.Generation)
-	if t.State = job.Running; len(t.gangs) == 0 {
-		t.since = l.Clock()
+// begin records a generation.
+func (l *Loop) begin(t *task, g *gang) {
+	if len(t.gangs) == 0 {
+		t.Since = l.Clock()
 	}
-	if err := l.Store.Save(t.Record); err != nil {
-		return err
-	}
-	t.gangs = append(t.gangs, g)
-	err := run()
-	if err != nil && g.stoodBy {
-		l.stop(g, 0)
-	} else if err != nil {
-		return l.settle(t, g, backend.Exit{Failure: "it could not be started: " + err.Error()})
-	}
-	return nil
+	t.History = append(t.History, job.Generation{Place: g.Place, Reason: t.wanted.Reason, Started: l.Clock()})
+	t.setGangs(append(t.gangs, g), nil)
 }
 
-func (l *Loop) launch(t *task, g *gang) error {
-	rank := func(s sched.Share) int {
-		return slices.IndexFunc(g.entry.Hardware.Nodes, func(n cost.Nodes) bool { return n.GPU.Name == l.Cluster.Types[l.Cluster.Nodes[s.Node].Type].Name })
+// stop can shorten an earlier stop's grace.
+func (l *Loop) stop(t *task, g *gang, grace units.Seconds, why sched.Reason) {
+	if g.Stop == nil {
+		if g.Stop = (&job.StopOrder{Asked: l.Clock(), Reason: why}); g.Remote {
+			g.Give(job.Order{Kind: job.Stop})
+		}
+	} else if grace >= g.Stop.Grace {
+		return
 	}
-	shares := slices.SortedStableFunc(slices.Values(g.held.Shares), func(a, b sched.Share) int { return rank(a) - rank(b) })
-	return l.Backend.Start(backend.Launch{Gang: g.Gang, Spec: t.Spec, Entry: g.entry, Shares: shares, Grace: t.Grace(), StandBy: g.stoodBy})
-}
-
-func (l *Loop) stop(g *gang, grace units.Seconds) {
-	if !g.stopping {
-		g.stopping, g.stopAsked = true, l.Clock()
-	}
-	l.Backend.Stop(g.Gang, grace)
+	g.Stop.Grace, g.toldToStop, t.changed = grace, false, true
 }
 
 // stopAll stops every gang of a job.
-func (l *Loop) stopAll(t *task, grace units.Seconds) {
+func (l *Loop) stopAll(t *task, grace units.Seconds, why sched.Reason) {
 	for _, g := range t.gangs {
-		l.stop(g, grace)
+		l.stop(t, g, grace, why)
 	}
 	if t.standby != nil {
-		l.stop(t.standby, 0)
+		l.stop(t, t.standby, 0, why)
 	}
 }

@@ -2,6 +2,7 @@ package control
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/plan"
@@ -9,86 +10,77 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// assumedStart stands in until a job's own start has been timed.
-const assumedStart units.Seconds = 10
-
 // belief is a job as the policy sees it. A gang that is stopping holds nothing: its GPUs can be promised
 // to others, who wait for its exit.
-func (l *Loop) belief(t *task) sched.Job {
-	spec, now := t.Spec, l.Clock()
-	believed := sched.Job{
-		ID: int(t.ID), Name: spec.Name, Submitted: t.arrives, Menu: t.entries.Believed(t.Speeds),
-		Request: t.request,
-		Steps:   float64(t.Length()), Done: float64(t.Step), Batch: float64(max(1, spec.Batch)),
-		Resumable: t.Resumable(), Forkable: spec.Fork, Restart: t.restart(),
-		Terms: sched.Terms{Queue: spec.Queue, Priority: spec.Priority},
-		Since: t.since, Starts: len(t.History), Ran: t.ran,
+func (l *Loop) belief(t *task, now units.Seconds) sched.Job {
+	const refitAfter = 0.01 // of the steps so far
+	if moved := max(t.Step-t.lengthAt, t.lengthAt-t.Step); t.Spec.TargetLoss == 0 || t.length == 0 && t.Steps > 0 || float64(moved) > refitAfter*float64(t.Step) {
+		t.length, t.lengthAt = t.Length(), t.Step
 	}
-	if spec.Model != nil {
-		believed.Kind = spec.Model.Name
-	}
-	if spec.Deadline > 0 {
-		believed.Deadline = t.arrives + spec.Deadline
-	}
-	if spec.Guaranteed && len(believed.Menu.Sizes) > 0 {
-		believed.Promise = slices.MinFunc(believed.Menu.Sizes, func(a, b sched.Size) int {
-			return cmp.Or(a.GPUs-b.GPUs, cmp.Compare(a.Step, b.Step))
-		}).Step
+	t.menu = t.menu.following(t.Speeds)
+	believed := waiting(t.Record, t.menu, t.length)
+	if len(t.gangs) > 0 {
+		if t.canStandBy() {
+			believed.Restart = cmp.Or(t.WarmStart, believed.Restart)
+		}
+		believed.Restart += cmp.Or(t.Stop, t.Save)
 	}
 	if working := t.working(); len(working) > 0 {
 		g := working[0]
-		believed.Current, believed.Resumable = g.held, believed.Resumable && !g.outOfLoop
-		believed.Ran += now - t.since
-		if !g.ready {
-			believed.Warmup = max(0, g.started+believed.Restart-now)
+		believed.Current, believed.Resumable = g.held, believed.Resumable && !g.OutOfLoop && t.unfit == nil
+		believed.Ran += max(0, now-t.Since)
+		if !g.Ready {
+			believed.Warmup = max(0, g.Started+believed.Restart-now)
 		}
 		// Copies come and go on their own, so the policy is told of all that it has granted.
-		if wanted := t.wantedGangs(); spec.Fork && len(wanted) > 0 {
+		if wanted := t.wantedGangs(); t.Spec.Fork && believed.Resumable && slices.ContainsFunc(wanted, g.held.Equal) {
 			believed.Current, believed.Copies = wanted[0], wanted[1:]
 		}
+		believed.Forkable = believed.Forkable && believed.Resumable
 	}
 	return believed
-}
-
-// restart is the training time that the job loses to a change of GPUs or plan.
-func (t *task) restart() units.Seconds {
-	start := cmp.Or(t.Start, assumedStart)
-	if len(t.gangs) == 0 {
-		return start
-	}
-	if t.canStandBy() {
-		start = cmp.Or(t.WarmStart, start)
-	}
-	return cmp.Or(t.Stop, t.Save) + start
 }
 
 // replan makes the job's menu again from all that is now known of it. After an error, the menu is as it was.
 func (l *Loop) replan(t *task) error {
 	var running []plan.Shape
-	for _, g := range t.gangs {
-		running = append(running, g.entry.Shape)
+	for _, g := range t.all() {
+		running = append(running, g.Shape)
 	}
-	entries, err := t.Spec.Entries(l.site(), t.Experience, running...)
+	m, err := l.planner.menu(t.Spec, t.Experience, running...)
 	if err != nil {
 		return err
 	}
-	t.entries, l.stale = entries, true
-	if !slices.ContainsFunc(entries, func(e plan.Entry) bool { return t.request.Matches(l.Cluster, &e.Option) }) {
-		t.request = requestFor(entries)
+	if old := t.menu; old != nil && old.request != m.request && old.request.Fastest(l.cluster, m.believed) != nil {
+		kept := *m
+		kept.request, m = old.request, &kept
 	}
-	offMenu := func(a sched.Allocation) bool {
-		_, ok := entries.Find(l.Cluster, a)
-		return !ok
-	}
+	t.menu, t.unfit, l.stale = m, nil, true
+	offMenu := func(a sched.Allocation) bool { return m.believed.Find(l.cluster, a) == nil }
 	if slices.ContainsFunc(t.wantedGangs(), offMenu) {
-		t.wanted = sched.Assignment{Reason: t.wanted.Reason}
+		t.wantWhatIsHeld()
 	}
 	return nil
 }
 
-// requestFor gives the policies that run requests as given the size that is expected to be fastest.
-func requestFor(entries plan.Entries) sched.Request {
-	options := entries.Believed(nil).Options
-	i := slices.IndexFunc(options, func(o sched.Option) bool { return o.Types == nil })
-	return sched.Request{GPUs: options[max(0, i)].Layout.GPUs()}
+// place works out a job's holdings and its menu on the present cluster. A job that has no menu there keeps what it holds.
+func (l *Loop) place(t *task) {
+	for _, g := range t.all() {
+		g.held = sched.Allocation{Plan: g.Recipe.String(), PerGPU: g.PerGPU}
+		for _, name := range slices.Sorted(maps.Keys(g.Nodes)) {
+			g.held.Shares = append(g.held.Shares, sched.Share{Node: l.nodeNamed(name, g.GPU), GPUs: g.Nodes[name]})
+		}
+		slices.SortFunc(g.held.Shares, func(a, b sched.Share) int { return a.Node - b.Node })
+	}
+	t.wantWhatIsHeld()
+	t.menu, l.stale = nil, true
+	if t.unfit = l.replan(t); t.unfit != nil && len(t.gangs) > 0 {
+		g := t.gangs[0]
+		only := sched.Option{Type: l.cluster.Nodes[g.held.Shares[0].Node].Type, Layout: g.held.Layout(), Plan: g.held.Plan, Step: 1, PerGPU: g.PerGPU}
+		t.menu = newMenu(plan.Entries{{Option: only, Shape: g.Shape}}, t.Speeds)
+	}
+	for _, g := range t.all() {
+		g.entry, _ = t.menu.find(l.cluster, g.held)
+		g.entry.Shape = g.Shape
+	}
 }

@@ -1,5 +1,5 @@
 // Package control is the live loop: observe the workers, decide if anything has changed, and move
-// what runs toward what is wanted. It records a start before it makes one, so it can be killed at any line.
+// what runs toward what is wanted. It stores each start and stop before it makes it, so it can be killed at any line.
 package control
 
 import (
@@ -9,10 +9,8 @@ import (
 	"time"
 
 	"github.com/motley-scheduler/motley/internal/backend"
-	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -22,14 +20,19 @@ const pollEvery = 200 * time.Millisecond
 
 // Config is what a Loop works with.
 type Config struct {
-	Cluster *cluster.Cluster
-	Quotas  sched.Quotas
+	Queues  []sched.Queue
 	Profile *cost.Profile // nil for the default
-	Policy  sched.Policy
-	Store   *store.Store
-	Backend backend.Backend
-	Watcher Watcher
-	// Clock returns the time since any fixed moment.
+	// NewPolicy may be called by any goroutine.
+	NewPolicy func() sched.Policy
+	Store     *store.Store
+	Backend   backend.Backend
+	// Link, if set, has workers call the server for their reports and orders.
+	Link func(backend.Gang) *backend.Link
+	// MostRefusals is how many refused launches in a row fail a job; 0 for no limit.
+	MostRefusals int
+	// OnEvent is called on the loop's goroutine, and must not keep the event.
+	OnEvent func(Event)
+	// Clock returns the time since the Unix epoch.
 	Clock func() units.Seconds
 }
 
@@ -37,86 +40,112 @@ type Config struct {
 type Loop struct {
 	Config
 	tasks []*task
+	nodes
+	policy sched.Policy
 	// stale is set when something has happened that the last decision did not know.
-	stale    bool
-	revisit  units.Seconds // when the policy asked to decide again, or 0
-	ended    []sched.Job   // since the last decision
+	stale     bool
+	revisit   units.Seconds // when the policy asked to decide again, or 0
+	undecided error         // why the last decision failed
+	ended     []sched.Job   // since the last decision
+	standings map[int64]Standing
+	// revision counts the changes that a user could see.
+	revision int64
+	// again is set when the next pass has work that need not wait.
+	again    bool
 	draining bool
-	cache    plan.Cache
 }
 
 // New returns a loop with no jobs.
-func New(config Config) *Loop { return &Loop{Config: config} }
+func New(config Config) (*Loop, error) {
+	marks, err := config.Store.Marks()
+	l := &Loop{Config: config, nodes: nodes{marks: marks, strikes: map[string]map[int64]string{}}}
+	l.survey()
+	return l, err
+}
 
-// Step makes one pass of the loop.
-func (l *Loop) Step() error {
+// Step makes one pass of the loop. After an error, it has done all that was safe, and the next pass tries the rest again.
+func (l *Loop) Step() (err error) {
+	l.again = false
+	l.survey()
+	now := l.Clock()
 	for _, t := range l.tasks {
-		if err := l.observe(t); err != nil {
-			return err
+		if t.hasWorkers() {
+			err = cmp.Or(err, l.observe(t))
 		}
-		if !t.arrived && !t.State.Ended() && l.Clock() >= t.arrives {
-			t.arrived, l.stale = true, true
-		}
+		l.conclude(t)
+		l.enlist(t, now)
 	}
 	if !l.draining {
-		if err := l.decide(); err != nil {
-			return err
-		}
-		if err := l.apply(); err != nil {
-			return err
-		}
-		for _, t := range l.tasks {
-			if t.Spec.Fork && t.active() {
-				l.conduct(t)
-			}
+		err = cmp.Or(err, l.decide())
+		l.apply()
+	}
+	err = cmp.Or(err, l.save())
+	return cmp.Or(err, l.act())
+}
+
+// save stores all the jobs that have changed, in one transaction.
+func (l *Loop) save() error {
+	var records []*job.Record
+	for _, t := range l.tasks {
+		if t.changed {
+			records = append(records, t.Record)
 		}
 	}
-	l.Watcher.Progress(l.Statuses())
+	if len(records) == 0 {
+		return nil
+	}
+	if err := l.Store.Save(records...); err != nil {
+		return err
+	}
+	for _, t := range l.tasks {
+		t.changed = false
+	}
+	l.revision++
 	return nil
 }
 
-// Run steps until every job has ended. When ctx ends, or the loop itself fails, it has the running
-// jobs save and waits for their exit. When abort ends too, it kills them.
-func (l *Loop) Run(ctx, abort context.Context) error {
-	err := l.stepWhile(ctx, func(t *task) bool { return !t.State.Ended() || t.hasWorkers() })
+// Run steps until every job has ended, and shows their progress. When ctx ends, or the loop itself fails, it has
+// the running jobs save and waits for their exit. When abort ends too, it kills them.
+func (l *Loop) Run(ctx, abort context.Context, show func([]Status)) error {
+	err := l.stepWhile(ctx, show, func(t *task) bool { return !t.State.Ended() })
 	running := (*task).hasWorkers
 	if !slices.ContainsFunc(l.tasks, running) {
 		return err
 	}
 	l.draining = true
-	l.Watcher.Event(Event{Kind: Draining})
+	l.OnEvent(Event{Kind: Draining})
 	for _, t := range l.tasks {
-		l.stopAll(t, t.Grace())
+		l.stopAll(t, t.Grace(), sched.Reason{})
 	}
-	drainErr := l.stepWhile(abort, running)
+	drainErr := l.stepWhile(abort, show, running)
 	if drainErr == nil {
 		for _, t := range l.tasks {
-			l.stopAll(t, 0)
+			l.stopAll(t, 0, sched.Reason{})
 		}
-		drainErr = l.stepWhile(context.Background(), running)
+		drainErr = l.stepWhile(context.Background(), show, running)
 	}
 	return cmp.Or(err, drainErr)
 }
 
 // stepWhile steps for as long as ctx lasts and some task needs it.
-func (l *Loop) stepWhile(ctx context.Context, needs func(*task) bool) error {
+func (l *Loop) stepWhile(ctx context.Context, show func([]Status), needs func(*task) bool) error {
 	for ctx.Err() == nil {
-		if err := l.Step(); err != nil || !slices.ContainsFunc(l.tasks, needs) {
+		err := l.Step()
+		if show(l.Statuses()); err != nil || !slices.ContainsFunc(l.tasks, needs) {
 			return err
 		}
-		l.pause(ctx)
+		select {
+		case <-ctx.Done():
+		case <-l.Backend.Changed():
+		case <-l.nextPass():
+		}
 	}
 	return nil
 }
 
-func (l *Loop) pause(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-l.Backend.Exited():
-	case <-time.After(pollEvery):
+func (l *Loop) nextPass() <-chan time.Time {
+	if l.again {
+		return time.After(0)
 	}
-}
-
-func (l *Loop) site() job.Site {
-	return job.Site{Cluster: l.Cluster, Profile: l.Profile, Cache: &l.cache}
+	return time.After(pollEvery)
 }

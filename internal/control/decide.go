@@ -2,56 +2,154 @@ package control
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"slices"
+	"time"
 
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
 )
+
+// Standing is why a job waits or holds what it does, as of the last decision.
+type Standing struct {
+	Reason sched.Reason
+	Detail string // what the backend or the planner said
+}
 
 // decide asks the policy what is wanted, if anything has changed since it was last asked.
 func (l *Loop) decide() error {
-	if due := l.revisit > 0 && l.Clock() >= l.revisit; !l.stale && !due {
-		return nil
+	now, began := l.Clock(), time.Now()
+	if due := l.revisit > 0 && now >= l.revisit; !l.stale && !due {
+		return l.undecided
 	}
-	l.stale = false
-	active := slices.DeleteFunc(slices.Clone(l.tasks), func(t *task) bool { return !t.active() })
-	slices.SortStableFunc(active, func(a, b *task) int { return cmp.Compare(a.arrives, b.arrives) })
-	state := &sched.State{Now: l.Clock(), Cluster: l.Cluster, Quotas: l.Quotas, Ended: l.ended}
-	for _, t := range active {
-		state.Jobs = append(state.Jobs, l.belief(t))
-	}
-	decision, err := sched.Decide(l.Policy, state)
-	if err != nil {
+	state, enlisted := l.state(now)
+	l.displace(state, enlisted)
+	decision, err := l.propose(state)
+	if l.stale, l.undecided = false, err; err != nil {
+		const retryAfter = 5
+		l.policy, l.revisit = nil, now+retryAfter
 		return err
 	}
-	l.revisit, l.ended = decision.Revisit, nil
-	for i, t := range active {
+	l.revisit, l.ended, l.standings = decision.Revisit, nil, make(map[int64]Standing, len(l.tasks))
+	guessed := map[string]bool{}
+	for _, t := range l.tasks {
+		if !t.enlisted {
+			l.standings[t.ID] = t.sidelined(now)
+		} else if t.SpeedBasis() == job.Guessed {
+			guessed[t.Spec.Name] = true
+		}
+	}
+	for i, t := range enlisted {
 		before, next := t.wanted, decision.Assignments[i]
+		// The times of jobs whose speed is neither modelled nor measured mean nothing to a user.
+		if t.SpeedBasis() == job.Guessed {
+			next.Reason.Before, next.Reason.After = 0, 0
+		}
+		if guessed[next.Reason.Rival] {
+			next.Reason.RivalLeft = 0
+		}
+		l.standings[t.ID] = Standing{Reason: next.Reason}
 		if first := before.Reason.Cause == ""; first || !next.Equal(before.Allocation) || !slices.EqualFunc(next.Copies, before.Copies, sched.Allocation.Equal) {
-			next.Reason = withoutGuesses(next.Reason, t, active)
 			t.wanted = next
-			l.Watcher.Event(Event{
-				Kind: Decided, Job: t.status(), Reason: next.Reason,
+			l.OnEvent(Event{
+				Kind: Decided, Job: t.Record, Reason: next.Reason,
 				From: l.shape(t, before.Allocation), To: l.shape(t, next.Allocation), Copies: len(next.Copies),
 			})
 		}
 	}
+	l.revision++
+	l.OnEvent(Event{Kind: Deliberated, Took: time.Since(began)})
 	return nil
 }
 
-// withoutGuesses drops the times of jobs whose speed is neither modelled nor measured yet.
-func withoutGuesses(reason sched.Reason, t *task, active []*task) sched.Reason {
-	guessed := func(t *task) bool { return t.Spec.Model == nil && len(t.Speeds) == 0 }
-	if guessed(t) {
-		reason.Before, reason.After = 0, 0
+// state returns what the policy is to see, and the task of each of its jobs.
+func (l *Loop) state(now units.Seconds) (*sched.State, []*task) {
+	enlisted := slices.DeleteFunc(slices.Clone(l.tasks), func(t *task) bool { return !t.enlisted })
+	slices.SortStableFunc(enlisted, func(a, b *task) int { return cmp.Compare(a.Arrives, b.Arrives) })
+	state := &sched.State{Now: now, Quotas: sched.Quotas{Queues: l.Queues, Worth: l.worth}, Ended: l.ended, Jobs: make([]sched.Job, len(enlisted))}
+	for i, t := range enlisted {
+		state.Jobs[i] = l.belief(t, now)
 	}
-	if slices.ContainsFunc(active, func(rival *task) bool { return rival.Spec.Name == reason.Rival && guessed(rival) }) {
-		reason.RivalLeft = 0
+	state.Use(l.usable)
+	return state, enlisted
+}
+
+// displace stops the latest of the jobs that can resume, until what is left fits the nodes as they now are.
+func (l *Loop) displace(state *sched.State, enlisted []*task) {
+	ledger := sched.NewLedger(state.Cluster)
+	for i := range state.Jobs {
+		if believed := &state.Jobs[i]; believed.Pinned() {
+			ledger.Take(believed.Current)
+		}
 	}
-	return reason
+	for i, t := range enlisted {
+		believed := &state.Jobs[i]
+		if believed.Pinned() || !believed.Current.Held() {
+			continue
+		}
+		var kept []sched.Allocation
+		for _, a := range append([]sched.Allocation{believed.Current}, believed.Copies...) {
+			if ledger.Fits(a) {
+				ledger.Take(a)
+				kept = append(kept, a)
+			}
+		}
+		if len(kept) > len(believed.Copies) {
+			continue
+		}
+		for _, g := range t.working() {
+			if !slices.ContainsFunc(kept, g.held.Equal) {
+				l.stop(t, g, t.Grace(), sched.Reason{Cause: job.Displaced})
+			}
+		}
+		t.wantWhatIsHeld()
+		*believed = l.belief(t, state.Now)
+	}
+}
+
+// propose keeps a fault in a policy from ending the process, which would only meet it again on restarting.
+func (l *Loop) propose(state *sched.State) (decision sched.Decision, err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("the policy failed: %v", fault)
+		}
+	}()
+	if len(state.Jobs) == 0 && len(state.Cluster.Nodes) == 0 {
+		return decision, nil
+	}
+	if l.policy == nil {
+		l.policy = l.NewPolicy()
+	}
+	return sched.Decide(l.policy, state)
+}
+
+// sidelined says why the policy is not told of a job.
+func (t *task) sidelined(now units.Seconds) Standing {
+	because := func(cause sched.Cause, detail string) Standing { return Standing{sched.Reason{Cause: cause}, detail} }
+	refusal, _ := errors.AsType[*input.Error](t.unfit)
+	switch {
+	case t.Fate == job.Cancelled:
+		return because(job.Withdrawn, "")
+	case t.Held:
+		return because(job.OnHold, "")
+	case refusal != nil:
+		return because(job.Unfit, refusal.Cause)
+	case now < t.notBefore:
+		return because(job.BackingOff, t.refusal)
+	case now < t.Arrives:
+		return because(job.NotDue, "")
+	}
+	return Standing{}
 }
 
 func (l *Loop) shape(t *task, a sched.Allocation) plan.Shape {
-	entry, _ := t.entries.Find(l.Cluster, a)
+	if i := slices.IndexFunc(t.gangs, func(g *gang) bool { return g.held.Equal(a) }); i >= 0 {
+		return t.gangs[i].Shape
+	}
+	entry, _ := t.menu.find(l.cluster, a)
 	return entry.Shape
 }

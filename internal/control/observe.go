@@ -11,101 +11,117 @@ import (
 )
 
 // observe takes in the reports of a job's gangs and, once a gang's workers are gone, its exit.
-func (l *Loop) observe(t *task) error {
-	if err := l.observeStandby(t); err != nil {
-		return err
-	}
-	for _, g := range slices.Clone(t.gangs) {
-		seen, err := l.Backend.Observe(g.Gang)
-		if err != nil {
-			return err
+func (l *Loop) observe(t *task) (err error) {
+	for _, g := range t.all() {
+		if g.absent {
+			continue
 		}
+		seen, failed := l.Backend.Observe(g.id, g.Heard)
+		if err = cmp.Or(err, failed); failed != nil {
+			continue
+		}
+		if g.absent, g.present = seen.Absent, !seen.Absent; g.absent {
+			if g.Heard = (job.Heard{}); g.launched {
+				l.refuse(t, g, errNothingRan)
+			}
+			continue
+		}
+		g.Cursor = seen.Cursor
 		for _, report := range seen.Reports {
-			l.learn(t, g, report)
+			l.hear(t, g, report)
 		}
-		if seen.Exit != nil {
-			err = l.settle(t, g, *seen.Exit)
-		} else if len(seen.Reports) > 0 {
-			err = l.Store.Save(t.Record)
-		}
-		if err != nil {
-			return err
+		switch {
+		case seen.Exit != nil && g == t.standby:
+			// If the fault is not from starting early, the ordinary start that follows will show it.
+			t.standbyFailed = t.standbyFailed || g.Stop == nil
+			t.setGangs(t.gangs, nil)
+		case seen.Exit != nil:
+			l.settle(t, g, *seen.Exit)
+		case g != t.standby:
+			l.checkPulse(t, g, seen.Wrote)
 		}
 	}
-	return nil
-}
-
-func (l *Loop) observeStandby(t *task) error {
-	s := t.standby
-	if s == nil {
-		return nil
-	}
-	seen, err := l.Backend.Observe(s.Gang)
-	s.standingBy = s.standingBy || slices.ContainsFunc(seen.Reports, func(r job.Report) bool { return r.Event == job.StandingBy })
-	if seen.Exit != nil {
-		// If the fault is not from starting early, the ordinary start that follows will show it.
-		t.standby, t.standbyFailed = nil, t.standbyFailed || !s.stopping
-	}
+	l.obey(t)
 	return err
 }
 
-func (l *Loop) learn(t *task, g *gang, report job.Report) {
+// hear takes in a report, however it came.
+func (l *Loop) hear(t *task, g *gang, report job.Report) {
+	t.changed = true
+	if g.NoteCrash(report, g.GPUs); g == t.standby {
+		g.StandingBy = g.StandingBy || report.Event == job.StandingBy
+		return
+	}
+	if report.Event != job.Stepped || report.Step != t.Step {
+		l.progress(t, g)
+	}
 	if t.Spec.Fork {
 		report = l.hearCopy(t, g, report)
 	}
 	saved := t.SavedStep
 	if t.Learn(g.Generation, report); report.Event == job.Saved && t.SavedStep > saved {
-		t.losses = 0
+		t.Setbacks = 0
 	}
 	switch report.Event {
 	case job.Hello:
 		l.reconsider(t)
 	case job.Ready:
-		l.stale = l.stale || g.outOfLoop
-		if took := l.Clock() - g.started; !g.ready && !g.stopping && g.standingBy {
+		l.stale = l.stale || g.OutOfLoop
+		if timed, took := !g.Ready && g.Stop == nil && !g.adopted, l.Clock()-g.Started; timed && g.StandingBy {
 			t.WarmStart = took
-		} else if !g.ready && !g.stopping && !g.stoodBy {
+		} else if timed && !g.StoodBy {
 			t.Start = took
 		}
-		g.ready, g.outOfLoop = true, false
+		g.Ready, g.OutOfLoop = true, false
 	case job.Left:
 		// It can no longer be moved, which matters if a move was under way.
-		g.outOfLoop, l.stale = true, l.stale || !g.stopping && !g.held.Equal(t.wanted.Allocation)
+		g.OutOfLoop, l.stale = true, l.stale || g.Stop == nil && !g.held.Equal(t.wanted.Allocation)
 	case job.Stopped:
-		g.stoppedEarly = true
+		g.StoppedEarly = true
 	case job.Stepped:
-		if !g.stopping {
+		l.vouch(g.Gang)
+		if l.sample(t, g, report); g.Stop == nil {
 			l.follow(t, g, report)
 		}
 	}
 }
 
+// sample keeps a report now and then. The gaps grow with the job's age, so a year leaves under 2,000.
+func (l *Loop) sample(t *task, g *gang, report job.Report) {
+	const perAge = 128
+	if now := l.Clock(); now-t.sampled >= max(0.9, (t.Ran+now-t.Since)/perAge) {
+		t.Samples = append(t.Samples, job.Sample{Time: now, Generation: g.Generation, Step: report.Step, StepTime: report.StepTime, Loss: report.Loss})
+		t.sampled = now
+	}
+}
+
 // reconsider replans a job that is running. Its running shapes stay on the menu, so there is always one.
 func (l *Loop) reconsider(t *task) {
-	if t.active() {
+	if t.Fate == "" && !t.leftover && t.unfit == nil {
 		_ = l.replan(t)
 	}
 }
 
 // follow acts on a working gang's step report.
 func (l *Loop) follow(t *task, g *gang, report job.Report) {
-	if report.StepTime > 0 && !g.measured {
+	if report.StepTime > 0 && !g.Timed {
 		// The first measurement replaces a guess.
-		g.measured = true
+		g.Timed = true
 		l.reconsider(t)
 	}
-	if !t.Abilities.Has(plan.Uneven) {
+	if !t.Abilities.Has(plan.Uneven) || len(g.entry.Hardware.Nodes) == 0 || len(g.Outbox) > 0 {
 		return
 	}
-	if shares := g.balancer.Observe(report, g.largestShare(report)); shares != nil && l.Backend.Post(g.Gang, job.Order{Kind: job.Reshare, Shares: shares}) {
-		l.Watcher.Event(Event{Kind: Reshared, Job: t.status(), Shares: shares})
+	if shares := g.balancer.Observe(report, g.largestShare(report)); shares != nil {
+		g.Give(job.Order{Kind: job.Reshare, Shares: shares})
+		l.OnEvent(Event{Kind: Reshared, Job: t.Record, Shares: shares})
 	}
 }
 
 // largestShare is the most samples that a replica is sure to have the memory for, even if all of its peak grows with them.
 func (g *gang) largestShare(report job.Report) int {
 	usable := slices.MinFunc(g.entry.Hardware.Nodes, func(a, b cost.Nodes) int { return cmp.Compare(a.GPU.Memory, b.GPU.Memory) }).GPU.Usable()
-	if g.entry.Shape.Recipe.MicroBatch > 0 || usable == 0 || report.Peak == 0 || len(report.Shares) == 0 {
+	if g.Shape.Recipe.MicroBatch > 0 || usable == 0 || report.Peak == 0 || len(report.Shares) == 0 {
 		return math.MaxInt32
 	}
 	return int(min(math.MaxInt32, float64(slices.Max(report.Shares))*float64(usable/report.Peak)))

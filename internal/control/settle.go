@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -13,48 +14,71 @@ import (
 const steadyRun units.Seconds = 3600
 
 // settle records the end of a generation.
-func (l *Loop) settle(t *task, g *gang, exit backend.Exit) error {
-	t.gangs = slices.DeleteFunc(t.gangs, func(other *gang) bool { return other == g })
-	t.Live = slices.DeleteFunc(t.Live, func(generation int) bool { return generation == g.Generation })
-	if g.stoppedEarly && g.stopping && g.entry.Shape.GPUs > 0 {
-		// The step that was under way was not lost.
-		t.Stop = max(t.Save, l.Clock()-g.stopAsked-t.Measured(g.entry.Shape).Step)
+func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
+	at, generation := max(g.Started, min(l.Clock(), cmp.Or(exit.At, l.Clock()))), &t.History[g.Generation-1]
+	t.setGangs(slices.DeleteFunc(t.gangs, func(other *gang) bool { return other == g }), t.standby)
+	if generation.Ended, t.refusals = at, 0; g.Stop != nil {
+		generation.StoppedFor = g.Stop.Reason
 	}
-	if t.outcome == nil {
-		switch event := l.judge(t, g, exit); event.Kind {
-		case Succeeded, Failed:
-			t.outcome, l.stale = &event, true
-			l.stopAll(t, t.Grace())
-		default:
-			event.LostSteps = t.rollBack(g)
-			event.Job = t.status()
-			l.Watcher.Event(event)
-		}
+	if g.StoppedEarly && g.Stop != nil && g.Stop.Reason.Cause != job.Stalled && !g.adopted {
+		// The step that was under way was not lost.
+		t.Stop = max(t.Save, at-g.Stop.Asked-t.Measured(g.Shape).Step)
 	}
 	if len(t.gangs) == 0 {
-		t.State, t.since, t.ran = job.Queued, l.Clock(), t.ran+l.Clock()-t.since
-		if t.outcome != nil {
-			l.conclude(t, *t.outcome)
-		}
+		t.Since, t.Ran = at, t.Ran+max(0, at-t.Since)
 	}
-	return l.Store.Save(t.Record)
+	// A stop that the last decision ordered is no news to it.
+	if l.stale = l.stale || g.Stop == nil; t.Fate != "" {
+		return
+	}
+	event := l.judge(t, g, exit)
+	if event.Kind != Stopped {
+		generation.Failure = event.Exit.Failure
+	}
+	if cause := event.Exit.Cause; generation.Failure != "" && cause != job.OutOfMemory && cause != job.WrongPlan {
+		l.suspect(t, g, generation.Failure)
+	}
+	switch {
+	case event.Kind != Ended:
+		event.LostSteps = t.rollBack(g)
+		l.OnEvent(event)
+	case event.Exit.Failure != "":
+		l.doom(t, job.Failed, event.Exit)
+	default:
+		l.vouch(g.Gang)
+		l.doom(t, job.Succeeded, event.Exit)
+	}
 }
 
-func (l *Loop) conclude(t *task, outcome Event) {
-	if outcome.Kind == Failed {
-		t.State, t.Failure = job.Failed, outcome.Exit.Failure
-	} else if t.State = job.Succeeded; t.arrived {
-		l.ended = append(l.ended, l.belief(t))
+// doom settles how a job ends, and stops whatever is left of it.
+func (l *Loop) doom(t *task, fate job.State, exit backend.Exit) {
+	t.Fate, t.Failure, t.exit, t.changed = fate, exit.Failure, exit, true
+	if fate == job.Succeeded || exit.Status != 0 {
+		t.ExitCode = &exit.Status
 	}
-	outcome.Job = t.status()
-	l.Watcher.Event(outcome)
+	l.obey(t)
+	l.enlist(t, l.Clock())
+}
+
+// conclude ends a job once its fate is settled and its workers are gone.
+func (l *Loop) conclude(t *task) {
+	if t.Fate == "" || t.hasWorkers() || t.State.Ended() {
+		return
+	}
+	if t.State, t.changed, l.stale = t.Fate, true, true; t.Fate == job.Cancelled {
+		t.Since = l.Clock()
+	}
+	if t.Fate == job.Succeeded && t.menu != nil && !t.leftover {
+		l.ended = append(l.ended, l.belief(t, l.Clock()))
+	}
+	l.OnEvent(Event{Kind: Ended, Job: t.Record, Exit: t.exit})
 }
 
 // rollBack forgets the steps that ended with a gang, and returns how many they were.
 func (t *task) rollBack(g *gang) int {
 	lost := t.Step - t.SavedStep
 	if t.Spec.Fork {
-		lost = g.unsaved
+		lost = g.Unsaved
 	}
 	t.Step -= lost
 	return lost
@@ -62,16 +86,16 @@ func (t *task) rollBack(g *gang) int {
 
 // judge says what a gang's exit means for its job, and learns from a failure that another start can get past.
 func (l *Loop) judge(t *task, g *gang, exit backend.Exit) Event {
-	event := Event{Kind: Failed, Exit: exit, From: g.entry.Shape}
+	event := Event{Kind: Ended, Job: t.Record, Exit: exit, From: g.Shape}
 	// The package leaves its loop before it exits. Another script may exit with 0 when told to stop.
-	clean := exit.Failure == "" && !g.stoppedEarly
+	clean := exit.Failure == "" && !g.StoppedEarly
 	switch {
-	case clean && (g.outOfLoop || !g.ready && !exit.Interrupted):
-		event.Kind = Succeeded
+	case clean && (g.OutOfLoop || !g.Ready && !exit.Interrupted):
 		return event
-	case exit.Interrupted || g.stoppedEarly:
-		// A stop that the last decision ordered is no news to it.
-		event.Kind, l.stale = Stopped, l.stale || !g.stopping
+	case g.Stop != nil && g.Stop.Reason.Cause == job.Stalled && !g.StoppedEarly:
+		event.Exit.Failure, event.Exit.Cause = "it stopped making steps", job.Lost
+	case exit.Interrupted || g.StoppedEarly:
+		event.Kind = Stopped
 		return event
 	case clean:
 		event.Exit.Failure, event.Exit.Cause = "its workers vanished in mid-training", job.Lost
@@ -84,16 +108,16 @@ func (l *Loop) judge(t *task, g *gang, exit backend.Exit) Event {
 
 // getsPast reports whether the job should start again after this failure. If not, it may add why to the failure.
 func (l *Loop) getsPast(t *task, g *gang, exit *backend.Exit) bool {
-	shape := t.History[g.Generation-1].Shape
+	shape := g.Shape
 	switch exit.Cause {
 	case job.Lost:
-		if l.Clock()-g.started > steadyRun {
-			t.losses = 0
+		if l.Clock()-g.Started > steadyRun {
+			t.Setbacks = 0
 		}
-		if t.losses++; t.losses > t.Spec.Retries && t.Spec.Retries > 0 {
+		if t.Setbacks++; t.Setbacks > t.Spec.Retries && t.Spec.Retries > 0 {
 			exit.Failure += fmt.Sprintf(", after %s with no new checkpoint", units.Plural(t.Spec.Retries, "restart"))
 		}
-		return t.losses <= t.Spec.Retries
+		return t.Setbacks <= t.Spec.Retries
 	case job.OutOfMemory:
 		t.TooBig = append(t.TooBig, shape)
 		if l.offersOther(t, g) {
@@ -115,13 +139,13 @@ func (l *Loop) getsPast(t *task, g *gang, exit *backend.Exit) bool {
 
 // offersOther replans, and reports whether the job has a menu without the gang's shape.
 func (l *Loop) offersOther(t *task, g *gang) bool {
-	if !t.arrived { // it is left from a killed run, and is planned when it is submitted again
+	if t.leftover { // it is planned when it is submitted again
 		return true
 	}
 	if l.replan(t) != nil {
 		return false
 	}
-	sameShape := func(other *gang) bool { return other.entry.Shape == g.entry.Shape }
-	_, still := t.entries.Find(l.Cluster, g.held)
+	sameShape := func(other *gang) bool { return other.Shape == g.Shape }
+	_, still := t.menu.find(l.cluster, g.held)
 	return !still || slices.ContainsFunc(t.gangs, sameShape)
 }

@@ -7,33 +7,11 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/store"
 )
 
-// Submission is a job that is known to be able to run.
-type Submission struct {
-	Spec    *job.Spec
-	entries plan.Entries
-}
-
-// Admit refuses jobs that could never run on the cluster, or that share a name.
-func (c Config) Admit(specs ...*job.Spec) ([]Submission, error) {
-	submissions, named := make([]Submission, len(specs)), map[string]*job.Spec{}
-	site := job.Site{Cluster: c.Cluster, Profile: c.Profile, Cache: new(plan.Cache)}
-	for i, spec := range specs {
-		if first := named[spec.Name]; first != nil {
-			return nil, spec.Places["name"].Refuse(
-				fmt.Sprintf("the job in %s is also named %s", first.Places["name"].File, spec.Name), "give each job its own name")
-		}
-		entries, err := spec.Entries(site, plan.Experience{})
-		if err = cmp.Or(err, c.Quotas.CheckQueue(spec.Queue, spec.Places["queue"])); err != nil {
-			return nil, err
-		}
-		submissions[i], named[spec.Name] = Submission{spec, entries}, spec
-	}
-	return submissions, nil
-}
-
-// Reuse says what to do with an earlier job of the same name.
+// Reuse says what a run does with an earlier job of the same name.
 type Reuse int
 
 const (
@@ -45,68 +23,63 @@ const (
 	Never
 )
 
-// Recover waits for the gangs that a killed process left behind, which stop by themselves, and
-// records how they ended. It must come before Submit.
+// Recover stops the gangs that a killed process left behind, and records how they ended. It must come before Submit.
 func (l *Loop) Recover(ctx context.Context) error {
-	records, err := l.Store.Running()
+	records, err := l.Store.Jobs(store.Filter{State: job.Running})
 	if err != nil {
 		return err
 	}
 	for _, record := range records {
-		t := &task{Record: record}
-		for _, generation := range record.Live {
-			t.gangs = append(t.gangs, &gang{Gang: t.gangID(generation), stopping: true})
-		}
-		l.Watcher.Event(Event{Kind: Recovering, Job: t.status()})
-		for t.hasWorkers() {
-			if err := cmp.Or(l.observe(t), ctx.Err()); err != nil {
-				return err
-			}
-			if t.hasWorkers() {
-				l.pause(ctx)
-			}
-		}
+		t := l.adopt(record)
+		t.leftover = true
+		l.stopAll(t, t.Grace(), sched.Reason{})
+		l.OnEvent(Event{Kind: Recovering, Job: record})
 	}
-	return nil
+	err = l.stepWhile(ctx, func([]Status) {}, (*task).hasWorkers)
+	l.tasks = nil
+	return cmp.Or(err, ctx.Err())
 }
 
-// Submit queues all of the jobs or, after a refusal, none.
-func (l *Loop) Submit(reuse Reuse, submissions ...Submission) error {
-	tasks, now := make([]*task, len(submissions)), l.Clock()
-	for i, s := range submissions {
-		record, err := l.recordFor(s.Spec, reuse)
+// Submit queues all of a run's jobs or, after a refusal, none. They must have been admitted.
+func (l *Loop) Submit(reuse Reuse, specs ...*job.Spec) error {
+	records, now := make([]*job.Record, len(specs)), l.Clock()
+	for i, spec := range specs {
+		fresh := job.NewRecord(spec, "", now)
+		r, err := l.continued(fresh, reuse)
 		if err != nil {
 			return err
 		}
-		tasks[i] = &task{Record: record, entries: s.entries, arrives: now}
-		if l.replan(tasks[i]) != nil { // what earlier runs showed leaves nothing, so it gets a new chance
-			record.Experience, tasks[i].request = plan.Experience{}, requestFor(s.entries)
+		if _, err := l.planner.menu(spec, r.Experience); err != nil { // what earlier runs showed leaves nothing, so it gets a new chance
+			r.Experience = plan.Experience{}
 		}
-		if len(record.History) == 0 {
-			tasks[i].arrives += s.Spec.StartAfter
+		if r.Arrives = fresh.Arrives; len(r.History) > 0 {
+			r.Arrives = now
 		}
-		tasks[i].since = tasks[i].arrives
+		records[i], r.Since, r.Held = r, r.Arrives, false
 	}
-	for _, t := range tasks {
-		if err := l.Store.Save(t.Record); err != nil {
+	for _, r := range records {
+		var err error
+		if r.ID == 0 {
+			r.ID, _, err = l.Store.Add(r, "")
+		} else {
+			err = l.Store.Respecify(r)
+		}
+		if err != nil {
 			return err
 		}
-		if t.State == job.Succeeded {
-			l.Watcher.Event(Event{Kind: AlreadyDone, Job: t.status()})
+		if l.adopt(r); r.State == job.Succeeded {
+			l.OnEvent(Event{Kind: AlreadyDone, Job: r})
 		}
 	}
-	l.tasks = append(l.tasks, tasks...)
 	return nil
 }
 
-func (l *Loop) recordFor(spec *job.Spec, reuse Reuse) (*job.Record, error) {
-	earlier, err := l.Store.Latest(spec.Name)
-	if err != nil {
-		return nil, err
-	}
-	fresh := &job.Record{Spec: spec, State: job.Queued, Progress: job.Progress{Steps: spec.Steps}}
-	if earlier == nil || reuse == Never {
-		return fresh, nil
+// continued returns the earlier job that a new one is to continue, or else the new one.
+func (l *Loop) continued(fresh *job.Record, reuse Reuse) (*job.Record, error) {
+	spec := fresh.Spec
+	earlier, err := l.Store.Latest(store.Filter{Name: spec.Name})
+	if err != nil || earlier == nil || reuse == Never {
+		return fresh, err
 	}
 	same := spec.SameTraining(earlier.Spec)
 	if !same && reuse == IfUnchanged {
@@ -126,7 +99,7 @@ func (l *Loop) recordFor(spec *job.Spec, reuse Reuse) (*job.Record, error) {
 		earlier.Speeds = nil
 	}
 	if earlier.State != job.Succeeded || !same || spec.Steps != earlier.Spec.Steps {
-		earlier.State, earlier.Failure = job.Queued, ""
+		earlier.State, earlier.Fate, earlier.Failure, earlier.ExitCode, earlier.Setbacks, earlier.Merged = job.Queued, "", "", nil, 0, false
 	}
 	earlier.Spec, earlier.Steps = spec, cmp.Or(spec.Steps, earlier.Steps)
 	return earlier, nil

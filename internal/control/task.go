@@ -10,59 +10,133 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// task is a job's record, and what matters of it only while this process lives.
+// task is a job's record, and what the next process can do without.
 type task struct {
 	*job.Record
-	entries plan.Entries
-	request sched.Request
-	arrives units.Seconds
-	arrived bool
-	// since is its last start or exit, and ran how long it held GPUs before that.
-	since, ran units.Seconds
-	wanted     sched.Assignment
+	changed bool // since the record was stored
+	menu    *menu
+	// unfit is why the job has no menu on the present cluster.
+	unfit error
+	// enlisted is set while the policy decides about the job.
+	enlisted bool
+	wanted   sched.Assignment
+	// length is the record's Length as of the step lengthAt, since fitting a loss curve takes a while.
+	length, lengthAt int
+	sampled          units.Seconds
 
 	gangs   []*gang // one for each of Live
-	standby *gang   // the next generation, launched early and not yet recorded
+	standby *gang
 	// standbyFailed is set once its script has failed to start beside itself.
 	standbyFailed bool
-	losses        int // of workers, since it last made lasting progress
-	// merged is set when no copy of a forked job can have handed in work since its latest checkpoint.
-	merged bool
-	// outcome is how the job has ended, while its last gangs exit.
-	outcome *Event
+	// refusals counts its refused launches in a row, of which refusal was the last.
+	refusals  int
+	refusal   string
+	notBefore units.Seconds
+	// exit is what decided its Fate.
+	exit backend.Exit
+	// leftover is set for a job of a killed run, which is only being stopped.
+	leftover bool
 }
 
 // gang is the workers of one generation.
 type gang struct {
-	backend.Gang
+	*job.Gang
+	id    backend.Gang
 	held  sched.Allocation
-	entry plan.Entry
-	// started is its launch or, if it stood by, its release.
-	started, stopAsked units.Seconds
-	stoodBy, stopping  bool
-	// What its workers have reported.
-	standingBy, ready, measured, outOfLoop, stoppedEarly bool
-	balancer                                             job.Balancer
-	duty
+	entry plan.Entry // only its Shape is set if the cluster has changed under it
+	// What the backend has been told, and has confirmed. Telling it again does no harm.
+	absent, present, launched, released, toldToStop bool
+	// adopted is set if its reports may have waited for this process, so that their times of arrival say nothing.
+	adopted bool
+	// stepped is when it last showed progress.
+	stepped  units.Seconds
+	balancer job.Balancer
 }
 
-// active reports whether the policy decides about the job.
-func (t *task) active() bool { return t.arrived && !t.State.Ended() && t.outcome == nil }
+// adopt takes on a stored job, with whatever workers it has.
+func (l *Loop) adopt(record *job.Record) *task {
+	t := &task{Record: record}
+	revive := func(stored *job.Gang) *gang {
+		return &gang{Gang: stored, id: t.gangID(stored.Generation), adopted: true, stepped: l.Clock()}
+	}
+	for _, stored := range record.Live {
+		t.gangs = append(t.gangs, revive(stored))
+		t.wanted.Reason = t.Current().Reason
+	}
+	if record.Standby != nil {
+		t.standby = revive(record.Standby)
+	}
+	l.tasks = append(l.tasks, t)
+	l.place(t)
+	l.revision++
+	return t
+}
+
+// enlist works out whether the policy should decide about the job now.
+func (l *Loop) enlist(t *task, now units.Seconds) {
+	enlisted := !t.State.Ended() && t.Fate == "" && !t.leftover &&
+		(t.isWorking() || !t.Held && t.unfit == nil && now >= t.Arrives && now >= t.notBefore)
+	if enlisted != t.enlisted {
+		l.stale, t.enlisted = true, enlisted
+	}
+	if !enlisted {
+		t.wanted.Allocation, t.wanted.Copies = sched.Allocation{}, nil
+	}
+}
 
 // hasWorkers reports whether any process of the job may be alive.
 func (t *task) hasWorkers() bool { return len(t.gangs) > 0 || t.standby != nil }
 
+func (t *task) isWorking() bool {
+	return slices.ContainsFunc(t.gangs, func(g *gang) bool { return g.Stop == nil })
+}
+
 // working returns the gangs that have not been told to stop.
 func (t *task) working() []*gang {
-	return slices.DeleteFunc(slices.Clone(t.gangs), func(g *gang) bool { return g.stopping })
+	return slices.DeleteFunc(slices.Clone(t.gangs), func(g *gang) bool { return g.Stop != nil })
+}
+
+// all returns the gangs, and the one that stands by.
+func (t *task) all() []*gang {
+	if t.standby == nil {
+		return slices.Clone(t.gangs)
+	}
+	return append(slices.Clone(t.gangs), t.standby)
+}
+
+// setGangs keeps the record in step with the task.
+func (t *task) setGangs(gangs []*gang, standby *gang) {
+	t.gangs, t.standby, t.changed = gangs, standby, true
+	t.Live, t.Standby, t.State = nil, nil, job.Queued
+	for _, g := range gangs {
+		t.Live = append(t.Live, g.Gang)
+	}
+	if standby != nil {
+		t.Standby = standby.Gang
+	}
+	if t.hasWorkers() {
+		t.State = job.Running
+	}
 }
 
 // wantedGangs lists the job's own allocation, and those of its copies.
 func (t *task) wantedGangs() []sched.Allocation {
-	if !t.active() || !t.wanted.Held() {
+	if !t.enlisted || !t.wanted.Held() {
 		return nil
 	}
 	return append([]sched.Allocation{t.wanted.Allocation}, t.wanted.Copies...)
+}
+
+// wantWhatIsHeld drops what the last decision has not brought about yet.
+func (t *task) wantWhatIsHeld() {
+	t.wanted = sched.Assignment{Reason: t.wanted.Reason}
+	for _, g := range t.working() {
+		if !t.wanted.Held() {
+			t.wanted.Allocation = g.held
+		} else {
+			t.wanted.Copies = append(t.wanted.Copies, g.held)
+		}
+	}
 }
 
 func (t *task) gangID(generation int) backend.Gang {

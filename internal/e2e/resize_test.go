@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"testing"
-	"time"
 
+	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/control"
@@ -18,18 +18,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/store"
-	"github.com/motley-scheduler/motley/internal/units"
 )
-
-type failureWatcher struct{ t *testing.T }
-
-func (failureWatcher) Progress([]control.Status) {}
-
-func (w failureWatcher) Event(e control.Event) {
-	if e.Kind == control.Failed || e.LostSteps > 0 {
-		w.t.Errorf("%s: %s\n%s", e.Job.Spec.Name, e.Exit.Failure, e.Exit.LogTail)
-	}
-}
 
 // The sizes are the default policy's own choices, as other jobs come and go.
 func TestResizingTrainsTheSameModelOnTheSameSamples(t *testing.T) {
@@ -41,17 +30,21 @@ func TestResizingTrainsTheSameModelOnTheSameSamples(t *testing.T) {
 		{"fsdp", []int{2, 4, 3}},
 	} {
 		t.Run(test.plan, func(t *testing.T) {
-			dir, began, slots := parallelDir(t), time.Now(), test.sizes[1]
+			dir, slots := parallelDir(t), test.sizes[1]
 			machine := must(local.Described(t.Context(), must(cluster.ReadInline(fmt.Sprint(slots, "xcpu")))))
 			db := must(store.Open(dir))
 			defer db.Close()
-			loop := control.New(control.Config{
-				Cluster: machine.Cluster, Policy: must(policy.New(policy.Default, sched.Settings{})), Store: db, Watcher: failureWatcher{t},
-				Backend: local.New(filepath.Join(dir, ".motley", "jobs"), machine, []string{must(os.Executable()), "supervise"}),
-				Clock:   func() units.Seconds { return units.Seconds(time.Since(began).Seconds()) },
-			})
+			loop := must(control.New(control.Config{
+				NewPolicy: func() sched.Policy { return must(policy.New(policy.Default, sched.Settings{})) }, Store: db, Clock: backend.Now,
+				Backend: local.New(filepath.Join(dir, ".motley", "jobs"), machine, []string{must(os.Executable()), "supervise"}, local.Service{}),
+				OnEvent: func(e control.Event) {
+					if e.Kind == control.Ended && e.Job.State == job.Failed || e.LostSteps > 0 {
+						t.Errorf("%s: %s\n%s", e.Job.Spec.Name, e.Exit.Failure, e.Exit.LogTail)
+					}
+				},
+			}))
 			submit := func(path string) {
-				must(0, loop.Submit(control.Never, must(loop.Admit(must(load.Job(path))))...))
+				must(0, loop.Submit(control.Never, must(load.Job(path))))
 				must(0, loop.Step())
 			}
 			blocker := func(name string, gpus, steps int) string {
@@ -67,7 +60,7 @@ func TestResizingTrainsTheSameModelOnTheSameSamples(t *testing.T) {
 			}
 			trainsOn := func(workers int) {
 				until(fmt.Sprint("it trains on ", workers), func(s control.Status) bool {
-					return s.Phase == control.Working && s.Current().GPUs == workers && s.Step > s.SavedStep
+					return s.Phase == job.Working && s.Current().GPUs == workers && s.Step > s.SavedStep
 				})
 			}
 
@@ -83,7 +76,7 @@ func TestResizingTrainsTheSameModelOnTheSameSamples(t *testing.T) {
 			touch(dir, "hurry")
 			until("it succeeds", func(s control.Status) bool { return s.State == job.Succeeded })
 			touch(dir, "release-second")
-			must(0, loop.Run(t.Context(), t.Context()))
+			must(0, loop.Run(t.Context(), t.Context(), func([]control.Status) {}))
 
 			var sizes []int
 			for _, generation := range loop.Statuses()[1].History {

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"encoding/json"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/plan"
@@ -50,10 +51,18 @@ type Report struct {
 	Cause     Cause           `json:"cause"`
 }
 
-// Valid reports whether the report is of a known version and within bounds. It comes from the user's process.
-func (r Report) Valid() bool {
-	const longest = 1e9
-	if a := r.Abilities; a != nil && (min(a.Batch, a.MicroBatch, a.Blocks) < 0 || a.Batch > maxBatch) {
+// ParseReport reads a report, if it is of a known version and within bounds. It comes from the user's process.
+func ParseReport(line []byte) (report Report, ok bool) {
+	ok = json.Unmarshal(line, &report) == nil && report.valid()
+	return report, ok
+}
+
+func (r Report) valid() bool {
+	const shortest, longest, mostListed = 1e-9, 1e9, 256
+	if a := r.Abilities; a != nil && (min(a.Batch, a.MicroBatch, a.Blocks) < 0 || a.Batch > maxBatch || len(a.Features)+len(a.TPDegrees) > mostListed) {
+		return false
+	}
+	if max(r.Step, r.Steps) > maxSteps || r.StepTime > 0 && r.StepTime < shortest {
 		return false
 	}
 	times := append([]units.Seconds{r.StepTime, r.SaveTime}, r.Busy...)
@@ -74,6 +83,7 @@ const (
 // Order is one line to a job's running workers.
 type Order struct {
 	Kind   string `json:"order"`
+	Number int    `json:"number,omitempty"` // from 1 in each generation, so that none is delivered twice
 	Shares []int  `json:"shares,omitempty"`
 	Offset int    `json:"offset"`
 	Steps  int    `json:"steps,omitempty"`

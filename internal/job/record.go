@@ -7,51 +7,67 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/curve"
 	"github.com/motley-scheduler/motley/internal/plan"
-	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// State is where a job is in its life. States are stored, so their values never change.
-type State string
-
-// A job goes between Queued and Running until it has Succeeded or Failed.
-const (
-	Queued    State = "queued"
-	Running   State = "running" // until the exit of its last worker is confirmed
-	Succeeded State = "succeeded"
-	Failed    State = "failed"
-)
-
-// Ended reports whether the state is final.
-func (s State) Ended() bool { return s == Succeeded || s == Failed }
-
-// Generation is one start of a job, or of one of its copies. A job's generations are numbered from 1.
-type Generation struct {
-	plan.Shape
-	Reason sched.Reason `json:"reason"`
-}
-
-// Record is all that is kept about a job.
+// Record is all that is kept about a job. Times are from the Unix epoch. Its JSON form is stored, and the rest beside it.
 type Record struct {
-	ID      int64
-	Spec    *Spec
-	State   State
-	History []Generation
-	// Live has the numbers of the generations that were not seen to exit. Only a forked job has several.
-	Live []int
+	ID      int64        `json:"-"`
+	Spec    *Spec        `json:"-"`
+	History []Generation `json:"-"`
+	// Samples are those that have yet to be stored.
+	Samples []Sample `json:"-"`
+
+	Owner string `json:"owner,omitempty"`
+	State State  `json:"state"`
+	Held  bool   `json:"held,omitempty"`
+	// Fate is the state that it ends in once its last workers have exited.
+	Fate State `json:"fate,omitempty"`
+	// Failure says how a Failed job ended.
+	Failure  string `json:"failure,omitempty"`
+	ExitCode *int   `json:"exit_code,omitempty"`
+
+	Submitted units.Seconds `json:"submitted_s"`
+	Arrives   units.Seconds `json:"arrives_s"`
+	// Since is its arrival, last start or last exit, and Ran how long it held GPUs before that.
+	Since units.Seconds `json:"since_s"`
+	Ran   units.Seconds `json:"ran_s,omitempty"`
+
+	// Live has the generations that were not seen to exit. Only a forked job has several.
+	Live []*Gang `json:"live,omitempty"`
+	// Standby is the next generation, launched early. It is not in History until it is released.
+	Standby *Gang `json:"standby,omitempty"`
+	// Setbacks counts losses of workers since it last made lasting progress.
+	Setbacks int `json:"setbacks,omitempty"`
+	// Merged is set when no copy of a forked job can have handed in work since its latest checkpoint.
+	Merged bool `json:"merged,omitempty"`
 	Progress
 	Learned
-	// Failure says how a Failed job ended.
-	Failure string
+}
+
+// NewRecord queues a job that is submitted now.
+func NewRecord(spec *Spec, owner string, now units.Seconds) *Record {
+	arrives := now + spec.StartAfter
+	return &Record{Spec: spec, Owner: owner, State: Queued, Submitted: now, Arrives: arrives, Since: arrives, Progress: Progress{Steps: spec.Steps}}
+}
+
+// Sample is a step report that is kept, to show a job's course.
+type Sample struct {
+	Time             units.Seconds
+	Generation, Step int
+	StepTime         units.Seconds
+	Loss             *float64
 }
 
 // Progress is how far a job's workers say that it has come.
 type Progress struct {
-	Step, Steps, SavedStep int
-	Loss                   *float64
+	Step      int      `json:"step,omitempty"`
+	Steps     int      `json:"steps,omitempty"`
+	SavedStep int      `json:"saved_step,omitempty"`
+	Loss      *float64 `json:"loss,omitempty"`
 }
 
-// Learned is what a job's runs have shown of it. Its JSON form is stored.
+// Learned is what a job's runs have shown of it.
 type Learned struct {
 	plan.Experience
 	Losses []curve.Loss `json:"losses,omitempty"`
@@ -60,6 +76,8 @@ type Learned struct {
 	WarmStart units.Seconds `json:"warm_start_s,omitempty"`
 	Save      units.Seconds `json:"save_s,omitempty"`
 	Stop      units.Seconds `json:"stop_s,omitempty"`
+	// Pause is the longest that it has gone without a step, as in an evaluation.
+	Pause units.Seconds `json:"pause_s,omitempty"`
 }
 
 // UsesPackage reports whether a worker has shown that it runs Motley's Python package.
@@ -147,8 +165,8 @@ func (r *Record) Measured(shape plan.Shape) plan.Measurement {
 // StepTime returns the measured time of a step, with all live copies at work, or 0.
 func (r *Record) StepTime() units.Seconds {
 	rate := units.Seconds(0)
-	for _, generation := range r.Live {
-		if step := r.Measured(r.History[generation-1].Shape).Step; step > 0 {
+	for _, g := range r.Live {
+		if step := r.Measured(g.Shape).Step; step > 0 {
 			rate += 1 / step
 		}
 	}

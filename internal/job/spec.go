@@ -37,6 +37,8 @@ type Spec struct {
 	Command []string          `json:"command"`
 	Dir     string            `json:"workdir"`
 	Env     map[string]string `json:"env,omitempty"`
+	// Inherited is what a job submitted to the service keeps of its submitter's environment.
+	Inherited map[string]string `json:"inherited,omitempty"`
 
 	Model      *model.Model  `json:"model,omitempty"`
 	SeqLen     int           `json:"seq_len,omitempty"`
@@ -68,6 +70,8 @@ type Spec struct {
 	// ColdStart keeps a generation from being launched before the last has exited.
 	ColdStart  bool          `json:"cold_start,omitempty"`
 	StartAfter units.Seconds `json:"start_after_s,omitempty"`
+	// StallAfter is how long it may go without a step; 0 to have that follow its measured times.
+	StallAfter units.Seconds `json:"stall_after_s,omitempty"`
 
 	// Places has the line of each field, for refusals that come after reading.
 	Places map[string]input.Place `json:"-"`
@@ -77,7 +81,7 @@ var specFields = []string{
 	"version", "name", "command", "workdir", "env", "model", "seq_len", "batch", "steps",
 	"gpus", "gpu_types", "plans", "resumable", "grace", "start_after",
 	"cpus", "host_memory_gib", "queue", "priority", "guaranteed", "deadline", "target_loss",
-	"micro_batch", "precision", "grow_batch", "fork", "merge_every", "retries", "cold_start",
+	"micro_batch", "precision", "grow_batch", "fork", "merge_every", "retries", "cold_start", "stall_after",
 }
 
 // ReadSpec reads a job file. resolve makes a path in it absolute, and loadModel finds the model that it names.
@@ -101,6 +105,7 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 		Features:   readFeatures(f.Get("plans")),
 		Grace:      readDuration(f.Get("grace"), defaultGrace),
 		StartAfter: readDuration(f.Get("start_after"), 0),
+		StallAfter: readDuration(f.Get("stall_after"), 0),
 		PerGPU:     cluster.ReadHost(f.Get),
 		Queue:      f.Get("queue").Text(""),
 		Priority:   sched.ReadPriority(f.Get("priority")),

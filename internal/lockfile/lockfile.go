@@ -13,11 +13,13 @@ import (
 var ErrHeld = errors.New("the lock is held")
 
 // Acquire takes the lock without waiting. It lasts until every copy of the file is closed.
-func Acquire(path string) (*os.File, error) { return lock(path, os.O_CREATE, syscall.LOCK_EX) }
+func Acquire(path string) (*os.File, error) {
+	return lock(path, os.O_CREATE, syscall.LOCK_EX|syscall.LOCK_NB)
+}
 
 // Held reports whether anyone has the lock.
 func Held(path string) (bool, error) {
-	file, err := lock(path, 0, syscall.LOCK_SH)
+	file, err := lock(path, 0, syscall.LOCK_SH|syscall.LOCK_NB)
 	switch {
 	case err == nil:
 		return false, file.Close()
@@ -29,12 +31,19 @@ func Held(path string) (bool, error) {
 	return false, err
 }
 
+// Await returns once nobody has the lock, or at once if that cannot be told.
+func Await(path string) {
+	if file, err := lock(path, 0, syscall.LOCK_SH); err == nil {
+		file.Close()
+	}
+}
+
 func lock(path string, create, how int) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|create, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if err = syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+	if err = syscall.Flock(int(file.Fd()), how); errors.Is(err, syscall.EWOULDBLOCK) {
 		err = ErrHeld
 	}
 	if err != nil {

@@ -1,8 +1,7 @@
-// Package store keeps job records in SQLite. The number of the last migration is the format's version.
+// Package store keeps jobs, credentials and the state of nodes in SQLite. The number of the last migration is the format's version.
 package store
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -14,21 +13,24 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/pressly/goose/v3"
 	_ "modernc.org/sqlite" // registers the driver
 
-	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/lockfile"
 )
 
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-// Store is an open state folder. Only one process can have it open.
+// Store is an open state folder. Only one process can have it open, and any of its goroutines may call it.
 type Store struct {
-	db   *sql.DB
-	lock *os.File
+	dir string
+	// db has the one connection that writes, so that readers never wait for a commit.
+	db, readers *sql.DB
+	lock        *os.File
+	writes
 }
 
 // Open creates or upgrades the database in dir, which is an absolute path.
@@ -37,24 +39,42 @@ func Open(dir string) (*Store, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot create the state folder: %w; choose another with --state", err)
 	}
-	lock, err := lockfile.Acquire(filepath.Join(dir, "lock"))
+	lock, err := acquire(filepath.Join(dir, "lock"))
 	if errors.Is(err, lockfile.ErrHeld) {
 		return nil, fmt.Errorf("%s: another Motley is using this state folder; wait for it, or choose another with --state", dir)
 	} else if err != nil {
 		return nil, err
 	}
 	path := filepath.Join(dir, "motley.db")
-	address := url.URL{Scheme: "file", Path: path, RawQuery: "_pragma=journal_mode(WAL)&_pragma=foreign_keys(1)&_pragma=busy_timeout(5000)"}
-	db, err := sql.Open("sqlite", address.String())
-	if err != nil {
-		return nil, errors.Join(err, lock.Close())
+	if file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil { // the folder may be open to others
+		file.Close()
 	}
-	db.SetMaxOpenConns(1)
-	s := &Store{db: db, lock: lock}
+	s := &Store{dir: dir, lock: lock}
+	s.db = connect(path, 1, "_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)&_pragma=journal_size_limit(16777216)")
+	s.readers = connect(path, 4, "mode=ro")
 	if err := s.migrate(); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w, or choose another folder with --state", path, err), s.Close())
 	}
 	return s, nil
+}
+
+// acquire gives a process that was just killed a moment to let go.
+func acquire(path string) (*os.File, error) {
+	for tries := 0; ; tries++ {
+		lock, err := lockfile.Acquire(path)
+		if !errors.Is(err, lockfile.ErrHeld) || tries == 50 {
+			return lock, err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func connect(path string, connections int, settings string) *sql.DB {
+	address := url.URL{Scheme: "file", Path: path, RawQuery: "_pragma=busy_timeout(5000)&" + settings}
+	db, _ := sql.Open("sqlite", address.String()) // fails only for an unknown driver
+	db.SetMaxOpenConns(connections)
+	db.SetMaxIdleConns(connections)
+	return db
 }
 
 func (s *Store) migrate() error {
@@ -77,70 +97,26 @@ func (s *Store) migrate() error {
 }
 
 // Close releases the state folder.
-func (s *Store) Close() error { return errors.Join(s.db.Close(), s.lock.Close()) }
+func (s *Store) Close() error { return errors.Join(s.readers.Close(), s.db.Close(), s.lock.Close()) }
 
-const jobColumns = "spec, state, failure, step, steps, saved_step, loss, live, learned"
-
-// jobFields lists a record's fields in the order of jobColumns, for reading and writing alike.
-func jobFields(r *job.Record) []any {
-	return []any{asJSON{&r.Spec}, &r.State, &r.Failure, &r.Step, &r.Steps, &r.SavedStep, &r.Loss, asJSON{&r.Live}, asJSON{&r.Learned}}
-}
-
-// Save writes a record whole or not at all, and gives a new one its ID.
-func (s *Store) Save(r *job.Record) error {
-	tx, err := s.db.Begin()
+// Backup returns a consistent copy of the database, in a file that is gone once it is closed.
+func (s *Store) Backup(ctx context.Context) (*os.File, error) {
+	file, err := os.CreateTemp(s.dir, "backup-*")
 	if err != nil {
-		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // it does nothing after a commit
-
-	id := r.ID
-	err = tx.QueryRow(`INSERT INTO jobs (id, name, `+jobColumns+`) VALUES (nullif(?1, 0), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
-		ON CONFLICT (id) DO UPDATE SET (`+jobColumns+`) = (?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) RETURNING id`,
-		append([]any{r.ID, r.Spec.Name}, jobFields(r)...)...).Scan(&id)
-	// Generations never change, and each is saved before the next is made.
-	if err == nil && len(r.History) > 0 {
-		g := r.Current()
-		_, err = tx.Exec(`INSERT OR IGNORE INTO generations VALUES (?, ?, ?, ?, ?, ?)`,
-			id, len(r.History), g.GPU, g.GPUs, g.Recipe.String(), asJSON{&g.Reason})
-	}
-	if err == nil {
-		err = tx.Commit()
-	}
-	if err != nil {
-		return fmt.Errorf("saving job %s: %w", r.Spec.Name, err)
-	}
-	r.ID = id
-	return nil
-}
-
-// Latest returns the newest job with this name, or nil.
-func (s *Store) Latest(name string) (*job.Record, error) {
-	records, err := s.jobs("name = ? ORDER BY id DESC LIMIT 1", name)
-	if len(records) == 0 {
 		return nil, err
 	}
-	return records[0], err
-}
-
-// Running returns the jobs whose workers were not seen to exit.
-func (s *Store) Running() ([]*job.Record, error) { return s.jobs("state = ? ORDER BY id", job.Running) }
-
-func (s *Store) jobs(where string, args ...any) ([]*job.Record, error) {
-	records, err := query(s.db, "SELECT id, "+jobColumns+" FROM jobs WHERE "+where, args, func(rows *sql.Rows) (*job.Record, error) {
-		r := &job.Record{}
-		return r, rows.Scan(append([]any{&r.ID}, jobFields(r)...)...)
-	})
-	for i := 0; i < len(records) && err == nil; i++ {
-		const history = "SELECT gpu, gpus, plan, reason FROM generations WHERE job_id = ? ORDER BY number"
-		records[i].History, err = query(s.db, history, []any{records[i].ID}, func(rows *sql.Rows) (g job.Generation, err error) {
-			var label []byte
-			err = rows.Scan(&g.GPU, &g.GPUs, &label, asJSON{&g.Reason})
-			err = cmp.Or(err, g.Recipe.UnmarshalText(label))
-			return g, err
-		})
+	defer os.Remove(file.Name())
+	if _, err = s.readers.ExecContext(ctx, "VACUUM INTO ?", file.Name()); err == nil {
+		// After a restore, new jobs must not be given the numbers, and so the folders, of jobs that came after the backup.
+		backup := connect(file.Name(), 1, "")
+		_, err = backup.ExecContext(ctx, `INSERT INTO sqlite_sequence SELECT 'jobs', 0 WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = 'jobs');
+			UPDATE sqlite_sequence SET seq = seq + 1000000 WHERE name = 'jobs'`)
+		err = errors.Join(err, backup.Close())
 	}
-	return records, err
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
 }
 
 func query[T any](db *sql.DB, statement string, args []any, scan func(*sql.Rows) (T, error)) ([]T, error) {

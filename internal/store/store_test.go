@@ -24,13 +24,19 @@ func open(t *testing.T, dir string) *Store {
 func TestARecordSurvivesReopening(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "odd? #name 100%")
 	s, shape := open(t, dir), plan.Shape{GPU: "T4", GPUs: 2, Recipe: plan.Recipe{ZeRO: 3, TP: 2}}
-	record := &job.Record{Spec: &job.Spec{Name: "it's", Command: []string{"a", `"; DROP TABLE jobs`}}, State: job.Running}
-	for _, cause := range []sched.Cause{sched.Fastest, sched.Yielded} {
-		record.History = append(record.History, job.Generation{Shape: shape, Reason: sched.Reason{Cause: cause, After: 2}})
-		record.Live, record.TooBig = []int{len(record.History)}, append(record.TooBig, shape)
-		record.Learn(len(record.History), job.Report{Event: job.Hello, Abilities: &plan.Abilities{Features: []plan.Feature{plan.TP}}})
-		record.Learn(len(record.History), job.Report{Event: job.Ready, Step: 3, Steps: 9})
-		record.Learn(len(record.History), job.Report{Event: job.Stepped, Step: 5, StepTime: 0.5, Loss: new(1.25)})
+	record := add(t, s, &job.Spec{Name: "it's", Command: []string{"a", `"; DROP TABLE jobs`}})
+	for i, cause := range []sched.Cause{sched.Fastest, sched.Yielded} {
+		place := job.Place{Shape: shape, Nodes: map[string]int{"n": 2}}
+		if i > 0 {
+			record.History[0].Ended = 7
+		}
+		record.History = append(record.History, job.Generation{Place: place, Reason: sched.Reason{Cause: cause, After: 2}})
+		record.State, record.TooBig = job.Running, append(record.TooBig, shape)
+		record.Live = []*job.Gang{{Generation: i + 1, Place: place, Stop: &job.StopOrder{Grace: 3}, Heard: job.Heard{Cursor: 80, Ready: true}, Duty: job.Duty{Doing: job.Merge}}}
+		record.Live[0].Give(job.Order{Kind: job.Merge})
+		record.Learn(i+1, job.Report{Event: job.Hello, Abilities: &plan.Abilities{Features: []plan.Feature{plan.TP}}})
+		record.Learn(i+1, job.Report{Event: job.Ready, Step: 3, Steps: 9})
+		record.Learn(i+1, job.Report{Event: job.Stepped, Step: 5, StepTime: 0.5, Loss: new(1.25)})
 		if err := s.Save(record); err != nil {
 			t.Fatal(err)
 		}
@@ -38,16 +44,22 @@ func TestARecordSurvivesReopening(t *testing.T) {
 	s.Close()
 
 	s = open(t, dir)
-	if running, err := s.Running(); err != nil || !reflect.DeepEqual(running, []*job.Record{record}) {
+	if running, err := s.Jobs(Filter{State: job.Running}); err != nil || !reflect.DeepEqual(running, []*job.Record{record}) {
 		t.Errorf("got %+v, %v", running, err)
 	}
-	newer := &job.Record{Spec: record.Spec, State: job.Queued}
-	if err := s.Save(newer); err != nil {
-		t.Fatal(err)
-	}
-	if got, err := s.Latest("it's"); err != nil || !reflect.DeepEqual(got, newer) || got.ID == record.ID {
+	newer := add(t, s, record.Spec)
+	if got, err := s.Latest(Filter{Name: "it's"}); err != nil || got.ID != newer.ID || got.ID == record.ID {
 		t.Errorf("got %+v, %v", got, err)
 	}
+}
+
+func add(t *testing.T, s *Store, spec *job.Spec) (record *job.Record) {
+	var err error
+	record = job.NewRecord(spec, "ada", 1)
+	if record.ID, _, err = s.Add(record, ""); err != nil {
+		t.Fatal(err)
+	}
+	return record
 }
 
 func TestFoldersThatCannotBeUsedAreRefusedUntouched(t *testing.T) {

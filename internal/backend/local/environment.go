@@ -24,12 +24,14 @@ func workers(launch backend.Launch, devices []device, port int, dir string) []wo
 	kind, size := "cpu", strconv.Itoa(len(devices))
 	var visible []string
 	for _, d := range devices {
-		if d.cuda != "" {
-			visible, kind = append(visible, d.cuda), "cuda"
+		if d.CUDA != "" {
+			visible, kind = append(visible, d.CUDA), "cuda"
 		}
 	}
 	env := defaults(kind == "cpu" || len(devices) > 1)
+	maps.Copy(env, launch.Spec.Inherited)
 	maps.Copy(env, launch.Spec.Env)
+	env["MOTLEY_REPORTS"] = filepath.Join(dir, reportsName)
 	maps.Copy(env, launch.Variables(kind))
 	maps.Copy(env, map[string]string{
 		"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size, "ROLE_WORLD_SIZE": size,
@@ -44,7 +46,6 @@ func workers(launch backend.Launch, devices []device, port int, dir string) []wo
 		"CUDA_DEVICE_ORDER":    "PCI_BUS_ID", // the order of nvidia-smi's indices
 		"MOTLEY_CHECKPOINTS":   filepath.Join(filepath.Dir(dir), "checkpoints"),
 		"MOTLEY_MAILBOX":       filepath.Join(dir, mailboxName),
-		"MOTLEY_REPORTS":       filepath.Join(dir, reportsName),
 	})
 	if launch.StandBy {
 		env["MOTLEY_GATE"] = filepath.Join(dir, gateName)
@@ -79,13 +80,27 @@ func defaults(sharesCores bool) map[string]string {
 	return env
 }
 
+// serviceEnvironment is what a service passes on of its own environment, which may hold secrets.
+func serviceEnvironment() []string {
+	var env []string
+	for name, value := range job.Inheritable(os.Environ()) {
+		env = append(env, name+"="+value)
+	}
+	for _, name := range []string{"HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"} {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}
+
 // pickPort chooses below the range that the kernel hands to outgoing connections, because seconds
 // pass before worker 0 listens, and one of those could take the port meanwhile.
 func (b *Backend) pickPort() (int, error) {
 	const first, count, tries = 20000, 9000, 100
 	for range tries {
 		port := first + rand.IntN(count)
-		if slices.ContainsFunc(slices.Collect(maps.Values(b.gangs)), func(g *gang) bool { return g.port == port }) {
+		if slices.ContainsFunc(slices.Collect(maps.Values(b.gangs)), func(g *claim) bool { return g.Port == port }) {
 			continue
 		}
 		if listener, err := net.Listen("tcp", fmt.Sprintf("%s:%d", loopback, port)); err == nil {

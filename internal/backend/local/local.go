@@ -1,15 +1,13 @@
 // Package local runs gangs as processes on this machine.
 //
-// Each gang has a supervisor process (supervise.go) and a folder. All that is known of a gang is in
+// Each gang has a supervisor process (supervise.go) and a folder (folder.go). All that is known of a gang is in
 // that folder, so the scheduler can be killed at any moment and find the truth again.
 package local
 
 import (
+	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,77 +20,84 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// The files in a gang's folder.
-const (
-	lockName        = "lock"         // held for as long as the supervisor lives
-	workersLockName = "workers.lock" // inherited by the workers, in case they outlive it
-	mailboxName     = "mailbox"      // there while the Python package is listening for orders
-	gateName        = "gate"         // empty while the gang stands by
-	reportsName     = "reports.jsonl"
-	exitName        = "exit.json"
-)
-
 // Backend implements backend.Backend.
 type Backend struct {
 	root       string
 	machine    *Machine
 	supervisor []string
-	gangs      map[backend.Gang]*gang
-	exited     chan struct{}
+	service    Service
+	gangs      map[backend.Gang]*claim
+	changed    chan struct{}
 }
 
-// gang is what this process remembers of a gang. Only a gang that it started has a supervisor to write to.
-type gang struct {
-	orders  io.Writer
-	devices []device
-	port    int
-	reports reportReader
+// Service is how gangs differ under a service. Its zero value suits motley run.
+type Service struct {
+	// Outlive has gangs carry on when the scheduler ends. They get only a little of its environment.
+	Outlive bool
+	// LogLimit is the bytes to keep of each worker's output; 0 for all.
+	LogLimit int64
+}
+
+// claim is what a gang has to itself.
+type claim struct {
+	Submitted units.Seconds `json:"submitted_s"`
+	Devices   []device      `json:"devices"`
+	Port      int           `json:"port"`
+	// seenAlive is set once this process has known its supervisor to live.
+	seenAlive bool
 }
 
 // New returns a backend that keeps its files under the absolute path root. Running the supervisor
 // command must call Supervise.
-func New(root string, machine *Machine, supervisor []string) *Backend {
+func New(root string, machine *Machine, supervisor []string, service Service) *Backend {
 	return &Backend{
-		root: root, machine: machine, supervisor: supervisor,
-		gangs: map[backend.Gang]*gang{}, exited: make(chan struct{}, 1),
+		root: root, machine: machine, supervisor: supervisor, service: service,
+		gangs: map[backend.Gang]*claim{}, changed: make(chan struct{}, 1),
 	}
 }
 
-// JobDir returns the folder of a job's logs and checkpoints.
-func JobDir(root string, id int64, name string) string {
-	return filepath.Join(root, fmt.Sprintf("%d-%s", id, name))
-}
+// Inventory implements backend.Backend.
+func (b *Backend) Inventory() backend.Inventory { return backend.Inventory{Cluster: b.machine.Cluster} }
 
-func (b *Backend) gangDir(g backend.Gang) string {
-	return filepath.Join(JobDir(b.root, g.Job, g.Name), fmt.Sprintf("start-%d", g.Generation))
-}
+// Changed implements backend.Backend.
+func (b *Backend) Changed() <-chan struct{} { return b.changed }
 
-// Exited implements backend.Backend.
-func (b *Backend) Exited() <-chan struct{} { return b.exited }
+func (b *Backend) notify() {
+	select {
+	case b.changed <- struct{}{}:
+	default:
+	}
+}
 
 // Start implements backend.Backend.
 func (b *Backend) Start(launch backend.Launch) error {
+	dir := b.gangDir(launch.Gang)
+	if earlier := (claim{}); hasRun(dir) {
+		if readSlip(dir, claimName, &earlier) && earlier.Submitted == launch.Submitted {
+			b.adopt(launch.Gang) // the database is from a backup, and this start came after it
+			return nil
+		}
+		return fmt.Errorf("%s is left from another run; remove it", dir)
+	}
 	devices, err := b.pickDevices(launch)
 	if err != nil {
 		return err
 	}
-	port, err := b.pickPort()
-	if err != nil {
+	c := &claim{Submitted: launch.Submitted, Devices: devices, seenAlive: true}
+	if c.Port, err = b.pickPort(); err != nil {
 		return err
 	}
-	dir := b.gangDir(launch.Gang)
-	if err := makeGangDir(dir, launch.StandBy); err != nil {
+	if err := makeGangDir(dir, c, launch.StandBy); err != nil {
 		return err
 	}
-	orders, err := b.spawnSupervisor(gangOrder{
-		Dir: dir, Workdir: launch.Spec.Dir, Grace: launch.Grace,
+	if err := b.spawnSupervisor(gangOrder{
+		Dir: dir, Workdir: launch.Spec.Dir, Grace: launch.Grace, Service: b.service,
 		Saves:   launch.Spec.Resumable != nil && *launch.Spec.Resumable && !launch.StandBy,
-		Workers: workers(launch, devices, port, dir),
-	})
-	if err != nil {
+		Workers: workers(launch, devices, c.Port, dir),
+	}); err != nil {
 		return err
 	}
-	b.gangs[launch.Gang] = &gang{orders: orders, devices: devices, port: port}
+	b.gangs[launch.Gang] = c
 	return nil
 }
 
@@ -100,13 +105,20 @@ func (b *Backend) Start(launch backend.Launch) error {
 func (b *Backend) pickDevices(launch backend.Launch) ([]device, error) {
 	var picked []device
 	for _, share := range launch.Shares {
-		var own []device
-		free := slices.Clone(b.machine.devices[share.Node])
-		for id, g := range b.gangs {
-			if launch.StandBy && id.Job == launch.Job {
-				own = append(own, slices.DeleteFunc(slices.Clone(g.devices), func(d device) bool { return d.node != share.Node })...)
+		var own, free []device
+		for _, d := range b.machine.devices[share.Node] {
+			ours, others := false, false
+			for id, c := range b.gangs {
+				if slices.Contains(c.Devices, d) {
+					mayShare := launch.StandBy && id.Job == launch.Job
+					ours, others = ours || mayShare, others || !mayShare
+				}
 			}
-			free = slices.DeleteFunc(free, func(d device) bool { return slices.Contains(g.devices, d) })
+			if ours && !others {
+				own = append(own, d)
+			} else if !others {
+				free = append(free, d)
+			}
 		}
 		if free = append(own, free...); len(free) < share.GPUs {
 			return nil, fmt.Errorf("node %s has %d free GPUs, not %d", b.machine.Cluster.Nodes[share.Node].Name, len(free), share.GPUs)
@@ -117,10 +129,10 @@ func (b *Backend) pickDevices(launch backend.Launch) ([]device, error) {
 }
 
 // spawnSupervisor takes the gang's lock first and hands it down, so the gang never looks ended before it has begun.
-func (b *Backend) spawnSupervisor(order gangOrder) (io.Writer, error) {
+func (b *Backend) spawnSupervisor(order gangOrder) error {
 	lock, err := lockfile.Acquire(filepath.Join(order.Dir, lockName))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer lock.Close()
 
@@ -128,66 +140,100 @@ func (b *Backend) spawnSupervisor(order gangOrder) (io.Writer, error) {
 	cmd.ExtraFiles = []*os.File{lock}
 	// Its own session keeps the terminal's Ctrl-C from reaching the workers except through us.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	orders, err := cmd.StdinPipe()
+	input, err := cmd.StdinPipe() // it stays open until the supervisor or this process ends
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := cmd.Start(); err != nil {
-		return nil, err
+		return err
 	}
 	go func() {
 		_ = cmd.Wait() // the exit file says how it went
-		select {
-		case b.exited <- struct{}{}:
-		default:
-		}
+		b.notify()
 	}()
-	return orders, json.NewEncoder(orders).Encode(order)
+	// If this fails, the supervisor has ended, and Observe tells whether anything ran.
+	_ = json.NewEncoder(input).Encode(order)
+	return nil
 }
 
-// Stop implements backend.Backend. A gang from an earlier process began to stop when that process ended.
-func (b *Backend) Stop(id backend.Gang, grace units.Seconds) {
-	if g := b.gangs[id]; g != nil && g.orders != nil {
-		_ = json.NewEncoder(g.orders).Encode(stopOrder{Grace: grace}) // fails only if the gang has ended
-	}
+// adopt learns of a gang that an earlier process started.
+func (b *Backend) adopt(id backend.Gang) {
+	b.gangs[id] = &claim{}
+	readSlip(b.gangDir(id), claimName, b.gangs[id])
+}
+
+// Release implements backend.Backend.
+func (b *Backend) Release(id backend.Gang) error {
+	// Growing the file needs no room on the disk, and never leaves it empty again.
+	return os.Truncate(filepath.Join(b.gangDir(id), gateName), 1)
+}
+
+// Stop implements backend.Backend.
+func (b *Backend) Stop(id backend.Gang, grace units.Seconds) error {
+	return writeSlip(b.gangDir(id), stopName, stopOrder{Grace: grace})
 }
 
 // Observe implements backend.Backend.
-func (b *Backend) Observe(id backend.Gang) (backend.Observation, error) {
+func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation, error) {
 	if b.gangs[id] == nil {
-		b.gangs[id] = &gang{}
+		b.adopt(id)
 	}
-	g, dir := b.gangs[id], b.gangDir(id)
+	c, dir, seen := b.gangs[id], b.gangDir(id), backend.Observation{Cursor: heard.Cursor}
 	// The lock is looked at first, so that an ended gang's reports are all there to read.
 	alive, err := lockfile.Held(filepath.Join(dir, lockName))
 	if err != nil {
-		return backend.Observation{}, err
+		return seen, err
 	}
-	reports, err := g.reports.read(filepath.Join(dir, reportsName))
-	if err != nil || alive {
-		return backend.Observation{Reports: reports}, err
+	if alive && !c.seenAlive {
+		c.seenAlive = true
+		go func() {
+			lockfile.Await(filepath.Join(dir, lockName))
+			b.notify()
+		}()
 	}
-	exit, err := readExit(dir, g.reports.crashes)
-	if errors.Is(err, fs.ErrNotExist) {
+	if !alive && !hasRun(dir) {
+		delete(b.gangs, id)
+		return backend.Observation{Absent: true}, nil
+	}
+	if log, err := os.Stat(logPath(dir, 0)); err == nil {
+		seen.Wrote = backend.Unix(log.ModTime())
+	}
+	var all bool
+	if seen.Reports, seen.Cursor, all, err = readReports(filepath.Join(dir, reportsName), heard.Cursor); err != nil || alive || !all {
+		return seen, err
+	}
+	for _, report := range seen.Reports {
+		heard.NoteCrash(report, len(c.Devices))
+	}
+	if seen.Exit = readExit(dir, heard.Crashes); seen.Exit == nil {
 		if orphans, err := lockfile.Held(filepath.Join(dir, workersLockName)); orphans || err != nil {
 			post(dir, job.Order{Kind: job.Stop})
-			return backend.Observation{Reports: reports}, err
+			return seen, err
 		}
 		// Under this process, a lost supervisor is a failure; retrying could go on for ever.
-		exit, err = &backend.Exit{Interrupted: g.orders == nil, Failure: "its supervisor was killed, or could not write to " + dir}, nil
+		seen.Exit = &backend.Exit{Interrupted: !c.seenAlive, Failure: "its supervisor was killed, or could not write to " + dir}
+	}
+	if standsBy(dir) {
+		err = os.Remove(filepath.Join(dir, workersLockName))
 	}
 	delete(b.gangs, id)
-	return backend.Observation{Reports: reports, Exit: exit}, err
+	return seen, err
 }
 
 // Post implements backend.Backend.
 func (b *Backend) Post(id backend.Gang, order job.Order) bool { return post(b.gangDir(id), order) }
 
 func post(dir string, order job.Order) bool {
-	mailbox, err := os.OpenFile(filepath.Join(dir, mailboxName), os.O_WRONLY|os.O_APPEND, 0)
+	path := filepath.Join(dir, mailboxName)
+	line, _ := json.Marshal(order) // plain fields cannot fail
+	if posted, _ := os.ReadFile(path); order.Number > 0 && bytes.Contains(posted, line) {
+		return true
+	}
+	mailbox, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return false
 	}
 	defer mailbox.Close()
-	return json.NewEncoder(mailbox).Encode(order) == nil
+	_, err = mailbox.Write(append(line, '\n'))
+	return err == nil
 }

@@ -28,10 +28,11 @@ type Machine struct {
 	devices [][]device // by node
 }
 
-// device is a GPU, or a CPU slot if it has no CUDA index.
+// device is a GPU by its CUDA index, or else a CPU slot. It is stored, and means the same under another cluster file.
 type device struct {
-	node, slot int
-	cuda       string
+	CUDA string `json:"cuda,omitempty"`
+	Node string `json:"node,omitempty"`
+	Slot int    `json:"slot,omitempty"`
 }
 
 // card is a GPU that nvidia-smi lists.
@@ -83,14 +84,14 @@ func bind(c *cluster.Cluster, cards []card, notes []string) (*Machine, error) {
 	for n, node := range c.Nodes {
 		gpu := c.Types[node.Type]
 		for slot := range node.GPUs {
-			d := device{node: n, slot: slot}
+			d := device{Node: node.Name, Slot: slot}
 			if gpu.Name != cluster.CPU {
 				i := slices.IndexFunc(cards, func(found card) bool { return gpu.Matches(found.gpu.Name) })
 				if i < 0 {
 					return nil, fmt.Errorf("the cluster has %d × %s, but nvidia-smi does not show that many here; "+
 						"leave out --cluster to use what is here, or ask for CPU slots as in --cluster 4xcpu", c.Capacity()[node.Type], gpu.Name)
 				}
-				d.cuda = cards[i].index
+				d = device{CUDA: cards[i].index}
 				cards = slices.Delete(cards, i, i+1)
 			}
 			m.devices[n] = append(m.devices[n], d)

@@ -35,6 +35,11 @@ func killAdopted() {
 	}
 }
 
+// dropStart frees the space of a file's first bytes, and leaves the rest where it is.
+func dropStart(file *os.File, size int64) error {
+	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, size)
+}
+
 // killsForMemory counts the processes that the kernel has killed for lack of memory, on the whole machine.
 func killsForMemory() int {
 	counters, _ := os.ReadFile("/proc/vmstat") // without it, such a kill looks like any other

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,15 +12,15 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 )
 
+// Check implements backend.Backend.
+func (*Backend) Check(spec *job.Spec) error { return CheckRunnable(spec) }
+
 // CheckRunnable refuses a job whose folder or program is not on this machine.
 func CheckRunnable(spec *job.Spec) error {
 	if info, err := os.Stat(spec.Dir); err != nil || !info.IsDir() {
 		return spec.Places["workdir"].Refuse("there is no folder "+spec.Dir, "create it, or correct workdir")
 	}
-	env := os.Environ()
-	if path, ok := spec.Env["PATH"]; ok {
-		env = append(env, "PATH="+path)
-	}
+	env := []string{"PATH=" + cmp.Or(spec.Env["PATH"], spec.Inherited["PATH"], os.Getenv("PATH"))}
 	if _, err := findProgram(spec.Command[0], spec.Dir, env); err != nil {
 		return spec.Places["command"].Refuse(err.Error(), "install it or give its path, and make each argument its own item of the list")
 	}

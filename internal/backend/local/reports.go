@@ -2,10 +2,10 @@ package local
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 
 	"github.com/motley-scheduler/motley/internal/job"
@@ -14,40 +14,30 @@ import (
 // longestReport has room for the shares and times of thousands of replicas.
 const longestReport = 256 << 10
 
-// reportReader follows a gang's reports as the workers append them.
-type reportReader struct {
-	offset  int64
-	crashes []job.Report // in the order reported
-}
-
-// read returns the whole lines added since the last call. It passes over any that are not valid reports.
-func (r *reportReader) read(path string) ([]job.Report, error) {
+// readReports returns the whole lines from an offset on, and the offset after them. It passes over any that
+// are not valid reports. It stops after a bounded amount, so that one job cannot hold up the rest.
+func readReports(path string, offset int64) (reports []job.Report, next int64, all bool, err error) {
+	const mostAtOnce = 4 << 20
+	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && (info.Size() <= offset || !info.Mode().IsRegular()) {
+		return nil, offset, true, nil
+	}
 	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, offset, false, err
 	}
 	defer file.Close()
-	if _, err := file.Seek(r.offset, io.SeekStart); err != nil {
-		return nil, err
-	}
-	var reports []job.Report
-	for lines := bufio.NewReaderSize(file, longestReport); ; {
+	lines := bufio.NewReaderSize(io.NewSectionReader(file, offset, math.MaxInt64-offset), longestReport)
+	for next = offset; next < offset+mostAtOnce; {
 		line, err := lines.ReadSlice('\n')
 		if errors.Is(err, io.EOF) {
-			return reports, nil
+			return reports, next, true, nil
 		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			return reports, err
+			return nil, offset, false, err
 		}
-		r.offset += int64(len(line))
-		var report job.Report
-		if json.Unmarshal(line, &report) != nil || !report.Valid() {
-			continue
+		next += int64(len(line))
+		if report, ok := job.ParseReport(line); ok {
+			reports = append(reports, report)
 		}
-		if report.Event == job.Crashed {
-			r.crashes = append(r.crashes, report)
-		}
-		reports = append(reports, report)
 	}
+	return reports, next, false, nil
 }

@@ -2,11 +2,9 @@ package local
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"runtime"
@@ -14,17 +12,18 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/lockfile"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// gangOrder is the first message on a supervisor's standard input, and stopOrders are the rest.
+// gangOrder comes on a supervisor's standard input.
 type gangOrder struct {
 	Dir, Workdir string
 	Workers      []worker
 	Grace        units.Seconds
 	Saves        bool // the command saves on SIGTERM, so it gets its Grace even without the Python package
+	Service
 }
 
 type worker struct {
@@ -32,18 +31,23 @@ type worker struct {
 	Env     []string // additions to the supervisor's own
 }
 
-type stopOrder struct{ Grace units.Seconds }
+// stopOrder is the stop file.
+type stopOrder struct {
+	Grace units.Seconds `json:"grace_s"`
+}
 
 // gangOutcome is the exit file.
 type gangOutcome struct {
 	Version     int             `json:"version"`
 	Interrupted bool            `json:"interrupted"`
 	Failures    []workerFailure `json:"failures"` // in the order seen
+	Ended       units.Seconds   `json:"ended_s"`
 }
 
 type workerFailure struct {
-	Rank int    `json:"rank"`
-	How  string `json:"how"`
+	Rank   int    `json:"rank"`
+	How    string `json:"how"`
+	Status int    `json:"status,omitempty"`
 	// Ordered is set if the supervisor had told it to end.
 	Ordered bool `json:"ordered,omitempty"`
 	// Cause is set if a signal ended it that the supervisor did not send.
@@ -62,7 +66,7 @@ const (
 )
 
 // Supervise runs one gang until none of its processes is left, and then writes its exit file. The
-// end of the orders, which is also what the scheduler's death looks like, stops the gang gracefully.
+// end of its input is what the scheduler's death looks like. Unless that is a service, it stops the gang gracefully.
 func Supervise(orders io.Reader) error {
 	// The workers' parent-death signal follows the thread that started them.
 	runtime.LockOSThread()
@@ -72,32 +76,29 @@ func Supervise(orders io.Reader) error {
 	signal.Notify(children, syscall.SIGCHLD)
 	signal.Notify(terminate, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 
-	decoder := json.NewDecoder(orders)
 	var order gangOrder
-	if err := decoder.Decode(&order); err != nil {
+	if err := json.NewDecoder(orders).Decode(&order); err != nil {
 		return fmt.Errorf("reading the gang to supervise: %w", err)
 	}
-	stops := make(chan units.Seconds)
-	go func() {
-		for stop := (stopOrder{}); decoder.Decode(&stop) == nil; {
-			stops <- stop.Grace
-		}
-		close(stops)
-	}()
+	if !order.Outlive {
+		go func() {
+			_, _ = io.Copy(io.Discard, orders) // an error is an end too
+			terminate <- syscall.SIGHUP
+		}()
+	}
 
-	s := supervisor{gangOrder: order, ranks: map[int]int{}, outcome: gangOutcome{Version: 1}, killsAtStart: killsForMemory()}
+	s := supervisor{gangOrder: order, ranks: map[int]int{}, dropped: map[int]int64{}, outcome: gangOutcome{Version: 1}, killsAtStart: killsForMemory()}
 	s.start()
 	for sweep := time.Tick(sweepEvery); s.reap(); {
 		select {
-		case grace, open := <-stops:
-			if !open {
-				grace, stops = s.ownGrace(), nil
-			}
-			s.interrupt(grace)
 		case <-terminate:
 			s.interrupt(s.ownGrace())
 		case <-children:
 		case <-sweep:
+			if stop := (stopOrder{}); readSlip(s.Dir, stopName, &stop) {
+				s.interrupt(stop.Grace)
+			}
+			s.trimLogs()
 		}
 		// While the package is listening, it is left to save before anything is signalled.
 		if s.ending() && !s.terminated && (len(s.outcome.Failures) > 0 || len(s.ranks) == 0 || !s.askToStop()) {
@@ -109,8 +110,9 @@ func Supervise(orders io.Reader) error {
 			killAdopted()
 		}
 	}
-	encoded, _ := json.Marshal(s.outcome) // plain fields cannot fail
-	return os.WriteFile(filepath.Join(order.Dir, exitName), encoded, 0o600)
+	s.trimLogs()
+	s.outcome.Ended = backend.Now()
+	return writeSlip(order.Dir, exitName, s.outcome)
 }
 
 type supervisor struct {
@@ -122,6 +124,7 @@ type supervisor struct {
 	deadline     time.Time   // for SIGKILL; zero until the gang is ending
 	outcome      gangOutcome
 	killsAtStart int
+	dropped      map[int]int64 // bytes of each rank's log
 }
 
 // askToStop tells the Python package once to save and stop. It reports whether that is listening, or
@@ -140,94 +143,6 @@ func (s *supervisor) ownGrace() units.Seconds {
 		return s.Grace
 	}
 	return min(s.Grace, leftoverGrace)
-}
-
-func (s *supervisor) start() {
-	lock, err := lockfile.Acquire(filepath.Join(s.Dir, workersLockName))
-	if err != nil {
-		s.fail(workerFailure{How: "could not start: " + err.Error()})
-		return
-	}
-	defer lock.Close()
-	for rank := range s.Workers {
-		pid, err := s.startWorker(rank, lock)
-		if err != nil {
-			s.fail(workerFailure{Rank: rank, How: "could not start: " + err.Error()})
-			return
-		}
-		s.ranks[pid], s.groups = rank, append(s.groups, pid)
-	}
-}
-
-func (s *supervisor) startWorker(rank int, lock *os.File) (pid int, err error) {
-	log, err := os.OpenFile(logPath(s.Dir, rank), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return 0, err
-	}
-	defer log.Close()
-	w := s.Workers[rank]
-	cmd := &exec.Cmd{Args: w.Command, Dir: s.Workdir, Stdout: log, Stderr: log, ExtraFiles: []*os.File{lock}, SysProcAttr: workerAttributes()}
-	cmd.Env = append(cmd.Environ(), w.Env...)
-	if cmd.Path, err = findProgram(w.Command[0], s.Workdir, cmd.Env); err != nil {
-		return 0, err
-	}
-	if err := cmd.Start(); err != nil {
-		return 0, err
-	}
-	pid = cmd.Process.Pid
-	return pid, cmd.Process.Release() // reap waits for it
-}
-
-// reap collects the processes that have exited, and reports whether any of the gang is left.
-func (s *supervisor) reap() (anyLeft bool) {
-	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
-		if rank, isWorker := s.ranks[pid]; isWorker {
-			delete(s.ranks, pid)
-			s.noteExit(rank, status)
-		}
-		if pid > 0 || errors.Is(err, syscall.EINTR) {
-			continue
-		}
-		if len(s.ranks) == 0 && !s.ending() {
-			s.end(leftoverGrace)
-		}
-		s.signalGroups(0)
-		return err == nil || len(s.groups) > 0
-	}
-}
-
-func (s *supervisor) noteExit(rank int, status syscall.WaitStatus) {
-	const shellSignalBase = 128 // a shell exits with this plus the signal that ended its command
-	switch sig := syscall.Signal(status.ExitStatus() - shellSignalBase); {
-	case status.Signaled():
-		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("was ended by signal %d (%s)", status.Signal(), status.Signal()), Cause: s.causeOf(status.Signal())})
-	case sig == syscall.SIGKILL || sig == syscall.SIGTERM:
-		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("exited with status %d (%s)", status.ExitStatus(), sig), Cause: s.causeOf(sig)})
-	case status.ExitStatus() == stoppedStatus && !s.heard.IsZero():
-	case status.ExitStatus() != 0:
-		s.fail(workerFailure{Rank: rank, How: fmt.Sprintf("exited with status %d", status.ExitStatus())})
-	}
-}
-
-func (s *supervisor) causeOf(sig syscall.Signal) job.Cause {
-	switch {
-	case s.terminated:
-		return ""
-	case sig == syscall.SIGKILL && killsForMemory() > s.killsAtStart:
-		return job.OutOfMemory
-	}
-	return job.Lost
-}
-
-// fail ends the gang, since the others would wait for this worker for ever.
-func (s *supervisor) fail(failure workerFailure) {
-	failure.Ordered = s.terminated
-	s.outcome.Failures = append(s.outcome.Failures, failure)
-	if !s.ending() {
-		s.end(leftoverGrace)
-	}
 }
 
 func (s *supervisor) interrupt(grace units.Seconds) {

@@ -1,6 +1,8 @@
-package cli
+// Package words puts reasons and events into words, once, for the terminal, the logs and the dashboard.
+package words
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -14,10 +16,17 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// describeEvent puts an event into words.
-func describeEvent(e control.Event) string {
-	if e.Kind == control.Draining {
+// Event words an event, with the end of the log that explains it. It is empty if there is nothing to say.
+func Event(e control.Event) string {
+	switch e.Kind {
+	case control.Draining:
 		return "Stopping. Jobs that can resume save first; a second Ctrl-C kills them."
+	case control.Quarantined:
+		return "node " + e.Node + " is quarantined: " + e.Exit.Failure
+	case control.Troubled:
+		return cmp.Or(e.Exit.Failure, "the scheduler works again")
+	case control.Deliberated:
+		return ""
 	}
 	return e.Job.Spec.Name + " " + whatHappened(e)
 }
@@ -25,22 +34,29 @@ func describeEvent(e control.Event) string {
 func whatHappened(e control.Event) string {
 	switch e.Kind {
 	case control.Decided:
-		return describeChange(e) + describeCopies(e.Copies) + ": " + describeReason(e.Reason)
+		return describeChange(e) + describeCopies(e.Copies) + ": " + Reason(e.Reason)
 	case control.Stopped:
 		return describeStop(e)
 	case control.Retrying:
 		return describeRetry(e)
 	case control.Reshared:
 		return "has a slower worker, so its batch is now divided " + strings.ReplaceAll(strings.Trim(fmt.Sprint(e.Shares), "[]"), " ", " + ")
-	case control.Failed:
-		return "failed: " + e.Exit.Failure + describeLog(e)
+	case control.Refused:
+		return fmt.Sprintf("is set aside for %s: %s", e.Wait, e.Exit.Failure)
+	case control.Stalled:
+		return fmt.Sprintf("has made no step for %s, so it is stopped and will start again; stall_after sets this limit", e.Wait)
 	case control.AlreadyDone:
 		return "succeeded in an earlier run; --fresh runs it again"
 	case control.Recovering:
 		return "was running when Motley last ended; waiting until its workers are gone"
-	default:
-		return "succeeded"
 	}
+	switch e.Job.State {
+	case job.Failed:
+		return "failed: " + e.Job.Failure + describeLog(e)
+	case job.Cancelled:
+		return "is cancelled"
+	}
+	return "succeeded"
 }
 
 func describeChange(e control.Event) string {
@@ -51,17 +67,17 @@ func describeChange(e control.Event) string {
 	case to.GPUs == 0:
 		return "pauses"
 	case from.GPUs == 0 && e.Job.Step > 0:
-		return fmt.Sprintf("resumes from step %d on %s", e.Job.Step, describeShape(to))
+		return fmt.Sprintf("resumes from step %d on %s", e.Job.Step, Shape(to))
 	case from.GPUs == 0:
-		return "starts on " + describeShape(to)
+		return "starts on " + Shape(to)
 	case from == to:
-		return "runs on " + describeShape(to)
+		return "runs on " + Shape(to)
 	case from.GPU == to.GPU && to.GPUs > from.GPUs:
-		return fmt.Sprintf("grows from %d to %s", from.GPUs, describeShape(to))
+		return fmt.Sprintf("grows from %d to %s", from.GPUs, Shape(to))
 	case from.GPU == to.GPU && to.GPUs < from.GPUs:
-		return fmt.Sprintf("shrinks from %d to %s", from.GPUs, describeShape(to))
+		return fmt.Sprintf("shrinks from %d to %s", from.GPUs, Shape(to))
 	default:
-		return fmt.Sprintf("moves from %s to %s", describeShape(from), describeShape(to))
+		return fmt.Sprintf("moves from %s to %s", Shape(from), Shape(to))
 	}
 }
 
@@ -75,7 +91,8 @@ func describeCopies(copies int) string {
 	return fmt.Sprintf(", with %d copies elsewhere", copies)
 }
 
-func describeShape(s plan.Shape) string {
+// Shape words some GPUs and the plan on them.
+func Shape(s plan.Shape) string {
 	gpus := fmt.Sprintf("%d × %s", s.GPUs, s.GPU)
 	if s.GPU == cluster.CPU {
 		gpus = units.Plural(s.GPUs, "CPU slot")
@@ -89,7 +106,8 @@ func describeShape(s plan.Shape) string {
 	return gpus
 }
 
-func describeReason(r sched.Reason) string {
+// Reason words why a job holds what it does, or nothing.
+func Reason(r sched.Reason) string {
 	words := map[sched.Cause]string{
 		sched.Pinned:     "it cannot resume, so it keeps its place",
 		sched.Requested:  "it is next in line",
@@ -107,6 +125,13 @@ func describeReason(r sched.Reason) string {
 		sched.Turn:       "it is its turn",
 		sched.Unchanged:  "the policy's next round has not come",
 		sched.NoRoom:     "the room it needs is taken",
+		job.OnHold:       "it is on hold",
+		job.NotDue:       "its start_after has not passed",
+		job.BackingOff:   "its last launch was refused, and it will be tried again",
+		job.Unfit:        "the cluster has changed, and has no place for it",
+		job.Displaced:    "its node was drained, quarantined, shrunk or removed",
+		job.Stalled:      "it had stopped making steps",
+		job.Withdrawn:    "it was cancelled",
 	}[r.Cause]
 	switch {
 	case r.RivalLeft > 0 && r.Before > 0:
@@ -115,6 +140,27 @@ func describeReason(r sched.Reason) string {
 		return fmt.Sprintf("%s (predicted %s to go, down from %s)", words, r.After, r.Before)
 	}
 	return words
+}
+
+// Standing words a reason with its detail.
+func Standing(s control.Standing) string {
+	if s.Detail != "" {
+		return Reason(s.Reason) + ": " + s.Detail
+	}
+	return Reason(s.Reason)
+}
+
+// Outcome words how a generation ended.
+func Outcome(g job.Generation) string {
+	switch {
+	case g.Ended == 0:
+		return ""
+	case g.Failure != "":
+		return "failed: " + g.Failure
+	case g.StoppedFor.Cause != "":
+		return "stopped: " + Reason(g.StoppedFor)
+	}
+	return "exited"
 }
 
 func describeStop(e control.Event) string {
@@ -159,16 +205,16 @@ func describeLog(e control.Event) string {
 	return quoted
 }
 
-// describeProgress is the part of a job's progress line after its name.
-func describeProgress(s control.Status) string {
+// Progress is the part of a job's progress line after its name.
+func Progress(s control.Status) string {
 	parts := []string{string(s.Phase)}
-	if s.Phase == control.Working {
-		parts[0] = describeShape(s.Current().Shape) + describeCopies(len(s.Live)-1)
+	if s.Phase == job.Working {
+		parts[0] = Shape(s.Current().Shape) + describeCopies(len(s.Live)-1)
 	}
 	if s.UsesPackage() {
 		parts = append(parts, fmt.Sprintf("step %d/%d", s.Step, s.Steps))
 	}
-	if s.Phase == control.Working && s.StepTime() > 0 {
+	if s.Phase == job.Working && s.StepTime() > 0 {
 		parts = append(parts, (units.Seconds(s.Length()-s.Step)*s.StepTime()).String()+" left")
 	}
 	if s.Loss != nil {

@@ -1,0 +1,83 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+)
+
+func logPath(dir string, rank int) string {
+	return filepath.Join(dir, fmt.Sprintf("worker-%d.log", rank))
+}
+
+// Log implements backend.Backend.
+func (b *Backend) Log(_ context.Context, id backend.Gang, rank int, offset int64, most int) ([]byte, int64, error) {
+	return readLog(logPath(b.gangDir(id), rank), offset, most, b.service.LogLimit)
+}
+
+func readLog(path string, offset int64, most int, limit int64) (text []byte, start int64, err error) {
+	info, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
+		return nil, max(0, offset), nil
+	} else if err != nil {
+		return nil, 0, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer file.Close()
+	if offset < 0 {
+		offset = max(0, info.Size()+offset)
+	}
+	if limit > 0 {
+		offset = max(offset, info.Size()-limit)
+	}
+	// What was dropped reads as zeros.
+	for buffer := make([]byte, max(0, min(int64(most), info.Size()-offset))); ; {
+		n, err := file.ReadAt(buffer, offset)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return nil, 0, err
+		}
+		text = bytes.TrimLeft(buffer[:n], "\x00")
+		if offset += int64(n - len(text)); len(text) > 0 || n == 0 {
+			return text, offset, nil
+		}
+	}
+}
+
+// tail returns the last lines of a log, or nothing if it cannot be read.
+func tail(path string) string {
+	const mostBytes, mostLines = 4096, 15
+	text, _, _ := readLog(path, -mostBytes, mostBytes, 0)
+	lines := bytes.Split(bytes.TrimRight(text, "\n"), []byte("\n"))
+	return string(bytes.Join(lines[max(0, len(lines)-mostLines):], []byte("\n")))
+}
+
+// trimLogs frees the space of old output. Offsets stay as they are, so neither a worker nor a reader notices.
+func (s *supervisor) trimLogs() {
+	for rank := 0; rank < len(s.Workers) && s.LogLimit > 0; rank++ {
+		path := logPath(s.Dir, rank)
+		info, err := os.Stat(path)
+		if err != nil || info.Size()-s.dropped[rank] <= s.LogLimit+s.LogLimit/8 {
+			continue
+		}
+		file, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			continue
+		}
+		if s.dropped[rank] = info.Size() - s.LogLimit; dropStart(file, s.dropped[rank]) != nil {
+			// Where a part cannot be freed, all of it goes.
+			_, _ = file.Truncate(0), file.Truncate(info.Size())
+			s.dropped[rank] = info.Size()
+		}
+		file.Close()
+	}
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/backend/local"
+	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/policy"
+	"github.com/motley-scheduler/motley/internal/store"
+)
+
+const jobsFolder = "jobs"
+
+// liveFlags set up the live loop, for run and serve.
+type liveFlags struct {
+	policyFlags
+	state, cluster, policy, queues string
+}
+
+func (f *liveFlags) register(flags *pflag.FlagSet, state string) {
+	flags.StringVar(&f.state, "state", state, "the folder for the database, logs and checkpoints")
+	flags.StringVar(&f.cluster, "cluster", "", "use only these, such as 2xa100 or 4xcpu, or a cluster file (default all that is found)")
+	flags.StringVar(&f.policy, "policy", policy.Default, strings.Join(policy.Names(), ", "))
+	f.policyFlags.register(flags)
+	flags.StringVar(&f.queues, "queues", "", "a CSV file of queue,gpus: each queue's quota")
+}
+
+// configure reads all that the flags name, and writes nothing.
+func (f *liveFlags) configure(cmd *cobra.Command) (config control.Config, machine *local.Machine, err error) {
+	settings, err := f.settings(cmd)
+	_, unknown := policy.New(f.policy, settings)
+	if err = cmp.Or(err, unknown); err != nil {
+		return config, nil, err
+	}
+	config.Clock, config.NewPolicy = backend.Now, func() sched.Policy {
+		fresh, _ := policy.New(f.policy, settings) // the name is known
+		return fresh
+	}
+	if machine, err = f.machine(cmd.Context()); err != nil {
+		return config, nil, err
+	}
+	for _, note := range machine.Notes {
+		say(cmd.ErrOrStderr(), "Note: %s.", note)
+	}
+	if config.Profile, err = load.Profile(f.profile); err == nil && f.queues != "" {
+		var quotas sched.Quotas
+		quotas, err = load.Quotas(f.queues, machine.Cluster)
+		config.Queues = quotas.Queues
+	}
+	return config, machine, err
+}
+
+func (f *liveFlags) machine(ctx context.Context) (*local.Machine, error) {
+	if f.cluster == "" {
+		return local.Discover(ctx)
+	}
+	c, err := load.Cluster(f.cluster)
+	if err != nil {
+		return nil, err
+	}
+	return local.Described(ctx, c)
+}
+
+// open gives the configuration its backend, and a store for the caller to close.
+func (f *liveFlags) open(config *control.Config, machine *local.Machine, service local.Service) error {
+	dir, err := filepath.Abs(f.state)
+	self, selfErr := os.Executable()
+	if err = cmp.Or(err, selfErr); err != nil {
+		return err
+	}
+	config.Backend = local.New(filepath.Join(dir, jobsFolder), machine, []string{self, superviseName}, service)
+	config.Store, err = store.Open(dir)
+	return err
+}

@@ -1,0 +1,163 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/store"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// nodes is what the loop knows of the cluster.
+type nodes struct {
+	planner *Planner // for the inventory's cluster
+	// cluster is the inventory's, followed by nodes with no GPUs for those that have gone from under a gang.
+	cluster *cluster.Cluster
+	index   map[string]int
+	// usable is cluster less its faults and marks.
+	usable *cluster.Cluster
+	worth  []float64
+	faults map[string]backend.Fault
+	marks  map[string]store.Mark
+	// strikes has, for each node, the jobs that have failed there since any last made progress, and the witness that each counts as.
+	strikes map[string]map[int64]string
+}
+
+// survey takes in changes to the inventory, and the ends of quarantines.
+func (l *Loop) survey() {
+	for name, mark := range l.marks {
+		if mark.Until > 0 && l.Clock() >= mark.Until {
+			_ = l.mark(name, nil) // the next pass tries again
+		}
+	}
+	inventory := l.Backend.Inventory()
+	rebuilt := l.planner == nil || inventory.Cluster != l.planner.Cluster
+	if !rebuilt && maps.Equal(inventory.Faults, l.faults) {
+		return
+	}
+	if l.faults = inventory.Faults; rebuilt {
+		c := *inventory.Cluster
+		c.Types, c.Nodes = slices.Clone(c.Types), slices.Clone(c.Nodes)
+		l.planner, l.cluster, l.index = NewPlanner(inventory.Cluster, l.Queues, l.Profile), &c, map[string]int{}
+		l.worth, l.ended = sched.NewQuotas(&c).Worth, nil
+		for i, node := range c.Nodes {
+			l.index[node.Name] = i
+		}
+		l.policy = nil
+		for _, t := range l.tasks {
+			l.place(t)
+		}
+	}
+	l.recount()
+}
+
+// nodeNamed returns a node's index, and makes up the node if it has gone.
+func (l *Loop) nodeNamed(name, gpu string) int {
+	if i, ok := l.index[name]; ok {
+		return i
+	}
+	c := *l.cluster // a view may be reading the old one
+	c.Types, c.Nodes = slices.Clip(c.Types), slices.Clip(c.Nodes)
+	if c.Add(name, cluster.GPU{Name: gpu}, 0, cluster.DefaultNetwork); len(c.Types) > len(l.worth) {
+		l.worth = append(slices.Clip(l.worth), 1)
+	}
+	l.cluster, l.index[name], l.policy = &c, len(c.Nodes)-1, nil
+	l.usable = l.without(l.marks)
+	return l.index[name]
+}
+
+// without returns the cluster less its faults and these marked nodes.
+func (l *Loop) without(marks map[string]store.Mark) *cluster.Cluster {
+	c := *l.cluster
+	c.Nodes = slices.Clone(c.Nodes)
+	for i := range c.Nodes {
+		node := &c.Nodes[i]
+		if fault, ok := l.faults[node.Name]; ok {
+			node.GPUs = max(0, min(node.GPUs, fault.Usable))
+		}
+		if _, marked := marks[node.Name]; marked {
+			node.GPUs = 0
+		}
+	}
+	return &c
+}
+
+// recount works out what can be used. Starts that were promised on nodes that have shrunk are off.
+func (l *Loop) recount() {
+	c := l.without(l.marks)
+	for _, t := range l.tasks {
+		if slices.ContainsFunc(t.wantedGangs(), func(a sched.Allocation) bool {
+			return slices.ContainsFunc(a.Shares, func(s sched.Share) bool { return c.Nodes[s.Node].GPUs < l.cluster.Nodes[s.Node].GPUs })
+		}) {
+			t.wantWhatIsHeld()
+		}
+	}
+	l.usable, l.stale = c, true
+	l.revision++
+}
+
+// mark takes a node out of use or, given nil, puts it back.
+func (l *Loop) mark(name string, mark *store.Mark) error {
+	if err := l.Store.SetMark(name, mark); err != nil {
+		return err
+	}
+	if delete(l.marks, name); mark != nil {
+		l.marks[name] = *mark
+	}
+	delete(l.strikes, name)
+	if l.cluster != nil {
+		l.recount()
+	}
+	return nil
+}
+
+// A node is quarantined when this many jobs in a row fail there as they start, and cannot all be one user's mistake.
+const (
+	strikesToQuarantine               = 5
+	earlyFailure        units.Seconds = 600
+	quarantine          units.Seconds = 1800
+)
+
+// suspect counts a failure against the gang's nodes. A job that has saved is known to work, so it is a witness
+// of its own. Any other speaks only for its owner.
+func (l *Loop) suspect(t *task, g *gang, failure string) {
+	if g.Timed || l.Clock()-g.Started > earlyFailure {
+		return
+	}
+	witness := "user " + t.Owner
+	if t.SavedStep > 0 {
+		witness = fmt.Sprint("job ", t.ID)
+	}
+	for _, name := range slices.Sorted(maps.Keys(g.Nodes)) {
+		if l.strikes[name] == nil {
+			l.strikes[name] = map[int64]string{}
+		}
+		strikes := l.strikes[name]
+		witnesses := slices.Compact(slices.Sorted(maps.Values(strikes)))
+		if len(strikes) < strikesToQuarantine || !slices.Contains(witnesses, witness) {
+			strikes[t.ID], witnesses = witness, append(witnesses, witness)
+		}
+		_, marked := l.marks[name]
+		// If most nodes seem to fail, the fault lies elsewhere.
+		if marked || len(strikes) < strikesToQuarantine || slices.Min(witnesses) == slices.Max(witnesses) || 2*(len(l.marks)+1) > len(l.planner.Cluster.Nodes) {
+			continue
+		}
+		note := fmt.Sprintf("%d jobs in a row failed here, the last being %s: %s", len(strikes), t.Spec.Name, cmp.Or(failure, "it vanished"))
+		if l.mark(name, &store.Mark{Note: note, Until: l.Clock() + quarantine}) == nil {
+			l.OnEvent(Event{Kind: Quarantined, Node: name, Exit: backend.Exit{Failure: note}})
+		}
+	}
+}
+
+// vouch clears the nodes of a gang that has shown them to work.
+func (l *Loop) vouch(g *job.Gang) {
+	for name := range g.Nodes {
+		delete(l.strikes, name)
+	}
+}

@@ -1,0 +1,24 @@
+package job
+
+import (
+	"regexp"
+	"strings"
+)
+
+var (
+	// inheritable are the variables that choose a job's interpreter and libraries, and tune them.
+	inheritable = regexp.MustCompile(`^(PATH|(DY)?LD_LIBRARY_PATH|VIRTUAL_ENV|CONDA_(PREFIX|DEFAULT_ENV)|CUDA_(HOME|PATH)|LANG|TZ|PYTHON\w*|(LC|NCCL|GLOO|TORCH|PYTORCH|OMP|MKL|HF)_\w+)$`)
+	secretName  = regexp.MustCompile(`TOKEN|SECRET|PASSW|CREDENTIAL|KEY`)
+)
+
+// Inheritable picks from a process's environment what a job submitted to the service keeps: enough for
+// python to mean what it did there, and nothing that is named like a secret.
+func Inheritable(environment []string) map[string]string {
+	kept := map[string]string{}
+	for _, variable := range environment {
+		if name, value, _ := strings.Cut(variable, "="); inheritable.MatchString(name) && !secretName.MatchString(name) {
+			kept[name] = value
+		}
+	}
+	return kept
+}

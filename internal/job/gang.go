@@ -1,0 +1,109 @@
+package job
+
+import (
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// The causes that come from the live loop, and not from a policy. They are stored.
+const (
+	OnHold     sched.Cause = "on-hold"
+	NotDue     sched.Cause = "not-due"
+	BackingOff sched.Cause = "backing-off" // its last launch was refused
+	Unfit      sched.Cause = "unfit"       // the cluster has changed, and has no place for it
+	Displaced  sched.Cause = "displaced"   // its node is drained, quarantined, smaller or gone
+	Stalled    sched.Cause = "stalled"
+	Withdrawn  sched.Cause = "cancelled"
+)
+
+// Place is a shape on nodes, in terms that outlast a change of cluster.
+type Place struct {
+	plan.Shape
+	Nodes map[string]int `json:"nodes"`
+}
+
+// Generation is one start of a job, or of one of its copies. A job's generations are numbered from 1. Its JSON form is stored.
+type Generation struct {
+	Place
+	Reason  sched.Reason  `json:"reason"`
+	Started units.Seconds `json:"started_s"`
+	Ended   units.Seconds `json:"ended_s,omitempty"`
+	// StoppedFor is why it was told to stop, and Failure how it failed.
+	StoppedFor sched.Reason `json:"stopped_for,omitzero"`
+	Failure    string       `json:"failure,omitempty"`
+}
+
+// Gang is what the next scheduler must know of workers that may be alive. Its JSON form is stored.
+type Gang struct {
+	Generation int `json:"generation"`
+	Place
+	PerGPU cluster.Host `json:"per_gpu,omitzero"`
+	// Started is its launch or, if it stood by, its release.
+	Started units.Seconds `json:"started_s"`
+	StoodBy bool          `json:"stood_by,omitempty"`
+	Remote  bool          `json:"remote,omitempty"` // it calls the server for its reports and orders
+	Stop    *StopOrder    `json:"stop,omitempty"`
+	Heard
+	Duty
+	// Outbox has the orders that it is not known to have, and Orders counts all that were ever given.
+	Outbox []Order `json:"outbox,omitempty"`
+	Orders int     `json:"orders,omitempty"`
+}
+
+// StopOrder is the decision to stop a gang.
+type StopOrder struct {
+	Asked  units.Seconds `json:"asked_s"`
+	Grace  units.Seconds `json:"grace_s"`
+	Reason sched.Reason  `json:"reason"`
+}
+
+// Heard is what a gang's workers have reported.
+type Heard struct {
+	Cursor int64 `json:"cursor,omitempty"` // the backend's mark of the reports that it has passed on
+	Called int64 `json:"called,omitempty"` // the number that came through the server
+	// Crashes are in the order reported.
+	Crashes      []Crash `json:"crashes,omitempty"`
+	StandingBy   bool    `json:"standing_by,omitempty"`
+	Ready        bool    `json:"ready,omitempty"`
+	Timed        bool    `json:"timed,omitempty"`
+	OutOfLoop    bool    `json:"out_of_loop,omitempty"`
+	StoppedEarly bool    `json:"stopped_early,omitempty"`
+}
+
+// Crash is an exception in a worker.
+type Crash struct {
+	Rank  int   `json:"rank"`
+	Cause Cause `json:"cause,omitempty"`
+}
+
+// Duty is what a copy of a forked job is doing in HadarE's cycle: train a round, merge, and again.
+type Duty struct {
+	Doing   string        `json:"doing,omitempty"` // the kind of order that it is carrying out; empty while it waits
+	Ordered units.Seconds `json:"ordered_s,omitempty"`
+	Due     units.Seconds `json:"due_s,omitempty"`   // when a round counts as overrun
+	Unsaved int           `json:"unsaved,omitempty"` // steps trained in its round and not yet handed in
+	// Pace is its own step time. Copies of one shape can differ, as when one shares its processor.
+	Pace units.Seconds `json:"pace_s,omitempty"`
+}
+
+// Give numbers an order and puts it in the outbox.
+func (g *Gang) Give(order Order) {
+	g.Orders++
+	order.Number = g.Orders
+	g.Outbox = append(g.Outbox, order)
+}
+
+// NoteCrash keeps the first crash of each of a gang's workers. It passes over any other report.
+func (h *Heard) NoteCrash(report Report, workers int) {
+	if report.Event == Crashed && report.Rank < workers && !slices.ContainsFunc(h.Crashes, func(c Crash) bool { return c.Rank == report.Rank }) {
+		crash := Crash{Rank: report.Rank}
+		if slices.Contains([]Cause{OutOfMemory, WrongPlan, Lost}, report.Cause) {
+			crash.Cause = report.Cause
+		}
+		h.Crashes = append(slices.Clip(h.Crashes), crash)
+	}
+}

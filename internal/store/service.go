@@ -1,0 +1,103 @@
+package store
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"database/sql"
+
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Mark takes a node out of use. A drain lasts until it is lifted, and a quarantine at most Until.
+type Mark struct {
+	Note  string
+	Until units.Seconds
+}
+
+// Marks returns the nodes that are out of use, by name.
+func (s *Store) Marks() (map[string]Mark, error) {
+	marks := map[string]Mark{}
+	_, err := query(s.readers, "SELECT name, note, until_s FROM nodes", nil, func(rows *sql.Rows) (name string, err error) {
+		var m Mark
+		err = rows.Scan(&name, &m.Note, &m.Until)
+		marks[name] = m
+		return name, err
+	})
+	return marks, err
+}
+
+// SetMark marks a node or, given nil, lifts its mark.
+func (s *Store) SetMark(node string, m *Mark) error {
+	if m == nil {
+		return s.exec("DELETE FROM nodes WHERE name = ?", node)
+	}
+	return s.exec("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?)", node, m.Note, m.Until)
+}
+
+// Token is what a credential allows. The secret itself is never stored.
+type Token struct {
+	User             string
+	Admin, ReadOnly  bool
+	Created, Expires units.Seconds // 0 for never
+}
+
+// Secrets are random and long, so a fast hash is enough.
+func hash(secret string) []byte {
+	sum := sha256.Sum256([]byte(secret))
+	return sum[:]
+}
+
+// AddToken also drops the tokens that have expired, and all but the user's newest of those that will.
+func (s *Store) AddToken(secret string, t Token) error {
+	const mostExpiring = 20
+	return s.write(func(tx *sql.Tx) error {
+		_, err := tx.Exec(`DELETE FROM tokens WHERE expires_s > 0 AND (expires_s < ? OR hash IN
+			(SELECT hash FROM tokens WHERE user = ? AND expires_s > 0 ORDER BY created_s DESC LIMIT -1 OFFSET ?))`, t.Created, t.User, mostExpiring)
+		if err == nil {
+			_, err = tx.Exec("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", hash(secret), t.User, t.Admin, t.ReadOnly, t.Created, t.Expires)
+		}
+		return err
+	})
+}
+
+// FindToken returns nil for a secret that is unknown or has expired.
+func (s *Store) FindToken(secret string, now units.Seconds) (*Token, error) {
+	found, err := s.tokens("hash = ? AND (expires_s = 0 OR expires_s > ?)", hash(secret), now)
+	if len(found) == 0 {
+		return nil, err
+	}
+	return &found[0], err
+}
+
+// Tokens lists those that never expire.
+func (s *Store) Tokens() ([]Token, error) { return s.tokens("expires_s = 0 ORDER BY user, created_s") }
+
+func (s *Store) tokens(where string, args ...any) ([]Token, error) {
+	return query(s.readers, "SELECT user, admin, read_only, created_s, expires_s FROM tokens WHERE "+where, args, func(rows *sql.Rows) (t Token, err error) {
+		err = rows.Scan(&t.User, &t.Admin, &t.ReadOnly, &t.Created, &t.Expires)
+		return t, err
+	})
+}
+
+// Revoke deletes all of a user's tokens, and reports whether there were any.
+func (s *Store) Revoke(user string) (found bool, err error) {
+	err = s.write(func(tx *sql.Tx) error {
+		result, err := tx.Exec("DELETE FROM tokens WHERE user = ?", user)
+		if err != nil {
+			return err
+		}
+		count, err := result.RowsAffected()
+		found = count > 0
+		return err
+	})
+	return found, err
+}
+
+// SigningKey returns a random key that stays the same for as long as the database does.
+func (s *Store) SigningKey() (key []byte, err error) {
+	if s.readers.QueryRow("SELECT key FROM signing").Scan(&key) == nil {
+		return key, nil
+	}
+	key = []byte(rand.Text())
+	return key, s.exec("INSERT INTO signing VALUES (?)", key)
+}
