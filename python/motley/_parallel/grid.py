@@ -1,0 +1,93 @@
+"""A worker's place among stages, replicas and tensor shards, and the collectives that several plans share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor import DTensor
+from torch.utils._pytree import tree_leaves
+
+from motley._launch import Gang
+from motley._plan import Plan
+
+_BUCKET_BYTES = 32 << 20
+
+
+class Grid:
+    """Groups are made on first use, which must come at the same point on every worker."""
+
+    def __init__(self, plan: Plan, gang: Gang) -> None:
+        self.rank, self.size, self.device = gang.rank, gang.size, gang.device
+        self.stages, self.replicas, self.shards = plan.pp, gang.size // (plan.pp * plan.tp), plan.tp
+        self.stage, self.replica, self.shard = self.place_of(gang.rank)
+
+    def place_of(self, rank: int) -> tuple[int, int, int]:
+        return rank // (self.shards * self.replicas), rank // self.shards % self.replicas, rank % self.shards
+
+    def rank_in(self, stage: int) -> int:
+        """Return the worker that has this one's replica and shard in another stage."""
+        return self.rank + (stage - self.stage) * self.replicas * self.shards
+
+    @cached_property
+    def mesh(self) -> DeviceMesh:
+        shape = (self.stages, self.replicas, self.shards)
+        return init_device_mesh(self.device.type, shape, mesh_dim_names=("pp", "dp", "tp"))
+
+    @cached_property
+    def replica_group(self) -> dist.ProcessGroup | None:
+        return None if self.replicas == self.size else self.mesh.get_group("dp")
+
+    @cached_property
+    def host_group(self) -> Any:
+        """All workers, for small messages that must not wait for a GPU."""
+        return None if "gloo" in dist.get_backend() else dist.new_group(backend="gloo")
+
+    def group_across(self, stages: Sequence[int]) -> Any:
+        width = self.replicas * self.shards
+        return dist.new_subgroups_by_enumeration([[at * width + one for at in stages] for one in range(width)])[0]
+
+    def gather_objects(self, value: Any) -> list[Any]:
+        values = [None] * self.size
+        dist.all_gather_object(values, value, group=self.host_group)
+        return values
+
+
+def local(tensor: torch.Tensor) -> torch.Tensor:
+    """Return this worker's part, on the same memory."""
+    return tensor._local_tensor.detach() if isinstance(tensor, DTensor) else tensor.detach()
+
+
+def placed_like(parameter: DTensor, part: torch.Tensor) -> DTensor:
+    """Unlike DTensor.from_local, this leaves an offloaded part on the host."""
+    return DTensor(part, parameter._spec, requires_grad=False)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def in_buckets(tensors: Iterable[torch.Tensor], collective: Callable[[torch.Tensor], object]) -> None:
+    """Run a collective in place on the tensors' local parts, with the small ones joined together."""
+
+    def flush(bucket: list[torch.Tensor]) -> None:
+        joined = torch.cat([part.reshape(-1) for part in bucket])
+        collective(joined)
+        for part, result in zip(bucket, joined.split([part.numel() for part in bucket]), strict=True):
+            part.copy_(result.view_as(part))
+
+    bucket: list[torch.Tensor] = []
+    size = 0
+    for part in map(local, tensors):
+        if part.is_sparse or (part.nbytes >= _BUCKET_BYTES and part.is_contiguous()):
+            collective(part)
+            continue
+        if bucket and (size >= _BUCKET_BYTES or part.dtype != bucket[0].dtype):
+            flush(bucket)
+            bucket, size = [], 0
+        bucket.append(part)
+        size += part.nbytes
+    if bucket:
+        flush(bucket)

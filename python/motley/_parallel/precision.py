@@ -1,0 +1,33 @@
+"""Mixed precision: 16-bit arithmetic on 32-bit weights."""
+
+import torch
+from torch import nn
+
+DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+_FIRST_SCALE, _LEAST_SCALE, _STEPS_TO_DOUBLE = 2.0**16, 2.0**-8, 2000
+
+
+def keep_master_weights(model: nn.Module) -> None:
+    """A model that was loaded in 16 bits would round small updates away."""
+    for parameter in model.parameters():
+        if parameter.requires_grad and parameter.dtype in (torch.bfloat16, torch.float16):
+            parameter.data = parameter.data.float()
+
+
+class LossScale:
+    """Keeps fp16 gradients above zero. It is not saved, as each start finds it in its first step."""
+
+    def __init__(self) -> None:
+        self.value, self._good_steps = _FIRST_SCALE, 0
+
+    def accept(self) -> None:
+        self._good_steps += 1
+        if self._good_steps == _STEPS_TO_DOUBLE:
+            self.value, self._good_steps = self.value * 2, 0
+
+    def lower(self) -> None:
+        self.value, self._good_steps = self.value / 2, 0
+        if self.value < _LEAST_SCALE:
+            raise FloatingPointError(
+                "the gradients are not finite in fp16 at any loss scale; use bf16 or fp32, or a lower learning rate"
+            )

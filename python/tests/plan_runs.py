@@ -1,0 +1,106 @@
+"""The same training under a chain of plans, and in plain PyTorch."""
+
+import os
+import signal
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+from forked import in_gang, set_plan
+from torch.utils.data import default_collate
+
+import motley
+from motley._data import Order
+
+BATCH, MAX_NORM, STEPS_IN_A_LEG = 7, 0.3, 2
+
+
+def build(make, steps, seed=0):
+    torch.manual_seed(seed)
+    job = make()
+    matrices = [parameter for parameter in job.model.parameters() if parameter.ndim > 1]
+    others = [parameter for parameter in job.model.parameters() if parameter.ndim < 2]
+    groups = [{"params": matrices, "weight_decay": 0.1}, {"params": others, "weight_decay": 0.0, "lr": 3e-3}]
+    # With its usual epsilon, Adam would hide a wrong scale, and magnify the rounding in gradients that should be 0.
+    optimizer = torch.optim.AdamW(groups, lr=1e-2, eps=1e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps, eta_min=1e-3)
+    generator = torch.Generator().manual_seed(1)
+    return job, optimizer, schedule, [job.sample(index, generator) for index in range(steps * BATCH)]
+
+
+def without_index(batch):
+    return {key: value for key, value in batch.items() if key != "index"}
+
+
+@dataclass
+class Outcome:
+    weights: dict
+    losses: list
+    # For each step, each sample's weight in the gradient, as a multiple of the one that it should have.
+    uses: list
+    held_out: float
+
+    def distance(self, other):
+        assert list(self.weights) == list(other.weights)
+        return max(float((self.weights[key] - other.weights[key]).abs().max()) for key in self.weights)
+
+
+def by_hand(make, steps, max_norm=MAX_NORM):
+    job, optimizer, schedule, data = build(make, steps)
+    collate, losses, uses = job.options.get("collate_fn", default_collate), [], []
+    for indices in Order(len(data), BATCH, seed=0, shuffle=True).batches(0, steps):
+        optimizer.zero_grad()
+        loss = job.loss_of(job.model, without_index(collate([data[index] for index in indices])))
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(job.model.parameters(), max_norm)
+        optimizer.step()
+        schedule.step()
+        losses.append(loss.item())
+        uses.append(dict.fromkeys(indices, 1))
+    held_out = job.loss_of(job.model.eval(), without_index(collate(data[: BATCH + 2]))).item()
+    return Outcome(job.model.state_dict(), losses, uses, held_out)
+
+
+def in_chain(make, legs, folder):
+    """Each leg is a new gang, as (workers, plan), that resumes from the last one's checkpoint."""
+    steps, losses, uses = len(legs) * STEPS_IN_A_LEG, [], []
+    for workers, plan in legs:
+        results = in_gang(workers, run_leg, make, plan, steps, folder)
+        losses += results[0]["losses"]
+        for parts in zip(*(result["uses"] for result in results), strict=True):
+            total = sum(parts, Counter())
+            uses.append({index: round(weight * plan.get("pp", 1) / workers, 4) for index, weight in total.items()})
+    weights = torch.load(folder / "weights.pt")
+    make().model.load_state_dict(weights, strict=True)
+    return Outcome(weights, losses, uses, results[0]["held_out"])
+
+
+def run_leg(make, plan, steps, folder):
+    set_plan(plan)
+    # Workers that start from unlike weights must end with rank 0's.
+    job, optimizer, schedule, data = build(make, steps, seed=int(os.environ["RANK"]))
+    result, used = {"losses": [], "uses": []}, Counter()
+
+    def loss_of(model, batch):
+        loss, indices = job.loss_of(model, without_index(batch)), batch["index"].flatten().tolist()
+        if loss.requires_grad:
+            loss.register_hook(lambda weight: used.update(dict.fromkeys(indices, weight.item() * BATCH / len(indices))))
+        return loss
+
+    options = {"extras": {"schedule": schedule}, "max_grad_norm": MAX_NORM, "checkpoints": folder / "checkpoints"}
+    trainer = motley.Trainer(job.model, optimizer, data, loss_of, batch=BATCH, steps=steps, **options, **job.options)
+    try:
+        for step, loss in trainer:
+            optimizer.step()
+            schedule.step()
+            result["losses"].append(loss)
+            result["uses"].append(used.copy())
+            used.clear()
+            result["held_out"] = trainer.evaluate(data[: BATCH + 2])
+            if step % STEPS_IN_A_LEG == 1 and trainer.rank == 0:
+                signal.raise_signal(signal.SIGTERM)  # it is heard in the next step
+    except SystemExit as stopped:
+        assert stopped.code == 75
+    else:
+        trainer.export(folder / "weights.pt")
+    return result

@@ -1,0 +1,93 @@
+"""Chains of plans on real processes, against plain PyTorch in one."""
+
+from functools import partial
+
+import plan_models
+import pytest
+import torch
+from plan_runs import STEPS_IN_A_LEG, by_hand, in_chain
+
+TOLERANCE = 1e-4
+CHAINS = {
+    "llama": [
+        (1, {"offload": True, "recompute": True}),
+        (2, {"shares": [5, 2], "micro_batch": 2}),
+        (3, {"zero": 2, "offload": True, "micro_batch": 2}),
+        (4, {"tp": 4}),
+        (3, {"pp": 3, "stages": [1, 2, 1], "micro_batch": 2}),
+        (4, {"tp": 2, "zero": 3, "shares": [1, 3], "recompute": True}),
+        (4, {"pp": 2, "stages": [3, 1], "zero": 2, "shares": [6, 1], "micro_batch": 2}),
+        (4, {"tp": 2, "pp": 2, "offload": True, "recompute": True}),
+        (2, {"zero": 3}),
+        (1, {"micro_batch": 3}),
+    ],
+    "gpt2": [
+        (2, {"tp": 2, "recompute": True}),
+        (3, {"pp": 3, "micro_batch": 4}),
+        (4, {"tp": 2, "zero": 3, "offload": True}),
+        (4, {"pp": 2, "zero": 3, "micro_batch": 1, "recompute": True}),
+        (4, {"tp": 2, "pp": 2, "stages": [1, 2], "micro_batch": 3}),
+        (2, {}),
+    ],
+    "qwen3": [(4, {"tp": 2, "shares": [2, 5]})],
+    "tower": [
+        (4, {"pp": 2, "stages": [1, 3], "shares": [6, 1], "micro_batch": 2}),
+        (2, {"micro_batch": 3, "recompute": True}),
+        (4, {"tp": 2, "zero": 2, "micro_batch": 2}),
+        (4, {"pp": 4}),
+        (3, {"zero": 3, "offload": True, "shares": [1, 2, 4]}),
+    ],
+}
+
+
+def assert_alike(found, wanted):
+    assert found.uses == wanted.uses, "each sample counts once, in its own step"
+    assert found.losses == pytest.approx(wanted.losses, abs=TOLERANCE)
+    assert found.held_out == pytest.approx(wanted.held_out, abs=TOLERANCE)
+    assert found.distance(wanted) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_chain_of_plans_trains_like_plain_pytorch(name, tmp_path):
+    make, legs = getattr(plan_models, name), CHAINS[name]
+    found, wanted = in_chain(make, legs, tmp_path), by_hand(make, len(legs) * STEPS_IN_A_LEG)
+    print(f"{name}: the weights differ by at most {found.distance(wanted):.1e}")
+    assert_alike(found, wanted)
+
+
+def test_two_workers_to_four_to_three_with_sharded_optimiser_state(tmp_path):
+    legs = [(workers, {"zero": 3}) for workers in (2, 4, 3)]
+    assert_alike(in_chain(plan_models.tower, legs, tmp_path), by_hand(plan_models.tower, 3 * STEPS_IN_A_LEG))
+
+
+def clip_each_half(parameters, max_norm, clip):
+    parameters = list(parameters)
+    clip(parameters[: len(parameters) // 2], max_norm)
+    clip(parameters[len(parameters) // 2 :], max_norm)
+
+
+def llama_with_unweighted_shares():
+    def loss_of(model, batch):
+        shares = [{key: value[part] for key, value in batch.items()} for part in (slice(4), slice(4, None))]
+        return sum(model(**share).loss for share in shares) / 2
+
+    job = plan_models.llama()
+    job.loss_of = loss_of
+    return job
+
+
+def test_the_comparison_would_catch_local_clipping_or_unweighted_shares(monkeypatch):
+    wanted = by_hand(plan_models.llama, STEPS_IN_A_LEG)
+    assert by_hand(llama_with_unweighted_shares, STEPS_IN_A_LEG).distance(wanted) > 10 * TOLERANCE
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", partial(clip_each_half, clip=torch.nn.utils.clip_grad_norm_))
+    assert by_hand(plan_models.llama, STEPS_IN_A_LEG).distance(wanted) > 10 * TOLERANCE
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_tracks_fp32(precision, tmp_path):
+    plans = [{"zero": 3, "recompute": True}, {"tp": 2}, {"pp": 2, "micro_batch": 4}]
+    found = in_chain(plan_models.gpt2, [(2, plan | {"precision": precision}) for plan in plans], tmp_path)
+    wanted = by_hand(plan_models.gpt2, len(plans) * STEPS_IN_A_LEG)
+    assert {weight.dtype for weight in found.weights.values()} == {torch.float32}
+    assert found.losses == pytest.approx(wanted.losses, abs=0.02)
+    assert 1e-6 < found.distance(wanted) < 5e-3
