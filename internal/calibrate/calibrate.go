@@ -3,13 +3,9 @@ package calibrate
 
 import (
 	"cmp"
-	"math"
+	"fmt"
 	"slices"
 
-	"gonum.org/v1/gonum/stat"
-	"gonum.org/v1/gonum/stat/distuv"
-
-	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -47,33 +43,40 @@ type Outcome struct {
 // mostRuns bounds the time that a calibration takes. More runs than this would hardly change it.
 const mostRuns = 1500
 
-// Calibrate fits time and memory. Each fit is kept only if it predicts runs that it did not see
-// better than the default profile does, by more than chance would explain.
-func Calibrate(runs []Run) (profile *cost.Profile, time, memory Outcome) {
-	profile = profile.Clone()
+// usualNoise is how far a run is ordinarily off a model that suits its stack.
+const usualNoise = 0.05
+
+// Calibrate fits time and memory, starting from a profile or, if that is nil, the default. Each stays as
+// it was unless the runs are far better explained by a change than by noise.
+func Calibrate(from *cost.Profile, runs []Run) (profile *cost.Profile, time, memory Outcome) {
+	profile = from.Clone()
+	steps := timeTarget(runs, len(cost.Definitions))
 	for _, gpu := range typesOf(runs) {
-		profile.Speeds[gpu.Name] = 1
+		profile.Speeds[gpu.Name] = profile.Speed(gpu.Name)
+		steps.knobs = append(steps.knobs, speedKnob(gpu.Name))
 	}
+
 	// Memory comes first, because a full GPU is slower.
-	sized := thin(sized(runs))
-	profile, misses, memory := memoryTarget().validate(profile, sized)
+	sizes, sized := memoryTarget(len(cost.Definitions)), thin(distinct(sized(runs)))
+	profile, misses, memory := weigh(profile, sized, sizes, sizes.doubting(3))
 	if !memory.Changed && slices.ContainsFunc(sized, func(r Run) bool { return r.OutOfMemory }) {
 		// Running out of memory is a fact, not a noisy figure, so even one such run may be acted on.
-		if fitted := memoryTarget().fit(profile, sized, 2); miscalled(fitted, sized) < miscalled(profile, sized) {
+		if fitted := sizes.fit(profile, sized, usualNoise); miscalled(fitted, sized) < miscalled(profile, sized) {
 			profile, memory.Changed = fitted, true
 		}
 	}
 	var measured []float64
 	for i := range sized {
-		if sized[i].Memory > 0 {
+		if !sizes.isBound(&sized[i]) {
 			measured = append(measured, misses[i])
 		}
 	}
 	profile.Memory = narrowed(profile.Memory, measured)
 
-	profile, misses, time = timeTarget(runs, true).validate(profile, thin(timed(runs)))
+	pace := steps
+	pace.knobs = []knob{paceKnob(profile, typesOf(runs))}
+	profile, misses, time = weigh(profile, thin(distinct(timed(runs))), pace, steps, steps.doubting(3))
 	profile.Time = narrowed(profile.Time, misses)
-
 	return profile, time, memory
 }
 
@@ -89,21 +92,22 @@ func miscalled(profile *cost.Profile, runs []Run) (count int) {
 // Follow fits time to one job's own steps. They are the very thing to predict, so they are believed
 // however few. A script may do any amount of work beyond its model's, and would on every type that it can use.
 func Follow(from *cost.Profile, runs []Run, types []string) *cost.Profile {
-	t, script := timeTarget(runs, false), speedKnob(types[0])
-	from, script.Doubt = from.OrDefault(), 1
+	t, script := timeTarget(runs, len(cost.Definitions)).doubting(2), speedKnob(types[0])
+	from, script.Doubt = from.OrDefault(), 2
 	script.set = func(p *cost.Profile, v float64) {
 		for _, gpu := range types {
 			p.Speeds[gpu] = from.Speed(gpu) * v / from.Speed(types[0])
 		}
 	}
 	t.knobs = append(t.knobs, script)
-	return t.fit(from, runs, 2)
+	return t.fit(from, runs, usualNoise)
 }
 
-// FitDefaults fits a profile from first guesses, with no factor for any one GPU type.
+// FitDefaults fits the constants and the generations' kernels from first guesses. Every factor and speed stays at 1.
 func FitDefaults(runs []Run) *cost.Profile {
-	const freedom = 1.5
-	return timeTarget(runs, false).fit(memoryTarget().fit(cost.Unfitted(), sized(runs), freedom), timed(runs), freedom)
+	const freedom = 1.5 // runs of many stacks are also twice as far off any one profile
+	profile := memoryTarget(cost.Fitted).doubting(freedom).fit(cost.Unfitted(), sized(runs), usualNoise)
+	return timeTarget(runs, cost.Fitted).doubting(freedom).fit(profile, timed(runs), 2*usualNoise)
 }
 
 func timed(runs []Run) []Run {
@@ -122,176 +126,26 @@ func thin(runs []Run) []Run {
 	return kept
 }
 
-func typesOf(runs []Run) []cluster.GPU {
-	var types []cluster.GPU
-	for i := range runs {
-		for _, n := range runs[i].Hardware.Nodes {
-			if !slices.ContainsFunc(types, func(g cluster.GPU) bool { return g.Name == n.GPU.Name }) {
-				types = append(types, n.GPU)
-			}
+// distinct makes one run of those that repeat a setting, with their median figures. They are all off the
+// model by the same amount, so together they say little more of it than one does.
+func distinct(runs []Run) []Run {
+	var groups [][]Run
+	index := map[string]int{}
+	for _, r := range runs {
+		setting := fmt.Sprintf("%v %#v %#v %v", r.Workload, r.Hardware, r.Plan, r.OutOfMemory)
+		if _, seen := index[setting]; !seen {
+			index[setting], groups = len(groups), append(groups, nil)
 		}
+		groups[index[setting]] = append(groups[index[setting]], r)
 	}
-	return types
-}
-
-func timeTarget(runs []Run, byType bool) target {
-	t := target{knobs: constantKnobs(0, cost.ActivationCopies), noise: timeNoise}
-	t.miss = func(r *Run, e cost.Estimate) float64 { return math.Log(float64(e.Step / r.Step)) }
-	var generations []string
-	for _, gpu := range typesOf(runs) {
-		if byType {
-			t.knobs = append(t.knobs, speedKnob(gpu.Name))
+	merged := make([]Run, len(groups))
+	for i, group := range groups {
+		var steps, sizes []float64
+		for _, r := range group {
+			steps, sizes = append(steps, float64(r.Step)), append(sizes, float64(r.Memory))
 		}
-		if gpu.Generation != "" && !slices.Contains(generations, gpu.Generation) {
-			generations, t.knobs = append(generations, gpu.Generation), append(t.knobs, kernelKnobs(gpu.Generation)...)
-		}
+		merged[i] = group[0]
+		merged[i].Step, merged[i].Memory = units.Seconds(MedianSize(nonzero(steps))), units.Bytes(MedianSize(nonzero(sizes)))
 	}
-	return t
-}
-
-// timeNoise keeps some doubt about a few runs that happen to be matched closely.
-func timeNoise(misses []float64) float64 {
-	const usual, worth = 0.05, 2
-	n, typical := float64(len(misses)), MedianSize(misses)
-	return math.Sqrt((n*typical*typical + worth*usual*usual) / (n + worth))
-}
-
-func memoryTarget() target {
-	const noise = 0.05
-	return target{
-		knobs: constantKnobs(cost.ActivationCopies, len(cost.Definitions)), miss: memoryMiss,
-		noise: func([]float64) float64 { return noise },
-	}
-}
-
-// memoryMiss takes a run with no figure as a bound: it needed less than there is, or more.
-func memoryMiss(r *Run, e cost.Estimate) float64 {
-	const margin = 0.03
-	switch {
-	case r.OutOfMemory:
-		return min(0, math.Log(e.Fill)-margin)
-	case r.Memory > 0:
-		return math.Log(float64(e.Memory / r.Memory))
-	}
-	return max(0, math.Log(e.Fill)+margin)
-}
-
-// validate chooses by cross-validation how freely to fit, if at all. It returns the misses to expect.
-func (t target) validate(from *cost.Profile, runs []Run) (*cost.Profile, []float64, Outcome) {
-	before := make([]float64, len(runs))
-	for i := range runs {
-		before[i] = t.miss(&runs[i], runs[i].Predict(from))
-	}
-	misses, chosen := before, 0.0
-	for _, freedom := range []float64{0.5, 2} {
-		if len(runs) < 2 {
-			break
-		}
-		if after := t.crossValidate(from, runs, freedom); surelyBetter(after, before) && loss(after) < loss(misses) {
-			misses, chosen = after, freedom
-		}
-	}
-	if chosen > 0 {
-		from = t.fit(from, runs, chosen)
-	}
-	return from, misses, Outcome{Runs: len(runs), Before: medianError(before), After: medianError(misses), Changed: chosen > 0}
-}
-
-func (t target) crossValidate(from *cost.Profile, runs []Run, freedom float64) []float64 {
-	const few = 12
-	folds, misses := len(runs), make([]float64, len(runs))
-	if folds > few {
-		folds = 3
-	}
-	for fold := range folds {
-		var seen []Run
-		for i := range runs {
-			if i%folds != fold {
-				seen = append(seen, runs[i])
-			}
-		}
-		fitted := t.fit(from, seen, freedom)
-		for i := fold; i < len(runs); i += folds {
-			misses[i] = t.miss(&runs[i], runs[i].Predict(fitted))
-		}
-	}
-	return misses
-}
-
-// harm grows ever more slowly with a miss, so that a few wild runs decide nothing.
-func harm(miss float64) float64 { return math.Log1p(math.Abs(miss) / 0.1) }
-
-func loss(misses []float64) float64 {
-	total := 0.0
-	for _, miss := range misses {
-		total += harm(miss)
-	}
-	return total
-}
-
-// surelyBetter is a paired t-test over the runs on which the two differ. It asks for less
-// proof where the typical miss was too large to be noise.
-func surelyBetter(after, before []float64) bool {
-	const beyondNoise = 0.4
-	confidence := 0.985
-	if MedianSize(nonzero(before)) > beyondNoise {
-		confidence = 0.9
-	}
-	var gains []float64
-	for i := range after {
-		if after[i] != before[i] {
-			gains = append(gains, harm(before[i])-harm(after[i]))
-		}
-	}
-	if len(gains) < 2 {
-		return false
-	}
-	n := float64(len(gains))
-	mean, deviation := stat.MeanStdDev(gains, nil)
-	return mean > distuv.StudentsT{Sigma: 1, Nu: n - 1}.Quantile(confidence)*stat.StdErr(deviation, n)
-}
-
-// nonzero leaves out bounds that were kept, which are no measure of error.
-func nonzero(misses []float64) []float64 {
-	return slices.DeleteFunc(slices.Clone(misses), func(miss float64) bool { return miss == 0 })
-}
-
-func medianError(misses []float64) float64 {
-	errors := nonzero(misses)
-	for i, miss := range errors {
-		errors[i] = math.Expm1(miss)
-	}
-	return MedianSize(errors)
-}
-
-// MedianSize is the median of the absolute values, or 0 if there are none.
-func MedianSize(values []float64) float64 {
-	if len(values) == 0 {
-		return 0
-	}
-	sizes := make([]float64, len(values))
-	for i, v := range values {
-		sizes[i] = math.Abs(v)
-	}
-	slices.Sort(sizes)
-	return (sizes[(len(sizes)-1)/2] + sizes[len(sizes)/2]) / 2
-}
-
-// RangeOf returns the range that holds four in five of these misses. Weights may be nil.
-func RangeOf(misses, weights []float64) cost.Range {
-	misses, weights = slices.Clone(misses), slices.Clone(weights)
-	stat.SortWeighted(misses, weights)
-	factor := func(p float64) float64 { return math.Exp(-stat.Quantile(p, stat.Empirical, misses, weights)) }
-	return cost.Range{Low: min(1, factor(0.9)), High: max(1, factor(0.1))}
-}
-
-// narrowed moves a range towards that of the misses, the further the more of them there are.
-func narrowed(old cost.Range, misses []float64) cost.Range {
-	const worth = 8
-	if len(misses) == 0 {
-		return old
-	}
-	seen, share := RangeOf(misses, nil), float64(len(misses))/float64(len(misses)+worth)
-	blend := func(a, b float64) float64 { return a * math.Pow(b/a, share) }
-	return cost.Range{Low: blend(old.Low, seen.Low), High: blend(old.High, seen.High)}
+	return merged
 }

@@ -42,7 +42,7 @@ func anotherStack() *cost.Profile {
 	truth := (*cost.Profile)(nil).Clone()
 	truth.Speeds["A100-SXM-80GB"] = 0.7
 	truth.Constants[cost.NetworkEfficiency] /= 3
-	truth.Constants[cost.ActivationCopies] *= 1.6
+	truth.Constants[cost.KeptFactor] *= 1.6
 	return truth
 }
 
@@ -50,7 +50,7 @@ func TestAnotherStackIsRecoveredDespiteAWildRun(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	runs := simulated(anotherStack(), 40, 0, random)
 	runs[0].Step *= 8
-	profile, timeOutcome, _ := Calibrate(runs)
+	profile, timeOutcome, _ := Calibrate(nil, runs)
 	if time, memory := errorsOn(simulated(anotherStack(), 100, 0, random), profile); time > 0.01 || memory > 0.01 || timeOutcome.Before < 0.2 {
 		t.Errorf("time is off by %.3f and memory by %.3f; %+v", time, memory, timeOutcome)
 	}
@@ -63,7 +63,7 @@ func TestAFewNoisyRunsRarelyMoveAProfileThatIsRight(t *testing.T) {
 	random, total := rand.New(rand.NewPCG(1, 1)), 0.0
 	const draws = 24
 	for draw := range draws {
-		profile, _, _ := Calibrate(simulated(nil, 1+draw%6, 0.2, random))
+		profile, _, _ := Calibrate(nil, simulated(nil, 1+draw%6, 0.2, random))
 		time, _ := errorsOn(simulated(nil, 20, 0, random), profile)
 		total += time
 	}
@@ -78,7 +78,7 @@ func TestRunningOutOfMemoryIsEnoughToLearnFrom(t *testing.T) {
 	for i := range runs {
 		runs[i].Step, runs[i].Memory = 0, 0
 	}
-	profile, _, _ := Calibrate(runs)
+	profile, _, _ := Calibrate(nil, runs)
 	if before, after := miscalled(nil, others), miscalled(profile, others); before < 6 || after > before/3 {
 		t.Errorf("%d runs were called wrongly, and %d still are", before, after)
 	}

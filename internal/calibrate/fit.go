@@ -4,66 +4,15 @@ import (
 	"math"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/mat"
 
 	"github.com/motley-scheduler/motley/internal/cost"
 )
 
-// knob is one number of a profile that a fit may turn.
-type knob struct {
-	cost.Definition
-	get func(*cost.Profile) float64
-	set func(*cost.Profile, float64)
-}
-
-func constantKnobs(from, end int) []knob {
-	var knobs []knob
-	for i := from; i < end; i++ {
-		knobs = append(knobs, knob{
-			cost.Definitions[i],
-			func(p *cost.Profile) float64 { return p.Constants[i] },
-			func(p *cost.Profile, v float64) { p.Constants[i] = v },
-		})
-	}
-	return knobs
-}
-
-func kernelKnobs(generation string) []knob {
-	return []knob{{
-		cost.MatrixDefinition,
-		func(p *cost.Profile) float64 { return p.Kernels(generation).Matrix },
-		func(p *cost.Profile, v float64) {
-			p.Generations[generation] = cost.Kernels{Matrix: v, Attention: p.Kernels(generation).Attention}
-		},
-	}, {
-		cost.AttentionDefinition,
-		func(p *cost.Profile) float64 { return p.Kernels(generation).Attention },
-		func(p *cost.Profile, v float64) {
-			p.Generations[generation] = cost.Kernels{Matrix: p.Kernels(generation).Matrix, Attention: v}
-		},
-	}}
-}
-
-func speedKnob(gpu string) knob {
-	return knob{
-		cost.SpeedDefinition,
-		func(p *cost.Profile) float64 { return p.Speed(gpu) },
-		func(p *cost.Profile, v float64) { p.Speeds[gpu] = v },
-	}
-}
-
-// target is a kind of measurement, and the knobs that bear on it.
-type target struct {
-	knobs []knob
-	// miss is the logarithm of predicted over measured.
-	miss func(*Run, cost.Estimate) float64
-	// noise is how large a miss is ordinary, given the present ones.
-	noise func(misses []float64) float64
-}
-
-// tails is the degrees of freedom of the Student's t that misses are taken to follow. It is
-// low, so that a run that went wrong has little pull.
-const tails = 2
+// tails is the degrees of freedom of the Student's t that misses are taken to follow. At 1 it is
+// Cauchy's distribution, under which even a quarter of the runs may go wrong and have little pull.
+const tails = 1.0
 
 // fitting is the search for the most probable profile, by damped Gauss-Newton steps on the knobs' logarithms.
 type fitting struct {
@@ -71,34 +20,53 @@ type fitting struct {
 	runs       []Run
 	profile    *cost.Profile
 	predictors []*cost.Predictor
-	start      []float64
-	freedom    float64 // multiplies each knob's doubt
+	start, x   []float64 // the knobs' logarithms, at first and now
+	idle       []bool    // knobs that move no run
+	noise      float64   // the scale of an ordinary miss
 }
 
-// fit returns a copy of the profile with the target's knobs turned to explain the runs.
-func (t target) fit(from *cost.Profile, runs []Run, freedom float64) *cost.Profile {
-	const mostSteps, settled = 30, 3e-3
-	f := fitting{target: t, runs: runs, profile: from.Clone(), freedom: freedom}
+func (t target) begin(from *cost.Profile, runs []Run) *fitting {
+	f := &fitting{target: t, runs: runs, profile: from.Clone(), idle: make([]bool, len(t.knobs))}
 	for i := range runs {
 		f.predictors = append(f.predictors, cost.NewPredictor(runs[i].Workload, f.profile))
 	}
 	for _, k := range t.knobs {
 		f.start = append(f.start, math.Log(k.get(f.profile)))
 	}
-	x := slices.Clone(f.start)
-	misses, idle := f.misses(x), make([]bool, len(x))
-	for range mostSteps {
-		next, nextMisses := f.improve(x, misses, idle)
-		moved := 0.0
-		for i := range misses {
-			moved = max(moved, math.Abs(misses[i]-nextMisses[i]))
-		}
-		if x, misses = next, nextMisses; moved < settled {
+	f.x = slices.Clone(f.start)
+	return f
+}
+
+// fit returns a copy of the profile with the knobs turned to explain runs of this noise. It takes them
+// as noisier at first, or those that begin far off would be set aside as wild.
+func (t target) fit(from *cost.Profile, runs []Run, noise float64) *cost.Profile {
+	f := t.begin(from, runs)
+	f.settle(noises[0].scale)
+	f.settle(noise)
+	return f.profile
+}
+
+// settle turns the knobs on from where they are. It returns the logarithm of the evidence: how
+// probable the runs are over all settings of the knobs, by Laplace's approximation.
+func (f *fitting) settle(noise float64) (evidence float64) {
+	const mostSteps, settled = 30, 0.05
+	f.noise = noise
+	misses, volume := f.misses(f.x), 0.0
+	for step := 0; step < mostSteps && len(f.knobs) > 0; step++ {
+		before := misses
+		f.x, misses, volume = f.improve(f.x, misses)
+		if floats.Distance(before, misses, math.Inf(1)) < settled*noise {
 			break
 		}
 	}
-	f.turn(x)
-	return f.profile
+	f.turn(f.x)
+	evidence = volume - f.surprise(f.x, misses)
+	for i := range f.runs {
+		if !f.isBound(&f.runs[i]) {
+			evidence -= f.runs[i].weight() * math.Log(noise)
+		}
+	}
+	return evidence
 }
 
 // turn sets the knobs, and brings x within their bounds.
@@ -120,23 +88,23 @@ func (f *fitting) misses(x []float64) []float64 {
 }
 
 // surprise is the negative logarithm of the posterior, up to a constant.
-func (f *fitting) surprise(x, misses []float64, noise float64) float64 {
+func (f *fitting) surprise(x, misses []float64) float64 {
 	total := 0.0
 	for i, miss := range misses {
-		total += f.runs[i].weight() * (tails + 1) / 2 * math.Log1p(miss*miss/(tails*noise*noise))
+		total += f.runs[i].weight() * (tails + 1) / 2 * math.Log1p(miss*miss/(tails*f.noise*f.noise))
 	}
 	for j, k := range f.knobs {
-		moved := (x[j] - f.start[j]) / (k.Doubt * f.freedom)
+		moved := (x[j] - f.start[j]) / k.Doubt
 		total += moved * moved / 2
 	}
 	return total
 }
 
 // slopes is the Jacobian of the misses. A knob that moves none of them is marked idle, and not tried again.
-func (f *fitting) slopes(x, misses []float64, idle []bool) *mat.Dense {
+func (f *fitting) slopes(x, misses []float64) *mat.Dense {
 	slopes := mat.NewDense(len(misses), len(x), nil)
 	for j, k := range f.knobs {
-		if idle[j] {
+		if f.idle[j] {
 			continue
 		}
 		nudge, nudged := 0.01, slices.Clone(x)
@@ -145,7 +113,7 @@ func (f *fitting) slopes(x, misses []float64, idle []bool) *mat.Dense {
 		}
 		nudged[j] += nudge
 		after := f.misses(nudged)
-		idle[j] = slices.Equal(after, misses) && x[j] == f.start[j]
+		f.idle[j] = slices.Equal(after, misses) && x[j] == f.start[j]
 		for i := range misses {
 			slopes.Set(i, j, (after[i]-misses[i])/nudge)
 		}
@@ -153,34 +121,40 @@ func (f *fitting) slopes(x, misses []float64, idle []bool) *mat.Dense {
 	return slopes
 }
 
-// improve takes one step, or stays if none makes the runs more probable.
-func (f *fitting) improve(x, misses []float64, idle []bool) (next, nextMisses []float64) {
-	noise, slopes := f.noise(misses), f.slopes(x, misses, idle)
+// improve takes one step, or stays if none makes the runs more probable. The volume is the logarithm
+// of the share of the knobs' settings that the runs leave open.
+func (f *fitting) improve(x, misses []float64) (next, nextMisses []float64, volume float64) {
+	slopes := f.slopes(x, misses)
 	curvature, descent := mat.NewSymDense(len(x), nil), mat.NewVecDense(len(x), nil)
 	for j, k := range f.knobs {
-		stiffness := math.Pow(k.Doubt*f.freedom, -2)
+		stiffness := math.Pow(k.Doubt, -2)
 		curvature.SetSym(j, j, stiffness)
 		descent.SetVec(j, stiffness*(f.start[j]-x[j]))
 	}
 	for i, miss := range misses {
-		pull := f.runs[i].weight() * (tails + 1) / (tails*noise*noise + miss*miss)
+		pull := f.runs[i].weight() * (tails + 1) / (tails*f.noise*f.noise + miss*miss)
 		curvature.SymRankOne(curvature, pull, slopes.RowView(i))
 		descent.AddScaledVec(descent, -pull*miss, slopes.RowView(i))
 	}
-	before := f.surprise(x, misses, noise)
+	volume, _ = mat.LogDet(curvature)
+	volume /= -2
+	for _, k := range f.knobs {
+		volume -= math.Log(k.Doubt)
+	}
+	before := f.surprise(x, misses)
 	for damping := 1.0; damping < 1e6; damping *= 8 {
 		var factors mat.Cholesky
 		var step mat.VecDense
 		if factors.Factorize(curvature) && factors.SolveVecTo(&step, descent) == nil {
 			step.AddVec(&step, mat.NewVecDense(len(x), x))
 			next = step.RawVector().Data
-			if nextMisses = f.misses(next); f.surprise(next, nextMisses, noise) < before {
-				return next, nextMisses
+			if nextMisses = f.misses(next); f.surprise(next, nextMisses) < before {
+				return next, nextMisses, volume
 			}
 		}
 		for j, k := range f.knobs {
-			curvature.SetSym(j, j, curvature.At(j, j)+damping*math.Pow(k.Doubt*f.freedom, -2))
+			curvature.SetSym(j, j, curvature.At(j, j)+damping*math.Pow(k.Doubt, -2))
 		}
 	}
-	return x, misses
+	return x, misses, volume
 }

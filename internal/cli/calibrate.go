@@ -38,7 +38,7 @@ func calibrateCommand() *cobra.Command {
 				return input.Place{File: args[0]}.Refuse(fmt.Sprintf("the times are typically %.0f times off those predicted", off),
 					"check that step_s is in seconds, for one optimiser step of global_batch sequences")
 			}
-			profile, time, memory := calibrate.Calibrate(runs.Measured(table))
+			profile, time, memory := calibrate.Calibrate(nil, runs.Measured(table))
 			if time.Runs+memory.Runs == 0 {
 				return input.Place{File: args[0]}.Refuse("no run has a measurement", "fill in step_s, peak_mem_gib or status")
 			}
@@ -92,6 +92,8 @@ func printOutcome(w io.Writer, what string, o calibrate.Outcome) {
 		say(w, "%s  fitted to %s: the median error falls from %.1f%% to %.1f%%, on runs held out of the fit", what, count, 100*o.Before, 100*o.After)
 	case o.Before == 0:
 		say(w, "%s  the defaults stay: they agree with %s", what, count)
+	case o.Runs < calibrate.FewestRuns:
+		say(w, "%s  the defaults stay: they are %.1f%% off, but a fit takes %d runs that differ in their settings", what, 100*o.Before, calibrate.FewestRuns)
 	default:
 		say(w, "%s  the defaults stay: they are %.1f%% off, but a fit to %s is not surely better", what, 100*o.Before, count)
 	}

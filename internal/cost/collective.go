@@ -61,8 +61,9 @@ type group struct {
 	ranks, nodes int
 	inside       link    // between two of them on a node
 	across       link    // the part of a node's network that the group has
-	start        float64 // seconds to set up a collective, if it crosses nodes
+	start        float64 // seconds until every rank has joined a collective
 	measured     *Device // set if they are on one node, whose collectives were measured
+	slowdown     float64 // on those measurements
 }
 
 func (g group) local() int { return ceilDiv(g.ranks, g.nodes) }
@@ -72,7 +73,7 @@ func (g group) time(kind Collective, bytes float64) float64 {
 	case g.ranks == 1 || bytes == 0:
 		return 0
 	case g.measured != nil:
-		return g.measured.time(kind, g.ranks, bytes)
+		return g.measured.time(kind, g.ranks, bytes) * g.slowdown
 	case kind == AllReduce:
 		// The faster of one ring through every rank, and a hierarchy that reduces within nodes, then across them.
 		return min(2*g.lap(bytes), 2*g.start+g.inside.allReduce(g.local(), bytes)+g.across.allReduce(g.nodes, bytes))
@@ -101,9 +102,9 @@ func (g group) deal(bytes float64) float64 {
 	local, each := float64(g.local()), bytes/float64(g.ranks)
 	time := g.inside.send(each * (local - 1))
 	if g.nodes > 1 {
-		time = max(time, g.start+g.across.send(each*(float64(g.ranks)-local)*local))
+		time = max(time, g.across.send(each*(float64(g.ranks)-local)*local))
 	}
-	return time
+	return g.start + time
 }
 
 // overlapped is how long two activities take side by side: their sum at k = 1, and the longer as k grows.

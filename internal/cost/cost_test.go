@@ -118,7 +118,7 @@ func TestOffloadingAndLoRAShedTheOptimiser(t *testing.T) {
 func TestEqualStagesHaveTheTextbookBubble(t *testing.T) {
 	m, _ := model.Read("m", input.NewFile("m", "layers: [{count: 16, params: 1e6, flops: 1e12, output: 1}]"))
 	profile := Unfitted()
-	profile.Constants[PipelineExposure] = 0
+	profile.Constants[PipelineFactor] = 0
 	for chunks := 1; chunks <= 4; chunks *= 2 {
 		b := NewPredictor(Workload{Model: m, GlobalBatch: 8}, profile).Explain(Hardware{Nodes: []Nodes{nodesOf("a100", 1, 4)}},
 			Plan{DP: 1, TP: 1, PP: 4, Chunks: chunks, MicroBatch: 1})

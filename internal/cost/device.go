@@ -8,9 +8,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// memoryEfficiency is the share of the memory's peak bandwidth that a kernel reaches.
-const memoryEfficiency = 0.8
-
 // Device is what `motley profile` measured of one type of device. It takes the place of the datasheet.
 type Device struct {
 	Memory    units.Bytes `json:"memory_bytes"`

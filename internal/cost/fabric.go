@@ -6,20 +6,21 @@ import "math"
 type fabric struct {
 	nodes, perNode int // perNode is that of the node with the fewest
 	inside         link
-	network        link // for all of a node's GPUs together
-	start          float64
+	network        link    // for all of a node's GPUs together
+	rails          float64 // the least seconds a byte that one group takes across nodes, however many cards they have
 	measured       *Device // set if the ranks are of one type, whose collectives were measured
+	constants      *[constants]float64
 }
 
 // group returns the ranks that are stride apart. Groups that interleave on a node share its network.
 func (f fabric) group(ranks, stride int) group {
-	g := group{ranks: ranks, nodes: 1, inside: f.inside, across: f.network}
+	g := group{ranks: ranks, nodes: 1, inside: f.inside, across: f.network, start: f.constants[CollectiveStart]}
 	if span := ranks * stride; ranks > 1 && f.nodes > 1 && f.perNode%span != 0 {
 		g.nodes = min(ranks, f.nodes, max(2, ceilDiv(span, f.perNode)))
-		g.start = f.start
-		g.across.perByte *= float64(min(stride, f.perNode))
+		g.start = f.constants[NetworkStart]
+		g.across.perByte = max(f.rails, g.across.perByte*float64(min(stride, f.perNode)))
 	} else {
-		g.measured = f.measured
+		g.measured, g.slowdown = f.measured, f.constants[LinkFactor]
 	}
 	return g
 }
@@ -27,7 +28,7 @@ func (f fabric) group(ranks, stride int) group {
 // fabricOf describes the ranks from first up to end.
 func (p *Profile) fabricOf(h *Hardware, first, end int) fabric {
 	k := &p.Constants
-	f := fabric{perNode: math.MaxInt, start: k[NetworkStart], inside: link{latency: k[LinkLatency]}, network: link{latency: k[NetworkLatency]}}
+	f := fabric{perNode: math.MaxInt, network: link{latency: networkLatency}, constants: k}
 	name, from := "", 0
 	for i := range h.Nodes {
 		n := &h.Nodes[i]
@@ -35,28 +36,33 @@ func (p *Profile) fabricOf(h *Hardware, first, end int) fabric {
 		if from += n.Count * n.GPUs; lo >= hi {
 			continue
 		}
-		inside, network := n.GPU.LinkBandwidth*k[LinkEfficiency], n.Network
-		if n.GPU.LinkBandwidth <= n.GPU.HostBandwidth {
-			// Past a pair, cards on PCIe share the way through the host.
-			inside = n.GPU.LinkBandwidth * k[PCIeEfficiency] / max(1, float64(n.GPUs)/2)
-		}
-		if d := p.Devices[n.GPU.Name]; d != nil && d.Workers > 1 {
-			hop := d.link()
-			if inside, f.inside.latency = 1/hop.perByte, max(f.inside.latency, hop.latency); name == "" {
-				f.measured = d
+		inside, measured := p.linkInside(n)
+		network := min(n.Network, float64(n.GPUs)*n.GPU.HostBandwidth)
+		if name == "" {
+			f.measured = measured
+		} else if name != n.GPU.Name {
+			if f.measured = nil; h.MixedNetwork > 0 {
+				network = min(network, h.MixedNetwork)
 			}
 		}
-		if name != "" && name != n.GPU.Name {
-			f.measured = nil
-		}
-		if name != "" && name != n.GPU.Name && h.MixedNetwork > 0 {
-			network = min(network, h.MixedNetwork)
-		}
-		network = min(network, float64(n.GPUs)*n.GPU.HostBandwidth) * k[NetworkEfficiency]
 		name, f.nodes, f.perNode = n.GPU.Name, f.nodes+(hi-1)/n.GPUs-lo/n.GPUs+1, min(f.perNode, n.GPUs)
-		f.inside.perByte, f.network.perByte = max(f.inside.perByte, 1/inside), max(f.network.perByte, 1/network)
+		f.inside = link{max(f.inside.latency, inside.latency), max(f.inside.perByte, inside.perByte*k[LinkFactor])}
+		f.network.perByte = max(f.network.perByte, 1/(network*cardEfficiency*k[NetworkEfficiency]))
+		f.rails = max(f.rails, 1/(n.GPU.HostBandwidth*k[Rails]))
 	}
 	return f
+}
+
+// linkInside returns the link between two GPUs of a node, and their measurements if it comes from those.
+func (p *Profile) linkInside(n *Nodes) (link, *Device) {
+	if d := p.Devices[n.GPU.Name]; d != nil && d.Workers > 1 {
+		return d.link(), d
+	}
+	if n.GPU.LinkBandwidth <= n.GPU.HostBandwidth {
+		// Past a pair, cards on PCIe share the way through the host.
+		return link{linkLatency, max(1, float64(n.GPUs)/2) / (n.GPU.LinkBandwidth * pcieEfficiency)}, nil
+	}
+	return link{linkLatency, 1 / (n.GPU.LinkBandwidth * nvlinkEfficiency)}, nil
 }
 
 func (r *run) fabricOf(first, end int) fabric { return r.profile.fabricOf(&r.Hardware, first, end) }

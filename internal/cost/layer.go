@@ -7,9 +7,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/model"
 )
 
-// fusedBackward is the cost of fused attention's backward pass, which makes the scores again, in forward passes.
-const fusedBackward = 2.5
-
 // site is all that the cost of a layer depends on, beyond the plan.
 type site struct {
 	nodes  int // index into Hardware.Nodes
@@ -68,16 +65,16 @@ func (r *run) activations(t *table, l *model.Layer, c *layerCost) valueBytes {
 	if r.StoredScores {
 		v.scores = split * float64(l.Attention.Heads) * float64(r.SeqLen)
 	}
-	c.saved = v.all*k[ActivationCopies] + v.scores*k[ScoreCopies]
+	c.saved = (v.all + v.scores) * k[KeptFactor]
 	if all := c.saved; l.Role == model.Block && r.Recompute != KeepAll {
-		if c.saved = (v.all - v.cheap) * k[ActivationCopies]; r.Recompute == Full {
+		if c.saved = (v.all - v.cheap) * k[KeptFactor]; r.Recompute == Full {
 			c.saved = min(c.saved, whole*float64(l.Output))
 		}
 		c.transient = all - c.saved
 	} else {
 		// Scores are all of one size, and reuse their blocks. Inputs that sequence parallelism gathered
 		// cannot be reused until their collective is known to have ended.
-		c.cached = v.all*k[ActivationCopies]*k[Fragmentation] + (split*float64(t.tp)-whole)*float64(l.Whole)*k[GatheredCopies]
+		c.cached = v.all*k[KeptFactor]*k[Fragmentation] + (split*float64(t.tp)-whole)*float64(l.Whole)*k[GatheredCopies]
 	}
 	c.logits = t.tokens * float64(l.Logits) / float64(t.tp)
 	return v
@@ -86,7 +83,7 @@ func (r *run) activations(t *table, l *model.Layer, c *layerCost) valueBytes {
 // productsAfterForward is the matrix work of the backward pass and recomputation, in forward passes.
 // Frozen weights need no gradient of their own.
 func (p *Predictor) productsAfterForward(l *model.Layer, recompute Recompute) float64 {
-	again := p.profile.Constants[BackwardRatio]
+	again := float64(backward)
 	if p.LoRARank > 0 {
 		again /= 2
 	}
@@ -101,9 +98,9 @@ func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (att
 	k := &r.profile.Constants
 	share, rate, forwards := t.tokens/float64(t.tp), t.rates.Matrix, r.forwards(l)
 	if gpu := &r.Nodes[t.nodes].GPU; r.FP8 && gpu.FP8 > 0 && l.Role == model.Block {
-		rate *= gpu.FP8 / cmp.Or(gpu.FP16, gpu.FP32) * k[FP8Efficiency]
+		rate *= gpu.FP8 / cmp.Or(gpu.FP16, gpu.FP32) / k[FP8Factor]
 	}
-	products := float64(l.Products)*(1+r.productsAfterForward(l, r.Recompute)) + float64(r.LoRARank*l.LoRA)*(forwards+2)
+	products := float64(l.Products)*(1+r.productsAfterForward(l, r.Recompute)) + float64(r.LoRARank*l.LoRA)*(forwards+backward)
 	redone := 0.0
 	if r.Recompute == Selective && l.Role == model.Block {
 		redone = 1
@@ -111,18 +108,20 @@ func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (att
 
 	pairs := 2 * share * float64(l.Attention.Width)
 	if r.StoredScores {
-		trips := k[ScoreTrips]
-		if r.FP32 { // the kernels that fuse scaling, masking and softmax take only 16 bits
-			trips = k[ScoreTrips32]
+		scores := fusedScores
+		if r.FP32 {
+			scores = plainScores
 		}
-		attention = (forwards + 2 + redone) * (pairs*float64(r.SeqLen)/t.rates.Matrix + v.scores*trips/t.rates.Memory)
+		// These products are as thin as a head, so they run at attention's rate.
+		attention = (forwards+redone+backward)*pairs*float64(r.SeqLen)/t.rates.Attention +
+			((forwards+redone)*scores.forward+scores.backward)*v.scores*k[ScoreFactor]/t.rates.Memory
 	} else {
 		attention = (forwards + fusedBackward) * pairs * l.Attention.Reach(r.SeqLen) / t.rates.Attention
 	}
 
-	bytes := (v.all*(forwards+2)+v.cheap*redone)*k[ActivationTrips] + share*float64(l.Logits)*k[LogitTraffic]
+	bytes := (v.all*(forwards+backward)+v.cheap*redone)*k[ActivationTrips] + share*float64(l.Logits)*logitTraffic*k[LogitFactor]
 	if l.Role != model.Embedding {
-		bytes += (c.dense+c.routed+c.tied)*r.valueSize*(forwards+1) + (c.trained+r.trainedOf(c.routed+c.tied))*r.gradSize*k[GradientTrips]
+		bytes += (c.dense+c.routed+c.tied)*r.valueSize*(forwards+1) + (c.trained+r.trainedOf(c.routed+c.tied))*r.gradSize*gradientTrips*k[GradientFactor]
 	}
 	c.times[Compute] = 2*share*products/rate + attention + bytes/t.rates.Memory
 	return attention
@@ -146,25 +145,28 @@ func (r *run) trainedOf(params float64) float64 {
 
 func (r *run) traffic(t *table, l *model.Layer, c *layerCost, attention float64) {
 	k := &r.profile.Constants
-	trips, width := r.forwards(l)+1, float64(r.Model.Shape.Hidden)*t.tokens*r.valueSize
+	rounds, width := r.forwards(l)+1, float64(r.Model.Shape.Hidden)*t.tokens*r.valueSize
 	if t.tp > 1 {
 		exchanges := float64(l.Exchanges)
 		if l.Role == model.Block {
-			exchanges *= trips
+			exchanges *= rounds
 		}
-		all := exchanges * t.fabric.group(t.tp, 1).time(AllReduce, width)
-		c.times[TensorTraffic] = all * k[TensorExposure]
-		c.hidden += max(0, all-c.times[TensorTraffic])
+		g := t.fabric.group(t.tp, 1)
+		all := exchanges * g.time(AllReduce, width)
+		if r.SeqParallel { // only a slice of each input is kept, so the backward pass gathers it again
+			all = exchanges*g.time(ReduceScatter, width) + (exchanges+float64(l.Exchanges))*g.time(AllGather, width)
+		}
+		c.times[TensorTraffic] = all * k[TensorFactor]
 	}
 	if r.CP > 1 && l.Attention.Heads > 0 {
 		// Keys and values go round a ring beside attention, and backward their gradients do too.
 		kv := t.tokens * float64(r.CP) * float64(l.Attention.KVWidth) / float64(t.tp) * r.valueSize
-		all := (trips + 1) * t.fabric.group(r.CP, t.tp).time(AllGather, kv)
+		all := (rounds + 1) * t.fabric.group(r.CP, t.tp).time(AllGather, kv)
 		c.times[ContextTraffic] = overlapped(attention, all, k[Overlap]) - attention
 		c.hidden += all - c.times[ContextTraffic]
 	}
 	if r.EP > 1 && l.Visits > 0 {
-		c.times[ExpertTraffic] = 2 * trips * t.fabric.group(r.EP, t.tp*r.CP).time(AllToAll, width*float64(l.Visits)/float64(t.tp))
+		c.times[ExpertTraffic] = 2 * rounds * t.fabric.group(r.EP, t.tp*r.CP).time(AllToAll, width*float64(l.Visits)/float64(t.tp))
 	}
 }
 
@@ -173,16 +175,14 @@ func (r *run) launches(t *table, l *model.Layer, c *layerCost) {
 	k := &r.profile.Constants
 	busy, feeding := sum(c.times[:]), 0.0
 	if l.Role == model.Block {
+		// Tensor parallelism's collectives and reshaping are taken to double a block's calls, and so is routing to experts.
 		if feeding = k[Launch]; t.tp > 1 {
-			feeding += k[TensorLaunch]
-			if r.PP > 1 {
-				feeding += k[PipelineLaunch]
-			}
+			feeding += k[Launch]
 		}
 		if l.Visits > 0 {
-			feeding += k[Launch] // routing, sorting and a second MLP
+			feeding += k[Launch]
 		}
-		feeding *= (r.forwards(l) + 2) / 3
+		feeding *= (r.forwards(l) + backward) / (1 + backward)
 	}
 	c.pass = math.Sqrt(math.Hypot(busy*busy, feeding*feeding))
 	c.times[Launching] = c.pass - busy

@@ -2,11 +2,6 @@ package cost
 
 import "github.com/motley-scheduler/motley/internal/units"
 
-const (
-	adamBytes   = 8 // two 32-bit moments a parameter
-	masterBytes = 4
-)
-
 // footprint is the peak on a GPU that holds the layers from first up to end, and what it needs of its host.
 func (r *run) footprint(t *table, stage, first, end, passes int) (f Footprint, host units.Bytes) {
 	k := &r.profile.Constants
@@ -15,8 +10,8 @@ func (r *run) footprint(t *table, stage, first, end, passes int) (f Footprint, h
 	for kind := range t.layers {
 		if c, n := &t.layers[kind], r.before[kind][end]-r.before[kind][first]; n > 0 {
 			f[Activations] += inFlight * n * c.saved
-			f[Logits] += n * c.logits * k[LogitBytes]
-			f[Cache] += n * c.logits * k[LogitSlack]
+			f[Logits] += n * c.logits * (r.valueSize + lossBytes) * k[KeptLogitsFactor]
+			f[Cache] += n * c.logits * lossBytes * k[KeptLogitsFactor] // the loss's temporary, too large for anything else to reuse
 			f[Cache] += inFlight * n * c.cached
 			transient = max(transient, c.transient)
 		}
@@ -27,7 +22,7 @@ func (r *run) footprint(t *table, stage, first, end, passes int) (f Footprint, h
 	return f, host
 }
 
-// strain is how near the allocator is to flushing its cache in every pass.
+// strain is how likely the allocator is to flush its cache in every pass. It sets in early, as memory is known only to a tenth or so.
 func strain(f *Footprint, usable units.Bytes) float64 {
 	const from = 0.9
 	return min(1, max(0, (float64(f.Total()/usable)-from)/(1-from)))
@@ -46,7 +41,7 @@ func (r *run) inFlight(stage, passes int) float64 {
 // state fills in weights, gradients and optimiser state, each sharded from its ZeRO level on.
 func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
 	k := &r.profile.Constants
-	optimiser := adamBytes * k[OptimiserCopies]
+	optimiser := adamBytes * k[StateFactor]
 	if r.valueSize < masterBytes {
 		optimiser += masterBytes
 	}
@@ -60,9 +55,6 @@ func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
 	}
 
 	switch {
-	case r.gradSize > r.valueSize && r.ZeRO < 2:
-		// Gradients are made in 16 bits before they are summed in 32, and stacks hold more or fewer of those.
-		f[Buffers] = trained * [...]float64{k[BucketBytes], k[StagingBytes]}[r.ZeRO]
 	case t.dp*r.CP == 1:
 	case r.shardsEachPass():
 		// One layer's gradient is whole for a moment, and under ZeRO-3 its weights and those of the next.

@@ -12,9 +12,13 @@ const profileVersion = 1
 
 // MarshalJSON writes the form that ReadProfile reads.
 func (p *Profile) MarshalJSON() ([]byte, error) {
-	named := map[string]float64{}
+	named, factors := map[string]float64{}, map[string]float64{}
 	for i, d := range Definitions {
-		named[d.Name] = p.Constants[i]
+		if i < Fitted {
+			named[d.Name] = p.Constants[i]
+		} else if p.Constants[i] != 1 {
+			factors[d.Name] = p.Constants[i]
+		}
 	}
 	return json.Marshal(struct {
 		Version     int                `json:"version"`
@@ -24,23 +28,28 @@ func (p *Profile) MarshalJSON() ([]byte, error) {
 		Speeds      map[string]float64 `json:"speeds"`
 		Generations map[string]Kernels `json:"generations"`
 		Constants   map[string]float64 `json:"constants"`
-	}{profileVersion, p.Time, p.Memory, p.Devices, p.Speeds, p.Generations, named})
+		Factors     map[string]float64 `json:"factors,omitempty"`
+	}{profileVersion, p.Time, p.Memory, p.Devices, p.Speeds, p.Generations, named, factors})
 }
 
 // ReadProfile reads what `motley calibrate` and `motley profile` write.
 func ReadProfile(file *input.File) (*Profile, error) {
 	document := file.JSON()
 	document.Fields().Get("version").Required("1").Version(profileVersion)
-	root, p := document.Fields("version", "time_range", "memory_range", "devices", "speeds", "generations", "constants"), Unfitted()
+	root, p := document.Fields("version", "time_range", "memory_range", "devices", "speeds", "generations", "constants", "factors"), Unfitted()
 	p.Time, p.Memory = readRange(root.Get("time_range")), readRange(root.Get("memory_range"))
 
 	var names []string
 	for _, d := range Definitions {
 		names = append(names, d.Name)
 	}
-	constants := root.Get("constants").Fields(names...)
+	constants, factors := root.Get("constants").Fields(names[:Fitted]...), root.Get("factors").Fields(names[Fitted:]...)
 	for i, d := range Definitions {
-		p.Constants[i] = d.read(constants.Get(d.Name))
+		if i < Fitted {
+			p.Constants[i] = d.read(constants.Get(d.Name))
+		} else {
+			p.Constants[i] = factors.Get(d.Name).Float(1, d.Least, d.Most)
+		}
 	}
 	generations := root.Get("generations").Fields()
 	for _, name := range generations.Names {

@@ -1,7 +1,6 @@
 package cost
 
 import (
-	"math"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/units"
@@ -135,16 +134,12 @@ func (r *run) estimate(b *Breakdown) Estimate {
 		times[term] += float64(last.passes) * seconds
 	}
 	times[Bubble] = last.bubble
-	pressure := r.profile.Constants[Pressure]
-	if r.PP > 1 {
-		pressure = r.profile.Constants[PipelinePressure]
-	}
-	times[MemoryPressure] = times.total() * e.Strain * pressure
-	// Each step waits for the slowest node, and the slowest of many is slower.
-	nodes := float64(r.fabricOf(0, r.Hardware.GPUs()).nodes)
-	times[Overhead] = r.profile.Constants[StepOverhead] + times.total()*r.profile.Constants[Straggling]*math.Log2(nodes)
+	// A flush of the allocator's cache waits for the GPU's sends and receives, so a pipeline's stages then take turns.
+	k := &r.profile.Constants
+	times[MemoryPressure] = e.Strain * float64((last.passes-1)*r.Chunks) * last.bubble * k[PressureFactor]
+	times[Overhead] = k[Launch] * k[OverheadFactor] // the step's own calls count as one more block's
 	e.Step = units.Seconds(times.total())
-	e.Relaxed = e.Step / units.Seconds(1+e.Strain*pressure)
+	e.Relaxed = e.Step - units.Seconds(times[MemoryPressure])
 	if b != nil {
 		b.Times, b.Hidden = times, units.Seconds(update.hidden+float64(last.passes)*last.slowest.hidden)
 	}

@@ -6,10 +6,10 @@ type passCost struct {
 	pass, hidden float64
 }
 
-// overlap adds data-parallel traffic that runs beside this much compute.
-func (c *passCost) overlap(traffic, compute, k float64) {
+// overlap adds traffic that runs beside this much compute.
+func (c *passCost) overlap(term int, traffic, compute, k float64) {
 	exposed := overlapped(compute, traffic, k) - compute
-	c.times[DataTraffic] += exposed
+	c.times[term] += exposed
 	c.hidden += traffic - exposed
 }
 
@@ -44,10 +44,11 @@ func (r *run) replicas(t *table) (dense, routed group) {
 // and keeps whole weights and gradients through the step.
 func (r *run) shardsEachPass() bool { return r.ZeRO >= 2 && r.PP == 1 }
 
-// gatherLayers is an all-gather or reduce-scatter of these bytes, a layer at a time.
-func (r *run) gatherLayers(t *table, h holding, kind Collective, denseBytes, routedBytes float64) float64 {
+// byLayer is a collective among the replicas, a layer at a time, on these parameters of this size.
+func (r *run) byLayer(t *table, h holding, kind Collective, denseParams, routedParams, size float64) float64 {
 	dense, routed := r.replicas(t)
-	return h.layers * (dense.time(kind, denseBytes/h.layers) + routed.time(kind, routedBytes/h.layers))
+	layers := max(1, h.layers)
+	return layers * (dense.time(kind, denseParams*size/layers) + routed.time(kind, routedParams*size/layers))
 }
 
 // passTraffic is ZeRO's in every pass: level 2 scatters the gradients, and level 3 also gathers the weights for each direction.
@@ -55,25 +56,22 @@ func (r *run) passTraffic(t *table, h holding) float64 {
 	if !r.shardsEachPass() {
 		return 0
 	}
-	traffic := r.gatherLayers(t, h, ReduceScatter, h.trainedDense*r.gradSize, h.trainedRouted*r.gradSize)
+	traffic := r.byLayer(t, h, ReduceScatter, h.trainedDense, h.trainedRouted, r.gradSize)
 	if r.ZeRO == 3 {
-		traffic += 2 * r.gatherLayers(t, h, AllGather, h.dense*r.valueSize, h.routed*r.valueSize)
+		traffic += 2 * r.byLayer(t, h, AllGather, h.dense, h.routed, r.valueSize)
 	}
 	return traffic
 }
 
 // stepTraffic combines the gradients once a step, where that is not done in every pass.
 func (r *run) stepTraffic(t *table, h holding) float64 {
-	dense, routed := r.replicas(t)
 	switch {
 	case r.shardsEachPass():
 		return 0
 	case r.ZeRO >= 2:
-		return dense.time(ReduceScatter, h.trainedDense*r.gradSize) + routed.time(ReduceScatter, h.trainedRouted*r.gradSize)
+		return r.byLayer(t, h, ReduceScatter, h.trainedDense, h.trainedRouted, r.gradSize)
 	}
-	// Gradients leave in buckets, too small to keep all of a node's network cards busy.
-	dense.across.perByte = max(dense.across.perByte, 1/(r.profile.Constants[BucketRails]*r.Nodes[t.nodes].GPU.HostBandwidth))
-	return dense.time(AllReduce, h.trainedDense*r.gradSize) + routed.time(AllReduce, h.trainedRouted*r.gradSize)
+	return r.byLayer(t, h, AllReduce, h.trainedDense, h.trainedRouted, r.gradSize)
 }
 
 // passThrough is one micro-batch, forward and backward, through a stage.
@@ -90,7 +88,7 @@ func (r *run) passThrough(t *table, stage int, h holding) (p passCost) {
 	if r.PP > 1 {
 		p.times[PipelineTraffic] = float64(r.Chunks) * (r.handover(t, stage, stage-1) + r.handover(t, stage, stage+1))
 	}
-	p.overlap(r.passTraffic(t, h), p.times.total(), k[Overlap])
+	p.overlap(DataTraffic, r.passTraffic(t, h), p.times.total(), k[Overlap])
 	p.pass = p.times.total()
 	return p
 }
@@ -108,7 +106,7 @@ func (r *run) handover(t *table, stage, neighbour int) float64 {
 		way = f.network
 		way.perByte *= float64(min(f.perNode, t.dp*t.tp*r.CP))
 	}
-	time := way.send(bytes/float64(t.tp)) * k[PipelineExposure]
+	time := way.send(bytes/float64(t.tp)) * k[PipelineFactor]
 	if !r.SeqParallel || earlier.tp != later.tp {
 		time += t.fabric.group(t.tp, 1).time(AllGather, bytes)
 	}
@@ -119,14 +117,10 @@ func (r *run) handover(t *table, stage, neighbour int) float64 {
 // the optimiser, and hand out the new weights.
 func (r *run) update(t *table, stage int, h holding, compute float64) (p passCost) {
 	k := &r.profile.Constants
-	dense, routed := r.replicas(t)
-	backward := compute * k[BackwardRatio] / (1 + k[BackwardRatio])
-	p.overlap(r.stepTraffic(t, h), backward, k[Overlap])
+	beside := compute * backward / (1 + backward)
+	p.overlap(DataTraffic, r.stepTraffic(t, h), beside, k[Overlap])
 	if r.ZeRO > 0 && (r.ZeRO < 3 || r.PP > 1) {
-		p.times[DataTraffic] += k[GatherExposure] * (dense.time(AllGather, h.trainedDense*r.valueSize) + routed.time(AllGather, h.trainedRouted*r.valueSize))
-	}
-	if r.ZeRO == 1 { // each layer's weights come from every node in turn, with nothing to run beside
-		p.times[DataTraffic] += h.layers * float64(dense.nodes-1) * k[GatherLatency]
+		p.times[DataTraffic] += r.byLayer(t, h, AllGather, h.trainedDense, h.trainedRouted, r.valueSize) * k[GatherFactor]
 	}
 	if stage > 0 && stage == r.PP-1 {
 		tied := t.layers[r.Model.Order[len(r.Model.Order)-1]].tied
@@ -135,10 +129,14 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p passCos
 
 	own := r.shard(t, 1, h.trainedDense, h.trainedRouted)
 	if r.OffloadCPUs > 0 {
-		p.times[Optimiser] = own * k[CPUUpdate] / float64(r.OffloadCPUs)
-		p.times[OffloadTraffic] = own*(r.gradSize+r.valueSize)/r.Nodes[t.nodes].GPU.HostBandwidth + (h.trainedDense+h.trainedRouted)*k[OffloadStaging]
+		p.times[Optimiser] = own * adamTraffic / coreBandwidth / float64(r.OffloadCPUs) * k[CPUUpdateFactor]
+		// Gradients leave for the host as the backward pass makes them, and one thread there handles them all.
+		bus := r.Nodes[t.nodes].GPU.HostBandwidth
+		leaving := own*r.gradSize/bus + (h.trainedDense+h.trainedRouted)*r.gradSize/coreBandwidth*k[StagingFactor]
+		p.overlap(OffloadTraffic, leaving, beside, k[Overlap])
+		p.times[OffloadTraffic] += own * r.valueSize / bus
 	} else {
-		p.times[Optimiser] = own * k[OptimiserTraffic] / t.rates.Memory
+		p.times[Optimiser] = own * updateTraffic / t.rates.Memory * k[OptimiserFactor]
 	}
 	p.pass = p.times.total()
 	return p

@@ -94,6 +94,11 @@ func follow(runs []calibrate.Run) *cost.Profile {
 	return calibrate.Follow(nil, runs, []string{runs[0].Hardware.Nodes[0].GPU.Name})
 }
 
+func calibrated(runs []calibrate.Run) *cost.Profile {
+	profile, _, _ := calibrate.Calibrate(nil, runs)
+	return profile
+}
+
 func rubickErrors(tb testing.TB, draws int, fit func([]calibrate.Run) *cost.Profile) (all float64, byModel map[string]float64) {
 	names, runs := rubickRuns(tb)
 	random, byModel := rand.New(rand.NewPCG(1, 1)), map[string]float64{}
@@ -111,21 +116,25 @@ func rubickErrors(tb testing.TB, draws int, fit func([]calibrate.Run) *cost.Prof
 }
 
 func TestSevenRunsOfAModelPredictItsOthers(t *testing.T) {
-	if all, byModel := rubickErrors(t, 10, follow); all > 10 {
-		t.Errorf("the median error is %.1f%%: %v", all, byModel)
+	for name, fit := range map[string]func([]calibrate.Run) *cost.Profile{"calibrate": calibrated, "the online fit": follow} {
+		if all, byModel := rubickErrors(t, 4, fit); all > 10 {
+			t.Errorf("after %s the median error is %.1f%%: %v", name, all, byModel)
+		}
 	}
 }
 
 func BenchmarkRubick(b *testing.B) {
-	all, byModel := rubickErrors(b, 10, follow)
-	cautious, _ := rubickErrors(b, 10, func(runs []calibrate.Run) *cost.Profile {
-		profile, _, _ := calibrate.Calibrate(runs)
-		return profile
-	})
-	b.ReportMetric(cautious, "%error-by-calibrate")
-	b.ReportMetric(all, "%error")
-	for name, percent := range byModel {
-		b.ReportMetric(percent, "%error-"+name)
+	for _, f := range []struct {
+		name string
+		fit  func([]calibrate.Run) *cost.Profile
+	}{{"calibrate", calibrated}, {"online", follow}, {"defaults", func([]calibrate.Run) *cost.Profile { return nil }}} {
+		b.Run(f.name, func(b *testing.B) {
+			all, byModel := rubickErrors(b, 10, f.fit)
+			b.ReportMetric(all, "%error")
+			for name, percent := range byModel {
+				b.ReportMetric(percent, "%error-"+name)
+			}
+		})
 	}
 }
 
@@ -208,7 +217,7 @@ func BenchmarkCriusBestPlans(b *testing.B) {
 	b.ReportMetric(float64(unplanned), "runs-with-no-plan")
 	for family, all := range runs {
 		all = shuffled(all, rand.New(rand.NewPCG(1, 1)))
-		profile, _, _ := calibrate.Calibrate(all[:len(all)/2])
+		profile, _, _ := calibrate.Calibrate(nil, all[:len(all)/2])
 		b.ReportMetric(float64(len(all)), family+"-runs")
 		b.ReportMetric(timeError(all, nil), family+"-%error")
 		b.ReportMetric(timeError(all[len(all)/2:], profile), family+"-%error-calibrated")

@@ -4,19 +4,15 @@ import (
 	"encoding/json"
 	"flag"
 	"math"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"testing"
-
-	"gonum.org/v1/gonum/stat"
 
 	"github.com/motley-scheduler/motley/internal/calibrate"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/reference"
-	"github.com/motley-scheduler/motley/internal/units"
 )
 
 var refit = flag.Bool("refit", false, "fit the default profile again, and write it")
@@ -201,60 +197,6 @@ func BenchmarkPublishedRuns(b *testing.B) {
 				b.ReportMetric(timeError(mixedRuns(b, nil), nil), "%mixed-error")
 				b.ReportMetric(timeError(mixedRuns(b, without), without), "%mixed-error-unseen")
 			}
-		})
-	}
-}
-
-func shuffled(runs []calibrate.Run, random *rand.Rand) []calibrate.Run {
-	runs = slices.Clone(runs)
-	random.Shuffle(len(runs), func(i, j int) { runs[i], runs[j] = runs[j], runs[i] })
-	return runs
-}
-
-// Each half is calibrated on in turn, untuned and out-of-memory runs included, and judged on the other.
-func BenchmarkCalibratedOnHalf(b *testing.B) {
-	for _, source := range []string{"llm_foundry", "nanotron"} {
-		b.Run(source, func(b *testing.B) {
-			runs := shuffled(published(b, source, nil), rand.New(rand.NewPCG(1, 1)))
-			halves := [][]calibrate.Run{runs[:len(runs)/2], runs[len(runs)/2:]}
-			var time []float64
-			within := 0.0
-			for i, half := range halves {
-				profile, _, _ := calibrate.Calibrate(half)
-				tested, _ := ratios(judged(source, halves[1-i]), profile)
-				all, _ := ratios(halves[1-i], profile)
-				time, within = append(time, tested...), within+percentWithin(all, profile.Time)/2
-			}
-			b.ReportMetric(percentOff(time), "%time-error")
-			b.ReportMetric(within, "%in-range")
-		})
-	}
-}
-
-// It reports how much calibration adds to the median error on the other runs, in points, over many draws.
-func BenchmarkCalibratedOnFewOrNoisyRuns(b *testing.B) {
-	const draws = 20
-	for _, c := range []struct {
-		name  string
-		runs  int
-		noise float64
-	}{{"3-exact", 3, 0}, {"7-exact", 7, 0}, {"3-noisy", 3, 0.2}, {"7-noisy", 7, 0.2}} {
-		b.Run(c.name, func(b *testing.B) {
-			random := rand.New(rand.NewPCG(1, 1))
-			var changes []float64
-			for _, source := range []string{"llm_foundry", "nanotron"} {
-				all := judged(source, published(b, source, nil))
-				for range draws {
-					runs := shuffled(all, random)
-					for i := range c.runs {
-						runs[i].Step *= units.Seconds(math.Exp(c.noise * random.NormFloat64()))
-					}
-					profile, _, _ := calibrate.Calibrate(runs[:c.runs])
-					changes = append(changes, timeError(runs[c.runs:], profile)-timeError(runs[c.runs:], nil))
-				}
-			}
-			b.ReportMetric(stat.Mean(changes, nil), "mean-points")
-			b.ReportMetric(slices.Max(changes), "worst-points")
 		})
 	}
 }

@@ -1,0 +1,119 @@
+package calibrate
+
+import (
+	"math"
+
+	"gonum.org/v1/gonum/floats"
+
+	"github.com/motley-scheduler/motley/internal/cost"
+)
+
+// noises are the scales of an ordinary miss that are weighed against each other, from the noisiest down,
+// with the share of tables that are expected to have each.
+var noises = []struct{ scale, prior float64 }{{0.32, 0.01}, {0.16, 0.14}, {0.08, 0.3}, {0.04, 0.3}, {0.02, 0.25}}
+
+// FewestRuns is how many different runs it takes to tell a difference from a mishap.
+const FewestRuns = 3
+
+// scepticism is the odds, before any run is seen, that a profile is best left as it is. It bounds how often noise alone moves one.
+const scepticism = 30
+
+// explanation is one account of the runs: which knobs differ, and how noisy the runs are.
+type explanation struct {
+	target
+	noise    float64
+	profile  *cost.Profile
+	evidence float64 // a logarithm
+}
+
+// explain fits the runs at each level of noise, until less is clearly too little.
+func (t target) explain(from *cost.Profile, runs []Run, prior float64) []explanation {
+	var all []explanation
+	f := t.begin(from, runs)
+	for i, noise := range noises {
+		evidence := f.settle(noise.scale) + math.Log(prior*noise.prior)
+		if all = append(all, explanation{t, noise.scale, f.profile.Clone(), evidence}); i > 0 && evidence < all[i-1].evidence-5 {
+			break
+		}
+	}
+	return all
+}
+
+// weigh sets the profile as it is against each target's fit, and averages them by how probable each is. That shrinks
+// few or noisy runs towards the profile. The last target has every knob. It also returns the misses to expect.
+func weigh(from *cost.Profile, runs []Run, targets ...target) (*cost.Profile, []float64, Outcome) {
+	whole := targets[len(targets)-1]
+	before := whole.misses(runs, from)
+	outcome := Outcome{Runs: len(runs), Before: medianError(before), After: medianError(before)}
+	if len(runs) < FewestRuns {
+		return from, before, outcome
+	}
+	all := whole.doubtless().explain(from, runs, scepticism)
+	unchanged := len(all)
+	for _, t := range targets {
+		all = append(all, t.explain(from, runs, 1/float64(len(targets)))...)
+	}
+	shares := make([]float64, len(all))
+	for i, e := range all {
+		shares[i] = e.evidence
+	}
+	total := floats.LogSumExp(shares)
+	for i := range shares {
+		shares[i] = math.Exp(shares[i] - total)
+	}
+	if floats.Sum(shares[:unchanged]) > 0.5 {
+		return from, before, outcome
+	}
+
+	profile := from.Clone()
+	for _, k := range whole.knobs {
+		moved := 0.0
+		for i, e := range all {
+			moved += shares[i] * math.Log(k.get(e.profile)/k.get(from))
+		}
+		if math.Abs(moved) > 1e-6 {
+			k.set(profile, min(max(k.get(from)*math.Exp(moved), k.Least), k.Most))
+		}
+	}
+	after := all[unchanged+floats.MaxIdx(shares[unchanged:])].heldOut(from, runs)
+	if loss(after) >= loss(before) { // the change rests on single runs
+		return from, before, outcome
+	}
+	outcome.After, outcome.Changed = medianError(after), true
+	return profile, after, outcome
+}
+
+// loss grows ever more slowly with each miss, so that a few wild runs decide nothing.
+func loss(misses []float64) (total float64) {
+	for _, miss := range misses {
+		total += math.Log1p(math.Abs(miss) / (2 * usualNoise))
+	}
+	return total
+}
+
+func (t target) doubtless() target {
+	t.knobs = nil
+	return t
+}
+
+// heldOut returns each run's miss under a fit that did not see it.
+func (e explanation) heldOut(from *cost.Profile, runs []Run) []float64 {
+	const few = 12
+	folds, misses := len(runs), make([]float64, len(runs))
+	if folds > few {
+		folds = 3
+	}
+	for fold := range folds {
+		var seen []Run
+		for i := range runs {
+			if i%folds != fold {
+				seen = append(seen, runs[i])
+			}
+		}
+		fitted := e.fit(from, seen, e.noise)
+		for i := fold; i < len(runs); i += folds {
+			misses[i] = e.miss(&runs[i], runs[i].Predict(fitted))
+		}
+	}
+	return misses
+}

@@ -1,0 +1,55 @@
+package cost
+
+// Figures that follow from what the kernels do, or from their makers' own. None is fitted.
+
+// Arithmetic after the forward pass, in forward passes.
+const (
+	backward      = 2   // one product for the input's gradient, and one for the weight's
+	fusedBackward = 2.5 // fused attention also makes its scores again
+)
+
+// A trip is one read or write of a tensor in the device's memory.
+type trips struct{ forward, backward float64 }
+
+var (
+	// Forward, the scores are written, pass through softmax, and are read with the values. Backward, the values'
+	// gradient reads them, their own is written, softmax reads both and writes one, and two products read that.
+	fusedScores = trips{1 + 2 + 1, 1 + 1 + 3 + 2}
+	// The kernel that also scales and masks takes only 16 bits. Without it, scaling and masking each read and write;
+	// backward, masking makes a copy first, and softmax is two kernels.
+	plainScores = trips{fusedScores.forward + 2 + 2, fusedScores.backward + 2 + 4 + 3}
+)
+
+const (
+	// A pass writes a gradient, then reads it and the running sum, and writes the sum.
+	gradientTrips = 4
+	// A logit is written (2), widened to 32 bits (2+4) and put through log-softmax (4+4). Its gradient is filled (4),
+	// put back through log-softmax (4+4+4), narrowed (4+2), and read by two products (2+2).
+	logitTraffic = 42
+	// Adam reads a gradient, a weight and two moments, and writes the last three.
+	adamTraffic = 7 * 4
+	// Around it the gradient is widened (2+4), measured (4), clipped (4+4) and cleared (4), and the weight narrowed (4+2).
+	updateTraffic = adamTraffic + 28
+)
+
+// Bytes a parameter, or a logit.
+const (
+	adamBytes   = 8 // two 32-bit moments
+	masterBytes = 4
+	lossBytes   = 4 // the loss is worked out in 32 bits
+)
+
+// NCCL's own figures (src/graph/topo.h and tuning.cc): the share of a link's rate that it plans with, and seconds a hop of a ring.
+const (
+	nvlinkEfficiency = 20.0 / 25
+	pcieEfficiency   = 12.0 / 16
+	cardEfficiency   = 12.0 / 12.5
+	linkLatency      = 3.4e-6
+	networkLatency   = 14e-6
+)
+
+// Round figures for hardware.
+const (
+	memoryEfficiency = 0.8  // the share of the memory's peak bandwidth that a kernel reaches
+	coreBandwidth    = 10e9 // bytes a second that one processor core moves, as for the catalog's cpu
+)
