@@ -10,11 +10,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/cost"
 )
 
-// tails is the degrees of freedom of the Student's t that misses are taken to follow. At 1 it is
-// Cauchy's distribution, under which even a quarter of the runs may go wrong and have little pull.
-const tails = 1.0
-
 // fitting is the search for the most probable profile, by damped Gauss-Newton steps on the knobs' logarithms.
+// Misses are taken to follow Cauchy's distribution, under which even a quarter of the runs may go wrong and have little pull.
 type fitting struct {
 	target
 	runs       []Run
@@ -91,7 +88,7 @@ func (f *fitting) misses(x []float64) []float64 {
 func (f *fitting) surprise(x, misses []float64) float64 {
 	total := 0.0
 	for i, miss := range misses {
-		total += f.runs[i].weight() * (tails + 1) / 2 * math.Log1p(miss*miss/(tails*f.noise*f.noise))
+		total += f.runs[i].weight() * math.Log1p(miss*miss/(f.noise*f.noise))
 	}
 	for j, k := range f.knobs {
 		moved := (x[j] - f.start[j]) / k.Doubt
@@ -121,8 +118,21 @@ func (f *fitting) slopes(x, misses []float64) *mat.Dense {
 	return slopes
 }
 
-// improve takes one step, or stays if none makes the runs more probable. The volume is the logarithm
-// of the share of the knobs' settings that the runs leave open.
+// volume is the logarithm of the share of the knobs' settings that the runs leave open. Cauchy's distribution
+// is wider than its peak suggests: a normal one of the same height and area has 1/π of its curvature.
+func (f *fitting) volume(curvature *mat.SymDense) float64 {
+	scaled := mat.NewDense(len(f.knobs), len(f.knobs), nil)
+	scaled.Apply(func(i, j int, v float64) float64 {
+		if v *= f.knobs[i].Doubt * f.knobs[j].Doubt; i == j {
+			return 1 + (v-1)/math.Pi
+		}
+		return v / math.Pi
+	}, curvature)
+	logDet, _ := mat.LogDet(scaled)
+	return -logDet / 2
+}
+
+// improve takes one step, or stays if none makes the runs more probable.
 func (f *fitting) improve(x, misses []float64) (next, nextMisses []float64, volume float64) {
 	slopes := f.slopes(x, misses)
 	curvature, descent := mat.NewSymDense(len(x), nil), mat.NewVecDense(len(x), nil)
@@ -132,15 +142,11 @@ func (f *fitting) improve(x, misses []float64) (next, nextMisses []float64, volu
 		descent.SetVec(j, stiffness*(f.start[j]-x[j]))
 	}
 	for i, miss := range misses {
-		pull := f.runs[i].weight() * (tails + 1) / (tails*f.noise*f.noise + miss*miss)
+		pull := f.runs[i].weight() * 2 / (f.noise*f.noise + miss*miss)
 		curvature.SymRankOne(curvature, pull, slopes.RowView(i))
 		descent.AddScaledVec(descent, -pull*miss, slopes.RowView(i))
 	}
-	volume, _ = mat.LogDet(curvature)
-	volume /= -2
-	for _, k := range f.knobs {
-		volume -= math.Log(k.Doubt)
-	}
+	volume = f.volume(curvature)
 	before := f.surprise(x, misses)
 	for damping := 1.0; damping < 1e6; damping *= 8 {
 		var factors mat.Cholesky

@@ -1,6 +1,7 @@
 package calibrate
 
 import (
+	"cmp"
 	"math"
 
 	"gonum.org/v1/gonum/floats"
@@ -76,19 +77,20 @@ func weigh(from *cost.Profile, runs []Run, targets ...target) (*cost.Profile, []
 		}
 	}
 	after := all[unchanged+floats.MaxIdx(shares[unchanged:])].heldOut(from, runs)
-	if loss(after) >= loss(before) { // the change rests on single runs
+	if !helpsMost(before, after) {
 		return from, before, outcome
 	}
 	outcome.After, outcome.Changed = medianError(after), true
 	return profile, after, outcome
 }
 
-// loss grows ever more slowly with each miss, so that a few wild runs decide nothing.
-func loss(misses []float64) (total float64) {
-	for _, miss := range misses {
-		total += math.Log1p(math.Abs(miss) / (2 * usualNoise))
+// helpsMost reports whether more misses shrank than grew. If not, the change rests on a few odd runs.
+func helpsMost(before, after []float64) bool {
+	balance := 0
+	for i := range before {
+		balance += cmp.Compare(math.Abs(before[i]), math.Abs(after[i]))
 	}
-	return total
+	return balance > 0
 }
 
 func (t target) doubtless() target {
