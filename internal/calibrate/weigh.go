@@ -16,8 +16,15 @@ var noises = []struct{ scale, prior float64 }{{0.32, 0.01}, {0.16, 0.14}, {0.08,
 // FewestRuns is how many different runs it takes to tell a difference from a mishap.
 const FewestRuns = 3
 
-// scepticism is the odds, before any run is seen, that a profile is best left as it is. It bounds how often noise alone moves one.
-const scepticism = 30
+// scepticism is the odds, before any run is seen, that a profile is best left as it is. It bounds how
+// often noise alone moves one, and so it is lower where the typical miss is more than noise commonly makes.
+func scepticism(misses []float64) float64 {
+	const beyondNoise = 0.3
+	if MedianSize(nonzero(misses)) > beyondNoise {
+		return 20
+	}
+	return 1000
+}
 
 // explanation is one account of the runs: which knobs differ, and how noisy the runs are.
 type explanation struct {
@@ -49,7 +56,7 @@ func weigh(from *cost.Profile, runs []Run, targets ...target) (*cost.Profile, []
 	if len(runs) < FewestRuns {
 		return from, before, outcome
 	}
-	all := whole.doubtless().explain(from, runs, scepticism)
+	all := whole.doubtless().explain(from, runs, scepticism(before))
 	unchanged := len(all)
 	for _, t := range targets {
 		all = append(all, t.explain(from, runs, 1/float64(len(targets)))...)

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -11,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/motley-scheduler/motley/internal/calibrate"
+	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/load"
 	"github.com/motley-scheduler/motley/internal/runs"
@@ -18,7 +17,7 @@ import (
 )
 
 func calibrateCommand() *cobra.Command {
-	var out, clusterName string
+	var out, from, clusterName string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "calibrate RUNS.csv --out FILE",
@@ -27,24 +26,32 @@ func calibrateCommand() *cobra.Command {
 		Example: "  motley calibrate runs.csv --out profile.json\n  motley plan llama-3-8b --cluster 16xh100 --profile profile.json",
 		Args:    arguments(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if out == "" || sameFile(out, args[0]) {
-				return errors.New("the profile needs a file of its own; give one, as in --out profile.json")
+			if sameFile(out, args[0]) {
+				out = ""
 			}
-			table, err := load.Runs(args[0], clusterName, nil)
+			file, err := openProfileFile(out)
 			if err != nil {
 				return err
 			}
-			if off := timesOff(table); off > wrongUnits {
+			defer file.abandon()
+			start, err := load.Profile(from)
+			if err != nil {
+				return err
+			}
+			table, err := load.Runs(args[0], clusterName, start)
+			if err != nil {
+				return err
+			}
+			if off := timesOff(table, start); off > wrongUnits {
 				return input.Place{File: args[0]}.Refuse(fmt.Sprintf("the times are typically %.0f times off those predicted", off),
 					"check that step_s is in seconds, for one optimiser step of global_batch sequences")
 			}
-			profile, time, memory := calibrate.Calibrate(nil, runs.Measured(table))
+			profile, time, memory := calibrate.Calibrate(start, runs.Measured(table))
 			if time.Runs+memory.Runs == 0 {
 				return input.Place{File: args[0]}.Refuse("no run has a measurement", "fill in step_s, peak_mem_gib or status")
 			}
-			var text bytes.Buffer
-			if err := errors.Join(printJSON(&text, profile), os.WriteFile(out, text.Bytes(), 0o644)); err != nil {
-				return fmt.Errorf("%w; give --out a file that can be written", err)
+			if err := file.write(profile); err != nil {
+				return err
 			}
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), map[string]calibrate.Outcome{"time": time, "memory": memory})
@@ -56,6 +63,7 @@ func calibrateCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&out, "out", "", "where to write the profile")
+	cmd.Flags().StringVar(&from, "profile", "", "start from this profile, such as one from motley profile")
 	cmd.Flags().StringVar(&clusterName, "cluster", "", ownTypesHelp)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
@@ -64,12 +72,12 @@ func calibrateCommand() *cobra.Command {
 // wrongUnits is a factor too large to come from an unusual software stack.
 const wrongUnits = 200
 
-// timesOff returns the median factor between measured times and the default predictions.
-func timesOff(table []runs.Run) float64 {
+// timesOff returns the median factor between measured times and their predictions.
+func timesOff(table []runs.Run, profile *cost.Profile) float64 {
 	misses := []float64{}
 	for i := range table {
 		if run := &table[i]; run.Step > 0 {
-			misses = append(misses, math.Log(float64(run.Step/run.Predict(nil).Step)))
+			misses = append(misses, math.Log(float64(run.Step/run.Predict(profile).Step)))
 		}
 	}
 	return math.Exp(calibrate.MedianSize(misses))
@@ -85,16 +93,16 @@ func printOutcome(w io.Writer, what string, o calibrate.Outcome) {
 	count := units.Plural(o.Runs, "run")
 	switch {
 	case o.Runs == 0:
-		say(w, "%s  not measured, so the defaults stay", what)
+		say(w, "%s  not measured, so it stays as it was", what)
 	case o.Changed && o.After == o.Before:
 		say(w, "%s  fitted to %s, so that more are called right as fitting or not", what, count)
 	case o.Changed:
 		say(w, "%s  fitted to %s: the median error falls from %.1f%% to %.1f%%, on runs held out of the fit", what, count, 100*o.Before, 100*o.After)
 	case o.Before == 0:
-		say(w, "%s  the defaults stay: they agree with %s", what, count)
+		say(w, "%s  stays as it was: it agrees with %s", what, count)
 	case o.Runs < calibrate.FewestRuns:
-		say(w, "%s  the defaults stay: they are %.1f%% off, but a fit takes %d runs that differ in their settings", what, 100*o.Before, calibrate.FewestRuns)
+		say(w, "%s  stays as it was: it is %.1f%% off, but a fit takes %d runs that differ in their settings", what, 100*o.Before, calibrate.FewestRuns)
 	default:
-		say(w, "%s  the defaults stay: they are %.1f%% off, but a fit to %s is not surely better", what, 100*o.Before, count)
+		say(w, "%s  stays as it was: it is %.1f%% off, but a fit to %s is not surely better", what, 100*o.Before, count)
 	}
 }

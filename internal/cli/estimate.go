@@ -45,7 +45,7 @@ func estimateCommand() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&profilePath, "profile", "", "a profile from motley calibrate")
+	cmd.Flags().StringVar(&profilePath, "profile", "", profileHelp)
 	cmd.Flags().StringVar(&clusterName, "cluster", "", ownTypesHelp)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd

@@ -12,7 +12,9 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/local"
+	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/load"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
@@ -46,13 +48,16 @@ func (f *liveFlags) configure(cmd *cobra.Command) (config control.Config, machin
 		fresh, _ := policy.New(f.policy, settings) // the name is known
 		return fresh
 	}
-	if machine, err = f.machine(cmd.Context()); err != nil {
+	if config.Profile, err = load.Profile(f.profile); err != nil {
+		return config, nil, err
+	}
+	if machine, err = findMachine(cmd.Context(), f.cluster, config.Profile); err != nil {
 		return config, nil, err
 	}
 	for _, note := range machine.Notes {
 		say(cmd.ErrOrStderr(), "Note: %s.", note)
 	}
-	if config.Profile, err = load.Profile(f.profile); err == nil && f.queues != "" {
+	if f.queues != "" {
 		var quotas sched.Quotas
 		quotas, err = load.Quotas(f.queues, machine.Cluster)
 		config.Queues = quotas.Queues
@@ -60,15 +65,25 @@ func (f *liveFlags) configure(cmd *cobra.Command) (config control.Config, machin
 	return config, machine, err
 }
 
-func (f *liveFlags) machine(ctx context.Context) (*local.Machine, error) {
-	if f.cluster == "" {
-		return local.Discover(ctx)
+// findMachine returns the devices that a cluster's name picks, or all, with the profile's figures for those that the catalog lacks.
+func findMachine(ctx context.Context, name string, profile *cost.Profile) (machine *local.Machine, err error) {
+	var c *cluster.Cluster
+	if name == "" {
+		machine, err = local.Discover(ctx)
+	} else if c, err = load.Cluster(name, profile.GPUs()...); err == nil {
+		machine, err = local.Described(ctx, c)
 	}
-	c, err := load.Cluster(f.cluster)
 	if err != nil {
 		return nil, err
 	}
-	return local.Described(ctx, c)
+	profile.Describe(machine.Cluster)
+	for _, gpu := range machine.Cluster.Types {
+		if !gpu.HasFigures() {
+			machine.Notes = append(machine.Notes,
+				gpu.Name+" is not in the catalog, so its speed is guessed and memory is not checked; motley profile can measure it")
+		}
+	}
+	return machine, nil
 }
 
 // open gives the configuration its backend, and a store for the caller to close.

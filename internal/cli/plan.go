@@ -72,7 +72,7 @@ func planCommand() *cobra.Command {
 	flags.IntVar(&f.explainRow, "explain", 0, "break down the time and memory of the plan with this number")
 	flags.StringVar(&f.framework, "framework", "", "plan only what this can run, and give its settings: "+strings.Join(frameworkNames(), ", "))
 	flags.StringVar(&f.out, "out", "", "a folder to write the framework's settings to")
-	flags.StringVar(&f.profile, "profile", "", "a profile from motley calibrate")
+	flags.StringVar(&f.profile, "profile", "", profileHelp)
 	flags.StringVar(&f.search, "search", "full", "full, or cells for Crius's Cell-guided search")
 	flags.IntVar(&f.top, "top", 15, "the most plans to show")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
@@ -207,14 +207,14 @@ func (f *planFlags) question(cmd *cobra.Command, modelName string) (*planning, e
 		FP32: f.precision == "fp32", FP8: f.precision == "fp8", FP32Gradients: f.precision == "mixed-fp32-grads",
 	}}}
 	p.steps = cmp.Or(float64(f.steps), math.Ceil(f.tokens/p.tokensPerStep()))
-	if p.cluster, err = load.Cluster(f.cluster); err != nil {
+	if p.Profile, err = load.Profile(f.profile); err != nil {
+		return nil, err
+	}
+	if p.cluster, err = load.Cluster(f.cluster, p.Profile.GPUs()...); err != nil {
 		return nil, err
 	}
 	if len(p.cluster.Types) > mostPlannedTypes {
 		return nil, input.Place{File: f.cluster}.Refuse(fmt.Sprintf("past the limit of %d GPU types to plan on", mostPlannedTypes), "list only those that you could use")
-	}
-	if p.Profile, err = load.Profile(f.profile); err != nil {
-		return nil, err
 	}
 	return p, cmp.Or(p.readPrices(f.prices), f.chooseFramework(p, cmd.Flags().Changed("precision")))
 }

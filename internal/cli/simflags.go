@@ -31,7 +31,7 @@ type policyFlags struct {
 func (f *policyFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.objective, "objective", string(sched.JCT), "jct (the least average completion time), makespan or deadlines")
 	flags.DurationVar(&f.maxWait, "max-wait", 0, "a job that has waited this long goes before those submitted this long after it (default 24h; 12h under rubick)")
-	flags.StringVar(&f.profile, "profile", "", "predict real models with this profile from motley calibrate")
+	flags.StringVar(&f.profile, "profile", "", profileHelp+", to predict real models with")
 	flags.BoolVar(&f.explore, "explore", false, "have the doubling policy time each job at several sizes, rather than be told its speeds")
 }
 
@@ -101,10 +101,10 @@ func (f *worldFlags) load(name, added string) (*scenario.Scenario, error) {
 	}}
 	var err error
 	if changes.Planner.Profile, err = load.Profile(f.profile); err == nil && f.cluster != "" {
-		changes.Cluster, err = load.Cluster(f.cluster)
+		changes.Cluster, err = load.Cluster(f.cluster, changes.Planner.Profile.GPUs()...)
 	}
 	if added != "" && err == nil {
-		changes.Add, err = load.Cluster(added)
+		changes.Add, err = load.Cluster(added, changes.Planner.Profile.GPUs()...)
 	}
 	if err != nil {
 		return nil, err

@@ -15,11 +15,11 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// ReadYAML reads Motley's cluster file.
-func ReadYAML(file *input.File) (*Cluster, error) {
+// ReadYAML reads Motley's cluster file. Like the other readers, it may be given more types than the catalog has.
+func ReadYAML(file *input.File, more ...GPU) (*Cluster, error) {
 	root := file.YAML().Fields("version", "gpu_types", "nodes", "mixed_network_gbit")
 	root.Get("version").Version(1)
-	catalog := slices.Concat(readGPUTypes(root.Get("gpu_types")), Builtin())
+	catalog := slices.Concat(readGPUTypes(root.Get("gpu_types")), Builtin(), more)
 	b := newBuilder(file, catalog)
 	b.cluster.MixedNetwork = root.Get("mixed_network_gbit").Float(0, 0.001, 1e6) * Gbit
 	for _, item := range root.Get("nodes").Required("[{gpu: a100, gpus: 8}]").List() {
@@ -39,7 +39,9 @@ func ReadYAML(file *input.File) (*Cluster, error) {
 }
 
 // ReadCSV reads a table of nodes whose types are in the catalog.
-func ReadCSV(file *input.File) (*Cluster, error) { return readTable(file, Builtin()) }
+func ReadCSV(file *input.File, more ...GPU) (*Cluster, error) {
+	return readTable(file, slices.Concat(Builtin(), more))
+}
 
 // ReadLabelledCSV reads a table of nodes whose types are mere labels, because their speeds are given elsewhere.
 func ReadLabelledCSV(file *input.File) (*Cluster, error) { return readTable(file, nil) }
@@ -77,9 +79,9 @@ const inlineNodeSize = 8
 func IsInline(text string) bool { return inlinePart.MatchString(text) }
 
 // ReadInline reads the form "16xh100,8xa100", as nodes of eight GPUs. CPU slots share one node.
-func ReadInline(text string) (*Cluster, error) {
+func ReadInline(text string, more ...GPU) (*Cluster, error) {
 	file := input.NewFile("cluster "+input.Quote(text), "")
-	b := newBuilder(file, Builtin())
+	b := newBuilder(file, slices.Concat(Builtin(), more))
 	for part := range strings.SplitSeq(text, ",") {
 		found := inlinePart.FindStringSubmatch(part)
 		if found == nil {

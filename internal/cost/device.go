@@ -2,7 +2,9 @@ package cost
 
 import (
 	"cmp"
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -13,7 +15,7 @@ type Device struct {
 	Memory    units.Bytes `json:"memory_bytes"`
 	Bandwidth float64     `json:"memory_bytes_s"`
 	FP32      Arithmetic  `json:"fp32"`
-	FP16      Arithmetic  `json:"fp16,omitzero"` // zero where 16 bits are no faster
+	FP16      Arithmetic  `json:"fp16,omitzero"` // zero where there is no 16-bit type
 	// Workers is how many took part in the Collectives. One alone has none.
 	Workers     int       `json:"workers"`
 	Collectives Transfers `json:"collectives,omitzero"`
@@ -38,7 +40,7 @@ type Rates struct{ Matrix, Attention, Memory float64 }
 func (p *Profile) Rates(gpu cluster.GPU, fp32 bool) Rates {
 	p = p.OrDefault()
 	var r Rates
-	if d := p.Devices[gpu.Name]; d != nil {
+	if d := p.Devices[p.nameOf(&gpu)]; d != nil {
 		reached := d.FP32
 		if !fp32 {
 			reached = cmp.Or(d.FP16, reached)
@@ -51,8 +53,45 @@ func (p *Profile) Rates(gpu cluster.GPU, fp32 bool) Rates {
 		}
 		r = Rates{peak * k.Matrix, peak * k.Attention, gpu.MemoryBandwidth * memoryEfficiency}
 	}
-	speed := p.Speed(gpu.Name)
+	speed := p.Speed(p.nameOf(&gpu))
 	return Rates{r.Matrix * speed, r.Attention * speed, r.Memory * speed}
+}
+
+// nameOf returns the name that the profile knows a type by. A scenario may have given it a label of its own.
+func (p *Profile) nameOf(gpu *cluster.GPU) string {
+	knows := func(name string) bool { return p.Devices[name] != nil || p.Speeds[name] > 0 }
+	if i := slices.IndexFunc(gpu.Aliases, knows); i >= 0 && !knows(gpu.Name) {
+		return gpu.Aliases[i]
+	}
+	return gpu.Name
+}
+
+// GPUs returns the measured types that the catalog lacks, so that a cluster can name them. They are taken to sit on PCIe 4.
+func (p *Profile) GPUs() cluster.Catalog {
+	const pcie = 32e9
+	var gpus cluster.Catalog
+	devices := p.OrDefault().Devices
+	for _, name := range slices.Sorted(maps.Keys(devices)) {
+		if _, known := cluster.Builtin().Find(name); !known {
+			d := devices[name]
+			gpus = append(gpus, cluster.GPU{
+				Name: name, Memory: d.Memory, FP32: d.FP32.Matrix, FP16: d.FP16.Matrix, MemoryBandwidth: d.Bandwidth, LinkBandwidth: pcie, HostBandwidth: pcie,
+			})
+		}
+	}
+	return gpus
+}
+
+// Describe gives figures to those of a cluster's types that have none, if the catalog or the profile knows their names.
+func (p *Profile) Describe(c *cluster.Cluster) {
+	known := slices.Concat(cluster.Builtin(), p.GPUs())
+	for kind, named := range c.Types {
+		if gpu, found := known.Find(named.Name); found && !named.HasFigures() {
+			gpu.Aliases, gpu.Name = append([]string{gpu.Name}, gpu.Aliases...), named.Name
+			gpu.Memory = cmp.Or(named.Memory, gpu.Memory)
+			c.Types[kind] = gpu
+		}
+	}
 }
 
 // time scales a measured collective to another number of ranks, as a ring would or, for a broadcast, a tree.

@@ -55,7 +55,7 @@ func (p *Profile) fabricOf(h *Hardware, first, end int) fabric {
 
 // linkInside returns the link between two GPUs of a node, and their measurements if it comes from those.
 func (p *Profile) linkInside(n *Nodes) (link, *Device) {
-	if d := p.Devices[n.GPU.Name]; d != nil && d.Workers > 1 {
+	if d := p.Devices[p.nameOf(&n.GPU)]; d != nil && d.Workers > 1 {
 		return d.link(), d
 	}
 	if n.GPU.LinkBandwidth <= n.GPU.HostBandwidth {

@@ -62,14 +62,14 @@ func ReadProfile(file *input.File) (*Profile, error) {
 	}
 	devices := root.Get("devices").Fields()
 	for _, name := range devices.Names {
-		p.Devices[name] = ReadDevice(devices.Get(name))
+		p.Devices[name] = ReadDevice(devices.Get(name), 0)
 	}
 	return p, file.Err()
 }
 
 func (d Definition) read(v input.Value) float64 {
 	if !v.Present() {
-		v.Refuse("the profile has no value for "+d.Name, "make it again with motley calibrate")
+		v.Refuse("the profile has no value for "+d.Name, "make it again with motley profile or motley calibrate")
 	}
 	return v.Float(d.Guess, d.Least, d.Most)
 }
@@ -91,8 +91,8 @@ func (t Transfers) MarshalJSON() ([]byte, error) {
 	return json.Marshal(named)
 }
 
-// ReadDevice reads one of a profile's devices.
-func ReadDevice(v input.Value) *Device {
+// ReadDevice reads one of a profile's devices. If it does not state its memory, it has this much.
+func ReadDevice(v input.Value, memory units.Bytes) *Device {
 	rate := func(v input.Value) float64 { return v.Required("1e9").Float(1, 1, 1e20) }
 	arithmetic := func(v input.Value) Arithmetic {
 		f := v.Required(`{"matrix_flops": 1e14, "attention_flops": 5e13}`).Fields("matrix_flops", "attention_flops")
@@ -100,8 +100,11 @@ func ReadDevice(v input.Value) *Device {
 	}
 	f := v.Fields("memory_bytes", "memory_bytes_s", "fp32", "fp16", "workers", "collectives")
 	d := &Device{
-		Memory: units.Bytes(rate(f.Get("memory_bytes"))), Bandwidth: rate(f.Get("memory_bytes_s")),
+		Memory: memory, Bandwidth: rate(f.Get("memory_bytes_s")),
 		FP32: arithmetic(f.Get("fp32")), Workers: f.Get("workers").Required("8").Int(1, 1, cluster.MaxGPUsPerNode),
+	}
+	if size := f.Get("memory_bytes"); size.Present() || memory == 0 {
+		d.Memory = units.Bytes(rate(size))
 	}
 	if f.Get("fp16").Present() {
 		d.FP16 = arithmetic(f.Get("fp16"))

@@ -59,7 +59,7 @@ func namedModel(name string) (model.Model, error) {
 	return model.Read(name, file)
 }
 
-// Profile reads what `motley calibrate` wrote. An empty path gives nil, which stands for the default profile.
+// Profile reads what `motley profile` or `motley calibrate` wrote. An empty path gives nil, which stands for the default profile.
 func Profile(path string) (*cost.Profile, error) {
 	if path == "" {
 		return nil, nil
@@ -73,10 +73,10 @@ func Profile(path string) (*cost.Profile, error) {
 
 // Runs reads a table of runs, whose GPU types may be those of a cluster as well as the catalog's.
 func Runs(path, clusterName string, profile *cost.Profile) ([]runs.Run, error) {
-	reader := runs.Reader{Catalog: cluster.Builtin(), Profile: profile}
+	reader := runs.Reader{Catalog: slices.Concat(cluster.Builtin(), profile.GPUs()), Profile: profile}
 	reader.Model = func(name string) (model.Model, error) { return Model(filepath.Dir(path), name) }
 	if clusterName != "" {
-		c, err := Cluster(clusterName)
+		c, err := Cluster(clusterName, profile.GPUs()...)
 		if err != nil {
 			return nil, err
 		}
@@ -110,14 +110,14 @@ func isTable(path string) bool {
 	return slices.Contains([]string{".csv", ".tsv"}, strings.ToLower(filepath.Ext(path)))
 }
 
-// Cluster reads a YAML or CSV file, an example's name, or the inline form 8xa100.
-func Cluster(name string) (*cluster.Cluster, error) {
+// Cluster reads a YAML or CSV file, an example's name, or the inline form 8xa100. It may be given more types than the catalog has.
+func Cluster(name string, more ...cluster.GPU) (*cluster.Cluster, error) {
 	if !exists(name) {
 		if example, ok := cluster.Example(name); ok {
 			return cluster.ReadYAML(example)
 		}
 		if cluster.IsInline(name) && !strings.ContainsAny(name, "./") {
-			return cluster.ReadInline(name)
+			return cluster.ReadInline(name, more...)
 		}
 		return nil, fmt.Errorf("%s is not a cluster file, a list such as 8xa100, or an example; for an example, %s",
 			input.Quote(name), input.Suggest(name, cluster.ExampleNames()))
@@ -130,7 +130,7 @@ func Cluster(name string) (*cluster.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return read(file)
+	return read(file, more...)
 }
 
 // Job reads a job spec.

@@ -21,13 +21,7 @@ func readCluster(source Source, changes Changes) (*cluster.Cluster, error) {
 			return nil, err
 		}
 	}
-	// A label that the catalog knows gets its figures, for the planner.
-	for kind, labelled := range c.Types {
-		if gpu, known := cluster.Builtin().Find(labelled.Name); known && !labelled.HasFigures() {
-			gpu.Aliases, gpu.Name = append([]string{gpu.Name}, gpu.Aliases...), labelled.Name
-			c.Types[kind] = gpu
-		}
-	}
+	changes.Planner.Profile.Describe(c)
 	if changes.Add != nil {
 		add(c, changes.Add)
 	}

@@ -125,9 +125,6 @@ func findCards(ctx context.Context) (cards []card, notes []string) {
 		gpu, known := cluster.Builtin().Find(name)
 		if !known {
 			gpu = cluster.GPU{Name: name}
-			if note := name + " is not in the catalog, so its speed is guessed until measured and memory is not checked"; !slices.Contains(notes, note) {
-				notes = append(notes, note)
-			}
 		}
 		if size, err := strconv.ParseFloat(mebibytes, 64); err == nil {
 			gpu.Memory = units.Bytes(size) * units.GiB / 1024

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/backend/local"
+	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/sched"
+)
+
+const pythonFix = "install PyTorch and Motley's package there (pip install ./python), or name another with --python"
+
+// measureMachine measures each type of device in turn, with a gang that is started just as a job's would be.
+func measureMachine(ctx context.Context, machine *local.Machine, python string) (map[string]*cost.Device, error) {
+	python, err := exec.LookPath(python)
+	if err != nil {
+		return nil, fmt.Errorf("%w; give --python the one that you train with", err)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp("", "motley-profile-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+
+	gangs, measured := local.New(dir, machine, []string{self, superviseName}), map[string]*cost.Device{}
+	for kind, gpu := range machine.Cluster.Types {
+		path := filepath.Join(dir, fmt.Sprint(kind, ".json"))
+		launch := backend.Launch{
+			Gang: backend.Gang{Job: int64(kind + 1), Name: "profile", Generation: 1},
+			Spec: &job.Spec{Command: []string{python, "-m", "motley._profile"}, Dir: ".", Env: map[string]string{"MOTLEY_MEASURED": path}},
+		}
+		for n, node := range machine.Cluster.Nodes {
+			if node.Type == kind {
+				launch.Shares = append(launch.Shares, sched.Share{Node: n, GPUs: node.GPUs})
+			}
+		}
+		exit, err := runGang(ctx, gangs, launch)
+		switch {
+		case ctx.Err() != nil:
+			return nil, exitStatus(exitInterrupted)
+		case err != nil:
+			return nil, err
+		case strings.Contains(exit.LogTail, "No module named"):
+			return nil, fmt.Errorf("%s cannot run the measurements (%s); %s", python, lastLine(exit.LogTail), pythonFix)
+		case exit.Failure != "":
+			return nil, fmt.Errorf("measuring %s failed: %s\n%s", gpu.Name, exit.Failure, exit.LogTail)
+		}
+		text, err := os.ReadFile(path)
+		if err != nil {
+			return nil, fmt.Errorf("%s ended without any measurements; %s", python, pythonFix)
+		}
+		file := input.NewFile("the measurements", string(text))
+		if measured[gpu.Name] = cost.ReadDevice(file.JSON(), gpu.Memory); file.Err() != nil {
+			return nil, file.Err()
+		}
+	}
+	return measured, nil
+}
+
+// runGang starts a gang and waits for its end, which it hastens if the context ends or the workers hang.
+func runGang(ctx context.Context, gangs backend.Backend, launch backend.Launch) (*backend.Exit, error) {
+	const patience, poll = 10 * time.Minute, 200 * time.Millisecond
+	if err := gangs.Start(launch); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		seen, err := gangs.Observe(launch.Gang)
+		switch {
+		case seen.Exit != nil && ctx.Err() != nil:
+			return nil, fmt.Errorf("the workers had not finished after %v; their log ends:\n%s", patience, seen.Exit.LogTail)
+		case seen.Exit != nil || err != nil:
+			return seen.Exit, err
+		case ctx.Err() != nil:
+			gangs.Stop(launch.Gang, 0)
+		}
+		select {
+		case <-gangs.Exited():
+		case <-time.After(poll):
+		}
+	}
+}
+
+func lastLine(text string) string {
+	text = strings.TrimSpace(text)
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}
