@@ -35,7 +35,7 @@ func measureMachine(ctx context.Context, machine *local.Machine, python string) 
 	}
 	defer os.RemoveAll(dir)
 
-	gangs, measured := local.New(dir, machine, []string{self, superviseName}), map[string]*cost.Device{}
+	gangs, measured := local.New(dir, machine, []string{self, superviseName}, local.Service{}), map[string]*cost.Device{}
 	for kind, gpu := range machine.Cluster.Types {
 		path := filepath.Join(dir, fmt.Sprint(kind, ".json"))
 		launch := backend.Launch{
@@ -72,14 +72,14 @@ func measureMachine(ctx context.Context, machine *local.Machine, python string) 
 
 // runGang starts a gang and waits for its end, which it hastens if the context ends or the workers hang.
 func runGang(ctx context.Context, gangs backend.Backend, launch backend.Launch) (*backend.Exit, error) {
-	const patience, poll = 10 * time.Minute, 200 * time.Millisecond
+	const patience, poll = 10 * time.Minute, 50 * time.Millisecond
 	if err := gangs.Start(launch); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
-		seen, err := gangs.Observe(launch.Gang)
+		seen, err := gangs.Observe(launch.Gang, job.Heard{})
 		switch {
 		case seen.Exit != nil && ctx.Err() != nil:
 			return nil, fmt.Errorf("the workers had not finished after %v; their log ends:\n%s", patience, seen.Exit.LogTail)
@@ -88,10 +88,7 @@ func runGang(ctx context.Context, gangs backend.Backend, launch backend.Launch) 
 		case ctx.Err() != nil:
 			gangs.Stop(launch.Gang, 0)
 		}
-		select {
-		case <-gangs.Exited():
-		case <-time.After(poll):
-		}
+		time.Sleep(poll)
 	}
 }
 
