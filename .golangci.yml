@@ -33,6 +33,7 @@ linters:
             - github.com/motley-scheduler/motley/internal/runs
             - github.com/motley-scheduler/motley/internal/scenario
             - github.com/motley-scheduler/motley/internal/sched
+            - github.com/motley-scheduler/motley/internal/shard
             - github.com/motley-scheduler/motley/internal/sim
             - github.com/motley-scheduler/motley/internal/units
         core-does-no-io:

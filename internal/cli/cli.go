@@ -36,7 +36,7 @@ func Main(args []string) int {
 	}
 	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(planCommand(), simulateCommand(), compareCommand(), runCommand(), superviseCommand())
-	root.AddCommand(inspectCommand(), estimateCommand(), calibrateCommand(), profileCommand())
+	root.AddCommand(inspectCommand(), estimateCommand(), calibrateCommand(), profileCommand(), shardCommand())
 	root.SetArgs(args)
 	err := root.Execute()
 	if status, shown := errors.AsType[exitStatus](err); shown {

@@ -1,0 +1,148 @@
+package shard
+
+import (
+	"math"
+	"slices"
+)
+
+// mostRounds bounds the alternation, which mostly ends after two.
+const mostRounds = 8
+
+// candidate is a program with the ratios that it was priced with.
+type candidate struct {
+	space  *space
+	chosen choice
+	*ledger
+	seconds, fill float64
+}
+
+func price(s *space, chosen choice, l *layout) candidate {
+	b := lower(s, chosen, l).ledger()
+	return candidate{s, chosen, b, b.computeSeconds() + b.trafficSeconds(), b.fill()}
+}
+
+func (c candidate) fits() bool { return c.fill <= 1 }
+
+// beats reports whether it fits and is faster or, if neither fits, comes closer.
+func (c candidate) beats(other candidate) bool {
+	if c.fits() && other.fits() {
+		return c.seconds < other.seconds*(1-tolerance)
+	}
+	return c.fill < other.fill
+}
+
+func better(a, b candidate) candidate {
+	if b.beats(a) {
+		return b
+	}
+	return a
+}
+
+// rebalanced gives the program its best ratios. Rounding may overfill a device, and then it tries with less room.
+func (c candidate) rebalanced() candidate {
+	best, room := c, 1.0
+	for try := 0; try < 3 && len(c.kinds) > 1; try++ {
+		next := price(c.space, c.chosen, newLayout(c.machine, c.balance(room)))
+		if best = better(best, next); next.fits() || next.fill > 1.5 {
+			break
+		}
+		room /= next.fill * 1.01
+	}
+	return best
+}
+
+// segmented gives parts of the graph their own ratios, a cut at a time, while that gains more than re-splitting costs.
+func (c candidate) segmented() candidate {
+	for len(c.kinds) > 1 {
+		best := c
+		for first := 1; first < c.space.segments; first++ {
+			if old := c.vectorOf[first]; old == c.vectorOf[first-1] {
+				r := ratios{slices.Clone(c.vectorOf), append(slices.Clone(c.vectors), c.vectors[old])}
+				for s := first; r.vectorOf[s] == old; s++ {
+					r.vectorOf[s] = len(c.vectors)
+				}
+				best = better(best, price(c.space, c.chosen, newLayout(c.machine, r)).rebalanced())
+			}
+		}
+		// A cut makes the program harder to read, so it has to gain something.
+		if !best.beats(c) || c.fits() && best.seconds > 0.999*c.seconds {
+			break
+		}
+		c = best
+	}
+	return c
+}
+
+// synthesis is the search for one graph on one machine.
+type synthesis struct {
+	*space
+	*machine
+	even, proportional, best candidate
+	// rounds has the best time after each round of the alternation.
+	rounds []float64
+	// gap is the share by which the last search may have missed the best program for its ratios.
+	gap float64
+}
+
+func synthesise(g *Graph, m *machine) *synthesis {
+	s := &synthesis{space: newSpace(g), machine: m}
+	baseline := func(vector []float64) candidate {
+		part, l := s.dataParallel(), newLayout(m, everywhere(g, vector))
+		return price(part, newTolls(part, l, 0).guess(), l)
+	}
+	s.even, s.proportional = baseline(m.even()), baseline(m.bySpeed())
+	s.best = better(s.proportional, s.even)
+	if fastest := s.alternate(s.proportional.layout, 0); !fastest.fits() {
+		s.squeeze(fastest.seconds)
+	}
+	return s
+}
+
+// alternate finds the best program for the ratios and the best ratios for the program, in turn, until a round
+// gains nothing. It returns the first program, as it was before its ratios were changed.
+func (s *synthesis) alternate(l *layout, rent float64) (first candidate) {
+	last := candidate{fill: math.Inf(1)}
+	for round := range mostRounds {
+		t := newTolls(s.space, l, rent)
+		chosen, bound := newSearch(t, s.machine).run(t.guess())
+		found := price(s.space, chosen, l)
+		if s.gap = max(0, t.total(chosen)/bound-1); round == 0 {
+			first = found
+		}
+		if slices.Equal(chosen, last.chosen) {
+			break
+		}
+		if found = found.rebalanced(); found.fits() {
+			found = found.segmented()
+		}
+		s.best = better(s.best, found)
+		if s.rounds = append(s.rounds, s.best.seconds); !found.beats(last) || !found.fits() || found.layout == l {
+			break
+		}
+		last, l = found, found.layout
+	}
+	return first
+}
+
+// squeeze looks for the lowest rent on memory at which the program fits.
+func (s *synthesis) squeeze(step float64) {
+	try := func(l *layout, rent float64) candidate {
+		found := price(s.space, newTolls(s.space, l, rent).guess(), l).rebalanced()
+		s.best = better(s.best, found)
+		return found
+	}
+	low, high := step/64, step*(1<<18)
+	fitting := try(newLayout(s.machine, everywhere(s.Graph, s.byMemory())), high)
+	if !fitting.fits() {
+		return
+	}
+	for range 6 {
+		middle := math.Sqrt(low * high)
+		if found := try(fitting.layout, middle); found.fits() {
+			high, fitting = middle, found
+		} else {
+			low = middle
+		}
+	}
+	s.alternate(fitting.layout, high)
+}

@@ -1,0 +1,154 @@
+package shard
+
+import (
+	"math"
+	"slices"
+)
+
+// table is a cost for each way to choose the rules of some nodes. The last node varies fastest.
+type table struct {
+	nodes  []int // ascending
+	values []float64
+}
+
+// estimate is the least cost of the rest of a program, if each rule's time is one number. It comes from eliminating
+// the nodes from last to first, so its size grows with the graph's width and only linearly with its depth. Where a
+// table would grow too large, its terms are minimised apart, which can only lower it (mini-bucket elimination).
+type estimate struct {
+	*tolls
+	start   float64    // before any node is chosen
+	own     [][]*table // by node: its rules and its links
+	waiting [][]*table // by node: what later nodes add, once it is chosen
+	made    [][]*table // by node: what it and later nodes add, before it is chosen
+}
+
+func newEstimate(t *tolls, largestTable int, seconds func(byKind []float64) float64) *estimate {
+	n := len(t.nodes)
+	e := &estimate{tolls: t, own: make([][]*table, n), waiting: make([][]*table, n), made: make([][]*table, n)}
+	for at := n - 1; at >= 0; at-- {
+		rules := &table{[]int{at}, make([]float64, len(t.rules[at]))}
+		for j, r := range t.rules[at] {
+			rules.values[j] = r.seconds + seconds(r.compute)
+		}
+		for i, l := range t.nodes[at].links {
+			pair := &table{[]int{l.earlier(), at}, make([]float64, len(t.links[at][i]))}
+			for j, toll := range t.links[at][i] {
+				pair.values[j] = toll.seconds
+			}
+			e.own[at] = append(e.own[at], pair)
+		}
+		e.own[at] = append(e.own[at], rules)
+		for _, b := range e.buckets(slices.Concat(e.own[at], e.waiting[at]), largestTable) {
+			made := e.eliminate(b)
+			if e.made[at] = append(e.made[at], made); len(made.nodes) == 0 {
+				e.start += made.values[0]
+			} else {
+				next := made.nodes[len(made.nodes)-1]
+				e.waiting[next] = append(e.waiting[next], made)
+			}
+		}
+	}
+	return e
+}
+
+// bucket is tables that are minimised together over their last node.
+type bucket struct {
+	nodes  []int
+	tables []*table
+}
+
+func (e *estimate) buckets(tables []*table, largest int) (all []bucket) {
+	const mostTried = 4
+	for _, t := range tables {
+		placed := false
+		for i := max(0, len(all)-mostTried); i < len(all) && !placed; i++ {
+			nodes := slices.Concat(all[i].nodes, t.nodes)
+			slices.Sort(nodes)
+			nodes = slices.Compact(nodes)
+			if placed = len(nodes) == len(all[i].nodes) || e.size(nodes) <= largest; placed {
+				all[i] = bucket{nodes, append(all[i].tables, t)}
+			}
+		}
+		if !placed {
+			all = append(all, bucket{t.nodes, []*table{t}})
+		}
+	}
+	return all
+}
+
+// size counts a node with one rule as two, which bounds the number of nodes in a table as well.
+func (e *estimate) size(nodes []int) int {
+	size := 1
+	for _, node := range nodes {
+		size *= max(2, len(e.rules[node]))
+	}
+	return size
+}
+
+func (e *estimate) eliminate(b bucket) *table {
+	rest, rules := b.nodes[:len(b.nodes)-1], len(e.rules[b.nodes[len(b.nodes)-1]])
+	size := 1
+	for _, node := range rest {
+		size *= len(e.rules[node])
+	}
+	sums, offsets := make([]float64, size*rules), make([]int, size)
+	for _, t := range b.tables {
+		e.offsets(offsets, rest, t)
+		for i, offset := range offsets {
+			row := sums[i*rules:][:rules]
+			for j, value := range t.values[offset:][:rules] {
+				row[j] += value
+			}
+		}
+	}
+	made := &table{rest, make([]float64, size)}
+	for i := range made.values {
+		made.values[i] = slices.Min(sums[i*rules:][:rules])
+	}
+	return made
+}
+
+// offsets finds, for each way to choose these nodes, where the table's row for its last node begins.
+func (e *estimate) offsets(into []int, nodes []int, t *table) {
+	own, stride, filled := len(t.nodes)-2, len(e.rules[t.nodes[len(t.nodes)-1]]), 1
+	into[0] = 0
+	for _, node := range slices.Backward(nodes) {
+		step, rules := 0, len(e.rules[node])
+		if own >= 0 && t.nodes[own] == node {
+			step, stride, own = stride, stride*rules, own-1
+		}
+		for i := filled; i < filled*rules; i++ {
+			into[i] = into[i-filled] + step
+		}
+		filled *= rules
+	}
+}
+
+func (e *estimate) sum(tables []*table, ruleOf func(node int) int) (total float64) {
+	for _, t := range tables {
+		index := 0
+		for _, node := range t.nodes {
+			index = index*len(e.rules[node]) + ruleOf(node)
+		}
+		total += t.values[index]
+	}
+	return total
+}
+
+// descend takes the best-looking rule at each node in turn. If no table was divided, that is the best program
+// by the estimate's measure.
+func (e *estimate) descend() choice {
+	chosen := make(choice, len(e.nodes))
+	ruleOf := func(node int) int { return int(chosen[node]) }
+	for at := range chosen {
+		least, best := math.Inf(1), 0
+		for rule := range e.rules[at] {
+			chosen[at] = uint8(rule)
+			if cost := e.sum(e.own[at], ruleOf) + e.sum(e.waiting[at], ruleOf); cost < least*(1-tolerance) {
+				least, best = cost, rule
+			}
+		}
+		chosen[at] = uint8(best)
+	}
+	return chosen
+}
