@@ -1,0 +1,157 @@
+"""Trains by a synthesised program."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from motley._data import mix
+from motley._engine import Script
+from motley._launch import Gang
+from motley._plan import Plan, PlanError
+from motley._shard import obstacle
+from motley._shard.graph import ExportError
+from motley._shard.interpreter import Interpreter
+from motley._shard.program import Program
+from motley._shard.shards import Shards
+from motley._shard.trace import is_setting, leaves_of, trace
+
+# Traces that are kept, each for one shape of batch and one mode of the model.
+_MOST_TRACES = 8
+
+
+class ProgramEngine:
+    """All workers are one replica: each is handed the whole batch, and the program takes its slice.
+
+    The operators that run are those of the script's own model, traced here. The program only places them.
+    """
+
+    replica, replicas = 0, 1
+
+    def __init__(self, script: Script, plan: Plan, gang: Gang) -> None:
+        self._script, self._gang, self._program = script, gang, Program(plan.program)
+        self._check(plan)
+        self._shards = Shards(script.model, script.optimizer, self._program.stored, gang)
+        self._traces: dict[object, Interpreter | PlanError] = {}
+        self._busy_s, self._hooks_off = 0.0, False
+        name = torch.cuda.get_device_name(gang.device) if gang.device.type == "cuda" else ""
+        self._draws_alike = len(set(gang.gather([mix(name) % (1 << 48)])[0])) == 1
+        self._gathered: list[ExitStack] = []
+        script.model.register_forward_pre_hook(self._before_call)
+        script.model.register_forward_hook(self._after_call, always_call=True)
+
+    def _check(self, plan: Plan) -> None:
+        program, parameters = self._program, dict(self._script.model.named_parameters())
+        if cause := obstacle(self._script):
+            raise PlanError(cause)
+        if plan.copy is not None or plan.growth > 1:
+            raise PlanError("a program has one batch size and one copy, so it cannot grow or fork")
+        if program.devices != self._gang.size:
+            raise program.refusal(f"is for {program.devices} workers, and {self._gang.size} were started")
+        for name, shape in program.shapes.items():
+            if name not in parameters or parameters[name].shape != shape:
+                raise program.refusal(f"is for a model with {name} of shape {list(shape)}, which this one lacks")
+        owned = set(parameters.values())
+        if any(each not in owned for group in self._script.optimizer.param_groups for each in group["params"]):
+            raise ValueError("the optimiser has parameters that are not in the model; put all that trains in one module")
+
+    def _before_call(self, *_: object) -> None:
+        """The script may call the model itself, on every worker, as it can under FSDP."""
+        if not self._hooks_off:
+            self._gathered.append(stack := ExitStack())
+            stack.enter_context(self._whole())
+
+    def _after_call(self, *_: object) -> None:
+        if self._gathered:
+            self._gathered.pop().close()
+
+    @contextmanager
+    def _without_hooks(self) -> Iterator[None]:
+        self._hooks_off = True
+        try:
+            yield
+        finally:
+            self._hooks_off = False
+
+    @contextmanager
+    def _whole(self) -> Iterator[None]:
+        with self._without_hooks(), self._shards.gathered():
+            yield
+
+    def _interpreter(self, batch: Any, leaves: dict[str, Any]) -> Interpreter | PlanError:
+        described = [
+            (path, (leaf.shape, leaf.dtype) if isinstance(leaf, torch.Tensor) else leaf if is_setting(leaf) else None)
+            for path, leaf in leaves.items()
+        ]
+        key = (*described, *(module.training for module in self._script.model.modules()))
+        if key not in self._traces:
+            if len(self._traces) == _MOST_TRACES:
+                del self._traces[next(iter(self._traces))]
+            self._traces[key] = self._link(batch)
+        return self._traces[key]
+
+    def _link(self, batch: Any) -> Interpreter | PlanError:
+        script, program = self._script, self._program
+        try:
+            with self._without_hooks():
+                graph = trace(script.model, script.loss_of, batch, program.shapes)
+            if graph.batch != program.batch:
+                return program.refusal(f"is for one pass of {program.batch} samples, not {graph.batch}")
+            steps = program.link(graph)
+        except ExportError as cause:
+            refusal = PlanError(f"the program {program.path} cannot run: {cause}")
+            refusal.__cause__ = cause
+            return refusal
+        except PlanError as refusal:
+            return refusal
+        return Interpreter(graph, steps, program.stored, self._gang, script.precision == "bf16", self._draws_alike)
+
+    def _run(self, interpreter: Interpreter, leaves: dict[str, Any], weight: float) -> float:
+        model = self._script.model
+        return float(interpreter.run(dict([*model.named_parameters(), *model.named_buffers()]) | leaves, weight))
+
+    def compute_gradients(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
+        if len(weights) != 1:
+            raise PlanError("a program takes the whole batch in one pass; drop micro_batch, or run without a program")
+        batch = next(batches)
+        interpreter = self._interpreter(batch, leaves := leaves_of(batch))
+        if isinstance(interpreter, PlanError):
+            raise interpreter
+        started = time.monotonic()
+        self._script.model.zero_grad()
+        loss = self._run(interpreter, leaves, weights[0])
+        self._shards.mark_gradients()
+        self._busy_s = time.monotonic() - started
+        return loss
+
+    def busy_s(self) -> float:
+        """With one replica there is no batch to divide anew, so the waits inside a step are not taken out."""
+        return self._busy_s
+
+    def clip_gradients(self, max_norm: float) -> None:
+        self._shards.clip_gradients(max_norm)
+
+    @torch.no_grad()
+    def evaluate(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
+        """A batch that the program was not made for, such as a short last one, runs whole on every worker."""
+        script, total = self._script, 0.0
+        for weight in weights:
+            batch = next(batches)
+            interpreter = self._interpreter(batch, leaves := leaves_of(batch))
+            if isinstance(interpreter, Interpreter):
+                total += self._run(interpreter, leaves, weight)
+                continue
+            with self._whole(), torch.autocast(self._gang.device.type, torch.bfloat16, script.precision == "bf16"):
+                total += float(script.loss_of(script.model, batch)) * weight / self._gang.size
+        return total
+
+    def state(self) -> dict[str, Any]:
+        return self._shards.state()
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._shards.load_state(state)
+
+    def whole_model(self) -> dict[str, torch.Tensor]:
+        return self._shards.whole_model()

@@ -1,0 +1,142 @@
+"""Runs torch.export on stand-ins for a model's tensors, so that the graph is the same wherever the model lies."""
+
+import copy
+import dataclasses
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import torch
+from torch import nn
+from torch._subclasses import FakeTensorMode
+
+from motley._shard.convert import convert
+from motley._shard.graph import ExportError, Graph
+from motley._shard.opaque import keeping_custom_gradients
+
+
+def map_batch(batch: Any, change: Callable[[str, Any], Any], path: str = "batch") -> Any:
+    """Return the batch with each leaf changed. A leaf's path does not depend on the kinds of container around it."""
+    if isinstance(batch, Mapping):
+        changed = copy.copy(batch) if isinstance(batch, MutableMapping) else {}
+        changed.update({key: map_batch(value, change, f"{path}[{key!r}]") for key, value in batch.items()})
+        return changed
+    if isinstance(batch, list | tuple):
+        items = [map_batch(item, change, f"{path}[{at}]") for at, item in enumerate(batch)]
+        return getattr(batch, "_make", type(batch))(items)
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
+        return dataclasses.replace(batch, **map_batch(vars(batch), change, path))
+    return change(path, batch)
+
+
+def leaves_of(batch: Any) -> dict[str, Any]:
+    leaves: dict[str, Any] = {}
+    map_batch(batch, leaves.setdefault)
+    return leaves
+
+
+class _Unusable:
+    """Takes the place of text or numbers in a batch. The graph would fix them at the example's."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise ExportError(f"loss_of uses {self._path}, which is not a tensor; make it one")
+
+    __eq__ = __ne__ = __hash__ = __bool__ = __str__ = __len__ = __float__ = __index__ = _refuse
+
+
+def is_setting(leaf: object) -> bool:
+    """These are part of the graph, which is traced again if they change."""
+    return leaf is None or isinstance(leaf, bool | int | float)
+
+
+class _Step(nn.Module):
+    def __init__(self, model: nn.Module, loss_of: Callable[[list[torch.Tensor]], Any]) -> None:
+        super().__init__()
+        self.model, self._loss_of = model, loss_of
+
+    def forward(self, tensors: list[torch.Tensor]) -> torch.Tensor:
+        loss = self._loss_of(tensors)
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+            raise ExportError("loss_of must return one number as a tensor: the mean loss over its batch")
+        return loss
+
+
+def trace(
+    model: nn.Module, loss_of: Callable[[Any, Any], Any], batch: Any, shapes: Mapping[str, tuple[int, ...]] = {}
+) -> Graph:
+    """`shapes` has the whole shapes of parameters that are now shards."""
+    names = sorted(path for path, leaf in leaves_of(batch).items() if isinstance(leaf, torch.Tensor))
+    if not names:
+        raise ExportError("the batch has no tensors; give one collated batch: a tensor, or a dict or list of them")
+
+    def run(tensors: list[torch.Tensor]) -> Any:
+        given = dict(zip(names, tensors, strict=True))
+        filled = map_batch(batch, lambda path, leaf: given.get(path, leaf if is_setting(leaf) else _Unusable(path)))
+        return loss_of(model, filled)
+
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
+    with mode:
+        leaves = leaves_of(batch)
+        inputs = [torch.empty(leaves[name].shape, dtype=leaves[name].dtype, device="cpu") for name in names]
+    with _standing_in(model, mode, shapes), keeping_custom_gradients() as functions, _explaining_failure():
+        with torch.device("cpu"), torch.enable_grad():
+            exported = torch.export.export(_Step(model, run), (inputs,), strict=False)
+    return convert(exported, model, names, functions)
+
+
+@contextmanager
+def _standing_in(model: nn.Module, mode: FakeTensorMode, shapes: Mapping[str, tuple[int, ...]]) -> Iterator[None]:
+    stand_ins: dict[int, torch.Tensor] = {}
+    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+        if nn.parameter.is_lazy(tensor):
+            raise ExportError(f"{name} has no shape yet; run the model once before exporting it")
+        with mode:
+            fake = torch.empty(shapes.get(name, tensor.shape), dtype=tensor.dtype, device="cpu")
+            stand_ins[id(tensor)] = nn.Parameter(fake, tensor.requires_grad) if type(tensor) is nn.Parameter else fake
+
+    def stand_in(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        if id(value) not in stand_ins:
+            stand_ins[id(value)] = torch.zeros_like(value, device="cpu") if value.is_meta else value.cpu()
+        return stand_ins[id(value)]
+
+    # Whatever the forward pass assigns to a module is undone too.
+    before = [(vars(module), dict(vars(module))) for module in model.modules()]
+    try:
+        for attributes, _ in before:
+            attributes.update({name: stand_in(value) for name, value in attributes.items()})
+            for table in ("_parameters", "_buffers"):
+                attributes[table] = {name: stand_in(value) for name, value in attributes[table].items()}
+        yield
+    finally:
+        for attributes, saved in before:
+            attributes.clear()
+            attributes.update(saved)
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)  # pages on what the exception says as well
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except ExportError:
+        raise
+    except Exception as cause:
+        said = f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
+        if "data-dependent" in said or "DataDependent" in said:
+            raise ExportError(
+                "the model or loss_of has a dynamic shape or a branch that depends on a tensor's values, and a program "
+                "needs one fixed graph; use torch.where or a mask there (the cause above shows the line)"
+            ) from cause
+        raise ExportError(f"torch.export cannot trace loss_of(model, batch): {said}") from cause
+    finally:
+        logging.disable(disabled)
