@@ -12,7 +12,7 @@ const (
 	// tolerance is the share by which two times must differ to count as different.
 	tolerance = 1e-10
 	// tableBudget and stateBudget are shared out among the nodes, so that a small graph is searched in full.
-	tableBudget = 1 << 24
+	tableBudget = 1 << 26
 	stateBudget = 1 << 15
 	// widthBudget bounds the nodes times the live nodes times the states kept at each.
 	widthBudget = 1 << 26

@@ -3,9 +3,10 @@
 from motley import _crashes
 from motley._checkpoint import CheckpointError
 from motley._plan import total_steps
+from motley._shard import export_graph
 from motley._trainer import Trainer
 
-__all__ = ["CheckpointError", "Trainer", "total_steps"]
+__all__ = ["CheckpointError", "Trainer", "export_graph", "total_steps"]
 
 # A script may well run out of memory before it has made its Trainer.
 _crashes.report_crashes()

@@ -36,7 +36,9 @@ def _bytes(x: torch.Tensor) -> torch.Tensor:
 
 
 def _padded(x: torch.Tensor, length: int) -> torch.Tensor:
-    return x.contiguous() if len(x) == length else torch.cat([x, x.new_zeros(length - len(x), *x.shape[1:])]).contiguous()
+    return (
+        x.contiguous() if len(x) == length else torch.cat([x, x.new_zeros(length - len(x), *x.shape[1:])]).contiguous()
+    )
 
 
 def _wait_for(works: Sequence[dist.Work | None]) -> None:

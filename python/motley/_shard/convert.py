@@ -144,8 +144,13 @@ class _Converter:
     def _apply(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any], examples: list[Any]) -> list[Any]:
         present = [each for each in examples if each is not None]
 
+        differentiable = self.build.differentiable
+
         def apply(args: Sequence[Any]) -> list[Value]:
-            return lower(self.build, node.target, _read(args), _read(kwargs), [value_like(each) for each in present])
+            # A view is taken again after each write, which may be where gradients are off.
+            with self._setting("differentiable", differentiable):
+                results = [value_like(each) for each in present]
+                return lower(self.build, node.target, _read(args), _read(kwargs), results)
 
         def view(at: int) -> Callable[[Value], Value]:
             return lambda whole: apply([whole, *args[1:]])[at]

@@ -55,7 +55,9 @@ class ProgramEngine:
                 raise program.refusal(f"is for a model with {name} of shape {list(shape)}, which this one lacks")
         owned = set(parameters.values())
         if any(each not in owned for group in self._script.optimizer.param_groups for each in group["params"]):
-            raise ValueError("the optimiser has parameters that are not in the model; put all that trains in one module")
+            raise ValueError(
+                "the optimiser has parameters that are not in the model; put all that trains in one module"
+            )
 
     def _before_call(self, *_: object) -> None:
         """The script may call the model itself, on every worker, as it can under FSDP."""

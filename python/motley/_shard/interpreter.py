@@ -99,7 +99,9 @@ class Interpreter:
         self._token = torch.zeros((), device=device, requires_grad=True)
         self._updates: dict[str, torch.Tensor] = {}
         # Rank 0 speaks for all, as a script may have drawn numbers on some workers only.
-        self._seed = int(self.gang.sum([int(torch.randint(1 << 48, ())) * (self.gang.rank == 0)])[0]) if self._random else 0
+        self._seed = (
+            int(self.gang.sum([int(torch.randint(1 << 48, ())) * (self.gang.rank == 0)])[0]) if self._random else 0
+        )
         with torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=self._random):
             for at, step in enumerate(self.steps):
                 if isinstance(step, Move):
@@ -153,7 +155,9 @@ class Interpreter:
             self._updates[node.kwargs["buffer"]] = operands[0].detach().clone()
             return []
         if node.random:
-            generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+            generator = (
+                torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+            )
             generator.manual_seed(mix(self._seed, at, rank if step.pieces else -1))
         if step.factors:
             return [self._with_factors(step, operands, *step.factors)]

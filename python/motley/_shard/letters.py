@@ -104,7 +104,7 @@ def _reshape(node: Node) -> Signature:
 @_describes("permute transpose swapaxes t numpy_T mT movedim")
 def _permute(node: Node) -> Signature:
     rank = node.operands[0].rank
-    moved = node.call([torch.empty(range(2, rank + 2), device="meta")], (), torch.device("meta"))[0]
+    moved = node.call([torch.empty(list(range(2, rank + 2)), device="meta")], (), torch.device("meta"))[0]
     order = "".join(ascii_lowercase[length - 2] for length in moved.shape)
     return Signature([_word(rank), order], linear=[[0]], view=True, keeps=())
 

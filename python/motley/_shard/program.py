@@ -147,7 +147,10 @@ def _check(steps: list[Compute | Move], graph: Graph, stored: set[tuple[Value, F
             needs, gives = {(step.value, step.source)}, {(step.value, step.target)}
         else:
             node = step.node
-            needs, gives = set(zip(node.operands, step.needs, strict=True)), set(zip(node.results, step.gives, strict=True))
+            needs, gives = (
+                set(zip(node.operands, step.needs, strict=True)),
+                set(zip(node.results, step.gives, strict=True)),
+            )
             if node.random and node in done:
                 raise ValueError(f"{node.name} is random, and runs twice")
             if step.factors and not _has_factors(step, graph, stored):

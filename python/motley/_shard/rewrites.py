@@ -24,6 +24,8 @@ def lower(
 ) -> list[Value]:
     """Add an operator, or others that give the same results."""
     call = Node(name_of(function), function, tuple(args), dict(kwargs), values_in((args, kwargs)), results)
+    if call.name == "broadcast_tensors":
+        return [build.expand(x, result.shape) for x, result in zip(call.operands, results, strict=True)]
     if len(results) == 1 and hasattr(function, "_schema"):
         for rewrite in _REWRITES:
             if (result := rewrite(build, call, results[0])) is not None:

@@ -101,7 +101,9 @@ class Shards:
             {key: value.own if isinstance(value, _Stored) else value for key, value in state[part].items()}
             for part in ("model", "optimizer")
         )
-        set_state_dict(self._model, self._optimizer, model_state_dict=model, optim_state_dict=optimizer, options=_BY_NAME)
+        set_state_dict(
+            self._model, self._optimizer, model_state_dict=model, optim_state_dict=optimizer, options=_BY_NAME
+        )
 
 
 class _Stored(torch.Tensor):
