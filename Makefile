@@ -16,7 +16,7 @@ with = PATH="$(dir $(1)):$$PATH" PYTHONPATH="$(CURDIR)/python" MOTLEY_PYTHON="$(
 # Property tests are seeded, so a failure is never luck. Set another seed to look further.
 export RAPID_SEED ?= 1
 
-.PHONY: build demo test lint test-go test-runtime bench
+.PHONY: build demo test lint test-go test-runtime test-shard bench
 
 build:
 	CGO_ENABLED=0 "$(GO)" build -o bin/motley ./cmd/motley
@@ -28,7 +28,7 @@ demo: build
 		examples/demo/long.yaml examples/demo/short.yaml examples/demo/late.yaml
 	@touch .motley/demo/finished
 
-test: lint test-go test-runtime
+test: lint test-go test-runtime test-shard
 
 lint:
 	PATH="$(dir $(GO)):$$PATH" "$(LINT)" run
@@ -43,8 +43,12 @@ test-go:
 
 # Everything that trains with the real PyTorch.
 test-runtime:
-	cd python && "$(DEV_PYTHON)" -m pytest -q
+	cd python && "$(DEV_PYTHON)" -m pytest -q --ignore tests/shard
 	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race -count=1 -timeout 20m ./internal/e2e
+
+# Exports models, synthesises programs for them, and trains by those on real processes.
+test-shard: build
+	cd python && "$(DEV_PYTHON)" -m pytest -q -p no:logging tests/shard
 
 bench:
 	$(call with,$(DEV_PYTHON)) "$(DEV_PYTHON)" python/benchmarks/overhead.py

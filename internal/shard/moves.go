@@ -87,7 +87,7 @@ func (m *machine) factors(g *Graph, o *op, s *split) [2]traffic {
 }
 
 // bucketBytes is how much of the gradients is summed at once.
-const bucketBytes = 25 << 20
+const bucketBytes = 32 << 20
 
 // summing prices the all-reduce of a stored parameter's gradient. A small one shares a bucket, and its latency.
 func (m *machine) summing(t *tensor, stored property) float64 {

@@ -15,7 +15,7 @@ from motley._engine import Script
 from motley._parallel import abilities, guards
 from motley._plan import PlanError
 
-DATA_PARALLEL = {"ddp", "fsdp", "offload", "recompute", "uneven"}
+DATA_PARALLEL = {"ddp", "fsdp", "offload", "recompute", "uneven", "program"}
 
 
 def offered(job, optimizer=torch.optim.AdamW, **options):
@@ -58,9 +58,9 @@ def test_a_model_is_offered_what_it_can_run():
     ("optimizer", "lost"),
     [
         (Sign, set()),
-        (torch.optim.Adafactor, {"fsdp", "tp"}),
-        (torch.optim.Muon, {"fsdp", "tp"}),
-        (Normalised, {"fsdp", "tp", "pp"}),
+        (torch.optim.Adafactor, {"fsdp", "tp", "program"}),
+        (torch.optim.Muon, {"fsdp", "tp", "program"}),
+        (Normalised, {"fsdp", "tp", "pp", "program"}),
         (partial(torch.optim.AdamW, capturable=True), {"offload"}),
     ],
 )

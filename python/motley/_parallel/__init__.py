@@ -9,6 +9,7 @@ from motley._parallel.engine import PlanEngine
 from motley._parallel.obstacles import check_plan, obstacles
 from motley._parallel.splits import tensor_degrees
 from motley._plan import Plan
+from motley._shard import program_engine
 
 
 def abilities(script: Script) -> dict[str, Any]:
@@ -20,4 +21,6 @@ def abilities(script: Script) -> dict[str, Any]:
 
 def spread(script: Script, plan: Plan, gang: Gang) -> Engine:
     check_plan(script, plan, gang.size)
+    if plan.program:
+        return program_engine(script, plan, gang)
     return PlanEngine(script, plan, gang)

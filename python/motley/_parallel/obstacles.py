@@ -12,7 +12,7 @@ def obstacles(script: Script) -> dict[str, str]:
     """Return each kind of plan, with the cause and fix if the script cannot run it."""
     habits = habits_of(script.optimizer)
     blocks, optimizer = find_blocks(script), type(script.optimizer).__name__
-    found = dict.fromkeys(("ddp", "fsdp", "offload", "recompute", "tp", "pp", "uneven"), "")
+    found = dict.fromkeys(("ddp", "fsdp", "offload", "recompute", "tp", "pp", "uneven", "program"), "")
 
     def rule_out(names: str, obstacle: str) -> None:
         found.update(dict.fromkeys(names.split(), obstacle))
@@ -24,13 +24,17 @@ def obstacles(script: Script) -> dict[str, str]:
     if len(blocks) < 2 or not (script.blocks or is_known_decoder(script.model, blocks)):
         rule_out("pp", "a pipeline needs two or more blocks that run in turn; pass blocks= to the Trainer")
     if not habits.element_wise:
-        rule_out("fsdp tp", f"{optimizer} is not element-wise, so shards would change its result; use AdamW, or DDP")
+        rule_out(
+            "fsdp tp program", f"{optimizer} is not element-wise, so shards would change its result; use AdamW, or DDP"
+        )
     if not habits.tensor_wise:
         rule_out("pp", f"{optimizer} looks at all parameters together, which a stage cannot; use AdamW, or DDP")
     if not habits.runs_on_host:
         rule_out("offload", f"{optimizer} cannot take a step on the CPU; use AdamW without capturable=True")
     if any(getattr(module, "sparse", False) is True for module in script.model.modules()):
-        rule_out("fsdp offload tp pp", "sparse gradients cannot be split or offloaded; set sparse=False")
+        rule_out("fsdp offload tp pp program", "sparse gradients cannot be split or offloaded; set sparse=False")
+    if script.precision == "fp16":
+        rule_out("program", "a program does not scale its loss; use bf16 or fp32")
     return found
 
 
@@ -51,6 +55,7 @@ def check_plan(script: Script, plan: Plan, workers: int) -> None:
         "recompute": plan.recompute,
         "tp": plan.tp > 1,
         "pp": plan.pp > 1,
+        "program": plan.program,
     }
     if any(asked.values()):
         for name, obstacle in obstacles(script).items():

@@ -13,9 +13,6 @@ from motley._engine import Engine, Script
 from motley._launch import Gang
 from motley._plan import Plan
 
-# Each of these updates an element from that element's own history alone, and so works on any shard.
-_ELEMENTWISE = ("SGD", "Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Adagrad", "Adadelta", "RMSprop", "Rprop", "ASGD")
-
 
 def export_graph(
     model: nn.Module, loss_of: Callable[[Any, Any], torch.Tensor], example_batch: Any, path: str | os.PathLike[str]
@@ -33,15 +30,6 @@ def export_graph(
     text = trace(model, loss_of, example_batch).to_json()
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     write_durably(Path(path), lambda file: file.write(text.encode()))
-
-
-def obstacle(script: Script) -> str | None:
-    """Say why the script can run no program, if that is so."""
-    if script.precision == "fp16":
-        return "a program runs in fp32 or bf16, not fp16"
-    if not isinstance(script.optimizer, tuple(getattr(torch.optim, name) for name in _ELEMENTWISE)):
-        return f"{type(script.optimizer).__name__} may need whole tensors; use one of {', '.join(_ELEMENTWISE)}"
-    return None
 
 
 def program_engine(script: Script, plan: Plan, gang: Gang) -> Engine:

@@ -8,12 +8,10 @@ import torch.distributed as dist
 
 from motley._shard.program import Form
 
-# Gradients are summed this much at a time, as the synthesiser assumes.
-BUCKET_BYTES = 25 << 20
-
 
 def own_slice(x: torch.Tensor, form: Form, rank: int) -> torch.Tensor:
-    return x.split(form.lengths(tuple(x.shape)), form.dim)[rank]
+    lengths = form.lengths(tuple(x.shape))
+    return x.narrow(form.dim, sum(lengths[:rank]), lengths[rank])
 
 
 def convert(x: torch.Tensor, shape: tuple[int, ...], source: Form, target: Form, grouped: bool = False) -> torch.Tensor:
@@ -63,7 +61,7 @@ def _all_gather(x: torch.Tensor, lengths: list[int], grouped: bool) -> torch.Ten
 
 def _reduce_scatter(x: torch.Tensor, lengths: list[int], grouped: bool) -> torch.Tensor:
     if grouped:
-        parts = [part.clone(memory_format=torch.contiguous_format) for part in x.split(lengths)]
+        parts = [part.clone(memory_format=torch.contiguous_format) for part in torch.split(x, lengths)]
         _wait_for([dist.reduce(part, rank, async_op=True) for rank, part in enumerate(parts) if len(part)])
         return parts[dist.get_rank()]
     own = x.new_empty(max(lengths), *x.shape[1:])
@@ -96,22 +94,3 @@ def _overlaps(lengths: list[int], rank: int, others: list[int]) -> list[int]:
         overlaps.append(max(0, min(end, at + length) - max(start, at)))
         at += length
     return overlaps
-
-
-def sum_in_buckets(tensors: Sequence[torch.Tensor]) -> None:
-    """Add up each tensor over the workers, in place."""
-    buckets: list[list[torch.Tensor]] = []
-    room = 0
-    for tensor in sorted(tensors, key=lambda tensor: str(tensor.dtype)):
-        if tensor.nbytes > room or tensor.dtype != buckets[-1][0].dtype:
-            buckets.append([])
-            room = BUCKET_BYTES
-        buckets[-1].append(tensor)
-        room -= tensor.nbytes
-    for bucket in buckets:
-        if len(bucket) == 1 and bucket[0].is_contiguous():
-            dist.all_reduce(bucket[0])
-            continue
-        dist.all_reduce(flat := torch.cat([tensor.reshape(-1) for tensor in bucket]))
-        for tensor, total in zip(bucket, flat.split([tensor.numel() for tensor in bucket]), strict=True):
-            tensor.copy_(total.view(tensor.shape))

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -65,7 +65,7 @@ def convert(exported: ExportedProgram, model: nn.Module, inputs: Sequence[str], 
             listed = graph.parameters if spec.kind == InputKind.PARAMETER else graph.buffers
         else:
             value.name, listed = f"constant {len(graph.constants)}", graph.buffers
-            graph.constants[value] = constant = exported.constants[target]  # type: ignore[assignment]
+            graph.constants[value] = constant = exported.constants[target]
             if id(constant) in first:
                 raise ExportError(f"loss_of holds on to {first[id(constant)]}; reach it through the model instead")
         if value.name not in sources:
@@ -146,25 +146,29 @@ class _Converter:
 
         differentiable = self.build.differentiable
 
-        def apply(args: Sequence[Any]) -> list[Value]:
-            # A view is taken again after each write, which may be where gradients are off.
-            with self._setting("differentiable", differentiable):
-                results = [value_like(each) for each in present]
-                return lower(self.build, node.target, _read(args), _read(kwargs), results)
+        source: Any = node.args[0].meta.get("val") if node.args and isinstance(node.args[0], fx.Node) else None
 
         def view(at: int) -> Callable[[Value], Value]:
-            return lambda whole: apply([whole, *args[1:]])[at]
+            def again(whole: Value) -> Value:
+                """This may be where gradients are off, and may be of the elements' numbers instead of their values."""
+                dtype = whole.dtype if present[at].dtype == source.dtype else present[at].dtype
+                results = [Value(tuple(each.shape), dtype) for each in present]
+                with self._setting("differentiable", differentiable):
+                    return lower(self.build, node.target, [whole, *_read(args[1:])], _read(kwargs), results)[at]
 
-        source = node.args[0].meta.get("val") if node.args and isinstance(node.args[0], fx.Node) else None
+            return again
+
+        values = lower(self.build, node.target, _read(args), _read(kwargs), [value_like(each) for each in present])
         tensors = [
             _Tensor(args[0].memory, (*args[0].views, view(at)), value, args[0].memory.value)
-            if isinstance(source, torch.Tensor) and torch._C._is_alias_of(source, present[at])
+            if isinstance(source, torch.Tensor) and source.untyped_storage() is present[at].untyped_storage()
             else _Tensor.of(value)
-            for at, value in enumerate(apply(args))
+            for at, value in enumerate(values)
         ]
         return [None if each is None else tensors.pop(0) for each in examples]
 
     def _in_place(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], example: Any) -> _Tensor:
+        target: _Tensor
         written = [each.name for each in op._schema.arguments if each.alias_info and each.alias_info.is_write]
         if written == ["out"]:
             target, function = kwargs.pop("out"), op.overloadpacket
@@ -172,15 +176,15 @@ class _Converter:
             target, function = args[0], _functional(op)
         else:
             raise ExportError(f"{name_of(op)} writes to several tensors; use an operator that returns its results")
-        result = value_like(example) if isinstance(example, torch.Tensor) else replace(target.read(), reshapes=None)
+        result = value_like(example) if isinstance(example, torch.Tensor) else target.read()
 
-        def apply(args: Sequence[Any]) -> Value:
-            return lower(self.build, function, _read(args), _read(kwargs), [replace(result)])[0]
+        def apply(args: Sequence[Any], dtype: torch.dtype) -> Value:
+            return lower(self.build, function, _read(args), _read(kwargs), [Value(result.shape, dtype)])[0]
 
         if torch.Tag.inplace_view in op.tags:
-            views = (*target.views, lambda whole: apply([whole, *args[1:]]))
-            return _Tensor(target.memory, views, apply(args), target.memory.value)
-        self._write(target, apply(args))
+            views = (*target.views, lambda whole: apply([whole, *args[1:]], whole.dtype))
+            return _Tensor(target.memory, views, apply(args, result.dtype), target.memory.value)
+        self._write(target, apply(args, result.dtype))
         return target
 
     def _write(self, target: _Tensor, new: Value) -> None:
@@ -189,6 +193,10 @@ class _Converter:
             raise ExportError(f"the forward pass changes {memory.owner} in place; only a registered buffer may change")
         hidden = old.grad and not (build.differentiable and target.read().grad)
         whole, seen = new, target.read()
+        if seen.dtype != old.dtype:
+            raise ExportError(
+                f"the forward pass writes to a {seen.dtype} view of {old.dtype}; make a new tensor instead"
+            )
         if seen is old or seen.reshapes is old:
             whole = build.reshape(new, old.shape)
         else:

@@ -1,8 +1,8 @@
 """Trains by a synthesised program."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +10,9 @@ import torch
 from motley._data import mix
 from motley._engine import Script
 from motley._launch import Gang
+from motley._parallel.grid import Grid
+from motley._parallel.guards import Guard, check_same_batch
 from motley._plan import Plan, PlanError
-from motley._shard import obstacle
 from motley._shard.graph import ExportError
 from motley._shard.interpreter import Interpreter
 from motley._shard.program import Program
@@ -35,17 +36,14 @@ class ProgramEngine:
         self._check(plan)
         self._shards = Shards(script.model, script.optimizer, self._program.stored, gang)
         self._traces: dict[object, Interpreter | PlanError] = {}
-        self._busy_s, self._hooks_off = 0.0, False
+        self._busy_s = 0.0
         name = torch.cuda.get_device_name(gang.device) if gang.device.type == "cuda" else ""
         self._draws_alike = len(set(gang.gather([mix(name) % (1 << 48)])[0])) == 1
-        self._gathered: list[ExitStack] = []
-        script.model.register_forward_pre_hook(self._before_call)
-        script.model.register_forward_hook(self._after_call, always_call=True)
+        # The script may call the model itself, on every worker, as it can under FSDP.
+        self._guard = Guard(script.model, Grid(Plan(), gang), self._on_whole_model)
 
     def _check(self, plan: Plan) -> None:
         program, parameters = self._program, dict(self._script.model.named_parameters())
-        if cause := obstacle(self._script):
-            raise PlanError(cause)
         if plan.copy is not None or plan.growth > 1:
             raise PlanError("a program has one batch size and one copy, so it cannot grow or fork")
         if program.devices != self._gang.size:
@@ -53,34 +51,11 @@ class ProgramEngine:
         for name, shape in program.shapes.items():
             if name not in parameters or parameters[name].shape != shape:
                 raise program.refusal(f"is for a model with {name} of shape {list(shape)}, which this one lacks")
-        owned = set(parameters.values())
-        if any(each not in owned for group in self._script.optimizer.param_groups for each in group["params"]):
-            raise ValueError(
-                "the optimiser has parameters that are not in the model; put all that trains in one module"
-            )
 
-    def _before_call(self, *_: object) -> None:
-        """The script may call the model itself, on every worker, as it can under FSDP."""
-        if not self._hooks_off:
-            self._gathered.append(stack := ExitStack())
-            stack.enter_context(self._whole())
-
-    def _after_call(self, *_: object) -> None:
-        if self._gathered:
-            self._gathered.pop().close()
-
-    @contextmanager
-    def _without_hooks(self) -> Iterator[None]:
-        self._hooks_off = True
-        try:
-            yield
-        finally:
-            self._hooks_off = False
-
-    @contextmanager
-    def _whole(self) -> Iterator[None]:
-        with self._without_hooks(), self._shards.gathered():
-            yield
+    def _on_whole_model(self, call: Callable[[], Any]) -> Any:
+        autocast = torch.autocast(self._gang.device.type, torch.bfloat16, self._script.precision == "bf16")
+        with self._guard.lifted(), self._shards.gathered(), torch.no_grad(), autocast:
+            return call()
 
     def _interpreter(self, batch: Any, leaves: dict[str, Any]) -> Interpreter | PlanError:
         described = [
@@ -97,7 +72,7 @@ class ProgramEngine:
     def _link(self, batch: Any) -> Interpreter | PlanError:
         script, program = self._script, self._program
         try:
-            with self._without_hooks():
+            with self._guard.lifted():
                 graph = trace(script.model, script.loss_of, batch, program.shapes)
             if graph.batch != program.batch:
                 return program.refusal(f"is for one pass of {program.batch} samples, not {graph.batch}")
@@ -118,6 +93,8 @@ class ProgramEngine:
         if len(weights) != 1:
             raise PlanError("a program takes the whole batch in one pass; drop micro_batch, or run without a program")
         batch = next(batches)
+        if not self._busy_s and self._gang.size > 1:
+            check_same_batch(batch, Grid(Plan(tp=self._gang.size), self._gang))
         interpreter = self._interpreter(batch, leaves := leaves_of(batch))
         if isinstance(interpreter, PlanError):
             raise interpreter
@@ -144,16 +121,20 @@ class ProgramEngine:
             interpreter = self._interpreter(batch, leaves := leaves_of(batch))
             if isinstance(interpreter, Interpreter):
                 total += self._run(interpreter, leaves, weight)
-                continue
-            with self._whole(), torch.autocast(self._gang.device.type, torch.bfloat16, script.precision == "bf16"):
-                total += float(script.loss_of(script.model, batch)) * weight / self._gang.size
+            else:
+                total += (
+                    float(self._on_whole_model(partial(script.loss_of, script.model, batch))) * weight / self._gang.size
+                )
         return total
 
     def state(self) -> dict[str, Any]:
-        return self._shards.state()
+        with self._guard.lifted():
+            return self._shards.state()
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self._shards.load_state(state)
+        with self._guard.lifted():
+            self._shards.load_state(state)
 
     def whole_model(self) -> dict[str, torch.Tensor]:
-        return self._shards.whole_model()
+        with self._guard.lifted():
+            return self._shards.whole_model()

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from motley._data import mix
 from motley._launch import Gang
-from motley._shard.collectives import convert, own_slice, sum_in_buckets
+from motley._parallel.grid import in_buckets
+from motley._shard.collectives import convert, own_slice
 from motley._shard.graph import Graph, Value
 from motley._shard.program import PARTIAL, WHOLE, Compute, Form, Move
 
@@ -31,9 +33,11 @@ def compute(
     narrow = node.autocast
     if narrow is None and mixed and signature and signature.flops:
         narrow = torch.bfloat16
-    with torch.autocast(device.type, narrow) if isinstance(narrow, torch.dtype) else nullcontext():
-        with nullcontext() if node.differentiable else torch.no_grad():
-            results = node.call(operands, shapes[0] if shapes else (), device)
+    with (
+        torch.autocast(device.type, narrow) if isinstance(narrow, torch.dtype) else nullcontext(),
+        nullcontext() if node.differentiable else torch.no_grad(),
+    ):
+        results = node.call(operands, shapes[0] if shapes else (), device)
     return [result.to(value.dtype) for result, value in zip(results, node.results, strict=True)]
 
 
@@ -125,13 +129,13 @@ class Interpreter:
         gradients = {}
         for value in self._trained:
             parameter = tensors[value.name]
-            gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
+            gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
             parameter.grad = gradients[value] = gradient
         if self.gang.size > 1:
-            sum_in_buckets([gradients[value] for value in self._summed])
+            in_buckets([gradients[value] for value in self._summed], dist.all_reduce)
 
     def _exchange(self, forward: Callable[..., Any], backward: Callable[..., Any], *tensors: torch.Tensor) -> Any:
-        self._token, result = _Exchange.apply(self._token, forward, backward, *tensors)
+        self._token, result = _Exchange.apply(self._token, forward, backward, *tensors)  # type: ignore[no-untyped-call]
         return result
 
     def _move(self, step: Move, x: torch.Tensor) -> torch.Tensor:

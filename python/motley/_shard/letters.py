@@ -109,9 +109,9 @@ def _permute(node: Node) -> Signature:
     return Signature([_word(rank), order], linear=[[0]], view=True, keeps=())
 
 
-def _along(node: Node, dims: Iterable[int], values: list[Value] | None = None) -> Signature:
-    """Describe an operator that works within these dimensions, which its results may lack, and alike across the rest."""
-    values = values or node.operands + node.results
+def _along(node: Node, dims: Iterable[int]) -> Signature:
+    """Describe work within these dimensions, which the results may lack, that is alike across the others."""
+    values = node.operands + node.results
     rank = max(value.rank for value in values)
     word = _word(rank, dims)
     words = [word if value.rank == rank else word.replace(".", "") for value in values]
@@ -121,10 +121,10 @@ def _along(node: Node, dims: Iterable[int], values: list[Value] | None = None) -
 
 
 @_describes(
-    "softmax log_softmax _softmax _log_softmax cumsum cumprod logsumexp topk sort argsort argmax argmin amax amin "
-    "var std var_mean linalg_vector_norm norm prod all any glu diff flip roll gather scatter scatter_add max min"
+    "softmax log_softmax cumsum cumprod logsumexp topk sort argsort argmax argmin amax amin "
+    "var std var_mean linalg_vector_norm prod all any glu diff flip roll gather scatter scatter_add max min"
 )
-def _within(node: Node) -> Signature:
+def _within(node: Node) -> Signature | None:
     if node.name in ("max", "min") and len(node.operands) == 2:
         return _pointwise(node)
     signature = _along(node, _dims(node))
@@ -182,7 +182,7 @@ def _norm(node: Node) -> Signature:
     return Signature([word, *("." * value.rank for value in node.operands[1:]), word])
 
 
-@_describes("cross_entropy_loss nll_loss_nd nll_loss")
+@_describes("cross_entropy_loss nll_loss_nd")
 def _class_loss(node: Node) -> Signature:
     scores, target = node.operands[:2]
     word = _word(scores.rank, [min(1, scores.rank - 1)])

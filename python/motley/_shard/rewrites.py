@@ -72,7 +72,7 @@ def _unreduced(build: Builder, call: Node, out: Value) -> Value:
 
 def _class_losses(build: Builder, call: Node, out: Value) -> Value | None:
     """The mean is over the targets that count in the whole batch."""
-    if call.name not in ("cross_entropy_loss", "nll_loss_nd", "nll_loss") or call.arg("reduction") == _NONE:
+    if call.name not in ("cross_entropy_loss", "nll_loss_nd") or call.arg("reduction") == _NONE:
         return None
     each, target, weight = _unreduced(build, call, out), call.arg("target"), call.arg("weight")
     if call.arg("reduction") != _MEAN:

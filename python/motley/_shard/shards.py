@@ -97,10 +97,10 @@ class Shards:
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
-        model, optimizer = (
-            {key: value.own if isinstance(value, _Stored) else value for key, value in state[part].items()}
-            for part in ("model", "optimizer")
-        )
+        def own(part: dict[str, Any]) -> dict[str, Any]:
+            return {key: value.own if isinstance(value, _Stored) else value for key, value in part.items()}
+
+        model, optimizer = own(state["model"]), own(state["optimizer"])
         set_state_dict(
             self._model, self._optimizer, model_state_dict=model, optim_state_dict=optimizer, options=_BY_NAME
         )

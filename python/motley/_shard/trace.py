@@ -83,9 +83,14 @@ def trace(
     with mode:
         leaves = leaves_of(batch)
         inputs = [torch.empty(leaves[name].shape, dtype=leaves[name].dtype, device="cpu") for name in names]
-    with _standing_in(model, mode, shapes), keeping_custom_gradients() as functions, _explaining_failure():
-        with torch.device("cpu"), torch.enable_grad():
-            exported = torch.export.export(_Step(model, run), (inputs,), strict=False)
+    with (
+        _standing_in(model, mode, shapes),
+        keeping_custom_gradients() as functions,
+        _explaining_failure(),
+        torch.device("cpu"),
+        torch.enable_grad(),
+    ):
+        exported = torch.export.export(_Step(model, run), (inputs,), strict=False)
     return convert(exported, model, names, functions)
 
 

@@ -161,3 +161,16 @@ def odd():
         return functional.cross_entropy(scores, batch["y"][0], weights, label_smoothing=0.1) + 0.01 * penalty + 1
 
     return Odd(), loss_of, {"x": torch.randn(SAMPLES, 12), "y": [labels(12)], "name": list("abcdefg")}
+
+
+def partly_frozen(seed):
+    torch.manual_seed(seed)
+    model, loss_of, _ = moe()
+    model.positions.requires_grad_(False)
+    return model, loss_of
+
+
+def sentences():
+    """A dataset for that model, which ends in a short batch."""
+    words = torch.randint(20, (17, 2, 6), generator=torch.Generator().manual_seed(0))
+    return [tuple(pair) for pair in words]
