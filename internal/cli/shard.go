@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -40,7 +41,7 @@ func shardCommand() *cobra.Command {
 
 func (f *shardFlags) run(cmd *cobra.Command, path string) error {
 	if f.cluster == "" {
-		return fmt.Errorf("--cluster is missing; give the devices to run on, as in --cluster 2xa100,4xt4")
+		return errors.New("--cluster is missing; give the devices to run on, as in --cluster 2xa100,4xt4")
 	}
 	c, err := load.Cluster(f.cluster)
 	if err != nil {

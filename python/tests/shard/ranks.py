@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -35,7 +36,11 @@ def start(workers, script, *args):
 def finish(processes):
     """Return whether all succeeded."""
     try:
-        return all(process.wait(timeout=900) == 0 for process in processes)
+        deadline = time.monotonic() + 900
+        while None in (statuses := [process.poll() for process in processes]) and not any(statuses):
+            assert time.monotonic() < deadline, "the workers hang"
+            time.sleep(0.1)
+        return not any(statuses)
     finally:
         for process in processes:
             process.kill()
