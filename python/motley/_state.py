@@ -2,8 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -56,18 +55,18 @@ class State:
         A parameter that never had a gradient has no optimiser state. The engine's own tensors may be overwritten.
         """
         optimizer = self.script.optimizer
-        with reading(path), _without_empty_groups(optimizer):
+        with reading(path):
             saved = dcp.FileSystemReader(path).read_metadata().state_dict_metadata
-            if any(_lacks_state(group, optimizer) for group in optimizer.param_groups):
-                optimizer.state.clear()  # PyTorch makes room for state only in an optimiser that has none
-            optimizer.zero_grad()
+            trained = (one for group in optimizer.param_groups for one in group["params"] if one.requires_grad)
+            if not all(map(optimizer.state.get, trained)):
+                optimizer.state.clear()  # the engine makes room for state only in an optimiser that has none
             state = self.engine.state()
             self._check_nothing_is_left_over(saved, state)
             stored = {key.removeprefix("optimizer.") for key in saved}
             absent = {
                 key: state["optimizer"].pop(key)
-                for key, value in list(state["optimizer"].items())
-                if key.startswith("state.") and key not in stored and not isinstance(value, list | dict)
+                for key in list(state["optimizer"])
+                if key.startswith("state.") and key not in stored
             }
             transfer(dcp.load, state, path, self.gang.size == 1)
             state["optimizer"] |= absent
@@ -76,7 +75,8 @@ class State:
     def adopt(self, state: dict[str, Any], absent: set[str], extras_from: Path) -> None:
         """Train on from what read() returned."""
         optimizer = self.script.optimizer
-        with reading(extras_from), _without_empty_groups(optimizer):
+        with reading(extras_from):
+            # What was made only as room for the load has to go, or Adam would count a step that never was.
             made_up = {id(state["optimizer"][key]) for key in absent}
             unused = [at for at, own in optimizer.state.items() if own and made_up.issuperset(map(id, own.values()))]
             if all(key in absent for key in state["optimizer"] if key.startswith("state.")):
@@ -104,11 +104,12 @@ class State:
     def _tensors_to_save(self) -> dict[str, Any]:
         optimizer = self.script.optimizer
         unused = not optimizer.state
-        with _without_empty_groups(optimizer):
-            state = self.engine.state()
+        state = self.engine.state()
         if unused:
-            # PyTorch has just filled it by taking a step with no gradient, which Adam would count.
-            state["optimizer"] = {key: value for key, value in state["optimizer"].items() if key[:6] != "state."}
+            # The engine has just filled it by taking a step with no gradient, which Adam would count.
+            state["optimizer"] = {
+                key: value for key, value in state["optimizer"].items() if not key.startswith("state.")
+            }
             optimizer.state.clear()
         return state
 
@@ -121,10 +122,6 @@ class State:
                 raise ValueError(f"it has {key}, which this model lacks")
 
 
-def _lacks_state(group: dict[str, Any], optimizer: torch.optim.Optimizer) -> bool:
-    return any(parameter.requires_grad and not optimizer.state.get(parameter) for parameter in group["params"])
-
-
 def _plain(state: Any) -> Any:
     """Turn NumPy's scalars, which schedules often produce and PyTorch will not load, into Python's."""
     if isinstance(state, numpy.generic):
@@ -134,15 +131,3 @@ def _plain(state: Any) -> Any:
     if type(state) in (list, tuple):
         return type(state)(map(_plain, state))
     return state
-
-
-@contextmanager
-def _without_empty_groups(optimizer: torch.optim.Optimizer) -> Iterator[None]:
-    """Groups are stored under their parameters' names, so PyTorch cannot load one that has none."""
-    empty = [(at, group) for at, group in enumerate(optimizer.param_groups) if not group["params"]]
-    optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
-    try:
-        yield
-    finally:
-        for at, group in empty:
-            optimizer.param_groups.insert(at, group)
