@@ -9,8 +9,10 @@ import (
 	"github.com/motley-scheduler/motley/internal/sim"
 )
 
+// Web has the page's files in the folder web. The dashboard serves charts.js and common.css too.
+//
 //go:embed web
-var web embed.FS
+var Web embed.FS
 
 // Run is one labelled schedule.
 type Run struct {
@@ -30,12 +32,12 @@ type Comparison struct {
 
 // WriteHTML writes the page. It needs no network, and users' text in it stays text.
 func (c Comparison) WriteHTML(w io.Writer) error {
-	page, err := template.ParseFS(web, "web/report.html")
+	page, err := template.ParseFS(Web, "web/report.html")
 	if err != nil {
 		return err
 	}
 	asset := func(name string) string {
-		text, _ := web.ReadFile("web/" + name) // embedded, so it is there
+		text, _ := Web.ReadFile("web/" + name) // embedded, so it is there
 		return string(text)
 	}
 	runs := make([]runData, len(c.Runs))
@@ -44,6 +46,6 @@ func (c Comparison) WriteHTML(w io.Writer) error {
 	}
 	return page.Execute(w, map[string]any{
 		"Comparison": c, "Runs": runs,
-		"Style": template.CSS(asset("report.css")), "Script": template.JS(asset("charts.js") + asset("report.js")),
+		"Style": template.CSS(asset("common.css") + asset("report.css")), "Script": template.JS(asset("charts.js") + asset("report.js")),
 	})
 }

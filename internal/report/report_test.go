@@ -66,7 +66,8 @@ func TestChartsAddUpToTheSchedule(t *testing.T) {
 }
 
 // probe uses the page as a person would, and leaves what it saw in the title.
-const probe = `<script>
+const probe = `<script type="module">
+const byId = (id) => document.getElementById(id);
 const point = (type, share) => {
   const canvas = document.querySelector("canvas"), box = canvas.getBoundingClientRect();
   canvas.dispatchEvent(new PointerEvent(type, { clientX: box.left + 110 + share * (box.width - 130), clientY: box.top + 5 }));

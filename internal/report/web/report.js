@@ -1,4 +1,4 @@
-// Lays out the comparison from runs, whose fields data.go describes.
+// Lays out the comparison from runs, whose fields data.go describes. It follows charts.js in one script.
 
 const byId = (id) => document.getElementById(id);
 
@@ -72,5 +72,5 @@ for (const id of ["first", "second"]) {
 }
 const baseline = runs.findIndex((run, i) => i > 0 && run.label === "fifo");
 byId("second").value = baseline > 0 ? baseline : Math.min(1, runs.length - 1);
-onresize = () => drawTimelines();
+onresize = matchMedia("(prefers-color-scheme: dark)").onchange = () => drawTimelines();
 drawCharts();

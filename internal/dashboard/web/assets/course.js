@@ -1,0 +1,41 @@
+// A job over time: its speed and loss, and each of its starts.
+
+import { duration, fittedAxis, linearAxis, lineChart, timeAxis } from "./charts.js";
+import { h } from "./dom.js";
+import { card, code, empty, note, table } from "./parts.js";
+import { clock, count, gpusOf, nodesOf, plural, secondsBetween, shapeOf, span, threeDigits } from "./words.js";
+
+export function charts({ history, samples }, job) {
+  if (history.length === 0) return false;
+  if (samples.length === 0) {
+    return card("Speed and loss", "", empty(job.ended ? "It reported no steps. " : "It has reported no steps yet. ", "Scripts that use ", code("motley.Trainer"), " report them."));
+  }
+  const since = (time) => Math.max(0, secondsBetween(history[0].started, time));
+  const time = timeAxis(0, Math.max(1, since(samples.at(-1).time), since(history.at(-1).started)) * 1.02);
+  const marks = history.map((start) => ({ at: since(start.started), label: start.number, title: `Start ${start.number}: ${shapeOf(start)}\n${start.why}` }));
+
+  // Each start has its own line, so a pause shows as a gap.
+  const chart = (title, unit, valueOf, axisOf, words) => {
+    const known = samples.filter((sample) => Number.isFinite(valueOf(sample))), figure = h("figure", {});
+    if (known.length === 0) return card(title, "", empty("It has reported none."));
+    const lines = [...Map.groupBy(known, (sample) => sample.generation)].map(([number, some]) => (
+      { label: `Start ${number}`, style: "first", points: some.map((sample) => [since(sample.time), valueOf(sample), sample]) }));
+    const describe = ([at, , sample]) => `${words(sample)} at step ${count(sample.step)}, after ${duration(Math.round(at))}`;
+    lineChart(figure, `${title} over time; last ${words(known.at(-1))}`, time, axisOf(known.map(valueOf)), lines, { marks, describe });
+    return card(title, `${unit}, by time since its first start`, figure);
+  };
+  return h("div", { class: "charts" },
+    chart("Speed", "Measured steps a second", (sample) => 1 / sample.step_s, (speeds) => linearAxis(0, Math.max(...speeds) * 1.08), (sample) => `${duration(sample.step_s)} a step`),
+    chart("Loss", "As reported", (sample) => sample.loss, fittedAxis, (sample) => threeDigits(sample.loss)));
+}
+
+export function starts({ history }, now) {
+  return history.length > 0 && card("Plan changes", `${plural(history.length, "start")}, latest first`, h("div", { class: "tall" }, table([
+    ["Start", (start) => h("span", { class: "mark" }, start.number), "lead mini"],
+    ["Plan", (start) => [gpusOf(start), note([start.plan, nodesOf(start)].filter(Boolean).join(" · "))]],
+    ["Began", (start) => [clock(start.started), note(start.ended ? `ran for ${span(start.started, start.ended)}` : `${span(start.started, now)} so far`)], "tight"],
+    ["Measured step", (start) => (start.step_s ? duration(start.step_s) : "–"), "tight"],
+    ["Why", (start) => start.why, "prose"],
+    ["How it ended", (start) => start.outcome, "prose"],
+  ], history.toReversed(), (start) => start.number)));
+}

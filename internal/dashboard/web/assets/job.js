@@ -1,0 +1,103 @@
+// One job's page.
+
+import { get, Refusal } from "./api.js";
+import { duration } from "./charts.js";
+import { charts, starts } from "./course.js";
+import { h } from "./dom.js";
+import { ownerOf } from "./jobs.js";
+import { Log } from "./log.js";
+import { ago, badge, card, choiceFilter, code, empty, heading, meter, note, predicted, table, tile } from "./parts.js";
+import { askedFor, clock, count, gpusOf, nodesOf, sentence, shapeOf, span, threeDigits } from "./words.js";
+
+// Answering why simulates the cluster, so it is asked when the job changes, and otherwise seldom.
+const WHY_EVERY_MS = 30000;
+
+function tiles(job, now) {
+  const [gang, ...copies] = job.holds ?? [], estimate = job.predicted;
+  return h("dl", { class: "tiles" },
+    gang ? tile("Holds", gpusOf(gang), [gang.plan, nodesOf(gang), copies.length > 0 && `${copies.length + 1} copies in all`].filter(Boolean).join(" · "))
+      : tile("Asked for", askedFor(job), estimate?.on && `predicted to get ${shapeOf(estimate.on)}`),
+    job.step > 0 && tile("Step", count(job.step), job.steps && [meter(["used", job.step / job.steps]), `of ${count(job.steps)}`]),
+    gang && job.step_s > 0 && tile("Measured step", duration(job.step_s)),
+    job.loss !== undefined && tile("Loss", threeDigits(job.loss)),
+    ["start", "finish"].map((which) => estimate?.[which] && tile(`Predicted ${which}`, predicted(estimate, which, now), clock(estimate[which]))),
+    job.ended && tile("Took", span(job.submitted, job.ended), ["ended ", ago(job.ended, now)]),
+    job.exit_code !== undefined && tile("Exit status", job.exit_code));
+}
+
+function whyCard(job, why, now) {
+  if (job.ended) return job.why && card(job.state === "failed" ? "Why it failed" : "How it ended", "", h("p", { class: "answer" }, sentence(job.why)));
+  const { options = [], would_help: help = [] } = why ?? {};
+  // A guessed time means something only beside the others.
+  const speed = (option) => (option.basis === "guessed" ? `${threeDigits(option.step_s / options[0].step_s)} × the fastest` : duration(option.step_s));
+  return card(job.state === "queued" ? "Why it waits" : "Why these GPUs", "",
+    h("p", { class: "answer" }, job.why ? sentence(job.why) : "The scheduler has not decided yet."),
+    why instanceof Refusal && h("p", { class: "note" }, `Its other options are not available: ${why.message}`),
+    options.length > 0 && table([
+      ["Option", (option) => h("span", { class: option.verdict === "chosen" && "name" }, shapeOf(option)), "lead"],
+      ["Step time", speed, "tight"], ["Basis", (option) => option.basis], ["Verdict", (option) => option.text, "prose"],
+    ], options, shapeOf),
+    help.length > 0 && [h("h3", {}, "What would help"), h("ul", { class: "help" }, help.map(({ text, predicted: then }) =>
+      h("li", {}, sentence(text), then && [" Predicted finish: ", predicted(then, "finish", now)])))]);
+}
+
+function logCard(log, job, history, query) {
+  if (!log) return card("Log", "", empty(job.ended ? "It never started." : "It has not started yet."));
+  if (log.refusal?.status === 403) return card("Log", "", empty(`Only ${job.owner} and admins may read this job's log.`));
+  const workers = (history[query.start - 1] ?? history.at(-1))?.gpus ?? 1;
+  const ranks = Array.from({ length: Math.max(workers, log.rank + 1) }, (_, rank) => [rank || "", rank]);
+  return card("Log", [
+    log.cut && ["Earlier output is left out. ", code(`motley logs ${job.id}`), " has all that is kept. "], log.ended ? "Complete" : "Following",
+  ], h("div", { class: "filters" },
+    choiceFilter("Start", "start", query, [["", "Latest"], ...history.map((start) => [start.number, `${start.number}: ${shapeOf(start)}`])]),
+    choiceFilter("Rank", "rank", query, ranks)),
+  log.refusal && h("p", { class: "note" }, sentence(log.refusal.message)),
+  // Putting the element itself in a fresh page would take it out of the document.
+  log.element.isConnected ? log.element.cloneNode() : log.element);
+}
+
+export function jobPage(id, redraw) {
+  let course, courseOf, why, whyOf, log;
+
+  function askWhy(job) {
+    const version = `${job.phase} ${job.starts} ${Math.floor(performance.now() / WHY_EVERY_MS)}`;
+    if (job.ended || version === whyOf) return;
+    whyOf = version;
+    get(`jobs/${id}/why`).catch((refusal) => refusal).then((answer) => {
+      if (version !== whyOf) return;
+      why = answer;
+      if (answer instanceof Refusal) whyOf = undefined;
+      redraw();
+    });
+  }
+
+  function followLog(job, { start, rank }) {
+    [start, rank] = [start, rank].map((text) => Math.min(Math.max(parseInt(text, 10) || 0, 0), 1e5));
+    if (job.starts === 0 || log?.key === `${start}/${rank}`) return;
+    log?.stop();
+    log = new Log(id, start, rank, redraw);
+  }
+
+  return {
+    title: (job) => job.name,
+    leave: () => log?.stop(),
+
+    async load() {
+      const job = await get(`jobs/${id}`), version = `${job.phase} ${job.starts} ${job.step}`;
+      askWhy(job);
+      if (version !== courseOf) [course, courseOf] = [await get(`jobs/${id}/course`), version];
+      return job;
+    },
+
+    draw(job, query, { time: now }) {
+      followLog(job, query);
+      return [
+        h("div", { class: "title" }, heading(job.name), badge(job.phase), note(`Job ${job.id} · ${ownerOf(job)} · submitted `, ago(job.submitted, now))),
+        tiles(job, now), charts(course, job), whyCard(job, why, now), starts(course, now), logCard(log, job, course.history, query),
+        job.command && card("Command", `In ${job.workdir}`, h("pre", { class: "command" }, job.command.map(quoted).join(" "))),
+      ];
+    },
+  };
+}
+
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
