@@ -44,11 +44,12 @@ test-go:
 # Everything that trains with the real PyTorch.
 test-runtime:
 	cd python && "$(DEV_PYTHON)" -m pytest -q --ignore tests/shard
-	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race -count=1 -timeout 20m ./internal/e2e
+	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race -count=1 -timeout 20m ./internal/e2e -skip Program
 
 # Exports models, synthesises programs for them, and trains by those on real processes.
 test-shard: build
 	cd python && "$(DEV_PYTHON)" -m pytest -q -p no:logging tests/shard
+	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race -count=1 ./internal/e2e -run Program
 
 bench:
 	$(call with,$(DEV_PYTHON)) "$(DEV_PYTHON)" python/benchmarks/overhead.py

@@ -26,17 +26,22 @@ type workerPlan struct {
 	Shares     []float64 `json:"shares,omitempty"`
 	Growth     int       `json:"growth,omitempty"`
 	Copy       int       `json:"copy,omitempty"`
+	Program    string    `json:"program,omitempty"`
 }
 
 // Variables returns the environment that tells a gang its plan, on any backend: whole for the Python
-// package, and piece by piece for other scripts. device is cpu or cuda.
-func (l *Launch) Variables(device string) map[string]string {
+// package, and piece by piece for other scripts. device is cpu or cuda, and programPath is where
+// the backend puts the entry's Program, if it has one.
+func (l *Launch) Variables(device, programPath string) map[string]string {
 	spec, entry, recipe := l.Spec, &l.Entry, l.Entry.Shape.Recipe
 	orders := workerPlan{
 		Version: job.ProtocolVersion, Device: device,
 		Batch: spec.Batch, Steps: spec.Steps, Precision: spec.Precision, TargetLoss: spec.TargetLoss,
 		TP: recipe.TP, PP: recipe.PP, Stages: entry.Stages, ZeRO: recipe.ZeRO, Offload: recipe.Offload, Recompute: recipe.Recompute,
 		MicroBatch: cmp.Or(recipe.MicroBatch, spec.MicroBatch), Shares: entry.Shares, Growth: recipe.Growth,
+	}
+	if entry.Program != nil {
+		orders.Program = programPath
 	}
 	if spec.Fork {
 		orders.Copy = l.Generation

@@ -78,6 +78,9 @@ func Read(name string, r io.Reader, limit int) (*File, error) {
 	return NewFile(name, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)), nil
 }
 
+// Text returns the whole file.
+func (f *File) Text() string { return f.text }
+
 // Err returns the first problem found in the file, or nil.
 func (f *File) Err() error { return f.err }
 

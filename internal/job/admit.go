@@ -36,8 +36,12 @@ func (s *Spec) Entries(site Site, known plan.Experience, running ...plan.Shape) 
 		return nil, s.Places["batch"].Refuse(
 			fmt.Sprintf("a batch of %d cannot be shared by %d workers", s.Batch, s.MinGPUs), "raise batch or lower gpus")
 	}
+	precision := cmp.Or(s.Precision, cmp.Or(known.Abilities, &plan.Abilities{}).Precision, "fp32")
+	if needs.Graph, err = s.graph(precision); err != nil {
+		return nil, err
+	}
 	if s.Model != nil {
-		if needs.Workload, err = s.workload(known.Abilities); err != nil {
+		if needs.Workload, err = s.workload(precision); err != nil {
 			return nil, err
 		}
 	}
@@ -79,8 +83,7 @@ func (s *Spec) withHostNeeds(entries plan.Entries, c *cluster.Cluster) (plan.Ent
 		"lower "+field+", which counts per GPU")
 }
 
-func (s *Spec) workload(script *plan.Abilities) (*cost.Workload, error) {
-	precision := cmp.Or(s.Precision, cmp.Or(script, &plan.Abilities{}).Precision, "fp32")
+func (s *Spec) workload(precision string) (*cost.Workload, error) {
 	w := &cost.Workload{Model: *s.Model, SeqLen: s.SeqLen, FP32: precision == "fp32", Autocast: precision != "fp32"}
 	if w.SeqLen == 0 {
 		w.SeqLen = s.Model.DefaultSeqLen()

@@ -40,7 +40,9 @@ type Spec struct {
 	// Inherited is what a job submitted to the service keeps of its submitter's environment.
 	Inherited map[string]string `json:"inherited,omitempty"`
 
-	Model      *model.Model  `json:"model,omitempty"`
+	Model *model.Model `json:"model,omitempty"`
+	// Graph is the text that motley.export_graph wrote.
+	Graph      string        `json:"graph,omitempty"`
 	SeqLen     int           `json:"seq_len,omitempty"`
 	Batch      int           `json:"batch,omitempty"`
 	MicroBatch int           `json:"micro_batch,omitempty"`
@@ -78,14 +80,15 @@ type Spec struct {
 }
 
 var specFields = []string{
-	"version", "name", "command", "workdir", "env", "model", "seq_len", "batch", "steps",
+	"version", "name", "command", "workdir", "env", "model", "graph", "seq_len", "batch", "steps",
 	"gpus", "gpu_types", "plans", "resumable", "grace", "start_after",
 	"cpus", "host_memory_gib", "queue", "priority", "guaranteed", "deadline", "target_loss",
 	"micro_batch", "precision", "grow_batch", "fork", "merge_every", "retries", "cold_start", "stall_after",
 }
 
-// ReadSpec reads a job file. resolve makes a path in it absolute, and loadModel finds the model that it names.
-func ReadSpec(file *input.File, resolve func(path string) string, loadModel func(name string) (model.Model, error)) (*Spec, error) {
+// ReadSpec reads a job file. resolve makes a path in it absolute, and loadModel finds the model that it names,
+// and open reads another file that it names.
+func ReadSpec(file *input.File, resolve func(path string) string, loadModel func(name string) (model.Model, error), open func(name string, limit int) (*input.File, error)) (*Spec, error) {
 	f := file.YAML().Fields(specFields...)
 	f.Get("version").Version(1)
 	s := &Spec{
@@ -134,6 +137,13 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 			return nil, fmt.Errorf("%s:%d: %w", file.Name, s.Places["model"].Line, err)
 		}
 		s.Model = &m
+	}
+	if graph := f.Get("graph"); graph.Present() && file.Err() == nil {
+		if err := s.readGraph(graph, open); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", file.Name, graph.Place().Line, err)
+		}
+	} else if slices.Equal(s.Features, []plan.Feature{plan.Program}) {
+		f.Get("plans").Refuse("a program is made from a graph", "add graph, or allow other plans")
 	}
 	return s, file.Err()
 }

@@ -18,7 +18,7 @@ func read(text string) (*Spec, error) {
 			return m, nil
 		}
 		return model.Model{}, errors.New("no such model")
-	})
+	}, func(name string, _ int) (*input.File, error) { return input.NewFile(name, "{}"), nil })
 }
 
 func TestOnlyTheCommandIsRequired(t *testing.T) {
@@ -61,6 +61,8 @@ func TestBadAndImpossibleJobsAreRefusedWithLineAndFix(t *testing.T) {
 		"plans: fsdp2":               `did you mean "fsdp"?`,
 		"env:\n  RANK: 3":            ":3: Motley sets RANK itself",
 		"plans: tp\ngpus: 2\nbatch: 4\nmodel: gpt2-xl": ":2: none of the plans",
+		"plans: program":               ":2: a program is made from a graph",
+		"graph: g.json":                ":2: g.json: not a graph",
 		"precision: half":              `:2: precision is "half"`,
 		"merge_every: 10s":             ":2: merge_every is for forked jobs",
 		"fork: true\ngrow_batch: true": ":2: a forked job cannot also grow",

@@ -151,7 +151,9 @@ func Job(path string) (*job.Spec, error) {
 		}
 		return filepath.Join(dir, given)
 	}
-	return job.ReadSpec(file, resolve, func(name string) (model.Model, error) { return Model(filepath.Dir(path), name) })
+	return job.ReadSpec(file, resolve,
+		func(name string) (model.Model, error) { return Model(filepath.Dir(path), name) },
+		func(name string, limit int) (*input.File, error) { return open(resolve(name), limit) })
 }
 
 func open(path string, limit int) (*input.File, error) {

@@ -76,7 +76,7 @@ func (e Entries) refit(seen []sighting, steps []units.Seconds) {
 	for _, s := range seen {
 		if entry := &e[s.entry]; entry.run != nil {
 			runs, from = append(runs, *entry.run), entry.profile
-			runs[len(runs)-1].Step = s.step * entry.growth()
+			runs[len(runs)-1].Step = s.step / entry.scale
 		}
 	}
 	if len(runs) == 0 {
@@ -94,12 +94,10 @@ func (e Entries) refit(seen []sighting, steps []units.Seconds) {
 			if predictors[run.Workload.GlobalBatch] == nil {
 				predictors[run.Workload.GlobalBatch] = cost.NewPredictor(run.Workload, profile)
 			}
-			steps[i] = predictors[run.Workload.GlobalBatch].Predict(run.Hardware, run.Plan).Step / e[i].growth()
+			steps[i] = predictors[run.Workload.GlobalBatch].Predict(run.Hardware, run.Plan).Step * e[i].scale
 		}
 	}
 }
-
-func (e *Entry) growth() units.Seconds { return units.Seconds(max(1, e.Shape.Recipe.Growth)) }
 
 // distance counts a change of type above any change of size, and a change of plan below.
 func (s Shape) distance(other Shape) float64 {

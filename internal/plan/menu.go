@@ -9,6 +9,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/shard"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -22,8 +23,10 @@ type Entry struct {
 	Batch, Pass int
 	Stages      []int     // blocks in each; nil for an even cut
 	Shares      []float64 // each replica's weight; nil for even shares
+	Program     *shard.Program
 
-	// What Step was predicted from, if the job names a model.
+	// What Step was predicted from, if the job names a model, and what that prediction is multiplied by.
+	scale   units.Seconds
 	run     *calibrate.Run
 	profile *cost.Profile
 }
@@ -45,6 +48,7 @@ func Menu(needs Needs, c *cluster.Cluster) (entries Entries, closest *Shortfall)
 			}
 		}
 	}
+	entries = m.programs(entries, gangs)
 	// A script that has not spoken is taken to need equal shares, if any size gives them.
 	uneven := func(e Entry) bool { return !m.divides(e.Shape) && !slices.Contains(m.Running, e.Shape) }
 	if m.Abilities == nil && slices.ContainsFunc(entries, func(e Entry) bool { return !uneven(e) }) {
@@ -116,7 +120,7 @@ func (m *menuMaker) proven(h cost.Hardware) (entries Entries) {
 	}
 	for _, seen := range known {
 		s := seen.Shape
-		if s != shapeOn(h, s.Recipe) || slices.ContainsFunc(entries, func(e Entry) bool { return e.Shape == s }) {
+		if s.Recipe.Program || s != shapeOn(h, s.Recipe) || slices.ContainsFunc(entries, func(e Entry) bool { return e.Shape == s }) {
 			continue
 		}
 		if slices.Contains(m.Running, s) || m.permits(s) && !m.tooBig(s) {
@@ -183,7 +187,7 @@ func (m *menuMaker) searcher(r Recipe) *searcher {
 
 func (m *menuMaker) entry(s Shape, c Candidate) Entry {
 	e := Entry{Option: c.option(m.cluster), Shape: s, Hardware: c.Hardware, Batch: m.batch(s.Recipe), Pass: m.pass(s)}
-	e.Plan, e.PerGPU.CPUs = s.Recipe.String(), 0
+	e.Plan, e.PerGPU.CPUs, e.scale = s.Recipe.String(), 0, 1/units.Seconds(max(1, s.Recipe.Growth))
 	if c.Memory > 0 {
 		w := m.searcher(s.Recipe).Workload
 		e.run, e.profile = &calibrate.Run{Workload: w, Hardware: c.Hardware, Plan: c.Plan}, m.Profile
@@ -195,19 +199,4 @@ func (m *menuMaker) entry(s Shape, c Candidate) Entry {
 		}
 	}
 	return e
-}
-
-// Find returns the entry that an allocation runs, if there is one.
-func (e Entries) Find(c *cluster.Cluster, a sched.Allocation) (Entry, bool) {
-	options := make([]sched.Option, len(e))
-	for i := range e {
-		options[i] = e[i].Option
-	}
-	found := sched.NewMenu(options).Find(c, a)
-	if found == nil {
-		return Entry{}, false
-	}
-	return e[slices.IndexFunc(options, func(o sched.Option) bool {
-		return o.Type == found.Type && o.Plan == found.Plan && slices.Equal(o.Layout, found.Layout) && slices.Equal(o.Types, found.Types)
-	})], true
 }

@@ -11,6 +11,7 @@ import (
 // Needs is what a live job allows, and what has been learned of it.
 type Needs struct {
 	Workload          *cost.Workload // nil for a job that names no model
+	Graph             *Graph         // nil for a job that supplies none
 	Types             []int
 	MinGPUs, MaxGPUs  int
 	Batch, MicroBatch int       // 0 if unknown, and for no limit
@@ -77,7 +78,9 @@ func (n *Needs) permits(s Shape) bool {
 		return false
 	case a != nil && (r.TP > 0 && !slices.Contains(a.TPDegrees, r.TP) || r.PP > a.Blocks):
 		return false
-	case r.Program || n.Batch == 0:
+	case r.Program:
+		return n.suitsGraph()
+	case n.Batch == 0:
 		return true
 	case a != nil && !a.Has(Uneven) && !n.divides(s):
 		return false
@@ -100,7 +103,7 @@ func (n *Needs) pass(s Shape) int {
 
 // divides reports whether all passes of all replicas can be of one size.
 func (n *Needs) divides(s Shape) bool {
-	return n.batch(s.Recipe)%(s.Recipe.Replicas(s.GPUs)*max(1, s.Recipe.MicroBatch)) == 0
+	return s.Recipe.Program || n.batch(s.Recipe)%(s.Recipe.Replicas(s.GPUs)*max(1, s.Recipe.MicroBatch)) == 0
 }
 
 // tooBig reports whether a shape is no leaner than one that ran out of memory on the same GPUs.

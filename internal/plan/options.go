@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
@@ -100,40 +99,4 @@ func (c *Candidate) option(of *cluster.Cluster) sched.Option {
 		o.Types = nil
 	}
 	return o
-}
-
-// Cache remembers the best plan for each workload and shape of nodes, so that jobs which train the
-// same model share the search. Its zero value is ready, and it is safe for concurrent use.
-type Cache struct {
-	mutex sync.Mutex
-	found map[cacheKey]Candidate
-}
-
-type cacheKey struct {
-	workload, question string
-	profile            *cost.Profile
-}
-
-// remember returns what find does, which must depend only on the workload, the question and the hardware.
-func (s *searcher) remember(question string, h cost.Hardware, find func() Candidate) Candidate {
-	const mostKept = 1 << 15
-	if s.Cache == nil {
-		return find()
-	}
-	if s.workloadKey == "" {
-		w := s.Workload
-		w.Model.Name = ""
-		s.workloadKey = fmt.Sprint(w)
-	}
-	key := cacheKey{s.workloadKey, fmt.Sprintf("%s %#v", question, h), s.Profile}
-	s.Cache.mutex.Lock()
-	defer s.Cache.mutex.Unlock()
-	c, ok := s.Cache.found[key]
-	if !ok {
-		if c = find(); s.Cache.found == nil || len(s.Cache.found) >= mostKept {
-			s.Cache.found = map[cacheKey]Candidate{}
-		}
-		s.Cache.found[key] = c
-	}
-	return c
 }

@@ -32,7 +32,7 @@ func workers(launch backend.Launch, devices []device, port int, dir string) []wo
 	maps.Copy(env, launch.Spec.Inherited)
 	maps.Copy(env, launch.Spec.Env)
 	env["MOTLEY_REPORTS"] = filepath.Join(dir, reportsName)
-	maps.Copy(env, launch.Variables(kind))
+	maps.Copy(env, launch.Variables(kind, filepath.Join(dir, programName)))
 	maps.Copy(env, map[string]string{
 		"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size, "ROLE_WORLD_SIZE": size,
 		"GROUP_RANK": "0", "GROUP_WORLD_SIZE": "1", "ROLE_NAME": "default",

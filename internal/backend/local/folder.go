@@ -20,6 +20,7 @@ const (
 	mailboxName     = "mailbox" // there while the Python package is listening for orders
 	gateName        = "gate"    // empty while the gang stands by
 	reportsName     = "reports.jsonl"
+	programName     = "program.json"
 	// The slips.
 	claimName = "claim.json"
 	stopName  = "stop.json"

@@ -90,6 +90,11 @@ func (b *Backend) Start(launch backend.Launch) error {
 	if err := makeGangDir(dir, c, launch.StandBy); err != nil {
 		return err
 	}
+	if program := launch.Entry.Program; program != nil {
+		if err := os.WriteFile(filepath.Join(dir, programName), program.JSON(), 0o600); err != nil {
+			return err
+		}
+	}
 	if err := b.spawnSupervisor(gangOrder{
 		Dir: dir, Workdir: launch.Spec.Dir, Grace: launch.Grace, Service: b.service,
 		Saves:   launch.Spec.Resumable != nil && *launch.Spec.Resumable && !launch.StandBy,

@@ -74,6 +74,9 @@ note(f"environment-{GENERATION}-{RANK}", json.dumps(dict(os.environ)))
 torch.manual_seed(0)
 model = Model()
 data = torch.randint(20, (SAMPLES, 9))
+if sys.argv[1] == "graph.json":
+    motley.export_graph(model, loss_of, data[:BATCH], "graph.json")
+    sys.exit()
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
 schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
 options = {"batch": BATCH, "steps": STEPS, "extras": {"schedule": schedule, "slow": SlowToSave()}}
@@ -82,7 +85,10 @@ if options.pop("declare_blocks", False):
     options["blocks"] = model.blocks
 trainer = motley.Trainer(model, optimizer, data, loss_of, **options)
 for step, loss in trainer:
-    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    if "max_grad_norm" not in options:
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    if not Path("hurry").exists():  # a program does not call loss_of at each step
+        time.sleep(float(os.environ.get("STEP_S", "0")) / trainer.world_size)
     optimizer.step()
     schedule.step()
     print(step)
