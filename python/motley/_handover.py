@@ -52,6 +52,7 @@ def enter(plan: Plan) -> Gang:
         for name in _LAZY_MODULES:
             with suppress(ImportError):  # another release of PyTorch may have moved it
                 importlib.import_module(name)
+        gc.collect()  # or the full collection that all those imports have made due would fall in the pause
         find_gang(plan)
         report("standing_by")
         try:
