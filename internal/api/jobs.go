@@ -56,7 +56,7 @@ type Estimate struct {
 	Finish time.Time `json:"finish"`
 	On     *Gang     `json:"on,omitempty" doc:"Where it would start"`
 	Basis  string    `json:"basis" enum:"measured,modelled,guessed" doc:"Of the job's own run time. It is guessed if its length or speed is unknown"`
-	Rough  bool      `json:"rough,omitempty" doc:"It lies past the simulation's budget, and comes from the amount of work ahead of it"`
+	Rough  bool      `json:"rough,omitempty" doc:"It waits for jobs of unknown length, or lies past the simulation's budget"`
 }
 
 // Jobs is a page of jobs, oldest first unless asked otherwise.
@@ -77,7 +77,7 @@ type Submission struct {
 
 // File is the text of an attached file.
 type File struct {
-	Label string `json:"label" maxLength:"256" doc:"What to call the thing that it describes"`
+	Label string `json:"label,omitempty" maxLength:"256" doc:"What to call the model that it describes"`
 	Text  string `json:"text"`
 }
 

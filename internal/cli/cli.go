@@ -37,6 +37,7 @@ func Main(args []string) int {
 	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(planCommand(), simulateCommand(), compareCommand(), runCommand(), superviseCommand())
 	root.AddCommand(inspectCommand(), estimateCommand(), calibrateCommand(), profileCommand(), shardCommand())
+	root.AddCommand(serviceCommands()...)
 	root.SetArgs(args)
 	err := root.Execute()
 	if status, shown := errors.AsType[exitStatus](err); shown {
@@ -44,7 +45,7 @@ func Main(args []string) int {
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "motley:", printable(err.Error()))
-		return exitFailed
+		return statusFor(err)
 	}
 	return 0
 }

@@ -143,16 +143,16 @@ func (s *Service) do(ctx context.Context, change, reply func() error) error {
 }
 
 // Submit returns once the job is on disk, without waiting for the loop. See store.Add for the key.
-func (s *Service) Submit(spec *job.Spec, owner, key string) (id int64, added bool, err error) {
-	if err := s.Admit(spec); err != nil {
-		return 0, false, err
+func (s *Service) Submit(r *job.Record, key string) (added bool, err error) {
+	if err := s.Admit(r.Spec); err != nil {
+		return false, err
 	}
-	id, added, err = s.loop.Store.Add(job.NewRecord(spec, owner, s.loop.Clock()), key)
+	added, err = s.loop.Store.Add(r, key)
 	select {
 	case s.submitted <- struct{}{}:
 	default:
 	}
-	return id, added, err
+	return added, err
 }
 
 // Admit refuses a job that could never run here.

@@ -60,7 +60,7 @@ func (l *Loop) Submit(reuse Reuse, specs ...*job.Spec) error {
 	for _, r := range records {
 		var err error
 		if r.ID == 0 {
-			r.ID, _, err = l.Store.Add(r, "")
+			_, err = l.Store.Add(r, "")
 		} else {
 			err = l.Store.Respecify(r)
 		}

@@ -21,42 +21,57 @@ import (
 )
 
 // Model reads a config.json, its folder or a list of layers, or finds a built-in or Hugging Face model. Paths start from dir.
-func Model(dir, name string) (model.Model, error) {
+func Model(dir, name string) (model.Model, error) { return readModel(dir, name, nil) }
+
+// noter is told of each file that is read on account of a name in another. label is what to call its subject.
+type noter func(name, label string, file *input.File)
+
+func readModel(dir, name string, note noter) (model.Model, error) {
 	path := name
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, name)
 	}
+	if m, ok := model.Builtin(name); ok && !exists(path) {
+		return m, nil
+	}
+	label, file, err := modelFile(path, name)
+	if err != nil {
+		return model.Model{}, err
+	}
+	if note != nil {
+		note(name, label, file)
+	}
+	return model.Read(label, file)
+}
+
+func modelFile(path, name string) (label string, file *input.File, err error) {
 	if !exists(path) {
-		return namedModel(name)
+		file, err = hubModel(name)
+		return name, file, err
 	}
 	if isDir(path) {
 		path = filepath.Join(path, "config.json")
 	}
-	file, err := open(path, input.DocumentLimit)
-	if err != nil {
-		return model.Model{}, err
-	}
+	label = strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
 	if absolute, err := filepath.Abs(path); err == nil && filepath.Base(path) == "config.json" {
-		return model.Read(filepath.Base(filepath.Dir(absolute)), file)
+		label = filepath.Base(filepath.Dir(absolute))
 	}
-	return model.Read(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), file)
+	file, err = open(path, input.DocumentLimit)
+	return label, file, err
 }
 
-func namedModel(name string) (model.Model, error) {
-	if m, ok := model.Builtin(name); ok {
-		return m, nil
-	}
+func hubModel(name string) (*input.File, error) {
 	suggestion := input.Suggest(name, model.BuiltinNames())
 	if !hub.IsName(name) {
-		return model.Model{}, fmt.Errorf("%s is neither a file nor a built-in model; give the path of a config.json, or %s", input.Quote(name), suggestion)
+		return nil, fmt.Errorf("%s is neither a file nor a built-in model; give the path of a config.json, or %s", input.Quote(name), suggestion)
 	}
 	file, err := hub.Config(name)
 	if err != nil && strings.Contains(name, "/") {
-		return model.Model{}, fmt.Errorf("%s is not a file, and %w", input.Quote(name), err)
+		return nil, fmt.Errorf("%s is not a file, and %w", input.Quote(name), err)
 	} else if err != nil {
-		return model.Model{}, fmt.Errorf("%s is not a file, and %w; for a built-in model, %s", input.Quote(name), err, suggestion)
+		return nil, fmt.Errorf("%s is not a file, and %w; for a built-in model, %s", input.Quote(name), err, suggestion)
 	}
-	return model.Read(name, file)
+	return file, nil
 }
 
 // Profile reads what `motley profile` or `motley calibrate` wrote. An empty path gives nil, which stands for the default profile.
@@ -139,6 +154,11 @@ func Job(path string) (*job.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
+	return readJob(file, func(string, string, *input.File) {})
+}
+
+func readJob(file *input.File, note noter) (*job.Spec, error) {
+	path := file.Name
 	dir, err := filepath.Abs(filepath.Dir(path))
 	if err != nil {
 		return nil, err
@@ -152,8 +172,14 @@ func Job(path string) (*job.Spec, error) {
 		return filepath.Join(dir, given)
 	}
 	return job.ReadSpec(file, resolve,
-		func(name string) (model.Model, error) { return Model(filepath.Dir(path), name) },
-		func(name string, limit int) (*input.File, error) { return open(resolve(name), limit) })
+		func(name string) (model.Model, error) { return readModel(filepath.Dir(path), name, note) },
+		func(name string, limit int) (*input.File, error) {
+			named, err := open(resolve(name), limit)
+			if err == nil {
+				note(name, "", named)
+			}
+			return named, err
+		})
 }
 
 func open(path string, limit int) (*input.File, error) {

@@ -11,6 +11,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/scenario"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -90,6 +91,8 @@ type world struct {
 	future, active []*job // in order of arrival
 	outages        *outages
 	state          sched.State
+	// usable is set in a forecast, where jobs may hold more than it has.
+	usable *cluster.Cluster
 }
 
 func newWorld(s *scenario.Scenario, options Options) *world {
@@ -150,6 +153,9 @@ func (w *world) decide(policy sched.Policy) error {
 	w.state.Now, w.state.Jobs = w.now, w.state.Jobs[:0]
 	for _, j := range w.active {
 		w.state.Jobs = append(w.state.Jobs, *j.told(w))
+	}
+	if w.usable != nil {
+		w.state.Use(w.usable)
 	}
 	decision, err := sched.Decide(policy, &w.state)
 	if err != nil {

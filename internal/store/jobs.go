@@ -11,9 +11,9 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// Add stores a new job and returns its ID. If its owner has used the key before, it stores nothing, and
-// returns that job's ID.
-func (s *Store) Add(r *job.Record, key string) (id int64, added bool, err error) {
+// Add stores a new job and sets its ID. If its owner has used the key before, it stores nothing, and the ID is that job's.
+func (s *Store) Add(r *job.Record, key string) (added bool, err error) {
+	var id int64
 	err = s.write(func(tx *sql.Tx) error {
 		if key != "" {
 			err := tx.QueryRow("SELECT id FROM jobs WHERE owner = ? AND key = ?", r.Owner, key).Scan(&id)
@@ -25,7 +25,11 @@ func (s *Store) Add(r *job.Record, key string) (id int64, added bool, err error)
 		return tx.QueryRow("INSERT INTO jobs (name, owner, queue, key, state, record, spec) VALUES (?, ?, ?, nullif(?, ''), ?, ?, ?) RETURNING id",
 			r.Spec.Name, r.Owner, r.Spec.Queue, key, r.State, asJSON{r}, asJSON{r.Spec}).Scan(&id)
 	})
-	return id, added, err
+	if err != nil {
+		return false, err
+	}
+	r.ID = id
+	return added, nil
 }
 
 // Respecify replaces a job's spec, and saves the rest of it.
@@ -77,6 +81,7 @@ func save(tx *sql.Tx, r *job.Record) (err error) {
 type Filter struct {
 	ID                 int64
 	Name, Owner, Queue string
+	InName, Key        string
 	State              job.State
 	Unended            bool
 	EndedSince         units.Seconds
@@ -95,7 +100,9 @@ func (s *Store) Jobs(f Filter) ([]*job.Record, error) {
 	}
 	where(f.ID != 0, "id = ?", f.ID)
 	where(f.Name != "", "name = ?", f.Name)
-	where(f.Owner != "", "+owner = ?", f.Owner)
+	where(f.InName != "", "instr(lower(name), lower(?))", f.InName)
+	where(f.Owner != "", "owner = ?", f.Owner)
+	where(f.Key != "", "key = ?", f.Key)
 	where(f.Queue != "", "queue = ?", f.Queue)
 	where(f.State != "", "state = ?", f.State)
 	where(f.Unended, "ended_s IS NULL")

@@ -54,9 +54,8 @@ func TestARecordSurvivesReopening(t *testing.T) {
 }
 
 func add(t *testing.T, s *Store, spec *job.Spec) (record *job.Record) {
-	var err error
 	record = job.NewRecord(spec, "ada", 1)
-	if record.ID, _, err = s.Add(record, ""); err != nil {
+	if _, err := s.Add(record, ""); err != nil {
 		t.Fatal(err)
 	}
 	return record

@@ -150,6 +150,19 @@ func Standing(s control.Standing) string {
 	return Reason(s.Reason)
 }
 
+// Verdict words why a job does or does not run on one of its options.
+func Verdict(verdict string, takenBy []string, pinned bool) string {
+	switch {
+	case verdict == "taken" && len(takenBy) > 0:
+		return "taken, by " + strings.Join(takenBy, ", ")
+	case verdict == "free" && pinned:
+		return "free, but the job cannot be moved"
+	case verdict == "unavailable":
+		return "its nodes are out of use"
+	}
+	return verdict
+}
+
 // Outcome words how a generation ended.
 func Outcome(g job.Generation) string {
 	switch {

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/motley-scheduler/motley/internal/api"
+)
+
+// The exit statuses of commands that call a server, beside exitFailed.
+const (
+	exitUnreachable = 3
+	exitForbidden   = 4
+	exitNotFound    = 5
+	exitTimedOut    = 124
+)
+
+func statusFor(err error) int {
+	refusal, _ := errors.AsType[*api.Error](err)
+	switch {
+	case errors.Is(err, api.ErrUnreachable):
+		return exitUnreachable
+	case refusal == nil:
+	case refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden:
+		return exitForbidden
+	case refusal.Status == http.StatusNotFound:
+		return exitNotFound
+	}
+	return exitFailed
+}
+
+func serviceCommands() []*cobra.Command {
+	return []*cobra.Command{
+		serveCommand(), submitCommand(), jobsCommand(), logsCommand(), whyCommand(), waitCommand(),
+		changeCommand("cancel", "End jobs; those that are running save first"),
+		changeCommand("hold", "Keep jobs from running; those that are running save and stop"),
+		changeCommand("release", "Let held jobs run again"),
+		nodesCommand(), queuesCommand(), dashboardCommand(), tokenCommand(), exportCommand(), backupCommand(),
+	}
+}
+
+// stateFolder is the service's, unless a flag says otherwise.
+func stateFolder() string {
+	home, _ := os.UserHomeDir() // without one, the folder is under the present one
+	return cmp.Or(os.Getenv("MOTLEY_STATE"), filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "motley"))
+}
+
+// session is one command's use of the server.
+type session struct {
+	api.Client
+	cmd   *cobra.Command
+	state string
+	json  bool
+}
+
+// withServer completes a command that calls the server.
+func withServer(cmd *cobra.Command, run func(s *session, args []string) error) *cobra.Command {
+	s := &session{cmd: cmd}
+	s.Find, s.Patience = s.endpoint, 3*time.Second
+	cmd.Flags().StringVar(&s.state, "state", "", "the server's state folder (default $MOTLEY_STATE); for another machine's, set MOTLEY_SERVER and MOTLEY_TOKEN")
+	cmd.Flags().BoolVar(&s.json, "json", false, "print JSON")
+	cmd.RunE = func(_ *cobra.Command, args []string) error { return run(s, args) }
+	if strings.Contains(cmd.Use, " JOB") && cmd.Name() != "submit" {
+		cmd.ValidArgsFunction = s.completeJobs
+	} else if strings.Contains(cmd.Use, " NODE") {
+		cmd.ValidArgsFunction = s.completeNodes
+	}
+	return cmd
+}
+
+func (s *session) endpoint() (endpoint api.Endpoint, err error) {
+	token := os.Getenv("MOTLEY_TOKEN")
+	if address := os.Getenv("MOTLEY_SERVER"); address != "" && s.state == "" {
+		return api.Endpoint{URL: address, Token: token}, checkURL("MOTLEY_SERVER", address)
+	}
+	dir := cmp.Or(s.state, stateFolder())
+	text, err := os.ReadFile(filepath.Join(dir, api.EndpointFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return endpoint, fmt.Errorf("%w for the state folder %s; start one with motley serve, or set MOTLEY_STATE or MOTLEY_SERVER", api.ErrUnreachable, dir)
+	}
+	if err = cmp.Or(err, json.Unmarshal(text, &endpoint)); err != nil {
+		return endpoint, &api.Error{Status: http.StatusForbidden, Detail: fmt.Sprintf("%v; if the server is another user's, set MOTLEY_SERVER and MOTLEY_TOKEN", err)}
+	}
+	endpoint.Token = cmp.Or(token, endpoint.Token)
+	return endpoint, nil
+}
+
+func get[Reply any](s *session, path string) (Reply, error) {
+	return api.Call[Reply](s.cmd.Context(), &s.Client, http.MethodGet, path, nil)
+}
+
+func post[Reply any](s *session, path string, body any) (Reply, error) {
+	return api.Call[Reply](s.cmd.Context(), &s.Client, http.MethodPost, path, body)
+}
+
+// show prints a reply as JSON if that was asked for, and otherwise for people.
+func (s *session) show(reply any, err error, forPeople func()) error {
+	if err != nil {
+		return err
+	}
+	if s.json {
+		return printJSON(s.cmd.OutOrStdout(), reply)
+	}
+	forPeople()
+	return nil
+}
+
+func (s *session) say(format string, args ...any) { say(s.cmd.OutOrStdout(), format, args...) }
+
+func (s *session) note(format string, args ...any) { say(s.cmd.ErrOrStderr(), format, args...) }
+
+// segment keeps any text one segment of a path.
+func segment(text string) string {
+	return "/" + strings.ReplaceAll(url.PathEscape(cmp.Or(text, " ")), ".", "%2E")
+}
+
+func jobPath(name string) string { return "/jobs" + segment(name) }
+
+func (s *session) completeJobs(_ *cobra.Command, _ []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+	s.Patience = 0
+	page, _ := get[api.Jobs](s, "/jobs?newest=true&limit=500&all="+strconv.FormatBool(s.cmd.Name() == "logs" || s.cmd.Name() == "why"))
+	for _, j := range page.Jobs {
+		if id := fmt.Sprint(j.ID); strings.HasPrefix(id, typed) {
+			names = append(names, cobra.CompletionWithDesc(id, j.Name+", "+j.Phase))
+		} else if strings.HasPrefix(j.Name, typed) {
+			names = append(names, j.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (s *session) completeNodes(*cobra.Command, []string, string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+	s.Patience = 0
+	list, _ := get[api.Nodes](s, "/nodes")
+	for _, n := range list.Nodes {
+		names = append(names, cobra.CompletionWithDesc(printable(n.Name), n.State))
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/job"
+)
+
+func jobsCommand() *cobra.Command {
+	var all bool
+	var owner, queue string
+	var limit int
+	cmd := withServer(&cobra.Command{Use: "jobs", Short: "List the server's jobs, with their predicted starts and finishes", Args: arguments(0, 0)},
+		func(s *session, _ []string) error {
+			if err := inRange(s.cmd, "limit", limit, 0, math.MaxInt32); err != nil {
+				return err
+			}
+			if limit == 0 || s.json && !s.cmd.Flags().Changed("limit") {
+				limit = math.MaxInt32
+			}
+			// Where not all are shown, the oldest of a queue matter most, and the newest of a history.
+			query := url.Values{"all": {strconv.FormatBool(all)}, "newest": {strconv.FormatBool(all)}, "owner": {owner}, "queue": {queue}}
+			list := api.Jobs{Jobs: []api.Job{}}
+			for more := true; more; more = list.Next != 0 && len(list.Jobs) < limit {
+				page, err := get[api.Jobs](s, fmt.Sprintf("/jobs?%s&after=%d&limit=%d", query.Encode(), list.Next, min(1000, limit-len(list.Jobs))))
+				if err != nil {
+					return err
+				}
+				list.Jobs, list.Next = append(list.Jobs, page.Jobs...), page.Next
+			}
+			slices.SortFunc(list.Jobs, func(a, b api.Job) int { return cmp.Compare(a.ID, b.ID) })
+			return s.show(list, nil, func() { s.printJobs(list, all) })
+		})
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "include ended jobs")
+	cmd.Flags().StringVar(&owner, "user", "", "only this user's")
+	cmd.Flags().StringVar(&queue, "queue", "", "only this queue's")
+	cmd.Flags().IntVar(&limit, "limit", 100, "show at most this many; 0 for all, which is the default with --json")
+	return cmd
+}
+
+func (s *session) printJobs(list api.Jobs, all bool) {
+	if len(list.Jobs) == 0 {
+		s.say("%s", map[bool]string{true: "There are no jobs.", false: "No job is queued or running; --all shows ended ones."}[all])
+		return
+	}
+	rows, legend := make([][]any, len(list.Jobs)), ""
+	for i, j := range list.Jobs {
+		state, gpus, steps, start, finish := j.Phase, "", "", clock(j.Started), clock(j.Ended)
+		if j.ExitCode != nil && *j.ExitCode != 0 {
+			state += fmt.Sprintf(" (%d)", *j.ExitCode)
+		}
+		if gpus = describeGangs(j.Holds, false); gpus == "" && j.Ended.IsZero() {
+			gpus = "wants " + strings.TrimSuffix(fmt.Sprintf("%d-%d", j.MinGPUs, j.MaxGPUs), fmt.Sprint("-", j.MinGPUs))
+		}
+		if j.Step > 0 {
+			steps = strings.TrimSuffix(fmt.Sprintf("%d/%d", j.Step, j.Steps), "/0")
+		}
+		if e := j.Predicted; e != nil {
+			if finish = "~" + clock(e.Finish); !e.Start.IsZero() {
+				start = "~" + clock(e.Start)
+			}
+			if legend = cmp.Or(legend, "~ is predicted."); e.Basis == string(job.Guessed) || e.Rough {
+				finish, legend = finish+"?", "~ is predicted. ? is a guess: a job's length or speed is unknown, or the time lies far ahead."
+			}
+			if e.Rough && !e.Start.IsZero() {
+				start += "?"
+			}
+		}
+		rows[i] = []any{j.ID, j.Name, j.Owner, cmp.Or(j.Queue, "-"), state, cmp.Or(gpus, "-"), cmp.Or(steps, "-"), start, finish}
+	}
+	printTable(s.cmd.OutOrStdout(), []string{">Job", "Name", "User", "Queue", "State", "GPUs", ">Steps", "Start", "Finish"}, rows)
+	if legend != "" {
+		s.note("\n%s", legend)
+	}
+	if list.Next != 0 {
+		s.note("There are more; --limit 0 shows all.")
+	}
+}
+
+// clock gives a time in the user's zone, with its date unless that is today's.
+func clock(t time.Time) string {
+	switch t, now := t.Local(), time.Now(); {
+	case t.IsZero():
+		return "-"
+	case t.Year() != now.Year():
+		return t.Format(time.DateOnly)
+	case t.YearDay() != now.YearDay():
+		return t.Format("Jan 2 15:04")
+	default:
+		return t.Format("15:04")
+	}
+}
+
+// eachJob goes on after a refusal, shows the jobs that it got, and returns the first refusal.
+func (s *session) eachJob(names []string, do func(name string) (api.Job, error)) (api.Jobs, error) {
+	done, status := api.Jobs{Jobs: []api.Job{}}, 0
+	for _, name := range names {
+		j, err := do(name)
+		if _, refused := errors.AsType[*api.Error](err); refused {
+			s.note("motley: %v", err)
+			status = cmp.Or(status, statusFor(err))
+			continue
+		} else if err != nil {
+			return done, err
+		}
+		if done.Jobs = append(done.Jobs, j); !s.json {
+			s.say("%s", headline(j))
+		}
+	}
+	if err := s.show(done, nil, func() {}); err != nil || status == 0 {
+		return done, err
+	}
+	return done, exitStatus(status)
+}
+
+func changeCommand(verb, short string) *cobra.Command {
+	return withServer(&cobra.Command{Use: verb + " JOB...", Short: short, Args: arguments(1, math.MaxInt)}, func(s *session, names []string) error {
+		_, err := s.eachJob(names, func(name string) (api.Job, error) { return post[api.Job](s, jobPath(name)+"/"+verb, nil) })
+		return err
+	})
+}
+
+// followPatience lets a command that follows a job sit out a restart of the server.
+const followPatience = 10 * time.Minute
+
+func waitCommand() *cobra.Command {
+	var timeout time.Duration
+	cmd := withServer(&cobra.Command{
+		Use: "wait JOB...", Short: "Wait until jobs end", Args: arguments(1, math.MaxInt),
+		Long: "Exits with 0 if all succeed, 1 if any fails or is cancelled, and 124 after --timeout.",
+	}, func(s *session, names []string) error {
+		if timeout != 0 {
+			ctx, cancel := context.WithTimeout(s.cmd.Context(), timeout)
+			defer cancel()
+			s.cmd.SetContext(ctx)
+		}
+		ended, err := s.eachJob(names, func(name string) (api.Job, error) {
+			for pause := 20 * time.Millisecond; ; pause = min(time.Second, pause*5/4) {
+				j, err := get[api.Job](s, jobPath(name)+"?brief=true")
+				if err != nil || job.State(j.State).Ended() {
+					return j, err
+				}
+				name, s.Patience = fmt.Sprint(j.ID), followPatience
+				time.Sleep(pause)
+			}
+		})
+		switch {
+		case errors.Is(err, context.DeadlineExceeded):
+			s.note("motley: not all have ended after %s", timeout)
+			return exitStatus(exitTimedOut)
+		case err == nil && slices.ContainsFunc(ended.Jobs, func(j api.Job) bool { return j.State != string(job.Succeeded) }):
+			return exitStatus(exitFailed)
+		}
+		return err
+	})
+	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long, such as 30m")
+	return cmd
+}

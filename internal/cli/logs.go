@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/jedib0t/go-pretty/v6/text"
+	"github.com/spf13/cobra"
+
+	"github.com/motley-scheduler/motley/internal/api"
+)
+
+type logsFlags struct {
+	follow      bool
+	rank, start int
+}
+
+func logsCommand() *cobra.Command {
+	var f logsFlags
+	cmd := withServer(&cobra.Command{Use: "logs JOB", Short: "Print a job's output, through all its starts", Args: arguments(1, 1)}, f.run)
+	cmd.Flags().BoolVarP(&f.follow, "follow", "f", false, "keep printing until the job ends")
+	cmd.Flags().IntVar(&f.rank, "rank", 0, "the worker whose output to print")
+	cmd.Flags().IntVar(&f.start, "start", 0, "only this start of the job, counted from 1")
+	return cmd
+}
+
+func (f *logsFlags) run(s *session, args []string) error {
+	if err := cmp.Or(inRange(s.cmd, "rank", f.rank, 0, math.MaxInt32), inRange(s.cmd, "start", f.start, 1, math.MaxInt32)); err != nil {
+		return err
+	}
+	j, err := get[api.Job](s, jobPath(args[0])+"?brief=true")
+	if err != nil {
+		return err
+	}
+	if f.follow {
+		s.Patience = followPatience
+	}
+	var whole strings.Builder
+	err = f.read(s, j, func(piece string) {
+		if s.json {
+			whole.WriteString(piece)
+			return
+		}
+		// A progress bar redraws its line with a return, which can steer nothing but that line.
+		for i, part := range strings.Split(text.StripEscape(piece), "\r") {
+			_, _ = io.WriteString(s.cmd.OutOrStdout(), strings.Repeat("\r", min(i, 1))+printable(part))
+		}
+	})
+	return s.show(map[string]string{"text": whole.String()}, err, func() {})
+}
+
+func (f *logsFlags) read(s *session, j api.Job, write func(string)) error {
+	const pollEvery = 300 * time.Millisecond
+	// A generation of 0 asks only how many starts there are.
+	for generation, offset := cmp.Or(f.start, min(1, j.Starts)), int64(0); ; {
+		log, err := get[api.Log](s, fmt.Sprintf("/jobs/%d/logs?generation=%d&rank=%d&offset=%d", j.ID, generation, f.rank, offset))
+		if err != nil {
+			return err
+		}
+		if generation == 0 && log.Starts > 0 {
+			generation = 1
+			continue
+		}
+		if log.Offset > offset {
+			s.note("[%d bytes of older output were not kept]", log.Offset-offset)
+		}
+		write(log.Text)
+		switch offset = log.Next; {
+		case log.Text != "":
+		case f.start == 0 && generation < log.Starts && (log.End || !f.follow):
+			generation, offset = generation+1, 0
+			s.note("[start %d]", generation)
+		case log.Starts == 0 && (!f.follow || log.JobEnded):
+			s.note("Job %d has not started; see motley why %d.", j.ID, j.ID)
+			return nil
+		case !f.follow || log.End && (log.JobEnded || f.start != 0):
+			return nil
+		default:
+			time.Sleep(pollEvery)
+		}
+	}
+}

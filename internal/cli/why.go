@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/units"
+	"github.com/motley-scheduler/motley/internal/words"
+)
+
+func whyCommand() *cobra.Command {
+	return withServer(&cobra.Command{Use: "why JOB", Short: "Explain why a job waits or holds what it does, and what would help", Args: arguments(1, 1)},
+		func(s *session, args []string) error {
+			why, err := get[api.Why](s, jobPath(args[0])+"/why")
+			return s.show(why, err, func() {
+				s.say("%s", headline(why.Job))
+				s.explain(why)
+			})
+		})
+}
+
+func headline(j api.Job) string {
+	line := fmt.Sprintf("Job %d (%s) ", j.ID, j.Name)
+	if j.State != string(job.Succeeded) && j.State != string(job.Failed) {
+		line += "is "
+	}
+	if line += j.Phase; len(j.Holds) > 0 {
+		line += " on " + describeGangs(j.Holds, true)
+	}
+	if j.Why != "" && j.Phase != string(job.Held) {
+		line += ": " + j.Why
+	}
+	return line + "."
+}
+
+func (s *session) explain(why api.Why) {
+	j, out := why.Job, s.cmd.OutOrStdout()
+	switch e := j.Predicted; {
+	case e != nil:
+		s.say("It is predicted to %s.", describeEstimate(e))
+		if e.Basis == string(job.Guessed) {
+			s.say("The finish is a guess, as its length or speed is not known.")
+		}
+		if e.Rough {
+			s.say("That is rough, as it waits for jobs of unknown length, or lies far ahead.")
+		}
+	case j.Phase == string(job.Waiting):
+		s.say("No start can be predicted on the nodes that are in use.")
+	}
+	if len(why.WouldHelp) > 0 {
+		s.say("\nWhat is predicted to help:")
+	}
+	for _, change := range why.WouldHelp {
+		s.say("  %s: it would %s.", change.Text, describeEstimate(change.Then))
+	}
+	if len(why.Options) > 0 {
+		var rows [][]any
+		for _, o := range why.Options {
+			step := fmt.Sprintf("%s, %s", units.Seconds(o.StepTime), o.Basis)
+			if o.Basis == string(job.Guessed) {
+				step = fmt.Sprintf("%.2f × the first, guessed", o.StepTime/why.Options[0].StepTime)
+			}
+			rows = append(rows, []any{describeShape(o.Shape), step, o.Text})
+		}
+		s.say("")
+		printTable(out, []string{"Option", "Step time", "Verdict"}, rows)
+	}
+	if len(why.History) > 0 {
+		const mostShown = 20
+		var rows [][]any
+		for _, g := range why.History[max(0, len(why.History)-mostShown):] {
+			ran := seconds(cmp.Or(g.Ended, time.Now()).Sub(g.Started))
+			rows = append(rows, []any{g.Number, clock(g.Started), ran, describeGangs([]api.Gang{g.Gang}, true), g.Why, cmp.Or(g.Outcome, "running")})
+		}
+		s.say("")
+		printTable(out, []string{">Start", "At", ">For", "On", "Because", "Then"}, rows)
+	}
+}
+
+func describeEstimate(e *api.Estimate) string {
+	finish := fmt.Sprintf("finish in %s (%s)", seconds(time.Until(e.Finish).Round(time.Second)), clock(e.Finish))
+	if time.Until(e.Finish) < time.Second {
+		finish = "finish at any moment"
+	}
+	if e.Start.IsZero() {
+		return finish
+	}
+	start := "start at once"
+	if wait := time.Until(e.Start).Round(time.Second); wait > time.Second {
+		start = fmt.Sprintf("start in %s (%s)", seconds(wait), clock(e.Start))
+	}
+	if e.On != nil {
+		start += " on " + describeGangs([]api.Gang{*e.On}, true) + ","
+	}
+	return start + " and " + finish
+}
+
+func describeShape(s api.Shape) string {
+	shape := plan.Shape{GPU: s.GPU, GPUs: s.GPUs}
+	_ = shape.Recipe.UnmarshalText([]byte(s.Plan)) // a newer server's plan is shown as far as it is understood
+	return words.Shape(shape)
+}
+
+func describeGangs(gangs []api.Gang, withNodes bool) string {
+	parts := make([]string, len(gangs))
+	for i, g := range gangs {
+		if parts[i] = describeShape(g.Shape); withNodes {
+			parts[i] += " at " + strings.Join(slices.Sorted(maps.Keys(g.Nodes)), " + ")
+		}
+	}
+	return strings.Join(parts, " and ")
+}

@@ -1,0 +1,211 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/store"
+	"github.com/motley-scheduler/motley/internal/words"
+)
+
+// JobPath names a job in a route. It is exported only so that huma can see it when it is embedded.
+type JobPath struct {
+	Job string `path:"job" doc:"A job's number, or a name, which means the caller's newest job of that name or else anyone's"`
+}
+
+func (s *Server) find(ctx context.Context, name string) (*job.Record, error) {
+	filters := []store.Filter{{Name: name, Owner: callerOf(ctx).User}, {Name: name}}
+	if id, err := strconv.ParseInt(name, 10, 64); err == nil && id > 0 {
+		filters = append([]store.Filter{{ID: id}}, filters...)
+	}
+	for _, filter := range filters {
+		if r, err := s.store.Latest(filter); r != nil || err != nil {
+			return r, err
+		}
+	}
+	return nil, huma.Error404NotFound("there is no job " + input.Quote(name) + "; see motley jobs --all")
+}
+
+func (s *Server) findOwn(ctx context.Context, name string) (*job.Record, error) {
+	r, err := s.find(ctx, name)
+	if err == nil && !callerOf(ctx).owns(r) {
+		return nil, huma.Error403Forbidden(fmt.Sprintf("job %d belongs to %s; ask them, or an admin", r.ID, r.Owner))
+	}
+	return r, err
+}
+
+// listPatience is how long a listing waits for fresh estimates before it makes do with the last.
+const listPatience = 50 * time.Millisecond
+
+func (s *Server) listJobs(ctx context.Context, in *struct {
+	All    bool   `query:"all" doc:"Include ended jobs"`
+	State  string `query:"state" enum:"queued,running,succeeded,failed,cancelled"`
+	Name   string `query:"name" maxLength:"63" doc:"Part of a name"`
+	Owner  string `query:"owner"`
+	Queue  string `query:"queue"`
+	Newest bool   `query:"newest" doc:"Newest first"`
+	After  int64  `query:"after" minimum:"0"`
+	Limit  int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
+}) (api.Jobs, error) {
+	forecast, state := s.forecast(ctx, listPatience), job.State(in.State)
+	records, err := s.store.Jobs(store.Filter{
+		Unended: !in.All && !state.Ended(), State: state, InName: in.Name, Owner: in.Owner, Queue: in.Queue, Newest: in.Newest, After: in.After, Limit: in.Limit + 1,
+	})
+	page := api.Jobs{Jobs: []api.Job{}}
+	if len(records) > in.Limit {
+		records, page.Next = records[:in.Limit], records[in.Limit-1].ID
+	}
+	for _, r := range records {
+		page.Jobs = append(page.Jobs, s.describe(callerOf(ctx), r, forecast))
+	}
+	return page, err
+}
+
+func (s *Server) getJob(ctx context.Context, in *struct {
+	JobPath
+	Brief bool `query:"brief" doc:"Leave out the estimate, which may take a simulation"`
+}) (api.Job, error) {
+	var f *forecast
+	if !in.Brief {
+		f = s.forecast(ctx, listPatience)
+	}
+	r, err := s.find(ctx, in.Job)
+	if err != nil {
+		return api.Job{}, err
+	}
+	return s.describe(callerOf(ctx), r, f), nil
+}
+
+// describe takes a nil forecast for none.
+func (s *Server) describe(to caller, r *job.Record, f *forecast) api.Job {
+	spec := r.Spec
+	j := api.Job{
+		ID: r.ID, Name: spec.Name, Owner: r.Owner, Queue: spec.Queue, Priority: priorityName(spec.Priority),
+		State: string(r.State), Phase: string(r.Phase(s.now())), Why: r.Failure, MinGPUs: spec.MinGPUs, MaxGPUs: spec.MaxGPUs,
+		Holds: []api.Gang{}, Starts: len(r.History), Step: r.Step, Steps: r.Length(), StepTime: float64(r.StepTime()), Loss: r.Loss,
+		Submitted: moment(r.Submitted), Predicted: f.estimate(r, s.now()),
+	}
+	for _, g := range r.Live {
+		j.Holds = append(j.Holds, placed(g.Place))
+	}
+	if len(r.History) > 0 {
+		j.Started = moment(r.History[0].Started)
+	}
+	if r.State.Ended() {
+		j.Ended, j.ExitCode = moment(r.Since), r.ExitCode
+	} else {
+		j.Why = words.Standing(s.standing(r))
+	}
+	if to.owns(r) {
+		j.Command, j.Workdir = spec.Command, spec.Dir
+	}
+	return j
+}
+
+// standing is the last decision's reason, or for a gang that is on its way out, the reason for that.
+func (s *Server) standing(r *job.Record) control.Standing {
+	if r.Phase(s.now()) == job.Stopping && len(r.Live) > 0 {
+		return control.Standing{Reason: r.Live[0].Stop.Reason}
+	}
+	return s.service.View().Standings[r.ID]
+}
+
+func placed(p job.Place) api.Gang {
+	return api.Gang{Shape: api.Shape{GPU: p.GPU, GPUs: p.GPUs, Plan: p.Recipe.String()}, Nodes: p.Nodes}
+}
+
+func history(r *job.Record) []api.Generation {
+	generations := make([]api.Generation, len(r.History))
+	for i, g := range r.History {
+		generations[i] = api.Generation{
+			Number: i + 1, Gang: placed(g.Place), Started: moment(g.Started), Ended: moment(g.Ended),
+			Why: words.Reason(g.Reason), Outcome: words.Outcome(g), StepTime: float64(r.Measured(g.Shape).Step),
+		}
+	}
+	return generations
+}
+
+func (s *Server) course(ctx context.Context, in *JobPath) (api.Course, error) {
+	r, err := s.find(ctx, in.Job)
+	if err != nil {
+		return api.Course{}, err
+	}
+	samples, err := s.store.Samples(r.ID)
+	course := api.Course{History: history(r), Samples: make([]api.Sample, len(samples))}
+	for i, sample := range samples {
+		course.Samples[i] = api.Sample{Time: moment(sample.Time), Generation: sample.Generation, Step: sample.Step, StepTime: float64(sample.StepTime), Loss: sample.Loss}
+	}
+	return course, err
+}
+
+func (s *Server) logs(ctx context.Context, in *struct {
+	JobPath
+	Generation int   `query:"generation" minimum:"0" doc:"0 for the latest"`
+	Rank       int   `query:"rank" minimum:"0"`
+	Offset     int64 `query:"offset" doc:"In bytes. A negative one counts from the end"`
+}) (api.Log, error) {
+	const piece = 256 << 10
+	r, err := s.findOwn(ctx, in.Job)
+	if err != nil {
+		return api.Log{}, err
+	}
+	log := api.Log{Generation: cmp.Or(in.Generation, len(r.History)), Starts: len(r.History), JobEnded: r.State.Ended()}
+	switch {
+	case in.Rank >= r.Spec.MaxGPUs:
+		return log, huma.Error404NotFound(fmt.Sprintf("job %d has no worker %d; ranks count from 0", r.ID, in.Rank))
+	case log.Generation > log.Starts:
+		return log, huma.Error404NotFound(fmt.Sprintf("job %d has no start %d; see motley why", r.ID, log.Generation))
+	case log.Generation == 0:
+		return log, nil
+	}
+	text, start, err := s.Control.Backend.Log(ctx, backend.Gang{Job: r.ID, Name: r.Spec.Name, Generation: log.Generation}, in.Rank, in.Offset, piece)
+	// The record was read first, so an ended generation's log is all there.
+	ended := r.History[log.Generation-1].Ended > 0
+	if log.End = ended && len(text) == 0; !ended || len(text) == piece {
+		text = wholeRunes(text)
+	}
+	log.Text, log.Offset, log.Next = string(text), start, start+int64(len(text))
+	return log, err
+}
+
+// wholeRunes leaves a character that is cut short for the next piece.
+func wholeRunes(text []byte) []byte {
+	for i := len(text) - 1; i >= max(0, len(text)-utf8.UTFMax); i-- {
+		if utf8.RuneStart(text[i]) && !utf8.FullRune(text[i:]) {
+			return text[:i]
+		}
+	}
+	return text
+}
+
+// change makes a handler that does something to the caller's own job.
+func (s *Server) change(what string, do func(context.Context, int64) error) func(context.Context, *JobPath) (api.Job, error) {
+	return func(ctx context.Context, in *JobPath) (api.Job, error) {
+		r, err := s.findOwn(ctx, in.Job)
+		if err == nil && (what != "cancel" || r.State != job.Cancelled) {
+			s.audit(ctx, what, "job", r.ID)
+			if err = do(ctx, r.ID); err == nil {
+				r, err = s.find(ctx, fmt.Sprint(r.ID))
+			}
+		}
+		if err != nil {
+			return api.Job{}, err
+		}
+		return s.describe(callerOf(ctx), r, nil), nil
+	}
+}
+
+func (s *Server) holding(held bool) func(context.Context, int64) error {
+	return func(ctx context.Context, id int64) error { return s.service.Hold(ctx, id, held) }
+}

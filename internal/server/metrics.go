@@ -1,0 +1,105 @@
+package server
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/motley-scheduler/motley/internal/control"
+)
+
+// metrics has no label that users choose, so they cannot swell it.
+type metrics struct {
+	registry  *prometheus.Registry
+	events    *prometheus.CounterVec
+	ended     *prometheus.CounterVec
+	decisions prometheus.Histogram
+	waits     prometheus.Histogram
+	requests  *prometheus.HistogramVec
+}
+
+func newMetrics(s *Server) *metrics {
+	m := &metrics{
+		registry: prometheus.NewRegistry(),
+		events:   prometheus.NewCounterVec(prometheus.CounterOpts{Name: "motley_events_total", Help: "What the loop has done and seen."}, []string{"kind"}),
+		ended:    prometheus.NewCounterVec(prometheus.CounterOpts{Name: "motley_jobs_ended_total", Help: "Jobs that have ended."}, []string{"state"}),
+		decisions: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "motley_decision_seconds", Help: "The time to make a decision.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+		}),
+		waits: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "motley_job_wait_seconds", Help: "The time that each ended job spent without GPUs.", Buckets: prometheus.ExponentialBuckets(1, 4, 10),
+		}),
+		requests: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "motley_request_seconds", Help: "The time to answer a request.", Buckets: prometheus.ExponentialBuckets(0.001, 10, 5),
+		}, []string{"route", "code"}),
+	}
+	m.registry.MustRegister(m.events, m.ended, m.decisions, m.waits, m.requests, prometheus.CollectorFunc(s.collect),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+func (m *metrics) count(e control.Event) {
+	switch m.events.WithLabelValues(string(e.Kind)).Inc(); e.Kind {
+	case control.Deliberated:
+		m.decisions.Observe(e.Took.Seconds())
+	case control.Ended:
+		m.ended.WithLabelValues(string(e.Job.State)).Inc()
+		m.waits.Observe(float64(max(0, e.Job.Since-e.Job.Arrives-e.Job.Ran)))
+	}
+}
+
+func (m *metrics) handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+}
+
+type requestKey struct{}
+
+// measure relies on next to set the request's Pattern.
+func (m *metrics) measure(next http.Handler) http.Handler {
+	timed := promhttp.InstrumentHandlerDuration(m.requests, next,
+		promhttp.WithLabelFromCtx("route", func(ctx context.Context) string { return (*ctx.Value(requestKey{}).(**http.Request)).Pattern }))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = r.WithContext(context.WithValue(r.Context(), requestKey{}, &r))
+		timed.ServeHTTP(w, r)
+	})
+}
+
+// collect reads the gauges from the loop's latest view.
+func (s *Server) collect(out chan<- prometheus.Metric) {
+	if s.service == nil { // it is being registered
+		return
+	}
+	gauge := func(name, help string, value float64, labels prometheus.Labels) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), prometheus.GaugeValue, value)
+	}
+	view := s.service.View()
+	queued, running := totals(view)
+	for state, count := range map[string]int{"queued": queued, "running": running} {
+		gauge("motley_jobs", "Jobs that have not ended.", float64(count), prometheus.Labels{"state": state})
+	}
+	gpus, nodes := map[[2]string]int{}, map[string]int{}
+	for _, n := range view.Nodes {
+		node, held := describeNode(n), 0
+		for _, h := range n.Holders {
+			held += h.GPUs
+		}
+		for use, count := range map[string]int{"held": held, "free": node.Free, "unavailable": max(0, n.GPUs-held-node.Free)} {
+			gpus[[2]string{n.GPU, use}] += count
+		}
+		nodes[node.State]++
+	}
+	for key, count := range gpus {
+		gauge("motley_gpus", "GPUs by type and use.", float64(count), prometheus.Labels{"gpu": key[0], "use": key[1]})
+	}
+	for state, count := range nodes {
+		gauge("motley_nodes", "Nodes by state.", float64(count), prometheus.Labels{"state": state})
+	}
+	for _, q := range view.Queues[:len(s.Control.Queues)] {
+		gauge("motley_queue_quota_gpus", "A queue's quota, in average GPUs.", q.Quota, prometheus.Labels{"queue": q.Name})
+		gauge("motley_queue_used_gpus", "A queue's use, in average GPUs.", q.Used, prometheus.Labels{"queue": q.Name})
+	}
+	gauge("motley_trouble", "1 while the loop cannot store, observe or decide.", float64(min(1, len(view.Trouble))), nil)
+}

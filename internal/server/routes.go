@@ -1,0 +1,126 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+	"github.com/danielgtaylor/huma/v2/sse"
+
+	"github.com/motley-scheduler/motley/internal/api"
+)
+
+// mostBody has room for a job file and its attachments.
+const mostBody = 24 << 20
+
+func (s *Server) routes() *http.ServeMux {
+	mux, config := http.NewServeMux(), huma.DefaultConfig("Motley", "1")
+	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = api.Prefix+"/openapi", "", "", nil
+	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
+	config.Security, config.RejectUnknownQueryParameters = []map[string][]string{{"token": {}}}, true
+	r := router{s, humago.New(mux, config)}
+
+	route(r, viewers, "GET /status", "status", "The service at a glance", s.status)
+	route(r, viewers, "GET /jobs", "list-jobs", "A page of jobs", s.listJobs)
+	route(r, users, "POST /jobs", "submit", "Queue a job. It is on disk before the reply", s.submit)
+	route(r, users, "POST /previews", "preview", "Predict where, how and when a job would run, without queueing it", s.preview)
+	route(r, viewers, "GET /jobs/{job}", "get-job", "One job", s.getJob)
+	route(r, viewers, "GET /jobs/{job}/why", "why", "Why a job waits or holds what it does, and what would help", s.why)
+	route(r, viewers, "GET /jobs/{job}/course", "course", "A job's plans, speed and loss over time", s.course)
+	route(r, viewers, "GET /jobs/{job}/logs", "logs", "A piece of a worker's output, for the job's owner and admins", s.logs)
+	route(r, users, "POST /jobs/{job}/cancel", "cancel", "End one's own job", s.change("cancel", s.service.Cancel))
+	route(r, users, "POST /jobs/{job}/hold", "hold", "Keep one's own job from running", s.change("hold", s.holding(true)))
+	route(r, users, "POST /jobs/{job}/release", "release", "End a hold", s.change("release", s.holding(false)))
+	route(r, workers, "POST /jobs/{job}/generations/{generation}/reports", "report", "A worker's reports. The reply has its orders", s.report)
+	route(r, viewers, "GET /nodes", "list-nodes", "The nodes, and who holds their GPUs", s.listNodes)
+	route(r, admins, "POST /nodes/{node}/drain", "drain", "Take a node out of use", s.drain)
+	route(r, admins, "POST /nodes/{node}/resume", "resume", "End a node's drain or quarantine", s.resume)
+	route(r, viewers, "GET /queues", "list-queues", "Each queue's share, and who borrows from whom", s.listQueues)
+	route(r, admins, "GET /history", "export", "Ended jobs as a scenario", s.export)
+	route(r, admins, "GET /tokens", "list-tokens", "Who has a token", s.listTokens)
+	route(r, admins, "POST /tokens", "create-token", "Make a token", s.createToken)
+	route(r, admins, "DELETE /tokens/{user}", "revoke", "Revoke all of a user's tokens and sign-ins", s.revoke)
+	route(r, viewers, "POST /signins", "create-signin", "Make a one-time link for a browser", s.createSignIn)
+	huma.Register(r.api, r.operation(admins, "GET /backup", "backup", "A consistent copy of the database"), s.backup)
+	sse.Register(r.api, r.operation(viewers, "GET /changes", "changes", "An event at once, and then after each change"),
+		map[string]any{"message": api.Change{}}, s.changes)
+
+	mux.HandleFunc("GET "+livePath, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET "+readyPath, s.ready)
+	mux.HandleFunc("GET "+signInPath, s.signIn)
+	mux.Handle("GET /metrics", s.metrics.handler())
+	if s.Pages != nil {
+		mux.Handle("GET /{$}", s.Pages)
+		mux.Handle("GET /assets/", s.Pages)
+	}
+	return mux
+}
+
+type router struct {
+	*Server
+	api huma.API
+}
+
+// operation checks who is asking before anything of the request is read.
+func (r router) operation(allowed audience, pattern, id, summary string) huma.Operation {
+	method, path, _ := strings.Cut(pattern, " ")
+	return huma.Operation{
+		OperationID: id, Method: method, Path: api.Prefix + path, Summary: summary, Description: "For " + string(allowed) + ".",
+		MaxBodyBytes: mostBody, BodyReadTimeout: 30 * time.Second,
+		Middlewares: huma.Middlewares{func(ctx huma.Context, next func(huma.Context)) {
+			if callerOf(ctx.Context()).among(allowed) {
+				next(ctx)
+			} else {
+				_ = huma.WriteErr(r.api, ctx, http.StatusForbidden, "this is only for "+string(allowed)) // the client has gone
+			}
+		}},
+	}
+}
+
+type reply[T any] struct{ Body T }
+
+type nothing struct{}
+
+func route[In, Out any](r router, allowed audience, pattern, id, summary string, handle func(context.Context, *In) (Out, error)) {
+	huma.Register(r.api, r.operation(allowed, pattern, id, summary), func(ctx context.Context, in *In) (*reply[Out], error) {
+		out, err := handle(ctx, in)
+		if err != nil {
+			return nil, r.httpError(err)
+		}
+		return &reply[Out]{out}, nil
+	})
+}
+
+// ready says nothing of the cause, as anyone may ask.
+func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
+	if s.service.View().Trouble != "" {
+		http.Error(w, "the scheduler is in trouble; see the server's log", http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+// changes ends after a while, so that a revoked credential cannot keep it. A browser connects again by itself.
+func (s *Server) changes(ctx context.Context, _ *nothing, send sse.Sender) {
+	const mostStreams, longest, gap = 256, 5 * time.Minute, 500 * time.Millisecond
+	defer s.streams.Add(-1)
+	if s.streams.Add(1) > mostStreams {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, longest)
+	defer cancel()
+	for view := s.service.View(); ctx.Err() == nil && send.Data(api.Change{Revision: view.Revision}) == nil; view = s.service.View() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(gap):
+		}
+		select {
+		case <-ctx.Done():
+		case <-view.Outdated:
+		}
+	}
+}

@@ -1,0 +1,162 @@
+// Package server is the service's HTTP edge: the API, credentials, metrics and the dashboard's way in.
+// It knows nothing of where workers run.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/store"
+	"github.com/motley-scheduler/motley/internal/units"
+	"github.com/motley-scheduler/motley/internal/words"
+)
+
+// Config is what a Server works with. It sets Control's OnEvent and Link itself.
+type Config struct {
+	Control control.Config
+	Policy  string // its name
+	Log     *slog.Logger
+	// Pages serves the dashboard at / and /assets/, to those who are signed in.
+	Pages http.Handler
+	// LocalToken is an admin's credential that lasts as long as this process, and LocalUser whose it is.
+	LocalToken, LocalUser string
+	// Hosts, if not nil, are the only names that requests may be addressed to, beside localhost and IP addresses.
+	Hosts []string
+	// WorkerURL, if set, is where workers reach this server. They then report to it, and not through the backend.
+	WorkerURL string
+	// Keep is how long an ended job and its logs are kept.
+	Keep time.Duration
+	// MostJobs limits the jobs that have not ended.
+	MostJobs int
+}
+
+// Server is an http.Handler over a running scheduler.
+type Server struct {
+	Config
+	http.Handler
+	service *control.Service
+	store   *store.Store
+	gate
+	metrics    *metrics
+	forecaster forecaster
+	// submissions counts those that this process has accepted.
+	submissions atomic.Int64
+	streams     atomic.Int64
+}
+
+// New adopts the store's jobs. Nothing further happens to them until Serve.
+func New(config Config) (_ *Server, err error) {
+	s := &Server{Config: config, store: config.Control.Store}
+	s.metrics, s.forecaster.turns = newMetrics(s), make(chan struct{}, 2)
+	if s.signingKey, err = s.store.SigningKey(); err != nil {
+		return nil, err
+	}
+	if s.Control.OnEvent = s.note; s.WorkerURL != "" {
+		s.Control.Link = s.link
+	}
+	if s.service, err = control.NewService(s.Control); err != nil {
+		return nil, err
+	}
+	s.Handler = s.metrics.measure(s.guard(s.routes()))
+	return s, nil
+}
+
+// Serve schedules and answers until ctx ends. Jobs carry on after that.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	ctx, stop := context.WithCancel(ctx)
+	web := &http.Server{
+		Handler: s, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn), BaseContext: func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+	}
+	var running sync.WaitGroup
+	running.Go(func() { s.service.Serve(ctx) })
+	running.Go(func() { s.prune(ctx) })
+	running.Go(func() {
+		<-ctx.Done()
+		patience, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+		defer cancel()
+		if web.Shutdown(patience) != nil {
+			web.Close()
+		}
+	})
+	err := web.Serve(listener)
+	stop()
+	if running.Wait(); errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+func (s *Server) prune(ctx context.Context) {
+	const mostEnded = 100_000
+	for tick := time.Tick(min(10*time.Minute, s.Keep)); ctx.Err() == nil; {
+		if err := s.store.Prune(s.now()-units.Seconds(s.Keep.Seconds()), mostEnded, s.Control.Backend.Forget); err != nil {
+			s.Log.Warn("old jobs could not be removed", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-tick:
+		}
+	}
+}
+
+// note logs and counts an event of the loop.
+func (s *Server) note(e control.Event) {
+	s.metrics.count(e)
+	level, about := slog.LevelInfo, []any{"event", e.Kind}
+	if e.Job != nil {
+		about = append(about, "job", e.Job.ID, "owner", e.Job.Owner)
+	}
+	if e.Kind == control.Quarantined || e.Kind == control.Troubled || e.Kind == control.Refused {
+		level = slog.LevelWarn
+	} else if stillWaits := e.Kind == control.Decided && e.From.GPUs+e.To.GPUs == 0; stillWaits {
+		level = slog.LevelDebug
+	}
+	e.Exit.LogTail = "" // a job's output is its owner's
+	if said := words.Event(e); said != "" {
+		s.Log.Log(context.Background(), level, said, about...)
+	}
+}
+
+func (s *Server) now() units.Seconds { return s.Control.Clock() }
+
+// moment is the inverse of backend.Unix, to the millisecond. It keeps zero as zero.
+func moment(t units.Seconds) time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(int64(t * 1000)).UTC()
+}
+
+// httpError gives an error its status.
+func (s *Server) httpError(err error) error {
+	if _, has := errors.AsType[huma.StatusError](err); has {
+		return err
+	}
+	status := http.StatusInternalServerError
+	switch _, refused := errors.AsType[*input.Error](err); {
+	case refused:
+		status = http.StatusUnprocessableEntity
+	case errors.Is(err, control.ErrUnknown):
+		status = http.StatusNotFound
+	case errors.Is(err, control.ErrConflict):
+		status = http.StatusConflict
+	case errors.Is(err, store.ErrUnwritable):
+		status = http.StatusInsufficientStorage
+	case errors.Is(err, control.ErrClosed) || errors.Is(err, context.Canceled):
+		status = http.StatusServiceUnavailable
+	default:
+		s.Log.Error("a request failed", "error", err)
+	}
+	return huma.NewError(status, err.Error())
+}

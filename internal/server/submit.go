@@ -1,0 +1,126 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/model"
+	"github.com/motley-scheduler/motley/internal/store"
+)
+
+type submission struct{ Body api.Submission }
+
+// readSubmission reads a job file as motley run would, but finds the files that it names only among its attachments.
+func readSubmission(sent api.Submission) (*job.Spec, error) {
+	whole := input.Place{File: cmp.Or(sent.File, "job")}
+	if !path.IsAbs(sent.Workdir) {
+		return nil, whole.Refuse("workdir is "+input.Quote(sent.Workdir), "give an absolute path")
+	}
+	file, err := input.Read(whole.File, strings.NewReader(sent.Spec), input.DocumentLimit)
+	if err != nil {
+		return nil, err
+	}
+	open := func(name string, limit int) (*input.File, error) {
+		if attached, ok := sent.Attached[name]; ok {
+			return input.Read(name, strings.NewReader(attached.Text), limit)
+		}
+		return nil, input.Place{File: name}.Refuse("the server opens no files for a client", "attach it to the submission")
+	}
+	spec, err := job.ReadSpec(file, func(string) string { return path.Clean(sent.Workdir) }, func(name string) (model.Model, error) {
+		file, err := open(name, input.DocumentLimit)
+		if err == nil {
+			return model.Read(sent.Attached[name].Label, file)
+		} else if m, ok := model.Builtin(name); ok {
+			return m, nil
+		}
+		return model.Model{}, err
+	}, open)
+	if err != nil {
+		return nil, err
+	}
+	var variables []string
+	for name, value := range sent.Environment {
+		variables = append(variables, name+"="+value)
+	}
+	spec.Inherited = job.Inheritable(variables)
+	return spec, checkSize(spec, whole)
+}
+
+// checkSize bounds what is kept of a job. YAML's aliases let a short file hold a great deal.
+func checkSize(spec *job.Spec, whole input.Place) error {
+	const mostText, longestQueue = 128 << 10, 63
+	texts := slices.Concat(spec.Command, spec.GPUTypes, []string{spec.Dir})
+	for _, env := range []map[string]string{spec.Env, spec.Inherited} {
+		for name, value := range env {
+			texts = append(texts, name, value)
+		}
+	}
+	size := 0
+	for _, text := range texts {
+		if size += len(text); size > mostText {
+			return whole.Refuse(fmt.Sprintf("its command and environment pass the limit of %d KiB", mostText>>10), "move the text into a script")
+		} else if strings.ContainsRune(text, 0) {
+			return whole.Refuse(input.Quote(text)+" has a null character", "remove it")
+		}
+	}
+	if len(spec.Queue) > longestQueue || strings.ContainsFunc(spec.Queue, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return spec.Places["queue"].Refuse(fmt.Sprintf("a queue's name has up to %d printable characters", longestQueue), "choose another")
+	}
+	return nil
+}
+
+func (s *Server) submit(ctx context.Context, in *submission) (api.Job, error) {
+	c := callerOf(ctx)
+	spec, err := readSubmission(in.Body)
+	if err != nil {
+		return api.Job{}, err
+	}
+	var earlier *job.Record
+	if in.Body.Key != "" { // a retry must find its job even if a new one would now be refused
+		if earlier, err = s.store.Latest(store.Filter{Owner: c.User, Key: in.Body.Key}); err != nil {
+			return api.Job{}, err
+		}
+	}
+	if earlier == nil {
+		if queued, running := totals(s.service.View()); queued+running >= s.MostJobs {
+			return api.Job{}, huma.Error409Conflict(fmt.Sprintf("the server is at its limit of %d unfinished jobs; wait for some to end, or have an admin raise max_jobs", s.MostJobs))
+		}
+		record := job.NewRecord(spec, c.User, s.now())
+		added, err := s.service.Submit(record, in.Body.Key)
+		if added || err != nil {
+			if added {
+				s.submissions.Add(1)
+				s.audit(ctx, "submit", "job", record.ID, "name", spec.Name)
+			}
+			return s.describe(c, record, nil), err
+		}
+		if earlier, err = s.find(ctx, fmt.Sprint(record.ID)); err != nil {
+			return api.Job{}, err
+		}
+	}
+	if earlier.Spec.Name != spec.Name || !earlier.Spec.SameTraining(spec) {
+		return api.Job{}, huma.Error409Conflict(fmt.Sprintf("job %d, which differs from this one, was submitted with that key; use another key", earlier.ID))
+	}
+	return s.describe(c, earlier, nil), nil
+}
+
+func (s *Server) preview(ctx context.Context, in *submission) (api.Why, error) {
+	spec, err := readSubmission(in.Body)
+	if err == nil {
+		err = s.service.Admit(spec)
+	}
+	if err != nil {
+		return api.Why{}, err
+	}
+	return s.explain(ctx, job.NewRecord(spec, callerOf(ctx).User, s.now()))
+}

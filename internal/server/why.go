@@ -1,0 +1,178 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/words"
+)
+
+func (s *Server) why(ctx context.Context, in *JobPath) (api.Why, error) {
+	r, err := s.find(ctx, in.Job)
+	if err != nil {
+		return api.Why{}, err
+	}
+	return s.explain(ctx, r)
+}
+
+// explain also takes a job that has not been submitted, whose ID is 0.
+func (s *Server) explain(ctx context.Context, r *job.Record) (api.Why, error) {
+	why := api.Why{Options: []api.Option{}, WouldHelp: []api.Improvement{}}
+	if r.State.Ended() {
+		why.Job, why.History = s.describe(callerOf(ctx), r, nil), history(r)
+		return why, nil
+	}
+	present, err := s.service.Present(ctx)
+	if err == nil && r.ID != 0 { // the pass that took may have started it
+		r, err = s.find(ctx, fmt.Sprint(r.ID))
+	}
+	if err != nil {
+		return why, err
+	}
+	state := &present.State
+	if r.ID == 0 {
+		state = with(&present, r)
+	}
+	why.Job, why.History = s.describe(callerOf(ctx), r, s.simulate(ctx, &present, cmp.Or(state, &present.State))), history(r)
+	if !r.State.Ended() && r.Fate == "" {
+		reason := s.standing(r).Reason
+		why.Cause, why.Rival = string(reason.Cause), reason.Rival
+		why.Options, why.WouldHelp = options(&present, r, why.Job.Predicted), s.improvements(ctx, &present, r, why.Job.Predicted)
+	}
+	return why, nil
+}
+
+func indexOf(state *sched.State, r *job.Record) int {
+	return slices.IndexFunc(state.Jobs, func(j sched.Job) bool { return j.ID == int(r.ID) })
+}
+
+// with returns the present with a job added or changed, or nil if that job could not run.
+func with(present *control.Present, r *job.Record) *sched.State {
+	imagined, err := present.Planner.Imagine(r)
+	if err != nil {
+		return nil
+	}
+	state := present.State
+	state.Jobs = slices.Clone(state.Jobs)
+	if i := indexOf(&state, r); i >= 0 {
+		j := &state.Jobs[i]
+		j.Menu, j.Request, j.Terms, j.Resumable = imagined.Menu, imagined.Request, imagined.Terms, j.Resumable || !j.Current.Held() && imagined.Resumable
+	} else {
+		state.Jobs = append(state.Jobs, imagined)
+	}
+	return &state
+}
+
+// improvements simulates the present again with each change that the user or an admin could make.
+func (s *Server) improvements(ctx context.Context, present *control.Present, r *job.Record, as *api.Estimate) []api.Improvement {
+	found, now := []api.Improvement{}, moment(present.Now)
+	try := func(change, text string, applies bool, alter func(*job.Record, *control.Present)) {
+		if !applies {
+			return
+		}
+		altered, spec, world := *r, *r.Spec, *present
+		altered.Spec = &spec
+		alter(&altered, &world)
+		if state := with(&world, &altered); state != nil {
+			if then := s.simulate(ctx, present, state).estimate(&altered, present.Now); then != nil && sooner(then, as, now) {
+				found = append(found, api.Improvement{Change: change, Text: text, Then: then})
+			}
+		}
+	}
+	if try("release", "Release it", r.Held, func(r *job.Record, _ *control.Present) { r.Held = false }); r.Held {
+		return found
+	}
+	waiting, spec := len(r.Live) == 0, r.Spec
+	try("nodes", "Resume the nodes that are drained or quarantined", present.Unmarked != nil, func(_ *job.Record, p *control.Present) { p.Cluster = p.Unmarked })
+	if !waiting && !r.Resumable() {
+		return found
+	}
+	try("gpus", fmt.Sprintf("Allow 1 to %d GPUs", spec.MaxGPUs), spec.MinGPUs > 1, func(r *job.Record, _ *control.Present) { r.Spec.MinGPUs = 1 })
+	try("gpus", fmt.Sprintf("Allow %d to %d GPUs", spec.MinGPUs, 2*spec.MaxGPUs), r.SpeedBasis() != job.Guessed && spec.MaxGPUs < present.Cluster.GPUs(),
+		func(r *job.Record, _ *control.Present) { r.Spec.MaxGPUs *= 2 })
+	try("gpu_types", "Leave out gpu_types", len(spec.GPUTypes) > 0, func(r *job.Record, _ *control.Present) { r.Spec.GPUTypes = nil })
+	try("resumable", "Make it resumable", !r.Resumable(), func(r *job.Record, _ *control.Present) { r.Spec.Resumable = new(true) })
+	try("priority", "Give it high priority", spec.Priority < sched.High, func(r *job.Record, _ *control.Present) { r.Spec.Priority = sched.High })
+	return found
+}
+
+// sooner reports whether a job would start or finish sooner by enough to be worth telling.
+func sooner(then, as *api.Estimate, now time.Time) bool {
+	gains := func(a, b time.Time) bool { return !a.IsZero() && b.Sub(a) > max(10*time.Second, b.Sub(now)/20) }
+	return as == nil || gains(then.Finish, as.Finish) || gains(then.Start, as.Start)
+}
+
+// options lists the fastest way to run on each of a few sizes, around the one that the job has or is expected to get.
+func options(present *control.Present, r *job.Record, expected *api.Estimate) []api.Option {
+	const mostFaster, mostSlower = 4, 2
+	list, state := []api.Option{}, present.State
+	own, err := present.Planner.Imagine(r)
+	if i := indexOf(&state, r); i >= 0 {
+		own = state.Jobs[i]
+	} else if err != nil {
+		return list
+	}
+	state.Use(present.Cluster)
+	c, all, free := state.Cluster, sched.NewLedger(present.Cluster), sched.NewLedger(state.Cluster)
+	holders := map[int][]string{}
+	for _, other := range state.Jobs {
+		for _, a := range append([]sched.Allocation{other.Current}, other.Copies...) {
+			if a.Held() && other.ID != own.ID && free.Fits(a) {
+				free.Take(a)
+				kind := c.Nodes[a.Shares[0].Node].Type
+				holders[kind] = append(holders[kind], other.Name)
+			}
+		}
+	}
+	var chosen api.Shape
+	if own.Current.Held() {
+		chosen = allocated(c, own.Current).Shape
+	} else if expected != nil && expected.On != nil && expected.Start.Sub(moment(present.Now)) < 5*time.Second {
+		chosen = expected.On.Shape
+	}
+	at := -1
+	for _, o := range own.Menu.Options {
+		types := append([]int{o.Type}, o.Types...)
+		option := api.Option{Shape: api.Shape{GPU: typeNames(c, types), GPUs: o.Layout.GPUs(), Plan: o.Plan}, StepTime: float64(o.Step), Basis: string(basisOf(r, &o, typeNames(c, types)))}
+		switch {
+		case at < 0 && option.Shape == chosen:
+			option.Verdict, at = "chosen", len(list)
+		case slices.ContainsFunc(list, func(listed api.Option) bool { return listed.GPU == option.GPU && listed.GPUs == option.GPUs }):
+			continue
+		case at >= 0:
+			option.Verdict = "slower"
+		case !all.CanPlace(&o):
+			option.Verdict = "unavailable"
+		case free.CanPlace(&o):
+			option.Verdict = "free"
+		default:
+			option.Verdict, option.TakenBy = "taken", holders[o.Type][:min(3, len(holders[o.Type]))]
+		}
+		option.Text = words.Verdict(option.Verdict, option.TakenBy, own.Pinned())
+		list = append(list, option)
+	}
+	if at < 0 { // the least that it could start on matters most
+		return slices.Concat(list[:min(len(list), mostFaster)], list[max(min(len(list), mostFaster), len(list)-mostSlower):])
+	}
+	return list[max(0, at-mostFaster):min(len(list), at+1+mostSlower)]
+}
+
+func basisOf(r *job.Record, o *sched.Option, gpu string) job.Basis {
+	switch {
+	case slices.ContainsFunc(r.Speeds, func(m plan.Measurement) bool {
+		return m.GPU == gpu && m.GPUs == o.Layout.GPUs() && m.Recipe.String() == o.Plan
+	}):
+		return job.Measured
+	case r.SpeedBasis() == job.Guessed:
+		return job.Guessed
+	}
+	return job.Modelled
+}
