@@ -58,7 +58,7 @@ func Calibrate(from *cost.Profile, runs []Run) (profile *cost.Profile, time, mem
 
 	// Memory comes first, because a full GPU is slower.
 	sizes, sized := memoryTarget(len(cost.Definitions)), thin(distinct(sized(runs)))
-	profile, misses, memory := weigh(profile, sized, sizes, sizes.doubting(3))
+	profile, misses, memory := sizes.weigh(profile, sized, sizes, sizes.doubting(3))
 	if !memory.Changed && slices.ContainsFunc(sized, func(r Run) bool { return r.OutOfMemory }) {
 		// Running out of memory is a fact, not a noisy figure, so even one such run may be acted on.
 		if fitted := sizes.fit(profile, sized, usualNoise); miscalled(fitted, sized) < miscalled(profile, sized) {
@@ -73,9 +73,13 @@ func Calibrate(from *cost.Profile, runs []Run) (profile *cost.Profile, time, mem
 	}
 	profile.Memory = narrowed(profile.Memory, measured)
 
-	pace := steps
-	pace.knobs = []knob{paceKnob(profile, typesOf(runs))}
-	profile, misses, time = weigh(profile, thin(distinct(timed(runs))), pace, steps, steps.doubting(3))
+	// The simplest account is that everything is slower or faster. A few runs can support no other.
+	const enoughForEachTerm = 5
+	timed, accounts := thin(distinct(timed(runs))), []target{steps.turning(paceKnob(profile, typesOf(runs)))}
+	if len(timed) >= enoughForEachTerm {
+		accounts = append(accounts, steps, steps.doubting(3))
+	}
+	profile, misses, time = steps.weigh(profile, timed, accounts...)
 	profile.Time = narrowed(profile.Time, misses)
 	return profile, time, memory
 }

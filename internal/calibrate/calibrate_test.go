@@ -3,6 +3,7 @@ package calibrate
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -81,5 +82,42 @@ func TestRunningOutOfMemoryIsEnoughToLearnFrom(t *testing.T) {
 	profile, _, _ := Calibrate(nil, runs)
 	if before, after := miscalled(nil, others), miscalled(profile, others); before < 6 || after > before/3 {
 		t.Errorf("%d runs were called wrongly, and %d still are", before, after)
+	}
+}
+
+func threeRuns(truth *cost.Profile, random *rand.Rand) []Run {
+	return distinct(timed(simulated(truth, 20, 0.02, random)))[:FewestRuns]
+}
+
+func TestThreeCleanRunsCorrectAClusterThatIsFarOff(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for _, slower := range []units.Seconds{0.5, 1.5, 2, 30} {
+		runs, others := threeRuns(nil, random), timed(simulated(nil, 40, 0, random))
+		for _, all := range [][]Run{runs, others} {
+			for i := range all {
+				all[i].Step *= slower
+			}
+		}
+		profile, _, _ := Calibrate(nil, runs)
+		if time, _ := errorsOn(others, profile); time > 0.06 {
+			t.Errorf("on a cluster %v times as slow, the error is still %.3f", float64(slower), time)
+		}
+	}
+}
+
+func TestOddRunsLeaveAProfileAsItWas(t *testing.T) {
+	runs := threeRuns(nil, rand.New(rand.NewPCG(1, 1)))
+	wild := runs[0]
+	wild.Step, wild.Memory, wild.Workload.GlobalBatch = 20*wild.Step, wild.Memory/4, 2*wild.Workload.GlobalBatch
+	tooLarge := runs[0]
+	tooLarge.Plan.MicroBatch, tooLarge.Ran, tooLarge.OutOfMemory = 4096, false, true
+	for name, table := range map[string][]Run{
+		"one run": {wild}, "one run many times": slices.Repeat([]Run{wild}, 30), "one wild run among others": append(runs, wild),
+		"only a foreseen failure": {tooLarge},
+	} {
+		profile, time, memory := Calibrate(nil, table)
+		if time.Changed || memory.Changed || profile.Constants != (*cost.Profile)(nil).OrDefault().Constants {
+			t.Errorf("%s: time %+v, memory %+v", name, time, memory)
+		}
 	}
 }

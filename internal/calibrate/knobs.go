@@ -120,6 +120,12 @@ func (t target) misses(runs []Run, profile *cost.Profile) []float64 {
 	return misses
 }
 
+// turning returns the target with only these knobs.
+func (t target) turning(knobs ...knob) target {
+	t.knobs = knobs
+	return t
+}
+
 // doubting returns the target with each knob's doubt multiplied.
 func (t target) doubting(freedom float64) target {
 	t.knobs = slices.Clone(t.knobs)

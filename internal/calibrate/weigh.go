@@ -47,19 +47,18 @@ func (t target) explain(from *cost.Profile, runs []Run, prior float64) []explana
 	return all
 }
 
-// weigh sets the profile as it is against each target's fit, and averages them by how probable each is. That shrinks
-// few or noisy runs towards the profile. The last target has every knob. It also returns the misses to expect.
-func weigh(from *cost.Profile, runs []Run, targets ...target) (*cost.Profile, []float64, Outcome) {
-	whole := targets[len(targets)-1]
-	before := whole.misses(runs, from)
+// weigh sets the profile as it is against a fit of each of the accounts, and averages them by how probable each is. That shrinks
+// few or noisy runs towards the profile. Accounts may turn only the target's knobs. It also returns the misses to expect.
+func (t target) weigh(from *cost.Profile, runs []Run, accounts ...target) (*cost.Profile, []float64, Outcome) {
+	before := t.misses(runs, from)
 	outcome := Outcome{Runs: len(runs), Before: medianError(before), After: medianError(before)}
 	if len(runs) < FewestRuns {
 		return from, before, outcome
 	}
-	all := whole.doubtless().explain(from, runs, scepticism(before))
+	all := t.turning().explain(from, runs, scepticism(before))
 	unchanged := len(all)
-	for _, t := range targets {
-		all = append(all, t.explain(from, runs, 1/float64(len(targets)))...)
+	for _, account := range accounts {
+		all = append(all, account.explain(from, runs, 1/float64(len(accounts)))...)
 	}
 	shares := make([]float64, len(all))
 	for i, e := range all {
@@ -74,7 +73,7 @@ func weigh(from *cost.Profile, runs []Run, targets ...target) (*cost.Profile, []
 	}
 
 	profile := from.Clone()
-	for _, k := range whole.knobs {
+	for _, k := range t.knobs {
 		moved := 0.0
 		for i, e := range all {
 			moved += shares[i] * math.Log(k.get(e.profile)/k.get(from))
@@ -98,11 +97,6 @@ func helpsMost(before, after []float64) bool {
 		balance += cmp.Compare(math.Abs(before[i]), math.Abs(after[i]))
 	}
 	return balance > 0
-}
-
-func (t target) doubtless() target {
-	t.knobs = nil
-	return t
 }
 
 // heldOut returns each run's miss under a fit that did not see it.

@@ -37,6 +37,7 @@ func estimateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			warnOfMisfits(cmd.ErrOrStderr(), table)
 			e := estimateAll(table, profile)
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), e)
@@ -49,6 +50,21 @@ func estimateCommand() *cobra.Command {
 	cmd.Flags().StringVar(&clusterName, "cluster", "", ownTypesHelp)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+func warnOfMisfits(w io.Writer, table []runs.Run) {
+	const mostShown = 3
+	count := 0
+	for i := range table {
+		if misfit := table[i].Misfit(); misfit != "" {
+			if count++; count <= mostShown {
+				say(w, "Warning: in %s, %s. It is predicted as if the model split evenly.", table[i].ID, misfit)
+			}
+		}
+	}
+	if count > mostShown {
+		say(w, "Warning: the like holds for %s.", units.Plural(count-mostShown, "more run"))
+	}
 }
 
 // estimates holds errors as shares of what was measured, positive where the prediction is higher.

@@ -83,11 +83,13 @@ func (r *run) pack(pace float64, inMemory bool) (ok bool, next float64) {
 // span is the time of one pass through these layers, on the slowest GPUs of a stage.
 func (r *run) span(stage, first, end int) (slowest float64) {
 	for lane := range r.lanes {
-		time, t := 0.0, r.table(lane, stage)
+		time, layers := 0.0, r.table(lane, stage).layers
 		for kind, before := range r.before {
-			time += (before[end] - before[first]) * t.layers[kind].pass
+			time += (before[end] - before[first]) * layers[kind].pass
 		}
-		slowest = max(slowest, time)
+		if time > slowest { // which is quicker than max, as that looks out for NaN
+			slowest = time
+		}
 	}
 	return slowest
 }

@@ -27,7 +27,8 @@ var CollectiveNames = [collectives]string{"all_reduce", "all_gather", "reduce_sc
 // all-gather puts together, or what each rank holds before the others. A nil profile means the default.
 func (p *Profile) Collective(kind Collective, h Hardware, bytes float64) units.Seconds {
 	ranks := h.GPUs()
-	return units.Seconds(p.OrDefault().fabricOf(&h, 0, ranks).group(ranks, 1).time(kind, bytes))
+	f := p.OrDefault().fabricOf(&h, 0, ranks)
+	return units.Seconds(f.group(ranks, 1).time(kind, bytes))
 }
 
 // link is the cost of a message: seconds to start it, and seconds a byte.
@@ -66,7 +67,7 @@ type group struct {
 	slowdown     float64 // on those measurements
 }
 
-func (g group) local() int { return ceilDiv(g.ranks, g.nodes) }
+func (g *group) local() int { return ceilDiv(g.ranks, g.nodes) }
 
 func (g group) time(kind Collective, bytes float64) float64 {
 	switch {
@@ -86,7 +87,7 @@ func (g group) time(kind Collective, bytes float64) float64 {
 }
 
 // lap passes each rank's share of the bytes once round a ring.
-func (g group) lap(bytes float64) float64 {
+func (g *group) lap(bytes float64) float64 {
 	perByte, latency := 0.0, float64(g.ranks-g.nodes)*g.inside.latency
 	if g.ranks > g.nodes {
 		perByte = g.inside.perByte
@@ -98,7 +99,7 @@ func (g group) lap(bytes float64) float64 {
 }
 
 // deal has each rank send an equal part of its bytes to every other.
-func (g group) deal(bytes float64) float64 {
+func (g *group) deal(bytes float64) float64 {
 	local, each := float64(g.local()), bytes/float64(g.ranks)
 	time := g.inside.send(each * (local - 1))
 	if g.nodes > 1 {

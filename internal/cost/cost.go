@@ -39,7 +39,7 @@ type Estimate struct {
 	Fullest int
 	// Fill is what that GPU cannot do without, as a share of its usable memory.
 	Fill float64
-	// Strain rises from 0 to 1 as the allocator runs out of room for its cache, which slows a pipeline.
+	// Strain rises from 0 to 1 as the allocator runs out of room for its cache, which slows the step.
 	Strain float64
 	// Relaxed is what Step would be with no strain.
 	Relaxed units.Seconds

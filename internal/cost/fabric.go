@@ -13,7 +13,7 @@ type fabric struct {
 }
 
 // group returns the ranks that are stride apart. Groups that interleave on a node share its network.
-func (f fabric) group(ranks, stride int) group {
+func (f *fabric) group(ranks, stride int) group {
 	g := group{ranks: ranks, nodes: 1, inside: f.inside, across: f.network, start: f.constants[CollectiveStart]}
 	if span := ranks * stride; ranks > 1 && f.nodes > 1 && f.perNode%span != 0 {
 		g.nodes = min(ranks, f.nodes, max(2, ceilDiv(span, f.perNode)))

@@ -134,9 +134,11 @@ func (r *run) estimate(b *Breakdown) Estimate {
 		times[term] += float64(last.passes) * seconds
 	}
 	times[Bubble] = last.bubble
-	// A flush of the allocator's cache waits for the GPU's sends and receives, so a pipeline's stages then take turns.
+	// A flush of the allocator's cache waits for all that the GPU has queued, sends and receives included.
+	// Nothing then runs ahead: a pipeline's stages take turns, and so do the GPU and the processor that feeds it.
 	k := &r.profile.Constants
-	times[MemoryPressure] = e.Strain * float64((last.passes-1)*r.Chunks) * last.bubble * k[PressureFactor]
+	turns := float64((last.passes-1)*r.Chunks)*last.bubble + float64(last.passes*len(r.Model.Order)/r.PP)*k[Launch]
+	times[MemoryPressure] = e.Strain * turns * k[PressureFactor]
 	times[Overhead] = k[Launch] * k[OverheadFactor] // the step's own calls count as one more block's
 	e.Step = units.Seconds(times.total())
 	e.Relaxed = e.Step - units.Seconds(times[MemoryPressure])

@@ -35,20 +35,20 @@ func (r *run) held(t *table, stage, first, end int) (h holding) {
 	return h
 }
 
-// replicas returns the ranks that hold the same dense weights, and those that hold the same experts.
-func (r *run) replicas(t *table) (dense, routed group) {
-	return t.fabric.group(t.dp*r.CP, t.tp), t.fabric.group(max(1, t.dp/r.EP)*r.CP, t.tp*r.EP)
-}
-
 // shardsEachPass reports whether ZeRO's collectives run in every pass. A pipeline cannot afford that,
 // and keeps whole weights and gradients through the step.
 func (r *run) shardsEachPass() bool { return r.ZeRO >= 2 && r.PP == 1 }
 
 // byLayer is a collective among the replicas, a layer at a time, on these parameters of this size.
-func (r *run) byLayer(t *table, h holding, kind Collective, denseParams, routedParams, size float64) float64 {
-	dense, routed := r.replicas(t)
+func (r *run) byLayer(t *table, h *holding, kind Collective, denseParams, routedParams, size float64) float64 {
 	layers := max(1, h.layers)
-	return layers * (dense.time(kind, denseParams*size/layers) + routed.time(kind, routedParams*size/layers))
+	replicas := t.fabric.group(t.dp*r.CP, t.tp)
+	time := replicas.time(kind, denseParams*size/layers)
+	if routedParams > 0 { // fewer ranks hold the same experts
+		holders := t.fabric.group(max(1, t.dp/r.EP)*r.CP, t.tp*r.EP)
+		time += holders.time(kind, routedParams*size/layers)
+	}
+	return layers * time
 }
 
 // passTraffic is ZeRO's in every pass: level 2 scatters the gradients, and level 3 also gathers the weights for each direction.
@@ -56,9 +56,9 @@ func (r *run) passTraffic(t *table, h holding) float64 {
 	if !r.shardsEachPass() {
 		return 0
 	}
-	traffic := r.byLayer(t, h, ReduceScatter, h.trainedDense, h.trainedRouted, r.gradSize)
+	traffic := r.byLayer(t, &h, ReduceScatter, h.trainedDense, h.trainedRouted, r.gradSize)
 	if r.ZeRO == 3 {
-		traffic += 2 * r.byLayer(t, h, AllGather, h.dense, h.routed, r.valueSize)
+		traffic += 2 * r.byLayer(t, &h, AllGather, h.dense, h.routed, r.valueSize)
 	}
 	return traffic
 }
@@ -69,9 +69,9 @@ func (r *run) stepTraffic(t *table, h holding) float64 {
 	case r.shardsEachPass():
 		return 0
 	case r.ZeRO >= 2:
-		return r.byLayer(t, h, ReduceScatter, h.trainedDense, h.trainedRouted, r.gradSize)
+		return r.byLayer(t, &h, ReduceScatter, h.trainedDense, h.trainedRouted, r.gradSize)
 	}
-	return r.byLayer(t, h, AllReduce, h.trainedDense, h.trainedRouted, r.gradSize)
+	return r.byLayer(t, &h, AllReduce, h.trainedDense, h.trainedRouted, r.gradSize)
 }
 
 // passThrough is one micro-batch, forward and backward, through a stage.
@@ -120,11 +120,12 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p passCos
 	beside := compute * backward / (1 + backward)
 	p.overlap(DataTraffic, r.stepTraffic(t, h), beside, k[Overlap])
 	if r.ZeRO > 0 && (r.ZeRO < 3 || r.PP > 1) {
-		p.times[DataTraffic] += r.byLayer(t, h, AllGather, h.trainedDense, h.trainedRouted, r.valueSize) * k[GatherFactor]
+		p.times[DataTraffic] += r.byLayer(t, &h, AllGather, h.trainedDense, h.trainedRouted, r.valueSize) * k[GatherFactor]
 	}
 	if stage > 0 && stage == r.PP-1 {
 		tied := t.layers[r.Model.Order[len(r.Model.Order)-1]].tied
-		p.times[DataTraffic] += r.fabricOf(0, r.Hardware.GPUs()).group(2, r.stages[stage].rank).time(AllReduce, r.trainedOf(tied)*r.gradSize)
+		whole := r.fabricOf(0, r.Hardware.GPUs())
+		p.times[DataTraffic] += whole.group(2, r.stages[stage].rank).time(AllReduce, r.trainedOf(tied)*r.gradSize)
 	}
 
 	own := r.shard(t, 1, h.trainedDense, h.trainedRouted)

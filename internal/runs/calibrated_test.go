@@ -56,14 +56,14 @@ func BenchmarkCalibratedOnFewOrNoisyRuns(b *testing.B) {
 		wild, slower units.Seconds // factors on the first run, and on every run
 	}{
 		{"3-exact", 3, 1, 0, 1, 1}, {"7-exact", 7, 1, 0, 1, 1},
-		{"2-noisy", 2, 1, 0.2, 1, 1}, {"3-noisy", 3, 1, 0.2, 1, 1}, {"7-noisy", 7, 1, 0.2, 1, 1},
+		{"3-noisy", 3, 1, 0.2, 1, 1}, {"7-noisy", 7, 1, 0.2, 1, 1},
 		{"3-noisy-repeated", 3, 10, 0.2, 1, 1}, {"4-one-wild", 4, 1, 0, 10, 1},
 		{"3-slower-1.5", 3, 1, 0, 1, 1.5}, {"5-slower-1.5", 5, 1, 0, 1, 1.5}, {"3-slower-2", 3, 1, 0, 1, 2},
 	} {
-		b.Run(c.name, func(b *testing.B) {
-			random := rand.New(rand.NewPCG(1, 1))
-			var errors, changes []float64
-			for _, source := range []string{"llm_foundry", "nanotron"} {
+		for _, source := range []string{"llm_foundry", "nanotron"} {
+			b.Run(c.name+"/"+source, func(b *testing.B) {
+				random := rand.New(rand.NewPCG(1, 1))
+				var errors, changes []float64
 				all := judged(source, published(b, source, nil))
 				for i := range all {
 					all[i].Step *= c.slower
@@ -78,10 +78,10 @@ func BenchmarkCalibratedOnFewOrNoisyRuns(b *testing.B) {
 					after := timeError(runs[c.runs:], profile)
 					errors, changes = append(errors, after), append(changes, after-timeError(runs[c.runs:], nil))
 				}
-			}
-			b.ReportMetric(calibrate.MedianSize(errors), "%error")
-			reportChanges(b, changes)
-		})
+				b.ReportMetric(calibrate.MedianSize(errors), "%error")
+				reportChanges(b, changes)
+			})
+		}
 	}
 }
 
