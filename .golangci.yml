@@ -14,7 +14,7 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{api,server,words,cli,load,control,store,backend,lockfile,reference,hub}/**"
+            - "!**/internal/{api,server,dashboard,words,cli,load,control,store,backend,lockfile,reference,hub}/**"
           allow:
             - $gostd
             - github.com/agnivade/levenshtein
@@ -41,7 +41,7 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{api,server,words,cli,load,control,store,backend,lockfile,reference,hub}/**"
+            - "!**/internal/{api,server,dashboard,words,cli,load,control,store,backend,lockfile,reference,hub}/**"
           deny:
             - {pkg: os, desc: the core opens no files and starts no processes}
             - {pkg: net, desc: the core opens no sockets}
@@ -61,7 +61,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path: internal/(api|server|store|lockfile|cli|control|backend|e2e)/
+        path: internal/(api|server|dashboard|store|lockfile|cli|control|backend|e2e)/
       - linters: [revive, staticcheck]
         path: _test\.go
         text: dot.imports

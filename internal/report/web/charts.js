@@ -109,8 +109,8 @@ function spacer(room) {
 function addReadout(svg, width, spots) {
   // The handlers find the readout through the event, as the dashboard moves them to the chart that is on screen.
   addSVG(svg, "g", { class: "readout", "data-keep": "" });
-  svg.onpointerleave = ({ currentTarget }) => currentTarget.lastChild.replaceChildren();
-  svg.onpointermove = ({ currentTarget, clientX }) => {
+  svg.onpointerleave = ({ currentTarget, pointerType }) => pointerType === "touch" || currentTarget.lastChild.replaceChildren();
+  svg.onpointerdown = svg.onpointermove = ({ currentTarget, clientX }) => {
     const box = currentTarget.getBoundingClientRect(), x = ((clientX - box.left) / box.width) * width, readout = currentTarget.lastChild;
     const spot = spots.reduce((best, other) => (Math.abs(other.x - x) < Math.abs(best.x - x) ? other : best));
     readout.replaceChildren();

@@ -32,7 +32,7 @@ export function charts({ history, samples }, job) {
 export function starts({ history }, now) {
   return history.length > 0 && card("Plan changes", `${plural(history.length, "start")}, latest first`, h("div", { class: "tall" }, table([
     ["Start", (start) => h("span", { class: "mark" }, start.number), "lead mini"],
-    ["Plan", (start) => [gpusOf(start), note([start.plan, nodesOf(start)].filter(Boolean).join(" · "))]],
+    ["Plan", (start) => [gpusOf(start), note([start.plan, nodesOf(start)].filter(Boolean).join(" · "))], "shape"],
     ["Began", (start) => [clock(start.started), note(start.ended ? `ran for ${span(start.started, start.ended)}` : `${span(start.started, now)} so far`)], "tight"],
     ["Measured step", (start) => (start.step_s ? duration(start.step_s) : "–"), "tight"],
     ["Why", (start) => start.why, "prose"],

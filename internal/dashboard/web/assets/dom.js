@@ -1,7 +1,7 @@
 // Pages are built anew for each update, and then patched into the document. What has not changed is not touched,
 // so it keeps its focus, selection and scroll position.
 
-const HANDLERS = ["onclick", "oninput", "onchange", "onpointermove", "onpointerleave"];
+const HANDLERS = ["onclick", "oninput", "onchange", "onpointerdown", "onpointermove", "onpointerleave"];
 
 // h makes an element. Strings among its children become text, never markup. Empty children and attributes are left out.
 export function h(tag, attributes, ...children) {

@@ -34,11 +34,11 @@ function whyCard(job, why, now) {
     h("p", { class: "answer" }, job.why ? sentence(job.why) : "The scheduler has not decided yet."),
     why instanceof Refusal && h("p", { class: "note" }, `Its other options are not available: ${why.message}`),
     options.length > 0 && table([
-      ["Option", (option) => h("span", { class: option.verdict === "chosen" && "name" }, shapeOf(option)), "lead"],
-      ["Step time", speed, "tight"], ["Basis", (option) => option.basis], ["Verdict", (option) => option.text, "prose"],
+      ["Option", (option) => h("span", { class: option.verdict === "chosen" && "name" }, shapeOf(option)), "lead long"],
+      ["Step time", speed, "tight"], ["Basis", (option) => option.basis, "tight"], ["Verdict", (option) => option.text, "prose"],
     ], options, shapeOf),
     help.length > 0 && [h("h3", {}, "What would help"), h("ul", { class: "help" }, help.map(({ text, predicted: then }) =>
-      h("li", {}, sentence(text), then && [" Predicted finish: ", predicted(then, "finish", now)])))]);
+      h("li", {}, text, then && [" — then it is predicted to finish ", predicted(then, "finish", now)])))]);
 }
 
 function logCard(log, job, history, query) {

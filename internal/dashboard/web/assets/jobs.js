@@ -9,7 +9,7 @@ import { askedFor, count, gpusOf, nodesOf, span, threeDigits } from "./words.js"
 
 const PAGE = 50;
 
-export const ownerOf = (job) => [job.owner, job.queue, job.priority !== "normal" && `${job.priority} priority`].filter(Boolean).join(" · ");
+export const ownerOf = (job) => [job.owner, job.queue !== job.owner && job.queue, job.priority !== "normal" && `${job.priority} priority`].filter(Boolean).join(" · ");
 
 function gpus({ holds, ...job }) {
   if (!holds?.length) return askedFor(job);
@@ -29,7 +29,7 @@ function progress(job) {
 // jobTable has the columns that say most about jobs in a state, or in any state.
 export function jobTable(jobs, state, now) {
   const name = ["Job", (job) => [jobLink(job.id, job.name), note(ownerOf(job))], "lead"];
-  const phase = ["State", (job) => badge(job.phase)], held = ["GPUs", gpus], done = ["Progress", progress, "tight"];
+  const phase = ["State", (job) => badge(job.phase), "state"], held = ["GPUs", gpus, "shape"], done = ["Progress", progress, "tight progress"];
   const start = ["Predicted start", (job) => predicted(job.predicted, "start", now), "tight"];
   const finish = ["Predicted finish", (job) => predicted(job.predicted, "finish", now), "tight"];
   const why = (label) => [label, (job) => job.why, "prose"];

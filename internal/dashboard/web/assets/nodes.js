@@ -19,7 +19,7 @@ export function slots(node) {
   const block = ({ job, name, owner, gpus, stopping }) => h("a", {
     class: stopping ? "holder leaving" : "holder", "data-key": job, href: href(`jobs/${job}`), style: `flex-grow: ${gpus}; --hue: ${jobHue(job)}`,
     title: `${name} (${owner}) holds ${gpus} of ${node.gpus}${stopping ? ", and is stopping" : ""}`,
-  }, h("span", {}, name));
+  }, h("span", {}, name), gpus > 1 && h("b", {}, gpus));
   return h("div", { class: "slots" }, node.holders.map(block), cells(node.free, "free"), cells(outOfUse(node), "out"));
 }
 

@@ -1,0 +1,161 @@
+package dashboard_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/cli"
+)
+
+// The test binary stands in for motley when given one of its commands.
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-") {
+		os.Exit(cli.Main(os.Args[1:]))
+	}
+	m.Run()
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func write(path, text string) string { return must(path, os.WriteFile(path, []byte(text), 0o700)) }
+
+// nodes is a line of a cluster file.
+type nodes struct {
+	name, gpu   string
+	count, gpus int
+}
+
+// service is motley serve on loopback. Its GPUs are emulated by a stand-in for nvidia-smi.
+type service struct {
+	t        testing.TB
+	dir, url string
+	process  *exec.Cmd
+	admin    string
+	tokens   map[string]string
+}
+
+func newService(t testing.TB, quotas string, groups ...nodes) *service {
+	free := must(net.Listen("tcp", "127.0.0.1:0"))
+	free.Close()
+	s := &service{t: t, dir: t.TempDir(), url: "http://" + free.Addr().String(), tokens: map[string]string{}}
+	cluster, cards := "nodes:\n", []string{}
+	for _, g := range groups {
+		cluster += fmt.Sprintf("  - {name: %s, gpu: %s, count: %d, gpus: %d}\n", g.name, g.gpu, g.count, g.gpus)
+		for range g.count * g.gpus {
+			cards = append(cards, fmt.Sprintf("%d, GPU-%[1]d, %s, [N/A], Disabled", len(cards), g.gpu))
+		}
+	}
+	write(filepath.Join(s.dir, "cluster.yaml"), cluster)
+	write(filepath.Join(s.dir, "queues.csv"), "queue,gpus\n"+quotas)
+	write(filepath.Join(s.dir, "nvidia-smi"), "#!/bin/sh\ncat <<END\n"+strings.Join(cards, "\n")+"\nEND\n")
+	s.start()
+	t.Cleanup(s.close)
+	return s
+}
+
+func (s *service) start() {
+	s.process = exec.Command(must(os.Executable()), "serve", "--state", "state", "--cluster", "cluster.yaml", "--queues", "queues.csv",
+		"--listen", strings.TrimPrefix(s.url, "http://"))
+	s.process.Dir, s.process.Env = s.dir, []string{"PATH=" + s.dir + ":" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0"}
+	said := must(os.Create(filepath.Join(s.dir, "server.log")))
+	defer said.Close()
+	s.process.Stdout, s.process.Stderr = said, said
+	must(0, s.process.Start())
+	s.await("the server to start", func() bool {
+		response, err := http.Get(s.url + "/readyz")
+		return err == nil && response.Body.Close() == nil
+	})
+	s.admin = strings.TrimSpace(string(must(os.ReadFile(filepath.Join(s.dir, "state", "token")))))
+}
+
+func (s *service) stop() {
+	must(0, s.process.Process.Signal(syscall.SIGTERM))
+	must(0, s.process.Wait())
+}
+
+// close ends the jobs first, as they would outlast the server.
+func (s *service) close() {
+	if s.process.ProcessState != nil {
+		s.start()
+	}
+	defer s.stop()
+	s.await("the jobs to end", func() bool {
+		jobs := call[api.Jobs](s, s.admin, "GET /jobs?newest=true&limit=1000", nil).Jobs
+		for _, j := range jobs {
+			if j.Phase != "stopping" {
+				s.cancel(fmt.Sprint(j.ID))
+			}
+		}
+		return len(jobs) == 0
+	})
+}
+
+func (s *service) await(what string, met func() bool) {
+	for deadline := time.Now().Add(patience); !met(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			s.t.Fatalf("waited in vain for %s\n%s", what, must(os.ReadFile(filepath.Join(s.dir, "server.log"))))
+		}
+	}
+}
+
+func call[T any](s *service, token, route string, body any) (reply T) {
+	method, path, _ := strings.Cut(route, " ")
+	request := must(http.NewRequest(method, s.url+api.Prefix+path, bytes.NewReader(must(json.Marshal(body)))))
+	request.Header.Set("Authorization", "Bearer "+token)
+	request.Header.Set("Content-Type", "application/json")
+	response := must(http.DefaultClient.Do(request))
+	defer response.Body.Close()
+	if text := must(io.ReadAll(response.Body)); response.StatusCode >= 300 || json.Unmarshal(text, &reply) != nil {
+		s.t.Fatalf("%s: %s", route, text)
+	}
+	return reply
+}
+
+func (s *service) token(user string) string {
+	if s.tokens[user] == "" {
+		s.tokens[user] = call[api.Token](s, s.admin, "POST /tokens", api.Grant{User: user, Role: "user"}).Secret
+	}
+	return s.tokens[user]
+}
+
+func (s *service) signInLink(token string) string {
+	return s.url + call[api.SignIn](s, token, "POST /signins", nil).Path
+}
+
+func (s *service) submit(user, name, spec string) {
+	call[api.Job](s, s.token(user), "POST /jobs", api.Submission{Spec: "name: " + name + "\n" + spec, Workdir: s.dir})
+}
+
+func (s *service) cancel(name string) { call[api.Job](s, s.admin, "POST /jobs/"+name+"/cancel", nil) }
+func (s *service) resume(node string) { call[api.Node](s, s.admin, "POST /nodes/"+node+"/resume", nil) }
+func (s *service) revoke(user string) { call[api.Tokens](s, s.admin, "DELETE /tokens/"+user, nil) }
+func (s *service) drain(node, note string) {
+	call[api.Node](s, s.admin, "POST /nodes/"+node+"/drain", api.Drain{Note: note})
+}
+
+// training is the command of a job that reports steps.
+func training(steps int, secondsAlone float64) string {
+	return fmt.Sprintf("command: [sh, %q, '%d', '%g']", must(filepath.Abs("testdata/worker.sh")), steps, secondsAlone)
+}
+
+// say has such a job print something.
+func (s *service) say(job, text string) {
+	must(0, os.Rename(write(filepath.Join(s.dir, "draft"), text), filepath.Join(s.dir, job+".say")))
+}
