@@ -16,7 +16,7 @@ with = PATH="$(dir $(1)):$$PATH" PYTHONPATH="$(CURDIR)/python" MOTLEY_PYTHON="$(
 # Property tests are seeded, so a failure is never luck. Set another seed to look further.
 export RAPID_SEED ?= 1
 
-.PHONY: build demo test lint test-go test-runtime test-shard bench
+.PHONY: screenshot build demo test lint test-go test-runtime test-shard bench
 
 build:
 	CGO_ENABLED=0 "$(GO)" build -o bin/motley ./cmd/motley
@@ -54,3 +54,7 @@ test-shard: build
 bench:
 	$(call with,$(DEV_PYTHON)) "$(DEV_PYTHON)" python/benchmarks/overhead.py
 	$(call with,$(DEV_PYTHON)) $(HIGHS) "$(GO)" test -p 1 -timeout 1h -run '^$$' -bench . ./...
+
+# The README's picture of the dashboard. It needs Chromium.
+screenshot:
+	"$(GO)" test ./internal/dashboard -count=1 -run Screenshot -screenshot "$(CURDIR)/docs/dashboard.png"

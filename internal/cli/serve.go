@@ -22,6 +22,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/local"
+	"github.com/motley-scheduler/motley/internal/dashboard"
 	"github.com/motley-scheduler/motley/internal/load"
 	"github.com/motley-scheduler/motley/internal/server"
 )
@@ -92,7 +93,7 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	defer withdraw()
-	config.Control = control
+	config.Control, config.Pages = control, dashboard.Handler()
 	s, err := server.New(config)
 	if err != nil {
 		return err

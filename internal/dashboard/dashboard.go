@@ -18,7 +18,6 @@ func Handler() http.Handler {
 	mux := http.NewServeMux()
 	serve := func(pattern string, files fs.FS, name string) {
 		mux.HandleFunc("GET "+pattern, func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Cache-Control", "no-cache") // so that an upgrade never mixes old scripts with new
 			http.ServeFileFS(w, r, files, name)
 		})
 	}

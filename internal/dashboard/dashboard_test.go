@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -23,7 +24,7 @@ func TestTheDashboardInChromium(t *testing.T) {
 	needChromium(t)
 	s := newService(t, "research,2\nproduct,3", nodes{"a", "a100", 2, 2}, nodes{"t-0", "t4", 1, 2})
 	b := newBrowser(t, s.url)
-	link := s.signInLink(s.admin)
+	link := s.dashboard()
 	for _, part := range []struct {
 		name string
 		test func(*service, *browser)
@@ -140,7 +141,9 @@ func pagesAndFilters(s *service, b *browser) {
 	b.click(".pager a")
 	b.expect(names + `[0] === "sweep-059"`)
 
-	b.do(chromedp.KeyEvent("/p-10"))
+	// KeyEvent would type the slash even though the page has taken the key.
+	must(chromedp.Call(b.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: input.DispatchKeyEventTypeKeyDown, Key: "/", Text: "/"}))
+	b.do(chromedp.KeyEvent("p-10"))
 	b.expect(names + `.length === 10 && document.activeElement.value === "p-10"`)
 	b.choose("state", "failed")
 	b.sees(".empty", "No job matches")
@@ -193,6 +196,6 @@ func signsOut(s *service, b *browser, usedLink string) {
 	b.sees(".message", "You are signed out")
 	b.expect(`!text("body").includes("pretrain")`)
 	b.looksRight("signed-out")
-	b.do(chromedp.Navigate(usedLink))
-	b.sees("body", "motley dashboard")
+	b.run("location.href = %s", usedLink)
+	b.sees("body", "This link has been used")
 }

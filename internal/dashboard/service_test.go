@@ -1,15 +1,14 @@
 package dashboard_test
 
 import (
-	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -48,13 +47,12 @@ type service struct {
 	dir, url string
 	process  *exec.Cmd
 	admin    string
-	tokens   map[string]string
+	tokens   map[string]string      // by user
+	clients  map[string]*api.Client // by token
 }
 
 func newService(t testing.TB, quotas string, groups ...nodes) *service {
-	free := must(net.Listen("tcp", "127.0.0.1:0"))
-	free.Close()
-	s := &service{t: t, dir: t.TempDir(), url: "http://" + free.Addr().String(), tokens: map[string]string{}}
+	s := &service{t: t, dir: t.TempDir(), tokens: map[string]string{}, clients: map[string]*api.Client{}}
 	cluster, cards := "nodes:\n", []string{}
 	for _, g := range groups {
 		cluster += fmt.Sprintf("  - {name: %s, gpu: %s, count: %d, gpus: %d}\n", g.name, g.gpu, g.count, g.gpus)
@@ -72,17 +70,18 @@ func newService(t testing.TB, quotas string, groups ...nodes) *service {
 
 func (s *service) start() {
 	s.process = exec.Command(must(os.Executable()), "serve", "--state", "state", "--cluster", "cluster.yaml", "--queues", "queues.csv",
-		"--listen", strings.TrimPrefix(s.url, "http://"))
+		"--listen", cmp.Or(strings.TrimPrefix(s.url, "http://"), "127.0.0.1:0"))
 	s.process.Dir, s.process.Env = s.dir, []string{"PATH=" + s.dir + ":" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0"}
 	said := must(os.Create(filepath.Join(s.dir, "server.log")))
 	defer said.Close()
 	s.process.Stdout, s.process.Stderr = said, said
 	must(0, s.process.Start())
+	var endpoint api.Endpoint
 	s.await("the server to start", func() bool {
-		response, err := http.Get(s.url + "/readyz")
-		return err == nil && response.Body.Close() == nil
+		text, err := os.ReadFile(filepath.Join(s.dir, "state", api.EndpointFile))
+		return err == nil && json.Unmarshal(text, &endpoint) == nil
 	})
-	s.admin = strings.TrimSpace(string(must(os.ReadFile(filepath.Join(s.dir, "state", "token")))))
+	s.url, s.admin = endpoint.URL, endpoint.Token
 }
 
 func (s *service) stop() {
@@ -115,15 +114,14 @@ func (s *service) await(what string, met func() bool) {
 	}
 }
 
-func call[T any](s *service, token, route string, body any) (reply T) {
+func call[T any](s *service, token, route string, body any) T {
+	if s.clients[token] == nil {
+		s.clients[token] = &api.Client{Patience: patience, Find: func() (api.Endpoint, error) { return api.Endpoint{URL: s.url, Token: token}, nil }}
+	}
 	method, path, _ := strings.Cut(route, " ")
-	request := must(http.NewRequest(method, s.url+api.Prefix+path, bytes.NewReader(must(json.Marshal(body)))))
-	request.Header.Set("Authorization", "Bearer "+token)
-	request.Header.Set("Content-Type", "application/json")
-	response := must(http.DefaultClient.Do(request))
-	defer response.Body.Close()
-	if text := must(io.ReadAll(response.Body)); response.StatusCode >= 300 || json.Unmarshal(text, &reply) != nil {
-		s.t.Fatalf("%s: %s", route, text)
+	reply, err := api.Call[T](context.Background(), s.clients[token], method, path, body)
+	if err != nil {
+		s.t.Fatalf("%s: %v", route, err)
 	}
 	return reply
 }
@@ -137,6 +135,13 @@ func (s *service) token(user string) string {
 
 func (s *service) signInLink(token string) string {
 	return s.url + call[api.SignIn](s, token, "POST /signins", nil).Path
+}
+
+// dashboard returns the link that motley dashboard prints.
+func (s *service) dashboard() string {
+	command := exec.Command(must(os.Executable()), "dashboard")
+	command.Env = []string{"MOTLEY_STATE=" + filepath.Join(s.dir, "state"), "GORACE=atexit_sleep_ms=0"}
+	return regexp.MustCompile(`http://\S+`).FindString(string(must(command.Output())))
 }
 
 func (s *service) submit(user, name, spec string) {

@@ -20,7 +20,8 @@ function tiles(job, now) {
     job.step > 0 && tile("Step", count(job.step), job.steps && [meter(["used", job.step / job.steps]), `of ${count(job.steps)}`]),
     gang && job.step_s > 0 && tile("Measured step", duration(job.step_s)),
     job.loss !== undefined && tile("Loss", threeDigits(job.loss)),
-    ["start", "finish"].map((which) => estimate?.[which] && tile(`Predicted ${which}`, predicted(estimate, which, now), clock(estimate[which]))),
+    ["start", "finish"].map((which) => estimate?.[which] && tile(`Predicted ${which}`, predicted(estimate, which, now), clock(estimate[which], "short"))),
+    job.phase === "waiting" && !estimate && tile("Predicted start", "–", "none can be predicted at present"),
     job.ended && tile("Took", span(job.submitted, job.ended), ["ended ", ago(job.ended, now)]),
     job.exit_code !== undefined && tile("Exit status", job.exit_code));
 }
@@ -29,7 +30,7 @@ function whyCard(job, why, now) {
   if (job.ended) return job.why && card(job.state === "failed" ? "Why it failed" : "How it ended", "", h("p", { class: "answer" }, sentence(job.why)));
   const { options = [], would_help: help = [] } = why ?? {};
   // A guessed time means something only beside the others.
-  const speed = (option) => (option.basis === "guessed" ? `${threeDigits(option.step_s / options[0].step_s)} × the fastest` : duration(option.step_s));
+  const speed = (option) => (option.basis === "guessed" ? `${(option.step_s / options[0].step_s).toFixed(2)} × the first` : duration(option.step_s));
   return card(job.state === "queued" ? "Why it waits" : "Why these GPUs", "",
     h("p", { class: "answer" }, job.why ? sentence(job.why) : "The scheduler has not decided yet."),
     why instanceof Refusal && h("p", { class: "note" }, `Its other options are not available: ${why.message}`),
@@ -37,8 +38,8 @@ function whyCard(job, why, now) {
       ["Option", (option) => h("span", { class: option.verdict === "chosen" && "name" }, shapeOf(option)), "lead long"],
       ["Step time", speed, "tight"], ["Basis", (option) => option.basis, "tight"], ["Verdict", (option) => option.text, "prose"],
     ], options, shapeOf),
-    help.length > 0 && [h("h3", {}, "What would help"), h("ul", { class: "help" }, help.map(({ text, predicted: then }) =>
-      h("li", {}, text, then && [" — then it is predicted to finish ", predicted(then, "finish", now)])))]);
+    help.length > 0 && [h("h3", {}, "What is predicted to help"), h("ul", { class: "help" }, help.map(({ text, predicted: then }) =>
+      h("li", {}, sentence(text), then && [" It would finish ", predicted(then, "finish", now)])))]);
 }
 
 function logCard(log, job, history, query) {
@@ -57,7 +58,7 @@ function logCard(log, job, history, query) {
 }
 
 export function jobPage(id, redraw) {
-  let course, courseOf, why, whyOf, log;
+  let course, courseOf, why, whyOf, log, logOf;
 
   function askWhy(job) {
     const version = `${job.phase} ${job.starts} ${Math.floor(performance.now() / WHY_EVERY_MS)}`;
@@ -73,9 +74,9 @@ export function jobPage(id, redraw) {
 
   function followLog(job, { start, rank }) {
     [start, rank] = [start, rank].map((text) => Math.min(Math.max(parseInt(text, 10) || 0, 0), 1e5));
-    if (job.starts === 0 || log?.key === `${start}/${rank}`) return;
+    if (job.starts === 0 || logOf === `${job.id}/${start}/${rank}`) return;
     log?.stop();
-    log = new Log(id, start, rank, redraw);
+    [log, logOf] = [new Log(job.id, start, rank, redraw), `${job.id}/${start}/${rank}`];
   }
 
   return {

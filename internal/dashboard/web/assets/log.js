@@ -11,6 +11,7 @@ export const plain = (text) => text.replace(ESCAPES, "").split("\n").map((line) 
 
 // A Log fills its own element. With a generation of 0, it goes on from each start to the next.
 export class Log {
+  static #made = 0;
   #unfinished = ""; // the last line, as it was written
   #size = 0;
   #timer;
@@ -20,8 +21,7 @@ export class Log {
   ended = false;
 
   constructor(job, generation, rank, onChange) {
-    this.key = `${generation}/${rank}`;
-    this.element = h("pre", { class: "log", "data-key": this.key, "data-keep": "", tabindex: 0, role: "region", "aria-label": "Log" }, h("span", {}));
+    this.element = h("pre", { class: "log", "data-key": ++Log.#made, "data-keep": "", tabindex: 0, role: "region", "aria-label": "Log" }, h("span", {}));
     Object.assign(this, { job, rank, onChange, latest: generation === 0 });
     this.#poll(generation, -FIRST_BYTES);
   }

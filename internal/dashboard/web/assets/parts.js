@@ -35,7 +35,7 @@ export function predicted(estimate, which, now) {
   if (!time) return "–";
   const weakness = estimate.rough ? "rough" : which === "finish" && estimate.basis === "guessed" ? "a guess" : "";
   return [
-    h("time", { class: "predicted", datetime: time, title: `Predicted: ${clock(time)}` }, secondsBetween(now, time) < 1 ? "any moment" : `in ${span(now, time)}`),
+    h("time", { class: "predicted", datetime: time, title: `Predicted: ${clock(time, "short")}` }, secondsBetween(now, time) < 1 ? "any moment" : `in ${span(now, time)}`),
     weakness && note(weakness),
   ];
 }

@@ -9,7 +9,7 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) +
 export const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 
 export const secondsBetween = (from, to) => (new Date(to) - new Date(from)) / 1000;
-export const clock = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+export const clock = (time, timeStyle = "medium") => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle });
 
 // span is the time from one moment to a later one, in whole seconds so that it does not flicker.
 export const span = (from, to) => duration(Math.max(0, Math.round(secondsBetween(from, to))));
