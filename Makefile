@@ -51,8 +51,9 @@ test-shard: build
 	cd python && "$(DEV_PYTHON)" -m pytest -q -p no:logging tests/shard
 	$(call with,$(DEV_PYTHON)) CGO_ENABLED=1 "$(GO)" test -race -count=1 ./internal/e2e -run Program
 
-bench:
+bench: build
 	$(call with,$(DEV_PYTHON)) "$(DEV_PYTHON)" python/benchmarks/overhead.py
+	$(call with,$(DEV_PYTHON)) "$(DEV_PYTHON)" python/benchmarks/throttled.py
 	$(call with,$(DEV_PYTHON)) $(HIGHS) "$(GO)" test -p 1 -timeout 1h -run '^$$' -bench . ./...
 
 # The README's picture of the dashboard. It needs Chromium.

@@ -33,7 +33,7 @@ func shardCommand() *cobra.Command {
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
 	cmd.Flags().StringVar(&f.cluster, "cluster", "", "a YAML or CSV file, or a list such as 2xa100,4xt4; ranks follow its order")
-	cmd.Flags().StringVar(&f.profile, "profile", "", "a profile from motley profile or motley calibrate")
+	cmd.Flags().StringVar(&f.profile, "profile", "", profileHelp)
 	cmd.Flags().StringVar(&f.out, "out", "", "a file to write the program to")
 	cmd.Flags().BoolVar(&f.json, "json", false, "print JSON")
 	return cmd

@@ -82,7 +82,7 @@ func (l *listing) line(in instruction) (line Line, shown bool) {
 	for port, t := range o.in {
 		line.From = append(line.From, l.place(r.needs[port]).String())
 		if stored := l.stored[t]; stored != nil {
-			shown, line.Summed = true, line.Summed || l.tensors[t].grad && stored.gives[0].property == identical
+			shown, line.Summed = true, line.Summed || l.summing(&l.tensors[t], stored.gives[0].property) > 0
 		}
 	}
 	for _, f := range r.gives {

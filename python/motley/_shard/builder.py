@@ -50,9 +50,13 @@ class Builder:
             node.results = [value_like(result) for result in node.call(examples, (), torch.device("meta"))]
         node.module, node.block, node.autocast = self.module, self.block, self.autocast
         node.differentiable = self.differentiable and node.name not in _NO_GRADIENT
-        seeded = torch.Tag.nondeterministic_seeded in getattr(function, "tags", [torch.Tag.nondeterministic_seeded])
-        node.signature = signature_of(node)
-        node.random = seeded and node.arg("dropout_p") != 0 and (hasattr(function, "tags") or not node.signature)
+        if getattr(function, "namespace", "") == "aten" and hasattr(function, "_schema"):
+            seeded = torch.Tag.nondeterministic_seeded in function.tags  # type: ignore[attr-defined]
+            node.signature, node.random = signature_of(node), seeded and node.arg("dropout_p") != 0
+        elif function in (linear, _update):
+            node.signature = signature_of(node)
+        else:
+            node.random = True  # for all that is known of it
         for result in node.results:
             result.grad = node.differentiable and result.inexact and any(value.grad for value in node.operands)
         self.nodes.append(node)
@@ -91,6 +95,11 @@ class Builder:
     def update(self, buffer: str, new: Value) -> None:
         """Give a buffer a new value once the step is over."""
         self.add(_update, (self(aten.detach.default, new) if new.grad else new,), {"buffer": buffer}, [], "update")
+
+
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *, transposed: bool) -> torch.Tensor:
+    """A transposed weight is [in, out]."""
+    return torch.nn.functional.linear(x, weight.t() if transposed else weight, bias)
 
 
 def _update(new: torch.Tensor, buffer: str) -> None:

@@ -236,8 +236,8 @@ def _functional(op: Any) -> Callable[..., Any]:
     name = name_of(op)
     name = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
     twin: Any = getattr(getattr(aten, name, None), op._overloadname, None) if op.namespace == "aten" else None
-    arguments = [each.name for each in op._schema.arguments]
-    if twin and twin is not op and [each.name for each in twin._schema.arguments] == arguments:
+    others = [each.name for each in op._schema.arguments[1:]]
+    if twin and twin is not op and [each.name for each in twin._schema.arguments[1:]] == others:
         return twin  # type: ignore[no-any-return]
 
     def on_a_copy(first: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:

@@ -188,4 +188,4 @@ class Interpreter:
             left, right = (rows, columns) if node.kwargs["transposed"] else (columns, rows)
             return [gradient, left.t().to(dtype) @ right.to(dtype)]
 
-        return self._exchange(torch.clone, backward, y, weight)
+        return self._exchange(lambda y, _: y.clone(), backward, y, weight)

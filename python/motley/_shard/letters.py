@@ -182,6 +182,12 @@ def _norm(node: Node) -> Signature:
     return Signature([word, *("." * value.rank for value in node.operands[1:]), word])
 
 
+@_describes("instance_norm")
+def _instance_norm(node: Node) -> Signature | None:
+    word = _word(node.operands[0].rank, range(2, node.operands[0].rank))
+    return None if node.arg("running_mean") else Signature([word, *["b"] * (len(node.operands) - 1), word])
+
+
 @_describes("cross_entropy_loss nll_loss_nd")
 def _class_loss(node: Node) -> Signature:
     scores, target = node.operands[:2]

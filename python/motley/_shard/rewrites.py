@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from motley._shard.builder import Builder, aten, name_of
+from motley._shard.builder import Builder, aten, linear, name_of
 from motley._shard.graph import Node, Value, values_in
 
 _NONE, _MEAN = 0, 1  # reductions
@@ -49,6 +49,9 @@ def _shapes(build: Builder, call: Node, out: Value) -> Value | None:
 
 def _no_ops(build: Builder, call: Node, out: Value) -> Value | None:
     whole_slice = call.name == "slice" and call.operands[0].shape == out.shape
+    if call.name == "cat" and 0 < len(parts := [part for part in call.operands if part.size]) < len(call.operands):
+        joined = build(aten.cat.default, parts, call.arg("dim")) if len(parts) > 1 else parts[0]
+        return build.cast(joined, out.dtype)  # as when a cache of keys starts out empty
     if call.name in _CASTS or whole_slice or (call.name == "dropout" and call.arg("p") == 0):
         x = build.cast(call.operands[0], out.dtype)
         return build(aten.detach.default, x) if x.grad and not build.differentiable else x
@@ -84,11 +87,6 @@ def _class_losses(build: Builder, call: Node, out: Value) -> Value | None:
         weights = build(aten.index.Tensor, weight, [build(aten.mul.Tensor, target, counted)])
         counted = build(aten.mul.Tensor, weights, counted)
     return build.cast(build(aten.div.Tensor, build.sum(each), build.sum(counted)), out.dtype)
-
-
-def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *, transposed: bool) -> torch.Tensor:
-    """A transposed weight is [in, out]."""
-    return torch.nn.functional.linear(x, weight.t() if transposed else weight, bias)
 
 
 def _linears(build: Builder, call: Node, out: Value) -> Value | None:

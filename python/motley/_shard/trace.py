@@ -2,10 +2,11 @@
 
 import copy
 import dataclasses
+import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from typing import Any, NoReturn
 
 import torch
@@ -130,7 +131,7 @@ def _explaining_failure() -> Iterator[None]:
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)  # pages on what the exception says as well
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     except ExportError:

@@ -125,6 +125,8 @@ SNIPPETS = {
     "joins": lambda x: (
         torch.cat([x, x[:, :2].sin()], 1),
         torch.concat([x, x]),
+        torch.cat([torch.tensor([]), x], -2),
+        torch.cat([x, x[:0], x]),
         torch.stack([x, x.cos()], 1),
         torch.stack([x, x], -1),
     ),
@@ -158,6 +160,7 @@ SNIPPETS = {
     "norms": lambda x: (
         f.layer_norm(x, [8], x[0, 0], x[0, 1]),
         f.rms_norm(x, [6, 8], x[0]),
+        f.instance_norm(x, weight=x[0, :, 0], bias=x[1, :, 0]),
         f.group_norm(x, 2, x[0, :, 0]),
         f.batch_norm(x, None, None, training=True),
     ),

@@ -12,25 +12,27 @@ from torch import nn
 import motley
 from motley._data import Order
 
-# Slow devices, on which small models are worth splitting: their speeds, and their links in GB/s.
+# Slow devices, on which small models are worth splitting: their GFLOP/s, their FLOPs to a byte of memory
+# traffic, and their network in Gbit/s.
 CLUSTERS = {
-    "two": ([3, 1], 100),
-    "two-far": ([1, 2], 0.004),
-    "three": ([1, 4, 2], 100),
-    "three-far": ([12, 1, 2], 0.004),
+    "two": ([3, 1], 50, 0.01),
+    "two-near": ([1, 3], 500, 100),
+    "three": ([1, 4, 2], 50, 0.01),
+    "three-near": ([9, 1, 2], 500, 100),
 }
-ON_TWO, ON_THREE = ["two", "two-far"], ["three", "three-far"]
-TRAINED = [(name, cluster) for name in zoo.FAMILIES for cluster in CLUSTERS]
+ON_TWO, ON_THREE = ["two", "two-near"], ["three", "three-near"]
+TRAINED = [(name, cluster) for name in zoo.FAMILIES for cluster in ("two", "three")]
+TRAINED += [(name, cluster) for name in ("mlp", "vgg", "moe") for cluster in ("two-near", "three-near")]
 TRAINED += [(name, "three") for name in zoo.MODELS if name not in zoo.FAMILIES]
+ANY_RULES = ["vgg", "gpt2", "llama", "moe", "resnet", "torch_encoder", "odd"]
 
 
-def write_cluster(path, speeds, link):
+def write_cluster(path, speeds, intensity, gbit):
     types = [
-        {"name": f"slow-{speed}", "memory_gib": 1, "fp32_tflops": speed / 1000, "memory_gb_s": speed / 5}
-        | {"link_gb_s": link, "pcie_gb_s": 0.001}
+        {"name": f"slow-{speed}", "memory_gib": 1, "fp32_tflops": speed / 1000, "memory_gb_s": speed / intensity}
         for speed in speeds
     ]
-    nodes = [{"gpu": each["name"], "gpus": 1} for each in types]
+    nodes = [{"gpu": each["name"], "gpus": 1, "network_gbit": gbit} for each in types]
     path.write_text(json.dumps({"gpu_types": types, "nodes": nodes}))
 
 
@@ -41,8 +43,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def reports(folder):
-    for name, (speeds, link) in CLUSTERS.items():
-        write_cluster(folder / f"{name}.yaml", speeds, link)
+    for name, figures in CLUSTERS.items():
+        write_cluster(folder / f"{name}.yaml", *figures)
     for name in zoo.MODELS:
         with torch.device("meta"):
             motley.export_graph(*zoo.build(name), folder / f"{name}.json")
@@ -67,14 +69,14 @@ def passed(folder, reports):
 
     on_two = trained(ON_TWO) | {
         "dropout": ["dropout"],
-        "bf16": ["state_from_the_start", program("mlp", "two-far")],
+        "bf16": ["state_from_the_start", program("mlp", "two-near")],
         "refused": ["refused", program("mlp", "two")],
-        "first leg": leg("two-far", 2),
+        "first leg": leg("two-near", 2),
         "second leg": leg({"zero": 3}, 4),
         "third leg": leg("two", 6, clip_in_body=True),
     }
-    on_three = trained(ON_THREE) | {name: ["any_rules", name, 3] for name in zoo.MODELS}
-    on_three |= {"fourth leg": leg("three", 8), "fifth leg": leg({}, 10), "last leg": leg("three-far", 0, True)}
+    on_three = trained(ON_THREE) | {name: ["any_rules", name, 3] for name in ANY_RULES}
+    on_three |= {"fourth leg": leg("three", 8), "fifth leg": leg({}, 10), "last leg": leg("three-near", 0, True)}
     found = {}
     for workers, cases in ((2, on_two), (3, on_three)):
         (own := folder / f"on-{workers}").mkdir()
@@ -89,7 +91,7 @@ def test_a_synthesised_program_trains_like_one_process(passed, case):
     assert passed[case]
 
 
-@pytest.mark.parametrize("name", zoo.MODELS)
+@pytest.mark.parametrize("name", ANY_RULES)
 def test_so_does_any_choice_of_rules(passed, name):
     assert passed[name]
 

@@ -40,8 +40,8 @@ def hugging_face(kind, batch, **config):
     model_class = getattr(transformers, kind)
     settings = model_class.config_class(**config)
     for name, value in settings.to_dict().items():
-        if ("drop" in name and isinstance(value, float)) or name == "use_cache":
-            setattr(settings, name, type(value)())
+        if "drop" in name and isinstance(value, float):
+            setattr(settings, name, 0.0)
     return model_class(settings), lambda model, batch: model(**batch).loss, batch
 
 
@@ -97,6 +97,14 @@ def moe():
 
 
 FAMILIES = list(MODELS)
+
+
+@entry
+def autoencoder():
+    """Its linear layer lies between operators that only the batch can split, which suits sufficient factors."""
+    encoder = nn.Conv2d(6, 6, 3, padding=1, groups=3), nn.AvgPool2d(6), nn.Flatten()
+    decoder = nn.Unflatten(1, (6, 4, 4)), nn.GroupNorm(2, 6), nn.ConvTranspose2d(6, 6, 6, 6, groups=3)
+    return regression(nn.Sequential(*encoder, nn.Linear(96, 96), *decoder), [6, 24, 24], [6, 24, 24])
 
 
 @entry
