@@ -34,7 +34,7 @@ func (s *sharding) print(w io.Writer, c *cluster.Cluster) {
 	}
 	printTable(w, []string{"Predicted", ">Step", ">Ratio", ">Compute", ">Traffic", ">Memory", " "}, rows)
 	if s.Gap > 0 {
-		say(w, "\nThe search was cut to a beam, so it is not exact: a program for these shares might be up to %.1f%% faster.", math.Ceil(1000*s.Gap)/10)
+		say(w, "\nThe search is not exact, as it kept to a beam or had to save memory: another program might be up to %.1f%% faster.", math.Ceil(1000*s.Gap)/10)
 	}
 }
 

@@ -80,7 +80,7 @@ type synthesis struct {
 	even, proportional, best candidate
 	// rounds has the best time after each round of the alternation.
 	rounds []float64
-	// gap is the share by which the last search may have missed the best program for its ratios.
+	// gap is the share by which the search may have missed the best program for its ratios.
 	gap float64
 }
 
@@ -93,7 +93,10 @@ func synthesise(g *Graph, m *machine) *synthesis {
 	s.even, s.proportional = baseline(m.even()), baseline(m.bySpeed())
 	s.best = better(s.proportional, s.even)
 	if fastest := s.alternate(s.proportional.layout, 0); !fastest.fits() {
+		// A rent does not find every program that fits, so all that is known is that none beats the one that did not.
+		gap := s.gap
 		s.squeeze(fastest.seconds)
+		s.gap = max(gap, (1+gap)*s.best.seconds/fastest.seconds-1)
 	}
 	return s
 }

@@ -46,7 +46,7 @@ type Program struct {
 	Prediction
 	// Even and Proportional are data parallelism with equal batches, and with batches in proportion to speed.
 	Even, Proportional Prediction
-	// Gap is 0 if the search was exact. Otherwise its beam may have lost up to this share of the step time.
+	// Gap is 0 if the search was exact. Otherwise its beam, or saving memory, may have cost up to this share of the speed.
 	Gap float64
 
 	listing *listing

@@ -96,9 +96,10 @@ func (s *space) dataParallel() *space {
 	part := &space{s.Graph, slices.Clone(s.nodes)}
 	for i := range part.nodes {
 		n := &part.nodes[i]
-		if n.nodeKind == loads {
+		switch n.nodeKind {
+		case loads:
 			n.rules = n.rules[:1]
-		} else if n.nodeKind == computes {
+		case computes:
 			splits := slices.ContainsFunc(n.rules, func(r rule) bool { return r.batch })
 			n.rules = slices.DeleteFunc(slices.Clone(n.rules), func(r rule) bool { return r.factors || r.batch != splits || !splits && r.letter != 0 })
 		}

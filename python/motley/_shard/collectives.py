@@ -28,9 +28,9 @@ def convert(x: torch.Tensor, shape: tuple[int, ...], source: Form, target: Form,
     return _all_to_all(x, shape, source, target)
 
 
-def _bytes(x: torch.Tensor) -> torch.Tensor:
-    """Every backend can move bytes, but not every type."""
-    return x.view(-1).view(torch.uint8)
+def bytes_of(x: torch.Tensor) -> torch.Tensor:
+    """View a contiguous tensor as bytes, which every backend can move. It may not take the tensor's own type."""
+    return x.as_strided((x.numel(),), (1,)).view(torch.uint8)
 
 
 def _padded(x: torch.Tensor, length: int) -> torch.Tensor:
@@ -50,10 +50,10 @@ def _all_gather(x: torch.Tensor, lengths: list[int], grouped: bool) -> torch.Ten
         whole = x.new_empty(sum(lengths), *x.shape[1:])
         parts = whole.split(lengths)
         parts[dist.get_rank()].copy_(x)
-        _wait_for([dist.broadcast(_bytes(part), rank, async_op=True) for rank, part in enumerate(parts) if len(part)])
+        _wait_for([dist.broadcast(bytes_of(part), rank, async_op=True) for rank, part in enumerate(parts) if len(part)])
         return whole
     padded = x.new_empty(len(lengths), max(lengths), *x.shape[1:])
-    dist.all_gather([_bytes(part) for part in padded], _bytes(_padded(x, max(lengths))))
+    dist.all_gather([bytes_of(part) for part in padded], bytes_of(_padded(x, max(lengths))))
     if min(lengths) == max(lengths):
         return padded.flatten(0, 1)
     return torch.cat([part[:length] for part, length in zip(padded, lengths, strict=True)])
@@ -80,8 +80,8 @@ def _all_to_all(x: torch.Tensor, shape: tuple[int, ...], source: Form, target: F
     sent, counts = x.split(sending, target.dim), [math.prod(each) for each in shapes]
     received, width = x.new_empty(sum(counts)), x.element_size()
     dist.all_to_all_single(
-        _bytes(received),
-        _bytes(torch.cat([part.reshape(-1) for part in sent])),
+        bytes_of(received),
+        bytes_of(torch.cat([part.reshape(-1) for part in sent])),
         [count * width for count in counts],
         [part.numel() * width for part in sent],
     )

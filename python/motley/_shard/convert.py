@@ -11,6 +11,7 @@ from torch import fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx.node import map_aggregate, map_arg
+from torch.utils._pytree import tree_leaves
 
 from motley._shard.builder import Builder, aten, name_of, value_like
 from motley._shard.graph import ExportError, Graph, Value, samples_in
@@ -74,7 +75,10 @@ def convert(exported: ExportedProgram, model: nn.Module, inputs: Sequence[str], 
         arguments.append(sources[value.name])
 
     converter = _Converter(model, functions)
-    graph.loss = converter.run(exported.graph_module, arguments)[-1].read()
+    loss = converter.run(exported.graph_module, arguments)[-1]
+    if isinstance(loss, ExportError):
+        raise loss
+    graph.loss = loss.read()
     graph.nodes, graph.batch = converter.build.nodes, samples_in(graph.inputs)
     graph.prune()
     return graph
@@ -109,7 +113,9 @@ class _Converter:
 
     def _call(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name, example = name_of(node.target), node.meta.get("val")
-        if node.target is operator.getitem:
+        examples = list(example) if isinstance(example, list | tuple) else [example]
+        writes = hasattr(node.target, "_schema") and node.target._schema.is_mutable
+        if node.target is operator.getitem and not isinstance(args[0], ExportError):
             return args[0][args[1]]
         if name == "wrap_with_set_grad_enabled":
             with self._setting("differentiable", args[0]):
@@ -119,27 +125,33 @@ class _Converter:
                 return self.run(args[4], args[5:])
         if name.startswith(("_assert", "sym_constrain", "profiler::")):
             return None
-        examples = list(example) if isinstance(example, list | tuple) else [example]
-        self._check_static(name, examples)
+        # A dynamic value is an error only if it has an effect. Many just feed an assertion or a log.
+        if dynamic := self._dynamic(name, [*tree_leaves((args, kwargs)), *examples]):
+            if writes:
+                raise dynamic
+            return dynamic
         if name == "batch_norm":
             return self._batch_norm(*args)
         if name == "motley::opaque":
             name, function = self._functions[args[1]]
             results = [value_like(each) for each in examples]
             return [_Tensor.of(each) for each in self.build.add(function, _read(args[0]), {}, results, f"{name}.apply")]
-        if hasattr(node.target, "_schema") and node.target._schema.is_mutable:
+        if writes:
             return self._in_place(node.target, args, kwargs, example)
         tensors = self._apply(node, args, kwargs, examples)
         return tensors if isinstance(example, list | tuple) else tensors[0]
 
-    def _check_static(self, name: str, examples: list[Any]) -> None:
-        for each in examples:
+    def _dynamic(self, name: str, values: list[Any]) -> ExportError | None:
+        for each in values:
+            if isinstance(each, ExportError):
+                return each
             lengths = each.shape if isinstance(each, torch.Tensor) else [each]
             if any(isinstance(length, torch.SymInt | torch.SymFloat | torch.SymBool) for length in lengths):
-                raise ExportError(
+                return ExportError(
                     f"{name} in {self.build.module or 'the model or loss_of'} gives a dynamic shape or a Python number "
                     "that depends on a tensor's values, and a program needs fixed shapes; use torch.where or a mask"
                 )
+        return None
 
     def _apply(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any], examples: list[Any]) -> list[Any]:
         present = [each for each in examples if each is not None]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,13 @@ from motley._parallel.grid import Grid
 from motley._parallel.guards import Guard, check_same_batch
 from motley._plan import Plan, PlanError
 from motley._shard.graph import ExportError
+from motley._shard.inputs import leaves_of, settings_of
 from motley._shard.interpreter import Interpreter
 from motley._shard.program import Program
 from motley._shard.shards import Shards
-from motley._shard.trace import is_setting, leaves_of, trace
+from motley._shard.trace import trace
 
-# Traces that are kept, each for one shape of batch and one mode of the model.
+# Traces that are kept, each for one shape of batch and one setting of the model.
 _MOST_TRACES = 8
 
 
@@ -40,7 +42,8 @@ class ProgramEngine:
         name = torch.cuda.get_device_name(gang.device) if gang.device.type == "cuda" else ""
         self._draws_alike = len(set(gang.gather([mix(name) % (1 << 48)])[0])) == 1
         # The script may call the model itself, on every worker, as it can under FSDP.
-        self._guard = Guard(script.model, Grid(Plan(), gang), self._on_whole_model)
+        guard = Guard(script.model, Grid(Plan(), gang), self._on_whole_model) if gang.size > 1 else None
+        self._unguarded: Callable[[], AbstractContextManager[None]] = guard.lifted if guard else nullcontext
 
     def _check(self, plan: Plan) -> None:
         program, parameters = self._program, dict(self._script.model.named_parameters())
@@ -54,15 +57,11 @@ class ProgramEngine:
 
     def _on_whole_model(self, call: Callable[[], Any]) -> Any:
         autocast = torch.autocast(self._gang.device.type, torch.bfloat16, self._script.precision == "bf16")
-        with self._guard.lifted(), self._shards.gathered(), torch.no_grad(), autocast:
+        with self._unguarded(), self._shards.gathered(), torch.no_grad(), autocast:
             return call()
 
     def _interpreter(self, batch: Any, leaves: dict[str, Any]) -> Interpreter | PlanError:
-        described = [
-            (path, (leaf.shape, leaf.dtype) if isinstance(leaf, torch.Tensor) else leaf if is_setting(leaf) else None)
-            for path, leaf in leaves.items()
-        ]
-        key = (*described, *(module.training for module in self._script.model.modules()))
+        key = settings_of(self._script.model, self._script.loss_of, leaves)
         if key not in self._traces:
             if len(self._traces) == _MOST_TRACES:
                 del self._traces[next(iter(self._traces))]
@@ -72,7 +71,7 @@ class ProgramEngine:
     def _link(self, batch: Any) -> Interpreter | PlanError:
         script, program = self._script, self._program
         try:
-            with self._guard.lifted():
+            with self._unguarded():
                 graph = trace(script.model, script.loss_of, batch, program.shapes)
             if graph.batch != program.batch:
                 return program.refusal(f"is for one pass of {program.batch} samples, not {graph.batch}")
@@ -128,13 +127,13 @@ class ProgramEngine:
         return total
 
     def state(self) -> dict[str, Any]:
-        with self._guard.lifted():
+        with self._unguarded():
             return self._shards.state()
 
     def load_state(self, state: dict[str, Any]) -> None:
-        with self._guard.lifted():
+        with self._unguarded():
             self._shards.load_state(state)
 
     def whole_model(self) -> dict[str, torch.Tensor]:
-        with self._guard.lifted():
+        with self._unguarded():
             return self._shards.whole_model()

@@ -8,6 +8,8 @@ from unittest import mock
 import torch
 from torch.utils.checkpoint import CheckpointFunction
 
+from motley._shard.graph import ExportError
+
 Function = tuple[str, Callable[..., Any]]
 
 _functions: list[Function] = []
@@ -53,10 +55,17 @@ def _apply_or_record(cls: type[torch.autograd.Function], *args: Any, **kwargs: A
     return _record(cls, *args, **kwargs)
 
 
+def _refuse_hook(*_: object) -> None:
+    raise ExportError("the forward pass sets a hook on a gradient, which a graph loses; use an autograd.Function")
+
+
 @contextmanager
 def keeping_custom_gradients() -> Iterator[list[Function]]:
     """Yield the functions that the graph's motley::opaque operators stand for, by number."""
     global _functions
     _functions = []
-    with mock.patch.object(torch.autograd.Function, "apply", classmethod(_apply_or_record)):
+    with (
+        mock.patch.object(torch.autograd.Function, "apply", classmethod(_apply_or_record)),
+        mock.patch.object(torch.Tensor, "register_hook", _refuse_hook),
+    ):
         yield _functions

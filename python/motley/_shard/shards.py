@@ -12,7 +12,7 @@ from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, Wri
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 
 from motley._launch import Gang
-from motley._shard.collectives import convert, own_slice
+from motley._shard.collectives import bytes_of, convert, own_slice
 from motley._shard.program import WHOLE, Form
 
 _BY_NAME = StateDictOptions(flatten_optimizer_state_dict=True)
@@ -27,7 +27,7 @@ class Shards:
             form, shape = stored.get(name, WHOLE), tuple(tensor.shape)
             whole = tensor.detach().to(gang.device).contiguous()
             if gang.size > 1:
-                dist.broadcast(whole.view(-1).view(torch.uint8), src=0)
+                dist.broadcast(bytes_of(whole), src=0)
             tensor.grad, tensor.data = None, self._own(whole, form)
             state = optimizer.state.get(tensor, {})
             for key, value in state.items():

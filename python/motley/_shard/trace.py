@@ -1,13 +1,11 @@
 """Runs torch.export on stand-ins for a model's tensors, so that the graph is the same wherever the model lies."""
 
-import copy
-import dataclasses
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,44 +13,8 @@ from torch._subclasses import FakeTensorMode
 
 from motley._shard.convert import convert
 from motley._shard.graph import ExportError, Graph
+from motley._shard.inputs import Unusable, is_setting, leaves_of, map_batch
 from motley._shard.opaque import keeping_custom_gradients
-
-
-def map_batch(batch: Any, change: Callable[[str, Any], Any], path: str = "batch") -> Any:
-    """Return the batch with each leaf changed. A leaf's path does not depend on the kinds of container around it."""
-    if isinstance(batch, Mapping):
-        changed = copy.copy(batch) if isinstance(batch, MutableMapping) else {}
-        changed.update({key: map_batch(value, change, f"{path}[{key!r}]") for key, value in batch.items()})
-        return changed
-    if isinstance(batch, list | tuple):
-        items = [map_batch(item, change, f"{path}[{at}]") for at, item in enumerate(batch)]
-        return getattr(batch, "_make", type(batch))(items)
-    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
-        return dataclasses.replace(batch, **map_batch(vars(batch), change, path))
-    return change(path, batch)
-
-
-def leaves_of(batch: Any) -> dict[str, Any]:
-    leaves: dict[str, Any] = {}
-    map_batch(batch, leaves.setdefault)
-    return leaves
-
-
-class _Unusable:
-    """Takes the place of text or numbers in a batch. The graph would fix them at the example's."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def _refuse(self, *_: object) -> NoReturn:
-        raise ExportError(f"loss_of uses {self._path}, which is not a tensor; make it one")
-
-    __eq__ = __ne__ = __hash__ = __bool__ = __str__ = __len__ = __float__ = __index__ = _refuse
-
-
-def is_setting(leaf: object) -> bool:
-    """These are part of the graph, which is traced again if they change."""
-    return leaf is None or isinstance(leaf, bool | int | float)
 
 
 class _Step(nn.Module):
@@ -77,7 +39,7 @@ def trace(
 
     def run(tensors: list[torch.Tensor]) -> Any:
         given = dict(zip(names, tensors, strict=True))
-        filled = map_batch(batch, lambda path, leaf: given.get(path, leaf if is_setting(leaf) else _Unusable(path)))
+        filled = map_batch(batch, lambda path, leaf: given.get(path, leaf if is_setting(leaf) else Unusable(path)))
         return loss_of(model, filled)
 
     mode = FakeTensorMode(allow_non_fake_inputs=True)

@@ -6,8 +6,8 @@ import math
 import torch
 
 from motley._shard.collectives import own_slice
+from motley._shard.inputs import leaves_of
 from motley._shard.program import PARTIAL, WHOLE, Form, Move, _has_factors, rule
-from motley._shard.trace import leaves_of
 
 
 def deal(pieces, workers, rng):

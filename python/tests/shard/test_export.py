@@ -35,6 +35,7 @@ def test_a_real_model_is_left_alone_and_gives_the_graph_of_a_meta_one(tmp_path):
         (lambda model, batch: model(batch["x"]), "must return one number"),
         (lambda model, batch: model(batch["x"]).sum() * (batch["task"] == "a"), r"uses batch\['task'\]"),
         (lambda model, batch: model.weight.detach().clamp_(0, 1).sum(), "changes weight in place"),
+        (lambda model, batch: model(batch["x"]).register_hook(torch.neg), "sets a hook"),
         (lambda model, batch: model(batch["y"]), "cannot trace .* KeyError"),
     ],
 )
@@ -121,3 +122,19 @@ def test_a_missing_or_truncated_program_is_refused(program, tmp_path, monkeypatc
             train(tmp_path / "program.json", monkeypatch)
     (tmp_path / "program.json").write_text(program)
     assert len(train(tmp_path / "program.json", monkeypatch)) == 1
+
+
+def test_numbers_that_the_loop_changes_are_followed(tmp_path, monkeypatch):
+    model, data, scale = nn.Sequential(nn.Linear(2, 2), nn.Threshold(9, 1.0)), torch.ones(4, 2), 1.0
+
+    def loss_of(model, batch):
+        return model(batch).mean() * scale
+
+    motley.export_graph(model, loss_of, data, tmp_path / "graph.json")
+    ranks.shard(tmp_path / "graph.json", "1xcpu", "--out", tmp_path / "program.json")
+    monkeypatch.setenv("MOTLEY_PLAN", json.dumps({"version": 1, "program": str(tmp_path / "program.json")}))
+    losses = []
+    for step, loss in motley.Trainer(model, torch.optim.SGD(model.parameters()), data, loss_of, batch=4, steps=3):
+        losses.append(loss)
+        scale, model[1].value = 2.0, float(step)
+    assert losses == [1, 2, 4]

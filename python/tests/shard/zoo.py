@@ -165,6 +165,7 @@ class Odd(nn.Module):
 def odd():
     def loss_of(model, batch):
         scores, weights = model(batch["x"]), torch.linspace(1, 2, 12)
+        torch._check(batch["y"][0].max().item() < 12)
         penalty = sum(parameter.square().sum() for parameter in model.last.parameters())
         return functional.cross_entropy(scores, batch["y"][0], weights, label_smoothing=0.1) + 0.01 * penalty + 1
 
