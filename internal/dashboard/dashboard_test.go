@@ -2,6 +2,7 @@ package dashboard_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/chromedp/cdproto/input"
@@ -22,6 +23,7 @@ const (
 // The parts run in order, on one server and one browser, as starting those is what takes the time.
 func TestTheDashboardInChromium(t *testing.T) {
 	needChromium(t)
+	t.Parallel()
 	s := newService(t, "research,2\nproduct,3", nodes{"a", "a100", 2, 2}, nodes{"t-0", "t4", 1, 2})
 	b := newBrowser(t, s.url)
 	link := s.dashboard()
@@ -29,11 +31,12 @@ func TestTheDashboardInChromium(t *testing.T) {
 		name string
 		test func(*service, *browser)
 	}{
-		{"signing in", func(_ *service, b *browser) { b.do(chromedp.Navigate(link)) }},
+		{"signing in", func(_ *service, b *browser) { signsIn(b, link) }},
 		{"an empty cluster", showsAnEmptyCluster},
 		{"the overview", followsTheCluster},
 		{"a job", followsAJob},
 		{"a waiting job", explainsAWait},
+		{"a restart", followsALogThroughARestart},
 		{"a failed job", showsAFailure},
 		{"paging and filters", pagesAndFilters},
 		{"wording", wordsAsTheCommandLineDoes},
@@ -46,6 +49,11 @@ func TestTheDashboardInChromium(t *testing.T) {
 	}
 }
 
+func signsIn(b *browser, link string) {
+	b.do(chromedp.Navigate(link))
+	b.sees(".pulse", "Live")
+}
+
 func showsAnEmptyCluster(_ *service, b *browser) {
 	b.sees(".empty", "Submit one with motley submit")
 	b.expect(`all(".slots .free").length === 6 && !location.href.includes("code")`)
@@ -56,6 +64,7 @@ func showsAnEmptyCluster(_ *service, b *browser) {
 func followsTheCluster(s *service, b *browser) {
 	s.submit("research", "pretrain", "gpus: 1-4\ngpu_types: a100\nqueue: research\nresumable: true\n"+training(100000, 2))
 	b.sees(running, "4 × ")
+	b.sees(running, "a step")
 	b.expect(`all(".holder").map((block) => block.title).join() === %s`, "pretrain (research) holds 2 of 2,pretrain (research) holds 2 of 2")
 	b.sees(`[data-key="Queues"]`, "borrows")
 
@@ -111,8 +120,22 @@ func explainsAWait(s *service, b *browser) {
 	b.sees(".tile", "Predicted start")
 	b.sees(`[data-key="Log"]`, "It has not started yet")
 	b.looksRight("waiting")
-	s.cancel("everything")
+	s.tell("everything", "cancel")
 	b.sees(".title .badge", "cancelled")
+}
+
+func followsALogThroughARestart(s *service, b *browser) {
+	b.run(`location.hash = "#/jobs/evaluate"`)
+	b.sees(log, "start 1")
+	s.say("evaluate", strings.Repeat(strings.Repeat("x", 199)+"\n", 6000)+"the flood is over\n")
+	b.sees(log, "the flood is over")
+	b.expect(`text(%s).length < 600000 && text(%s).includes("Earlier output is left out")`, log, `[data-key="Log"] header`)
+	s.tell("evaluate", "hold")
+	b.sees(".title .badge", "held")
+	b.sees(".help", "Release")
+	b.looksRight("held")
+	s.tell("evaluate", "release")
+	b.sees(log, "the flood is over\n\n── start 2 ──\nworker 0 of 2, start 2")
 }
 
 func showsAFailure(s *service, b *browser) {
@@ -186,7 +209,7 @@ func outlastsTheServer(s *service, b *browser) {
 	b.sees(running, "pretrain")
 	b.looksRight("server-gone")
 	s.start()
-	s.cancel("evaluate")
+	s.tell("evaluate", "cancel")
 	b.expect(`text(".warning") === "" && text(".pulse") === "Live" && !all(%s).some((row) => row.querySelector("a").text === "evaluate")`, running)
 }
 

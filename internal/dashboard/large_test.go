@@ -8,7 +8,7 @@ import (
 )
 
 // largeCluster has 500 nodes, and jobs that wait because the nodes of their type are drained.
-func largeCluster(t testing.TB, jobs int) (*service, *browser) {
+func largeCluster(t testing.TB, jobs int) *browser {
 	needChromium(t)
 	s := newService(t, "research,1500\nproduct,900", nodes{"h", "h100", 120, 8}, nodes{"a", "a100", 374, 8}, nodes{"t", "t4", 6, 1})
 	for i := range 6 {
@@ -21,11 +21,12 @@ func largeCluster(t testing.TB, jobs int) (*service, *browser) {
 	}
 	b := newBrowser(t, s.url)
 	b.do(chromedp.Navigate(s.dashboard()))
-	return s, b
+	return b
 }
 
 func TestALargeClusterIsShownInBrief(t *testing.T) {
-	_, b := largeCluster(t, 12)
+	t.Parallel()
+	b := largeCluster(t, 12)
 	b.expect(`all(".square").length === 494 && all(".square.out").length === 1 && all(%s).length === 10`, queued)
 	b.sees(`[data-key="Queued"] header`, "All 12")
 	b.sees(".nodes .note", "replacing a fan")
@@ -41,7 +42,7 @@ func TestALargeClusterIsShownInBrief(t *testing.T) {
 
 // BenchmarkPages is the time from following a link to seeing its page, with 500 nodes and 10,000 queued jobs.
 func BenchmarkPages(bench *testing.B) {
-	_, b := largeCluster(bench, 10_000)
+	b := largeCluster(bench, 10_000)
 	for _, page := range []struct{ name, address, shows string }{
 		{"overview", "#/", ".square"}, {"nodes", "#/nodes", ".pager"}, {"jobs", "#/jobs", ".pager"},
 		{"search", "#/jobs?name=sweep-9999", "tbody tr"}, {"job", "#/jobs/1", ".chart"},

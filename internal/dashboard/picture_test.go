@@ -15,7 +15,7 @@ func TestScreenshot(t *testing.T) {
 	if *screenshot == "" {
 		t.Skip("make screenshot runs this")
 	}
-	s := newService(t, "research,24\nproduct,12\nevals,8", nodes{"h100", "h100", 2, 8}, nodes{"a100", "a100-80gb", 3, 8}, nodes{"l40s", "l40s", 3, 4})
+	s := newService(t, "research,36\nproduct,10\nevals,6", nodes{"h100", "h100", 2, 8}, nodes{"a100", "a100-80gb", 3, 8}, nodes{"l40s", "l40s", 3, 4})
 	b := newBrowser(t, s.url)
 	b.do(chromedp.Navigate(s.signInLink(s.token("operator"))))
 	s.drain("l40s-2", "replacing a fan")
@@ -26,15 +26,14 @@ func TestScreenshot(t *testing.T) {
 		starts                 bool
 	}{
 		{"research", "llama-pretrain", "16", "h100", 26000, 60000, 21, true},
-		{"research", "moe-ablation", "12", "a100-80gb", 7100, 9000, 9, true},
+		{"research", "moe-ablation", "16", "a100-80gb", 7100, 9000, 9, true},
 		{"product", "support-finetune", "8", "a100-80gb", 900, 4000, 6, true},
-		{"evals", "reward-model", "4", "a100-80gb", 1500, 12000, 2, true},
-		{"product", "speech-adapter", "6", "l40s", 3200, 5000, 4, true},
-		{"research", "long-context", "8", "a100-80gb", 0, 3000, 9, false},
-		{"evals", "judge-distil", "4", "l40s", 0, 2000, 3, false},
+		{"evals", "reward-model", "2", "l40s", 3200, 5000, 4, true},
+		{"research", "long-context", "8", "a100-80gb", 0, 90000, 9, false},
+		{"product", "speech-adapter", "8", "l40s", 0, 20000, 3, false},
 	} {
-		s.submit(j.team, j.name, fmt.Sprintf("gpus: %s\ngpu_types: %s\nqueue: %s\nsteps: %d\nresumable: false\nenv: {FIRST_STEP: '%d'}\n%s",
-			j.gpus, j.kind, j.team, j.steps, j.done, training(j.steps, j.alone)))
+		s.submit(j.team, j.name, fmt.Sprintf("resumable: %t\ngpus: %s\ngpu_types: %s\nqueue: %s\nsteps: %d\nenv: {FIRST_STEP: '%d'}\n%s",
+			j.kind == "h100", j.gpus, j.kind, j.team, j.steps, j.done, training(j.steps, j.alone)))
 		if j.starts {
 			b.expect(`all(%s).some((row) => row.querySelector("a").text === %s && row.textContent.includes("a step"))`, running, j.name)
 		}

@@ -33,7 +33,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func write(path, text string) string { return must(path, os.WriteFile(path, []byte(text), 0o700)) }
+func write(path, text string) string { return must(path, os.WriteFile(path, []byte(text), 0o644)) }
 
 // nodes is a line of a cluster file.
 type nodes struct {
@@ -62,7 +62,7 @@ func newService(t testing.TB, quotas string, groups ...nodes) *service {
 	}
 	write(filepath.Join(s.dir, "cluster.yaml"), cluster)
 	write(filepath.Join(s.dir, "queues.csv"), "queue,gpus\n"+quotas)
-	write(filepath.Join(s.dir, "nvidia-smi"), "#!/bin/sh\ncat <<END\n"+strings.Join(cards, "\n")+"\nEND\n")
+	write(filepath.Join(s.dir, "cards"), strings.Join(cards, "\n"))
 	s.start()
 	t.Cleanup(s.close)
 	return s
@@ -71,7 +71,7 @@ func newService(t testing.TB, quotas string, groups ...nodes) *service {
 func (s *service) start() {
 	s.process = exec.Command(must(os.Executable()), "serve", "--state", "state", "--cluster", "cluster.yaml", "--queues", "queues.csv",
 		"--listen", cmp.Or(strings.TrimPrefix(s.url, "http://"), "127.0.0.1:0"))
-	s.process.Dir, s.process.Env = s.dir, []string{"PATH=" + s.dir + ":" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0"}
+	s.process.Dir, s.process.Env = s.dir, []string{"PATH=" + must(filepath.Abs("testdata")) + ":" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0"}
 	said := must(os.Create(filepath.Join(s.dir, "server.log")))
 	defer said.Close()
 	s.process.Stdout, s.process.Stderr = said, said
@@ -99,7 +99,7 @@ func (s *service) close() {
 		jobs := call[api.Jobs](s, s.admin, "GET /jobs?newest=true&limit=1000", nil).Jobs
 		for _, j := range jobs {
 			if j.Phase != "stopping" {
-				s.cancel(fmt.Sprint(j.ID))
+				s.tell(fmt.Sprint(j.ID), "cancel")
 			}
 		}
 		return len(jobs) == 0
@@ -148,9 +148,9 @@ func (s *service) submit(user, name, spec string) {
 	call[api.Job](s, s.token(user), "POST /jobs", api.Submission{Spec: "name: " + name + "\n" + spec, Workdir: s.dir})
 }
 
-func (s *service) cancel(name string) { call[api.Job](s, s.admin, "POST /jobs/"+name+"/cancel", nil) }
-func (s *service) resume(node string) { call[api.Node](s, s.admin, "POST /nodes/"+node+"/resume", nil) }
-func (s *service) revoke(user string) { call[api.Tokens](s, s.admin, "DELETE /tokens/"+user, nil) }
+func (s *service) tell(job, verb string) { call[api.Job](s, s.admin, "POST /jobs/"+job+"/"+verb, nil) }
+func (s *service) resume(node string)    { call[api.Node](s, s.admin, "POST /nodes/"+node+"/resume", nil) }
+func (s *service) revoke(user string)    { call[api.Tokens](s, s.admin, "DELETE /tokens/"+user, nil) }
 func (s *service) drain(node, note string) {
 	call[api.Node](s, s.admin, "POST /nodes/"+node+"/drain", api.Drain{Note: note})
 }

@@ -15,8 +15,8 @@ const SECTIONS = [["", "Overview", overviewPage], ["jobs", "Jobs", jobsPage], ["
 const BUSY_MS = 1000, RETRY_MS = 2000, QUIET_MS = 10000;
 
 let path, page; // what the address names
-let loaded; // its data, and the query that it was loaded for
-let status, refusal;
+let loaded; // its data, with the query and the status of that moment
+let status, refusal, followedLink = false;
 let timer, due, loading = false, stale = false, lastTook = 0;
 
 function pageAt(path) {
@@ -47,7 +47,7 @@ async function refresh() {
   const before = loaded;
   [status, refusal] = [first.value ?? status, first.reason ?? second.reason];
   if (refusal && !(refusal instanceof Refusal)) reportError(refusal);
-  if (!refusal) loaded = { data: second.value, query };
+  if (!refusal) loaded = { data: second.value, query, status };
   if (refusal?.status === 401) {
     page.leave?.();
     [status, loaded, page] = [undefined, undefined, pageAt(path)];
@@ -77,7 +77,7 @@ function onChange() {
 const toHeading = () => document.querySelector("h1")?.focus({ preventScroll: true });
 
 function arrive() {
-  if (document.activeElement !== document.body || history.length > 1) toHeading();
+  if (followedLink) toHeading();
   scrollTo(0, history.state?.scroll ?? 0);
 }
 
@@ -98,12 +98,12 @@ function explanation() {
 
 function warning() {
   if (blocked()) return "";
-  if (refusal) return `${sentence(refusal.message)} This is how things stood at ${clock(status.time)}. The page keeps trying.`;
+  if (refusal) return `${sentence(refusal.message)} This is how things stood at ${clock(loaded.status.time)}. The page keeps trying.`;
   return status.trouble ? `The scheduler cannot work: ${status.trouble}` : "";
 }
 
 function draw() {
-  const [title, content] = blocked() ? explanation() : [page.title(loaded.data), page.draw(loaded.data, loaded.query, status)];
+  const [title, content] = blocked() ? explanation() : [page.title(loaded.data), page.draw(loaded.data, loaded.query, loaded.status)];
   const section = path.split("/")[0], offline = refusal?.status === 0;
   document.title = `${title} · Motley`;
   show(document.getElementById("app"), h("div", {},
@@ -118,7 +118,10 @@ function draw() {
 
 history.scrollRestoration = "manual";
 addEventListener("scrollend", () => history.replaceState({ scroll: scrollY }, ""));
-addEventListener("hashchange", navigate);
+addEventListener("hashchange", () => {
+  followedLink = true;
+  navigate();
+});
 addEventListener("resize", () => loaded && draw());
 addEventListener("focus", () => refusal && refresh());
 // A browser opens only six connections to a server, so a hidden tab gives up its stream.

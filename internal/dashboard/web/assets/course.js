@@ -8,7 +8,7 @@ import { clock, count, gpusOf, nodesOf, plural, secondsBetween, shapeOf, span, t
 export function charts({ history, samples }, job) {
   if (history.length === 0) return false;
   if (samples.length === 0) {
-    return card("Speed and loss", "", empty(job.ended ? "It reported no steps. " : "It has reported no steps yet. ", "Scripts that use ", code("motley.Trainer"), " report them."));
+    return !job.ended && card("Speed and loss", "", empty("It has reported no steps yet. Scripts that use ", code("motley.Trainer"), " report them."));
   }
   const since = (time) => Math.max(0, secondsBetween(history[0].started, time));
   const time = timeAxis(0, Math.max(1, since(samples.at(-1).time), since(history.at(-1).started)) * 1.02);
@@ -34,7 +34,7 @@ export function starts({ history }, now) {
     ["Start", (start) => h("span", { class: "mark" }, start.number), "lead mini"],
     ["Plan", (start) => [gpusOf(start), note([start.plan, nodesOf(start)].filter(Boolean).join(" · "))], "shape"],
     ["Began", (start) => [clock(start.started), note(start.ended ? `ran for ${span(start.started, start.ended)}` : `${span(start.started, now)} so far`)], "tight"],
-    ["Measured step", (start) => (start.step_s ? duration(start.step_s) : "–"), "tight"],
+    ["Measured step", (start) => start.step_s && duration(start.step_s), "tight"],
     ["Why", (start) => start.why, "prose"],
     ["How it ended", (start) => start.outcome, "prose"],
   ], history.toReversed(), (start) => start.number)));

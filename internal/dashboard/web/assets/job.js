@@ -94,7 +94,9 @@ export function jobPage(id, redraw) {
       followLog(job, query);
       return [
         h("div", { class: "title" }, heading(job.name), badge(job.phase), note(`Job ${job.id} · ${ownerOf(job)} · submitted `, ago(job.submitted, now))),
-        tiles(job, now), charts(course, job), whyCard(job, why, now), starts(course, now), logCard(log, job, course.history, query),
+        tiles(job, now),
+        job.state === "running" ? [charts(course, job), whyCard(job, why, now)] : [whyCard(job, why, now), charts(course, job)],
+        starts(course, now), logCard(log, job, course.history, query),
         job.command && card("Command", `In ${job.workdir}`, h("pre", { class: "command" }, job.command.map(quoted).join(" "))),
       ];
     },

@@ -18,7 +18,7 @@ function gpus({ holds, ...job }) {
 }
 
 function progress(job) {
-  if (!job.step) return "–";
+  if (!job.step) return "";
   const figures = [job.state === "running" && job.step_s && `${duration(job.step_s)} a step`, job.loss !== undefined && `loss ${threeDigits(job.loss)}`];
   return [
     job.steps ? [meter(["used", job.step / job.steps]), `${Math.floor((100 * job.step) / job.steps)}%`] : `step ${count(job.step)}`,

@@ -47,7 +47,7 @@ export class Log {
           [offset, wait] = [-FIRST_BYTES, 0];
         } else {
           this.ended = piece.end && (piece.job_ended || !this.latest);
-          if (piece.text.length > FIRST_BYTES / 2) wait = 50; // it is behind
+          if (piece.job_ended || piece.text.length > FIRST_BYTES / 2) wait = 50; // there is more to be had at once
         }
       }
     } catch (error) {

@@ -40,7 +40,7 @@ const COLUMNS = [
   ["State", (node) => [badge(node.state), node.note && note(node.note)], "remark"],
   ["Free", (node) => `${node.free} of ${node.gpus}`, "tight"],
   ["GPUs", slots, "wide"],
-  ["Held by", (node) => node.holders.map(({ job, name, owner, gpus }) => h("div", { "data-key": job }, jobLink(job, name), ` ${owner}, ${gpus}`)), "prose"],
+  ["Held by", (node) => node.holders.map(({ job, name, owner, gpus }) => h("div", { "data-key": job }, jobLink(job, name), ` (${owner}) holds ${gpus}`)), "prose"],
 ];
 
 export const nodesPage = () => ({

@@ -37,6 +37,7 @@ function nodeMap(nodes) {
   const unready = nodes.filter((node) => node.state !== "ready");
   return [
     h("div", { class: "squares", "aria-hidden": true }, nodes.map(square)),
+    h("p", { class: "note legend" }, "Each square is a node, and fills as its GPUs are taken."),
     h("ul", { class: "nodes" }, unready.slice(0, MOST_UNREADY).map(nodeRow)),
     unready.length > MOST_UNREADY && note(link(href("nodes", { gpu: nodes[0].gpu, state: "unready" }), `All ${count(unready.length)} that are not ready`)),
   ];
@@ -56,11 +57,12 @@ function queuesCard({ queues, loans }) {
   };
   const dealings = (queue) => {
     const taken = loans.filter((loan) => loan.to === queue.name), unowned = queue.borrowed_gpus - sum(taken, (loan) => loan.gpus);
+    const given = loans.filter((loan) => loan.from === queue.name), list = new Intl.ListFormat("en-GB");
     return [
-      ...taken.map((loan) => `borrows ${count(loan.gpus)} from ${named(loan.from)}`),
+      taken.length > 0 && `borrows ${list.format(taken.map((loan) => `${count(loan.gpus)} from ${named(loan.from)}`))}`,
       unowned >= 0.05 && `uses ${count(unowned)} in nobody's quota`,
-      ...loans.filter((loan) => loan.from === queue.name).map((loan) => `lends ${count(loan.gpus)} to ${named(loan.to)}`),
-    ].filter(Boolean).join(", ");
+      given.length > 0 && `lends ${list.format(given.map((loan) => `${count(loan.gpus)} to ${named(loan.to)}`))}`,
+    ].filter(Boolean).join("; ");
   };
   const key = (style, text) => h("span", { class: "key" }, meter([style, 1]), text);
   return card("Queues", ["In average GPUs", key("used", "within quota"), key("borrowed", "borrowed"), key("idle", "quota not used")], table([

@@ -32,7 +32,7 @@ export const ago = (time, now) => h("time", { datetime: time, title: clock(time)
 // predicted shows the "start" or "finish" of an estimate, and says if it is weak.
 export function predicted(estimate, which, now) {
   const time = estimate?.[which];
-  if (!time) return "–";
+  if (!time) return "";
   const weakness = estimate.rough ? "rough" : which === "finish" && estimate.basis === "guessed" ? "a guess" : "";
   return [
     h("time", { class: "predicted", datetime: time, title: `Predicted: ${clock(time, "short")}` }, secondsBetween(now, time) < 1 ? "any moment" : `in ${span(now, time)}`),
