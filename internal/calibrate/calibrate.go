@@ -3,6 +3,7 @@ package calibrate
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -38,6 +39,8 @@ type Outcome struct {
 	After  float64 `json:"error_after"`
 	// Changed is false if the runs gave too little reason to leave the constants that the fit began with.
 	Changed bool `json:"changed"`
+	// Miscalled counts the runs that the profile still calls wrongly as fitting in memory or not.
+	Miscalled int `json:"miscalled,omitempty"`
 }
 
 // mostRuns bounds the time that a calibration takes. More runs than this would hardly change it.
@@ -65,13 +68,7 @@ func Calibrate(from *cost.Profile, runs []Run) (profile *cost.Profile, time, mem
 			profile, memory.Changed = fitted, true
 		}
 	}
-	var measured []float64
-	for i := range sized {
-		if !sizes.isBound(&sized[i]) {
-			measured = append(measured, misses[i])
-		}
-	}
-	profile.Memory = narrowed(profile.Memory, measured)
+	profile.Memory, memory.Miscalled = narrowed(profile.Memory, sizes.figures(sized, misses)), miscalled(profile, sized)
 
 	// The simplest account is that everything is slower or faster. A few runs can support no other.
 	const enoughForEachTerm = 5
@@ -134,9 +131,9 @@ func thin(runs []Run) []Run {
 // model by the same amount, so together they say little more of it than one does.
 func distinct(runs []Run) []Run {
 	var groups [][]Run
-	index := map[string]int{}
+	index := map[[sha256.Size]byte]int{}
 	for _, r := range runs {
-		setting := fmt.Sprintf("%v %#v %#v %v", r.Workload, r.Hardware, r.Plan, r.OutOfMemory)
+		setting := sha256.Sum256(fmt.Appendf(nil, "%v %#v %#v %v", r.Workload, r.Hardware, r.Plan, r.OutOfMemory))
 		if _, seen := index[setting]; !seen {
 			index[setting], groups = len(groups), append(groups, nil)
 		}

@@ -14,9 +14,20 @@ func nonzero(misses []float64) []float64 {
 	return slices.DeleteFunc(slices.Clone(misses), func(miss float64) bool { return miss == 0 })
 }
 
+// figures returns the misses of the runs that have a figure.
+func (t target) figures(runs []Run, misses []float64) []float64 {
+	var kept []float64
+	for i := range runs {
+		if !t.isBound(&runs[i]) {
+			kept = append(kept, misses[i])
+		}
+	}
+	return kept
+}
+
 func medianError(misses []float64) float64 {
-	errors := nonzero(misses)
-	for i, miss := range errors {
+	errors := make([]float64, len(misses))
+	for i, miss := range misses {
 		errors[i] = math.Expm1(miss)
 	}
 	return MedianSize(errors)

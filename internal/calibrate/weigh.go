@@ -51,7 +51,8 @@ func (t target) explain(from *cost.Profile, runs []Run, prior float64) []explana
 // few or noisy runs towards the profile. Accounts may turn only the target's knobs. It also returns the misses to expect.
 func (t target) weigh(from *cost.Profile, runs []Run, accounts ...target) (*cost.Profile, []float64, Outcome) {
 	before := t.misses(runs, from)
-	outcome := Outcome{Runs: len(runs), Before: medianError(before), After: medianError(before)}
+	outcome := Outcome{Runs: len(runs), Before: medianError(t.figures(runs, before))}
+	outcome.After = outcome.Before
 	if len(runs) < FewestRuns {
 		return from, before, outcome
 	}
@@ -86,7 +87,7 @@ func (t target) weigh(from *cost.Profile, runs []Run, accounts ...target) (*cost
 	if !helpsMost(before, after) {
 		return from, before, outcome
 	}
-	outcome.After, outcome.Changed = medianError(after), true
+	outcome.After, outcome.Changed = medianError(t.figures(runs, after)), true
 	return profile, after, outcome
 }
 

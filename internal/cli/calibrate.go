@@ -29,11 +29,9 @@ func calibrateCommand() *cobra.Command {
 			if sameFile(out, args[0]) {
 				out = ""
 			}
-			file, err := openProfileFile(out)
-			if err != nil {
+			if err := checkProfilePath(out); err != nil {
 				return err
 			}
-			defer file.abandon()
 			start, err := load.Profile(from)
 			if err != nil {
 				return err
@@ -50,7 +48,7 @@ func calibrateCommand() *cobra.Command {
 			if time.Runs+memory.Runs == 0 {
 				return input.Place{File: args[0]}.Refuse("no run has a measurement", "fill in step_s, peak_mem_gib or status")
 			}
-			if err := file.write(profile); err != nil {
+			if err := writeProfile(out, profile); err != nil {
 				return err
 			}
 			if asJSON {
@@ -98,11 +96,16 @@ func printOutcome(w io.Writer, what string, o calibrate.Outcome) {
 		say(w, "%s  fitted to %s, so that more are called right as fitting or not", what, count)
 	case o.Changed:
 		say(w, "%s  fitted to %s: the median error falls from %.1f%% to %.1f%%, on runs held out of the fit", what, count, 100*o.Before, 100*o.After)
+	case o.Before == 0 && o.Miscalled > 0:
+		say(w, "%s  stays as it was", what)
 	case o.Before == 0:
 		say(w, "%s  stays as it was: it agrees with %s", what, count)
 	case o.Runs < calibrate.FewestRuns:
 		say(w, "%s  stays as it was: it is %.1f%% off, but a fit takes %d runs that differ in their settings", what, 100*o.Before, calibrate.FewestRuns)
 	default:
 		say(w, "%s  stays as it was: it is %.1f%% off, but a fit to %s is not surely better", what, 100*o.Before, count)
+	}
+	if o.Miscalled > 0 {
+		say(w, "        it is still wrong about whether %s fit; motley estimate shows which", units.Plural(o.Miscalled, "run"))
 	}
 }

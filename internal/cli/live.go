@@ -80,7 +80,7 @@ func findMachine(ctx context.Context, name string, profile *cost.Profile) (machi
 	for _, gpu := range machine.Cluster.Types {
 		if !gpu.HasFigures() {
 			machine.Notes = append(machine.Notes,
-				gpu.Name+" is not in the catalog, so its speed is guessed and memory is not checked; motley profile can measure it")
+				gpu.Name+" is not in the catalog, so its speed is guessed and memory is not checked; "+measureHint)
 		}
 	}
 	return machine, nil

@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -18,7 +18,10 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-const profileHelp = "a profile from motley profile or motley calibrate"
+const (
+	profileHelp = "a profile from motley profile or motley calibrate"
+	measureHint = "motley profile can measure it"
+)
 
 type profileFlags struct {
 	out, from, cluster, python string
@@ -46,11 +49,9 @@ func profileCommand() *cobra.Command {
 }
 
 func (f *profileFlags) run(cmd *cobra.Command, _ []string) error {
-	out, err := openProfileFile(f.out)
-	if err != nil {
+	if err := checkProfilePath(f.out); err != nil {
 		return err
 	}
-	defer out.abandon()
 	profile, err := load.Profile(f.from)
 	if err != nil {
 		return err
@@ -58,6 +59,11 @@ func (f *profileFlags) run(cmd *cobra.Command, _ []string) error {
 	machine, err := findMachine(cmd.Context(), f.cluster, profile)
 	if err != nil {
 		return err
+	}
+	for _, note := range machine.Notes {
+		if !strings.HasSuffix(note, measureHint) {
+			say(cmd.ErrOrStderr(), "Note: %s.", note)
+		}
 	}
 	say(cmd.ErrOrStderr(), "Measuring %s. Keep the machine idle meanwhile.", machine.Cluster)
 	interrupted, _, release := interruptions(cmd.Context())
@@ -71,7 +77,7 @@ func (f *profileFlags) run(cmd *cobra.Command, _ []string) error {
 		profile.Devices[name] = device
 		delete(profile.Speeds, name) // which corrected other figures
 	}
-	if err := out.write(profile); err != nil {
+	if err := writeProfile(f.out, profile); err != nil {
 		return err
 	}
 	if f.json {
@@ -106,47 +112,41 @@ func printDevice(w io.Writer, name string, d *cost.Device) {
 	say(w, "")
 }
 
-// profileFile takes the place of the file at its path only once it is whole.
-type profileFile struct {
-	path  string
-	draft *os.File
-}
-
-// openProfileFile finds out, before any long work, whether the profile can be written.
-func openProfileFile(path string) (*profileFile, error) {
+// checkProfilePath finds out, before any long work, whether a profile can be written there.
+func checkProfilePath(path string) error {
 	if path == "" {
-		return nil, errors.New("the profile needs a file of its own; give one, as in --out profile.json")
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+		return errors.New("the profile needs a file of its own; give one, as in --out profile.json")
 	}
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not an ordinary file; give --out one, such as profile.json", path)
+		return fmt.Errorf("%s is not an ordinary file; give --out one, such as profile.json", path)
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".motley-profile-")
-	if err != nil {
-		return nil, fmt.Errorf("cannot write %s: %w; give --out a file that can be written", path, errors.Unwrap(err))
-	}
-	return &profileFile{path, draft}, nil
+	return withDraft(path, func(*os.File, string) error { return nil })
 }
 
-func (f *profileFile) write(profile *cost.Profile) error {
-	var text bytes.Buffer
-	err := printJSON(&text, profile)
-	if err == nil {
-		_, err = text.WriteTo(f.draft)
+// writeProfile replaces the file only once the new one is whole.
+func writeProfile(path string, profile *cost.Profile) error {
+	return withDraft(path, func(draft *os.File, target string) error {
+		if err := cmp.Or(printJSON(draft, profile), draft.Chmod(0o644), draft.Sync()); err != nil {
+			return err
+		}
+		return os.Rename(draft.Name(), target)
+	})
+}
+
+// withDraft lends a new file beside the target, which is the one that the path names or links to.
+func withDraft(path string, use func(draft *os.File, target string) error) error {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		target = path
 	}
-	if err = errors.Join(err, f.draft.Chmod(0o644), f.draft.Sync()); err == nil {
-		err = os.Rename(f.draft.Name(), f.path)
+	draft, err := os.CreateTemp(filepath.Dir(target), ".motley-profile-")
+	if err == nil {
+		defer os.Remove(draft.Name())
+		defer draft.Close()
+		err = use(draft, target)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", f.path, err)
+		return fmt.Errorf("cannot write %s: %w; give --out a file that can be written", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	return nil
-}
-
-// abandon removes the draft, unless it was written.
-func (f *profileFile) abandon() {
-	f.draft.Close()
-	os.Remove(f.draft.Name())
 }

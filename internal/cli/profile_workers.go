@@ -86,7 +86,9 @@ func runGang(ctx context.Context, gangs backend.Backend, launch backend.Launch) 
 		case seen.Exit != nil || err != nil:
 			return seen.Exit, err
 		case ctx.Err() != nil:
-			gangs.Stop(launch.Gang, 0)
+			if err := gangs.Stop(launch.Gang, 0); err != nil {
+				return nil, err
+			}
 		}
 		time.Sleep(poll)
 	}

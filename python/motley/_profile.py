@@ -1,4 +1,4 @@
-"""Measures one type of device for `motley profile`, which starts a worker on each and reads the file MOTLEY_MEASURED."""
+"""The workers of `motley profile`. They measure one type of device, into the file that MOTLEY_MEASURED names."""
 
 import json
 import os
