@@ -111,10 +111,11 @@ type SignIn struct {
 type Reports struct {
 	Reports  []json.RawMessage `json:"reports,omitempty" maxItems:"1000"`
 	Sent     int64             `json:"sent,omitempty" minimum:"0" doc:"How many reports came before these. Crashes are not counted"`
-	Received int               `json:"received,omitempty" minimum:"0" doc:"How many orders it has had"`
+	Received int               `json:"received,omitempty" minimum:"0" doc:"The number of the last order that it has had"`
 }
 
 // Orders is the reply to a worker.
 type Orders struct {
 	Orders []json.RawMessage `json:"orders"`
+	Heard  int64             `json:"heard" doc:"What to give as sent in the next call"`
 }

@@ -98,20 +98,20 @@ type Call struct {
 	Received int
 }
 
-// Hear takes in a worker's reports, and returns its orders once all of that is stored.
-func (s *Service) Hear(ctx context.Context, from backend.Gang, call Call) (orders []job.Order, err error) {
+// Hear takes in a worker's reports, and returns its orders and the count of its reports once all of that is stored.
+func (s *Service) Hear(ctx context.Context, from backend.Gang, call Call) (orders []job.Order, heard int64, err error) {
 	var t *task
 	var g *gang
 	err = s.do(ctx, func() (err error) {
 		t, g, err = s.loop.hearCall(from, call)
 		return err
 	}, func() error {
-		if orders = slices.Clone(g.Outbox); t.changed {
+		if orders, heard = slices.Clone(g.Outbox), g.Called; t.changed {
 			return store.ErrUnwritable
 		}
 		return nil
 	})
-	return orders, err
+	return orders, heard, err
 }
 
 func (l *Loop) hearCall(from backend.Gang, call Call) (*task, *gang, error) {

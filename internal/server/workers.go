@@ -50,7 +50,8 @@ func (s *Server) report(ctx context.Context, in *struct {
 		}
 		call.Reports = append(call.Reports, report)
 	}
-	orders, err := s.service.Hear(ctx, gang, call)
+	orders, heard, err := s.service.Hear(ctx, gang, call)
+	reply.Heard = heard
 	for _, order := range orders {
 		line, _ := json.Marshal(order) // plain fields cannot fail
 		reply.Orders = append(reply.Orders, line)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from motley._launch import Gang
+from motley._line import server_line
 
 SIGNALS: dict[int, str] = {signal.SIGTERM: "stop", signal.SIGINT: "stop", signal.SIGUSR1: "save"}
 IDLE_POLL_S = 0.01
@@ -80,10 +81,12 @@ class Orders:
             signal.signal(number, previous)
 
     def _read(self) -> list[Order]:
+        line = server_line() if self._gang.rank == 0 else None
+        called = line.take_orders() if line else []
         if not self._reader:
-            return []
+            return called
         *lines, self._unread = (self._unread + self._reader.read()).split(b"\n")
-        return [order for order in map(_parse, lines) if order]
+        return called + [order for order in map(_parse, lines) if order]
 
 
 def _parse(line: bytes) -> Order | None:

@@ -1,4 +1,4 @@
-"""Tells the scheduler how training goes, in lines of JSON appended to a file that it names."""
+"""Tells the scheduler how training goes, in lines of JSON appended to a file, or sent to a URL, that it names."""
 
 import json
 import math
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 
 from motley._launch import own_rank, path_from
+from motley._line import server_line
 
 REPORT_VERSION = 1
 REPORT_EVERY_S = 1.0
@@ -23,10 +24,15 @@ _DISPENSABLE = ("step", "left", "crashed")
 def report(event: str, **fields: object) -> None:
     """Only rank 0 reports, except for a crash. Fields that are None are left out."""
     path = path_from("MOTLEY_REPORTS")
-    if path and (own_rank() == 0 or event == "crashed"):
-        known = {name: value for name, value in fields.items() if value is not None}
-        with suppress(OSError) if event in _DISPENSABLE else nullcontext(), path.open("a") as file:
-            file.write(json.dumps({"version": REPORT_VERSION, "event": event, **known}) + "\n")
+    if not path or (own_rank() != 0 and event != "crashed"):
+        return
+    known = {name: value for name, value in fields.items() if value is not None}
+    message = {"version": REPORT_VERSION, "event": event, **known}
+    if line := server_line():
+        line.send(message)
+        return
+    with suppress(OSError) if event in _DISPENSABLE else nullcontext(), path.open("a") as file:
+        file.write(json.dumps(message) + "\n")
 
 
 def peak_bytes(device: torch.device) -> int:
