@@ -54,7 +54,7 @@ func (s *session) explain(why api.Why) {
 			s.say("That is rough, as it waits for jobs of unknown length, or lies far ahead.")
 		}
 	case j.Phase == string(job.Waiting):
-		s.say("No start can be predicted on the nodes that are in use.")
+		s.say("No start can be predicted.")
 	}
 	if len(why.WouldHelp) > 0 {
 		s.say("\nWhat is predicted to help:")

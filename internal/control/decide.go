@@ -35,7 +35,7 @@ func (l *Loop) decide() error {
 		return err
 	}
 	l.revisit, l.ended, l.standings = decision.Revisit, nil, make(map[int64]Standing, len(l.tasks))
-	guessed := map[string]bool{}
+	guessed, placeable := map[string]bool{}, sched.Placeable(l.usable)
 	for _, t := range l.tasks {
 		if !t.enlisted {
 			l.standings[t.ID] = t.sidelined(now)
@@ -51,6 +51,9 @@ func (l *Loop) decide() error {
 		}
 		if guessed[next.Reason.Rival] {
 			next.Reason.RivalLeft = 0
+		}
+		if !next.Held() && len(l.marks)+len(l.faults) > 0 && !placeable(state.Jobs[i].Menu) {
+			next.Reason = sched.Reason{Cause: job.NoNodes}
 		}
 		l.standings[t.ID] = Standing{Reason: next.Reason}
 		if first := before.Reason.Cause == ""; first || !next.Equal(before.Allocation) || !slices.EqualFunc(next.Copies, before.Copies, sched.Allocation.Equal) {

@@ -142,6 +142,9 @@ func (s *Service) Present(ctx context.Context) (present Present, err error) {
 			}
 		}
 		present = Present{State: *state, Planner: l.planner, NewPolicy: l.NewPolicy, Revision: l.revision}
+		if live, ok := l.policy.(sched.Cloner); ok {
+			present.NewPolicy = live.Clone().(sched.Cloner).Clone
+		}
 		if len(l.marks) > 0 {
 			present.Unmarked = l.without(nil)
 		}

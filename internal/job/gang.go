@@ -16,6 +16,7 @@ const (
 	BackingOff sched.Cause = "backing-off" // its last launch was refused
 	Unfit      sched.Cause = "unfit"       // the cluster has changed, and has no place for it
 	Displaced  sched.Cause = "displaced"   // its node is drained, quarantined, smaller or gone
+	NoNodes    sched.Cause = "no-nodes"    // those that it could run on are out of use
 	Stalled    sched.Cause = "stalled"
 	Withdrawn  sched.Cause = "cancelled"
 )

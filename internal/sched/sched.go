@@ -54,6 +54,11 @@ type Policy interface {
 	Propose(*State) Decision
 }
 
+// Cloner is a policy that can hand what it has learned to a copy, as for a forecast. Cloning only reads it.
+type Cloner interface {
+	Clone() Policy
+}
+
 // Decide asks the policy and checks its answer. On an error, nothing of the answer may be applied.
 func Decide(policy Policy, state *State) (Decision, error) {
 	decision := policy.Propose(state)

@@ -60,7 +60,7 @@ func (s *Server) listJobs(ctx context.Context, in *struct {
 }) (api.Jobs, error) {
 	forecast, state := s.forecast(ctx, listPatience), job.State(in.State)
 	records, err := s.store.Jobs(store.Filter{
-		Unended: !in.All && !state.Ended(), State: state, InName: in.Name, Owner: in.Owner, Queue: in.Queue, Newest: in.Newest, After: in.After, Limit: in.Limit + 1,
+		Brief: true, Unended: !in.All && !state.Ended(), State: state, InName: in.Name, Owner: in.Owner, Queue: in.Queue, Newest: in.Newest, After: in.After, Limit: in.Limit + 1,
 	})
 	page := api.Jobs{Jobs: []api.Job{}}
 	if len(records) > in.Limit {
@@ -193,14 +193,16 @@ func wholeRunes(text []byte) []byte {
 func (s *Server) change(what string, do func(context.Context, int64) error) func(context.Context, *JobPath) (api.Job, error) {
 	return func(ctx context.Context, in *JobPath) (api.Job, error) {
 		r, err := s.findOwn(ctx, in.Job)
-		if err == nil && (what != "cancel" || r.State != job.Cancelled) {
-			s.audit(ctx, what, "job", r.ID)
-			if err = do(ctx, r.ID); err == nil {
-				r, err = s.find(ctx, fmt.Sprint(r.ID))
-			}
-		}
 		if err != nil {
 			return api.Job{}, err
+		}
+		s.audit(ctx, what, "job", r.ID)
+		refusal := do(ctx, r.ID)
+		if r, err = s.find(ctx, fmt.Sprint(r.ID)); err != nil {
+			return api.Job{}, err
+		}
+		if repeated := what == "cancel" && r.State == job.Cancelled; refusal != nil && !repeated {
+			return api.Job{}, refusal
 		}
 		return s.describe(callerOf(ctx), r, nil), nil
 	}

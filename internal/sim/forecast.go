@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/scenario"
@@ -19,17 +20,22 @@ type Outlook struct {
 	Rough bool
 }
 
-// Forecast runs a live state forward under a fresh policy, taking its beliefs for the truth. The state's cluster
+// Forecast runs a live state forward under a policy of its own, taking its beliefs for the truth. The state's cluster
 // is what is usable, and its jobs may include later arrivals. Once the policy has been shown effort jobs and nodes in all,
 // or ctx ends, the rest is worked out roughly. The result is by job ID, and leaves out jobs that have nowhere to run.
 func Forecast(ctx context.Context, present *sched.State, policy sched.Policy, effort int) map[int]Outlook {
-	w, ids := resume(present)
-	outlooks, guessed := make([]Outlook, len(ids)), false
+	w, outlooks, guessed := resume(present), make(map[int]Outlook, len(present.Jobs)), false
+	running := map[int]bool{}
+	for _, j := range w.active {
+		if len(j.gangs) > 0 {
+			running[j.view.ID] = true
+		}
+	}
 	w.options.OnDecision = func(state *sched.State, decision *sched.Decision) {
 		effort -= len(state.Jobs) + len(state.Cluster.Nodes)
 		for i, next := range decision.Assignments {
-			if o := &outlooks[state.Jobs[i].ID]; next.Held() && o.Start == 0 && !present.Jobs[ids[state.Jobs[i].ID]].Current.Held() {
-				o.Start, o.On, o.Rough = state.Now, next.Allocation, guessed && state.Now > state.Jobs[i].Submitted
+			if j := &state.Jobs[i]; next.Held() && !running[j.ID] {
+				running[j.ID], outlooks[j.ID] = true, Outlook{Start: state.Now, On: next.Allocation, Rough: guessed && state.Now > j.Submitted}
 			}
 		}
 	}
@@ -37,39 +43,32 @@ func Forecast(ctx context.Context, present *sched.State, policy sched.Policy, ef
 		w.now = w.nextEvent()
 		w.advance()
 		for _, ended := range w.state.Ended {
-			outlooks[ended.ID].End, guessed = w.now, guessed || ended.Steps == 0
+			o := outlooks[ended.ID]
+			o.End, guessed = w.now, guessed || ended.Steps == 0
+			outlooks[ended.ID] = o
 		}
 	}
 	w.finishRoughly(outlooks)
-	byID := make(map[int]Outlook, len(ids))
-	for i, o := range outlooks {
-		if o.End > 0 && o.End < maxForecast {
-			byID[present.Jobs[ids[i]].ID] = o
-		}
-	}
-	return byID
+	maps.DeleteFunc(outlooks, func(_ int, o Outlook) bool { return !(o.End < maxForecast) })
+	return outlooks
 }
 
 // maxForecast is in the year 5138, and keeps absurd lengths from becoming dates that cannot be written.
 const maxForecast = 1e11
 
-// resume makes a world of a live state. Its jobs are numbered from 0, and ids has the index of each in the state.
-func resume(present *sched.State) (w *world, ids []int) {
-	s := &scenario.Scenario{Cluster: present.Cluster, Quotas: present.Quotas, Jobs: make([]scenario.Job, 0, len(present.Jobs))}
-	w = &world{Schedule: Schedule{Scenario: s}, now: present.Now, revisit: never, outages: &outages{}, usable: present.Cluster}
+// resume makes a world of a live state.
+func resume(present *sched.State) *world {
+	s := &scenario.Scenario{Cluster: present.Cluster, Quotas: present.Quotas}
+	w := &world{Schedule: Schedule{Scenario: s}, now: present.Now, revisit: never, outages: &outages{}, usable: present.Cluster}
 	w.options.Forking, w.state.Quotas = sched.DefaultForking, present.Quotas
-	empty, placeable := sched.NewLedger(present.Cluster), map[*sched.Menu]bool{}
-	for i, live := range present.Jobs {
-		if _, known := placeable[live.Menu]; !known {
-			placeable[live.Menu] = slices.ContainsFunc(live.Menu.Options, func(o sched.Option) bool { return empty.CanPlace(&o) })
-		}
-		if !placeable[live.Menu] && !live.Current.Held() {
+	placeable := sched.Placeable(present.Cluster)
+	for _, live := range present.Jobs {
+		if !placeable(live.Menu) && !live.Current.Held() {
 			continue
 		}
-		s.Jobs = append(s.Jobs, scenario.Job{Name: live.Name, Submit: live.Submitted, Steps: live.Done + live.StepsLeft(), Restart: live.Restart, Menu: live.Menu})
-		live.ID, ids = len(ids), append(ids, i)
+		truth := &scenario.Job{Name: live.Name, Submit: live.Submitted, Steps: live.Done + live.StepsLeft(), Restart: live.Restart, Menu: live.Menu}
 		j := &job{
-			Job: &s.Jobs[live.ID], belief: &belief{menu: live.Menu}, view: live, forking: w.options.Forking,
+			Job: truth, belief: &belief{menu: live.Menu}, view: live, forking: w.options.Forking,
 			done: live.Done, ran: live.Ran, since: w.now, measuredAt: never,
 		}
 		for _, held := range append([]sched.Allocation{live.Current}, live.Copies...) {
@@ -88,17 +87,19 @@ func resume(present *sched.State) (w *world, ids []int) {
 		}
 	}
 	slices.SortStableFunc(w.future, func(a, b *job) int { return cmp.Compare(a.Submit, b.Submit) })
-	return w, ids
+	return w
 }
 
 // finishRoughly lets running jobs finish as they are. It takes the others by priority and then length, each on
 // its fewest GPUs of the type that ends it soonest, once the work ahead of it there has been spread over all of that type.
-func (w *world) finishRoughly(outlooks []Outlook) {
+func (w *world) finishRoughly(outlooks map[int]Outlook) {
 	c := w.Scenario.Cluster
 	capacity, ahead := c.Capacity(), make([]units.Seconds, len(c.Types))
 	var waiting []*job
 	for _, j := range slices.Concat(w.active, w.future) {
-		if outlooks[j.view.ID].Rough, outlooks[j.view.ID].End = true, j.ends; len(j.gangs) == 0 {
+		o := outlooks[j.view.ID]
+		o.Rough, o.End = true, j.ends
+		if outlooks[j.view.ID] = o; len(j.gangs) == 0 {
 			waiting = append(waiting, j)
 		}
 		for _, g := range j.gangs {
@@ -112,7 +113,7 @@ func (w *world) finishRoughly(outlooks []Outlook) {
 		return cmp.Or(int(b.view.Priority-a.view.Priority), cmp.Compare(left(a, a.Menu.Options[0].Step), left(b, b.Menu.Options[0].Step)))
 	})
 	for _, j := range waiting {
-		o, start := &outlooks[j.view.ID], units.Seconds(0)
+		o, start := outlooks[j.view.ID], units.Seconds(0)
 		var best *sched.Size
 		for i := range j.Menu.Sizes {
 			if size := &j.Menu.Sizes[i]; (i == 0 || j.Menu.Sizes[i-1].Type != size.Type) && size.GPUs <= capacity[size.Type] {
@@ -124,6 +125,7 @@ func (w *world) finishRoughly(outlooks []Outlook) {
 		if best != nil {
 			ahead[best.Type] += units.Seconds(best.GPUs) * left(j, best.Step)
 			o.Start = cmp.Or(o.Start, start)
+			outlooks[j.view.ID] = o
 		}
 	}
 }

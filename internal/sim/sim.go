@@ -136,7 +136,7 @@ func (w *world) advance() bool {
 	for len(w.future) > 0 && w.future[0].Submit <= w.now {
 		w.active, w.future = append(w.active, w.future[0]), w.future[1:]
 	}
-	if waiting > 0 && len(w.future) == 0 {
+	if waiting > 0 && len(w.future) == 0 && w.usable == nil {
 		w.noteWindow()
 	}
 	return len(w.state.Ended) > 0 || len(w.future) < waiting

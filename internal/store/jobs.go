@@ -87,6 +87,7 @@ type Filter struct {
 	EndedSince         units.Seconds
 	Newest             bool
 	After              int64 // an ID, in the order asked for
+	Brief              bool  // leaves out graphs, which can be large
 	Limit              int
 }
 
@@ -109,7 +110,11 @@ func (s *Store) Jobs(f Filter) ([]*job.Record, error) {
 	where(f.EndedSince > 0, "+ended_s >= ?", f.EndedSince)
 	where(f.After > 0 && !f.Newest, "id > ?", f.After)
 	where(f.After > 0 && f.Newest, "id < ?", f.After)
-	statement := `SELECT id, record, spec, (SELECT '[' || coalesce(group_concat(generation ORDER BY number), '') || ']' FROM generations WHERE job_id = id)
+	spec := "spec"
+	if f.Brief {
+		spec = "iif(octet_length(spec) > 65536, json_remove(spec, '$.graph'), spec)"
+	}
+	statement := `SELECT id, record, ` + spec + `, (SELECT '[' || coalesce(group_concat(generation ORDER BY number), '') || ']' FROM generations WHERE job_id = id)
 		FROM jobs WHERE ` + strings.Join(conditions, " AND ") + " ORDER BY id"
 	if f.Newest {
 		statement += " DESC"

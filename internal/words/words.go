@@ -130,6 +130,7 @@ func Reason(r sched.Reason) string {
 		job.BackingOff:   "its last launch was refused, and it will be tried again",
 		job.Unfit:        "the cluster has changed, and has no place for it",
 		job.Displaced:    "its node was drained, quarantined, shrunk or removed",
+		job.NoNodes:      "the nodes that it needs are out of use; see motley nodes",
 		job.Stalled:      "it had stopped making steps",
 		job.Withdrawn:    "it was cancelled",
 	}[r.Cause]

@@ -198,6 +198,9 @@ func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation
 	}
 	if !alive && !hasRun(dir) {
 		delete(b.gangs, id)
+		if _, err := os.Stat(dir); err != nil && c.seenAlive {
+			return backend.Observation{Exit: &backend.Exit{Failure: "its folder " + dir + " was removed"}}, nil
+		}
 		return backend.Observation{Absent: true}, nil
 	}
 	if log, err := os.Stat(logPath(dir, 0)); err == nil {

@@ -161,3 +161,19 @@ func (p *pace) observe(now units.Seconds, eventful bool, running int) {
 
 // gap is the usual time between events.
 func (p *pace) gap() units.Seconds { return p.elapsed / units.Seconds(max(1, p.events)) }
+
+// Clone implements sched.Cloner.
+func (p *Policy) Clone() sched.Policy {
+	c := &Policy{
+		settings: p.settings, prices: slices.Clone(p.prices), weights: slices.Clone(p.weights), pace: p.pace, lengths: p.lengths,
+		jobs: make(map[int]*memory, len(p.jobs)),
+	}
+	for id, m := range p.jobs {
+		c.jobs[id] = new(*m)
+	}
+	c.lengths.byKind = map[string]*lifeTable{}
+	for kind, table := range p.lengths.byKind {
+		c.lengths.byKind[kind] = new(*table)
+	}
+	return c
+}

@@ -30,3 +30,14 @@ func (s *State) Use(usable *cluster.Cluster) {
 		}
 	}
 }
+
+// Placeable returns a test of whether any option of a menu would fit the cluster if it were empty. It remembers its answers.
+func Placeable(usable *cluster.Cluster) func(*Menu) bool {
+	empty, answers := NewLedger(usable), map[*Menu]bool{}
+	return func(m *Menu) bool {
+		if _, known := answers[m]; !known {
+			answers[m] = slices.ContainsFunc(m.Options, func(o Option) bool { return empty.CanPlace(&o) })
+		}
+		return answers[m]
+	}
+}
