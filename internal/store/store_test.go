@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -10,6 +11,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 func open(t *testing.T, dir string) *Store {
@@ -80,5 +82,43 @@ func TestFoldersThatCannotBeUsedAreRefusedUntouched(t *testing.T) {
 	}
 	if after, _ := os.ReadFile(filepath.Join(damaged, "motley.db")); string(after) != junk {
 		t.Error("the damaged file was changed")
+	}
+}
+
+func TestAFullDatabaseRefusesWhatDoesNotFitAndKeepsTheRest(t *testing.T) {
+	s := open(t, t.TempDir())
+	kept := add(t, s, &job.Spec{Name: "kept"})
+	if _, err := s.db.Exec("PRAGMA max_page_count = 1"); err != nil { // which means its present size
+		t.Fatal(err)
+	}
+	large := job.NewRecord(&job.Spec{Name: "large", Command: []string{strings.Repeat("x", 50_000)}}, "ada", 1)
+	if _, err := s.Add(large, "key"); !errors.Is(err, ErrUnwritable) || large.ID != 0 {
+		t.Fatalf("got job %d, %v", large.ID, err)
+	}
+	kept.State = job.Succeeded
+	if all, err := s.Jobs(Filter{}); errors.Join(s.Save(kept), err) != nil || len(all) != 1 {
+		t.Fatalf("got %v, %v", all, err)
+	}
+}
+
+func TestPruningKeepsWhatIsRecentOrUnfinished(t *testing.T) {
+	s := open(t, t.TempDir())
+	for _, ended := range []units.Seconds{10, 0, 40, 20, 30} {
+		r := add(t, s, &job.Spec{Name: "j"})
+		if r.Since, r.Samples = ended, []job.Sample{{Time: 1}}; ended > 0 {
+			r.State = job.Failed
+		}
+		if err := s.Save(r); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var forgotten []int64
+	err := s.Prune(15, 2, func(id int64, _ string) error {
+		forgotten = append(forgotten, id)
+		return nil
+	})
+	left, _ := s.Jobs(Filter{})
+	if samples, _ := s.Samples(1); err != nil || !reflect.DeepEqual(forgotten, []int64{1, 4}) || len(left) != 3 || len(samples) > 0 {
+		t.Errorf("forgot %v, and left %d jobs; %v", forgotten, len(left), err)
 	}
 }

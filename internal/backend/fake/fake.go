@@ -1,0 +1,215 @@
+// Package fake is a backend for tests, with made-up workers and a clock that moves only when told.
+// It keeps its own books, and so notices a GPU that is given out twice or a gang that is started twice.
+package fake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Backend implements backend.Backend. Any goroutine may call it.
+type Backend struct {
+	// Interrupt, if set, is called before and after each thing that the loop has it do. It may panic, as if the scheduler were killed.
+	Interrupt func()
+
+	mutex     sync.Mutex
+	now       units.Seconds
+	inventory backend.Inventory
+	cursed    map[string]bool
+	gangs     []*Gang
+	saved     map[int64]int // each job's checkpoint
+	handedIn  map[int64]int
+	wrongs    []error
+	changed   chan struct{}
+}
+
+// New starts the clock in 2027.
+func New(c *cluster.Cluster) *Backend {
+	return &Backend{
+		now: 1.8e9, inventory: backend.Inventory{Cluster: c}, cursed: map[string]bool{},
+		saved: map[int64]int{}, handedIn: map[int64]int{}, changed: make(chan struct{}, 1),
+	}
+}
+
+func (b *Backend) lock() func() {
+	b.mutex.Lock()
+	return b.mutex.Unlock
+}
+
+func (b *Backend) interruptible() func() {
+	interrupt := func() {
+		if b.Interrupt != nil {
+			b.Interrupt()
+		}
+	}
+	interrupt()
+	b.mutex.Lock()
+	return func() {
+		b.mutex.Unlock()
+		interrupt()
+	}
+}
+
+// Now is the clock.
+func (b *Backend) Now() units.Seconds {
+	defer b.lock()()
+	return b.now
+}
+
+// Wrongs returns all that the loop has asked for that it should not have.
+func (b *Backend) Wrongs() error {
+	defer b.lock()()
+	return errors.Join(b.wrongs...)
+}
+
+// Gangs returns copies of all that were ever started, in that order.
+func (b *Backend) Gangs() (gangs []Gang) {
+	defer b.lock()()
+	for _, g := range b.gangs {
+		gangs = append(gangs, *g)
+	}
+	return gangs
+}
+
+// Rebuild replaces the cluster. Gangs on nodes that have gone run on.
+func (b *Backend) Rebuild(c *cluster.Cluster) {
+	defer b.lock()()
+	b.inventory.Cluster = c
+}
+
+// Limit says how many of a node's GPUs can be used. With none, it has died, and its gangs with it.
+func (b *Backend) Limit(node string, usable int) {
+	defer b.lock()()
+	faults := map[string]backend.Fault{}
+	maps.Copy(faults, b.inventory.Faults)
+	faults[node], b.inventory.Faults = backend.Fault{Usable: usable, Why: "a made-up fault"}, faults
+	for _, g := range b.gangs {
+		if usable == 0 && g.Exit == nil && g.Nodes[node] > 0 {
+			b.end(g, backend.Exit{Failure: "its node died", Cause: job.Lost})
+		}
+	}
+}
+
+// Curse makes every gang on a node fail, though the node looks well.
+func (b *Backend) Curse(node string) {
+	defer b.lock()()
+	b.cursed[node] = true
+}
+
+// Inventory implements backend.Backend.
+func (b *Backend) Inventory() backend.Inventory {
+	defer b.lock()()
+	return b.inventory
+}
+
+func (b *Backend) find(id backend.Gang) *Gang {
+	if i := slices.IndexFunc(b.gangs, func(g *Gang) bool { return g.Launch.Gang == id && !g.forgotten }); i >= 0 {
+		return b.gangs[i]
+	}
+	return nil
+}
+
+// Start implements backend.Backend.
+func (b *Backend) Start(launch backend.Launch) error {
+	defer b.interruptible()()
+	if launch.Spec.Command[0] == Refused {
+		return errors.New("the image cannot be pulled")
+	}
+	if b.find(launch.Gang) != nil {
+		b.wrongs = append(b.wrongs, fmt.Errorf("%v is started twice", launch.Gang))
+	}
+	g := &Gang{Launch: launch, Nodes: map[string]int{}, Gated: launch.StandBy}
+	for _, share := range launch.Shares {
+		g.Nodes[b.inventory.Cluster.Nodes[share.Node].Name] = share.GPUs
+	}
+	if b.gangs = append(b.gangs, g); !g.Gated {
+		b.checkRoom(g)
+	}
+	return nil
+}
+
+// checkRoom is for a gang that has just begun to use its GPUs.
+func (b *Backend) checkRoom(g *Gang) {
+	for _, node := range b.inventory.Cluster.Nodes {
+		if fault, ok := b.inventory.Faults[node.Name]; ok {
+			node.GPUs = min(node.GPUs, fault.Usable)
+		}
+		for _, other := range b.gangs {
+			if other.Exit == nil && !other.Gated {
+				node.GPUs -= other.Nodes[node.Name]
+			}
+		}
+		if node.GPUs < 0 && g.Nodes[node.Name] > 0 {
+			b.wrongs = append(b.wrongs, fmt.Errorf("%v overbooks %s by %d", g.Launch.Gang, node.Name, -node.GPUs))
+		}
+	}
+	if !g.Spec.Fork && slices.ContainsFunc(b.gangs, func(o *Gang) bool { return o != g && o.Job == g.Job && o.Exit == nil && !o.Gated }) {
+		b.wrongs = append(b.wrongs, fmt.Errorf("%v runs beside another generation", g.Launch.Gang))
+	}
+}
+
+// Release implements backend.Backend.
+func (b *Backend) Release(id backend.Gang) error {
+	defer b.interruptible()()
+	if g := b.find(id); g.Gated && g.Exit == nil {
+		g.Gated = false
+		b.checkRoom(g)
+	}
+	return nil
+}
+
+// Post implements backend.Backend.
+func (b *Backend) Post(id backend.Gang, order job.Order) bool {
+	defer b.interruptible()()
+	g := b.find(id)
+	if g.ready && order.Number > g.lastOrder {
+		g.orders, g.lastOrder = append(g.orders, order), order.Number
+	}
+	return g.ready
+}
+
+// Stop implements backend.Backend.
+func (b *Backend) Stop(id backend.Gang, grace units.Seconds) error {
+	defer b.interruptible()()
+	if g := b.find(id); g.KillAt == 0 || b.now+grace < g.KillAt {
+		g.KillAt = b.now + grace
+	}
+	return nil
+}
+
+// Observe implements backend.Backend.
+func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation, error) {
+	defer b.interruptible()()
+	g := b.find(id)
+	if g == nil {
+		return backend.Observation{Absent: true}, nil
+	}
+	g.forgotten = g.Gated && g.Exit != nil
+	return backend.Observation{Reports: g.reports[heard.Cursor:], Cursor: int64(len(g.reports)), Wrote: g.wrote, Exit: g.Exit}, nil
+}
+
+// Changed implements backend.Backend.
+func (b *Backend) Changed() <-chan struct{} { return b.changed }
+
+// Check implements backend.Backend.
+func (*Backend) Check(*job.Spec) error { return nil }
+
+// Log implements backend.Backend. Each worker has printed its environment.
+func (b *Backend) Log(_ context.Context, id backend.Gang, _ int, offset int64, _ int) ([]byte, int64, error) {
+	defer b.lock()()
+	text := fmt.Append(nil, b.find(id).Spec.Env)
+	offset = max(0, min(offset, int64(len(text))))
+	return text[offset:], offset, nil
+}
+
+// Forget implements backend.Backend.
+func (*Backend) Forget(int64, string) error { return nil }

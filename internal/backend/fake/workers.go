@@ -1,0 +1,136 @@
+package fake
+
+import (
+	"cmp"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// A job's program says how its workers behave. Each tick is one step for each GPU.
+const (
+	Plain     = "plain"     // reports nothing, and exits after its steps
+	Broken    = "broken"    // exits with 7 at once
+	Refused   = "refused"   // cannot be launched
+	Stubborn  = "stubborn"  // is Plain, but has to be killed
+	Trains    = "trains"    // uses the Python package, and saves every tenth tick
+	Hangs     = "hangs"     // Trains, but its first generation falls silent after 15 ticks
+	Evaluates = "evaluates" // Hangs, but keeps printing
+)
+
+// Gang is a launch and what came of it.
+type Gang struct {
+	backend.Launch
+	Nodes  map[string]int
+	Gated  bool
+	KillAt units.Seconds // 0 until it is told to stop
+	Exit   *backend.Exit
+
+	ticks, step, round, roundDone, lastOrder int
+	greeted, ready, forgotten                bool
+	wrote                                    units.Seconds
+	reports                                  []job.Report
+	orders                                   []job.Order
+}
+
+// Tick moves the clock on, and has each gang do one thing.
+func (b *Backend) Tick(by units.Seconds) {
+	defer b.lock()()
+	b.now += by
+	for _, g := range b.gangs {
+		if g.Exit == nil {
+			b.work(g)
+		}
+	}
+}
+
+func (b *Backend) end(g *Gang, exit backend.Exit) {
+	exit.At, exit.Interrupted = b.now, g.KillAt > 0
+	g.Exit = &exit
+	select {
+	case b.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (b *Backend) work(g *Gang) {
+	program, cursed := g.Spec.Command[0], false
+	for node := range g.Nodes {
+		cursed = cursed || b.cursed[node]
+	}
+	silent := (program == Hangs || program == Evaluates) && g.Generation == 1 && g.ticks >= 15
+	switch {
+	case g.KillAt > 0 && (b.now >= g.KillAt || program == Plain || g.Gated):
+		b.end(g, backend.Exit{Failure: "worker 0 was killed", Status: 137})
+	case program == Broken || cursed:
+		b.end(g, backend.Exit{Failure: "worker 0 exited with status 7", Status: 7})
+	case program == Plain || program == Stubborn:
+		if g.step += g.Entry.Shape.GPUs; g.step >= cmp.Or(g.Spec.Steps, 1000) {
+			b.end(g, backend.Exit{})
+		}
+	case silent && program == Evaluates:
+		g.wrote = b.now
+	case !silent:
+		b.train(g)
+	}
+}
+
+func (b *Backend) train(g *Gang) {
+	say := func(r job.Report) { g.reports = append(g.reports, r) }
+	save := func(step int) {
+		b.saved[g.Job] = step
+		say(job.Report{Event: job.Saved, Step: step, SaveTime: 1})
+	}
+	leave := func(event string) {
+		say(job.Report{Event: event, Step: b.saved[g.Job]})
+		b.end(g, backend.Exit{})
+	}
+	handIn := func() {
+		say(job.Report{Event: job.HandedIn, Steps: g.roundDone})
+		b.handedIn[g.Job], g.round, g.roundDone = b.handedIn[g.Job]+g.roundDone, 0, 0
+	}
+	gpus := g.Entry.Shape.GPUs
+	switch {
+	case !g.greeted:
+		g.greeted = true
+		if say(job.Report{Event: job.Hello, Abilities: &plan.Abilities{Features: []plan.Feature{plan.DDP, plan.Fork}, Standby: true}}); g.Gated {
+			say(job.Report{Event: job.StandingBy})
+		}
+	case g.Gated:
+	case !g.ready:
+		g.ready, g.step = true, b.saved[g.Job]
+		say(job.Report{Event: job.Ready, Step: g.step, Steps: g.Spec.Steps})
+	case g.KillAt > 0 && g.Spec.Fork:
+		handIn()
+		leave(job.Stopped)
+	case g.KillAt > 0:
+		save(g.step)
+		leave(job.Stopped)
+	case !g.Spec.Fork:
+		g.ticks, g.step = g.ticks+1, min(g.Spec.Steps, g.step+gpus)
+		if say(job.Report{Event: job.Stepped, Step: g.step, StepTime: 1 / units.Seconds(gpus), Loss: new(1 / float64(g.step))}); g.step == g.Spec.Steps {
+			save(g.step)
+			leave(job.Left)
+		} else if g.ticks%10 == 0 {
+			save(g.step)
+		}
+	case g.round > 0:
+		g.roundDone = min(g.round, g.roundDone+gpus)
+		if say(job.Report{Event: job.Stepped, Step: b.saved[g.Job] + g.roundDone, StepTime: 1 / units.Seconds(gpus)}); g.roundDone == g.round {
+			handIn()
+		}
+	case len(g.orders) > 0:
+		order := g.orders[0]
+		switch g.orders = g.orders[1:]; order.Kind {
+		case job.RunRound:
+			g.round = order.Steps
+		case job.Merge:
+			save(b.saved[g.Job] + b.handedIn[g.Job])
+			b.handedIn[g.Job] = 0
+		case job.Finish:
+			leave(job.Left)
+		}
+	}
+}

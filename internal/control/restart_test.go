@@ -1,0 +1,156 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"testing"
+
+	"github.com/motley-scheduler/motley/internal/backend/fake"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/sched/policy"
+	"github.com/motley-scheduler/motley/internal/store"
+)
+
+func TestAGenerationThatWasRecordedButNeverLaunchedIsSimplyStarted(t *testing.T) {
+	w := newWorld(t, "motley", 1)
+	id := must(w.queue("ada", fake.Plain, "steps: 3"))
+	if w.killAfter(0); survives(func() { w.service.pass() }) || len(w.job(id).History) != 1 || w.starts(id) != 0 {
+		t.Fatal("the kill did not fall between the record and the launch")
+	}
+	w.restart()
+	if w.until("it succeeds", w.is(id, succeeded)); len(w.job(id).History) != 1 || w.starts(id) != 1 {
+		t.Fatalf("it has %d generations and %d starts", len(w.job(id).History), w.starts(id))
+	}
+}
+
+func TestJobsThatEndWhileNoSchedulerRunsGetTheirTrueEnds(t *testing.T) {
+	w := newWorld(t, "motley", 2)
+	good, bad, began := w.submit(fake.Trains, "steps: 3"), w.submit(fake.Broken, "steps: 3"), w.Now()
+	for range 100 {
+		w.Tick(1)
+	}
+	w.restart()
+	w.expect(good, succeeded)
+	if w.expect(bad, failed); *w.job(bad).ExitCode != 7 || w.job(good).Since != began+5 || w.job(good).Start != 0 {
+		t.Fatalf("got %+v and %+v", w.job(good), w.job(bad))
+	}
+}
+
+func TestAGangThatStandsByIsAdoptedAndReleased(t *testing.T) {
+	w := newWorld(t, "motley", 2)
+	w.submit(fake.Plain, "steps: 12")
+	id := w.submit(fake.Trains, "gpus: 1-2, steps: 300, resumable: true")
+	w.until("its next generation stands by", func() bool { return w.job(id).Standby != nil })
+	for !w.is(id, succeeded)() && w.starts(id) == 2 {
+		w.Tick(1)
+		w.restart()
+	}
+	if r := w.job(id); w.starts(id) != 2 || r.Current().GPUs != 2 || r.Step != 300 {
+		t.Fatalf("it started %d times: %+v", w.starts(id), r.History)
+	}
+}
+
+func TestForkedCopiesKeepTheirRoundsThroughRestarts(t *testing.T) {
+	w := newWorld(t, "hadare", 1, 1)
+	id := w.submit(fake.Trains, "fork: true, steps: 120, merge_every: 10s")
+	for tick := 0; tick < 200 && !w.job(id).State.Ended(); tick++ {
+		w.killAfter(tick % 7)
+		w.run(1, 1)
+	}
+	if w.expect(id, succeeded); w.starts(id) != 2 || w.job(id).Step != 120 {
+		t.Fatalf("%d copies made %d steps", w.starts(id), w.job(id).Step)
+	}
+}
+
+func TestARestartOnAnotherClusterLosesNoJob(t *testing.T) {
+	w := newWorld(t, "motley", 4, 4)
+	first, second, queued := w.submit(fake.Plain, "gpus: 4, steps: 40"), w.submit(fake.Plain, "gpus: 4, steps: 40"), w.submit(fake.Plain, "gpus: 4, steps: 4")
+	w.Rebuild(nodesOf(2))
+	w.restart()
+	w.until("those that were running finish", func() bool { return w.is(first, succeeded)() && w.is(second, succeeded)() })
+	if standing := w.service.View().Standings[queued]; standing.Reason.Cause != job.Unfit || standing.Detail == "" {
+		t.Fatalf("the job that no longer fits stands as %+v", standing)
+	}
+	w.Rebuild(nodesOf(4))
+	w.until("it runs once it can", w.is(queued, succeeded))
+}
+
+// The world checks after every pass that nothing is overbooked or started twice, and that quota use equals live workers.
+// MOTLEY_SEEDS sets how many histories to try.
+func TestAnyHistoryOfEventsAndKillsKeepsTheBooks(t *testing.T) {
+	names := policy.Names()
+	for seed := range must(strconv.Atoi(cmp.Or(os.Getenv("MOTLEY_SEEDS"), strconv.Itoa(len(names))))) {
+		t.Run(fmt.Sprint(seed, "-", names[seed%len(names)]), func(t *testing.T) {
+			w, random := newWorld(t, names[seed%len(names)], 4, 4, 2), rand.New(rand.NewPCG(uint64(seed), 7))
+			accepted, withdrawn := []int64{w.submit(fake.Trains, "gpus: 1-4, steps: 200")}, map[int64]bool{}
+			for range 100 {
+				id, node := accepted[random.IntN(len(accepted))], fmt.Sprint("n", random.IntN(3))
+				switch l := w.service.loop; random.IntN(20) {
+				case 0, 1, 2, 3:
+					program, fields := randomJob(random)
+					if id, err := w.queue(fmt.Sprint(random.IntN(3)), program, fields); err == nil {
+						accepted = append(accepted, id)
+					}
+				case 4:
+					withdrawn[id] = l.cancel(id) == nil && w.job(id).Fate == job.Cancelled || withdrawn[id]
+				case 5:
+					_ = l.hold(id, random.IntN(2) == 0)
+				case 6:
+					w.Limit(node, random.IntN(5))
+				case 7:
+					_ = l.markNamed(node, []*store.Mark{{}, nil, nil}[random.IntN(3)])
+				case 8:
+					w.Rebuild(nodesOf([][]int{{4, 4, 2}, {4, 4, 2}, {2, 4}, {4}}[random.IntN(4)]...))
+				case 9, 10, 11, 12:
+					w.killAfter(random.IntN(30))
+				}
+				if random.IntN(4) > 0 {
+					w.Tick(1)
+				}
+				w.pass()
+			}
+			w.healAndFinish(accepted)
+			for _, id := range accepted {
+				r := w.job(id)
+				if withdrawn[id] != (r.State == job.Cancelled) || r.State == job.Succeeded && r.UsesPackage() && r.Step != r.Steps {
+					t.Errorf("job %d %s at step %d of %d", id, r.State, r.Step, r.Steps)
+				}
+				if !r.Resumable() && r.Spec.Command[0] == fake.Plain && w.starts(id) > 1 {
+					t.Errorf("job %d cannot resume, and started %d times", id, w.starts(id))
+				}
+			}
+		})
+	}
+}
+
+func randomJob(random *rand.Rand) (program, fields string) {
+	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+	program, more := pick(fake.Trains, fake.Trains, fake.Trains, fake.Plain, fake.Plain, fake.Stubborn, fake.Broken), pick("", "", "start_after: 5s")
+	if program == fake.Trains {
+		more = pick("", "", "cold_start: true", "fork: true, merge_every: 5s")
+	}
+	return program, fmt.Sprintf("gpus: %s, steps: %d, queue: %s, priority: %s, grace: 60s, %s",
+		pick("1", "2", "4", "1-4", "1-8"), 5+random.IntN(40), pick("red", "blue", "''"), pick("low", "normal", "high"), more)
+}
+
+// healAndFinish mends all that was broken, and requires every job to end.
+func (w *world) healAndFinish(ids []int64) {
+	w.Interrupt = nil
+	w.Rebuild(nodesOf(4, 4, 2))
+	for _, node := range []string{"n0", "n1", "n2"} {
+		w.Limit(node, 4)
+		must(0, w.service.loop.mark(node, nil))
+	}
+	w.pass()
+	for _, id := range ids {
+		_ = w.service.loop.hold(id, false)
+	}
+	for ticks := 0; len(w.service.loop.tasks) > 0; ticks++ {
+		if w.run(1, 20); ticks > 2000 {
+			w.Fatalf("these never end: %+v", w.service.View().Standings)
+		}
+	}
+}

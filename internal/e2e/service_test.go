@@ -1,0 +1,150 @@
+package e2e
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/reference"
+)
+
+func TestJobsOutliveTheServerAndTheNextOneSteersThem(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
+		s := newService(t, "--cluster", "2xcpu").start()
+		ends := s.submit("command: touch up-1; until [ -e go ]; do sleep 0.05; done; touch done; exit 42")
+		lasts := s.submit("command: trap 'touch saved; exit' TERM; touch up-2; sleep 600 & wait")
+		queued := s.submit("command: test -e saved\ngpus: 2")
+		eventually(t, "they run", func() bool { return exists(s.dir, "up-1")() && exists(s.dir, "up-2")() })
+		must(0, s.process.Process.Signal(signal))
+		if err := s.process.Wait(); signal == syscall.SIGTERM && err != nil {
+			t.Fatal(err)
+		}
+		touch(s.dir, "go")
+		eventually(t, "the first ends meanwhile", exists(s.dir, "done"))
+
+		s.start()
+		if j := s.await(ends); j.State != "failed" || *j.ExitCode != 42 || j.Starts != 1 || s.job(lasts).Phase != "running" || exists(s.dir, "saved")() {
+			t.Fatalf("after %s: %+v and %+v", signal, j, s.job(lasts))
+		}
+		must(call[api.Job](s, fmt.Sprintf("POST /jobs/%d/cancel", lasts), nil))
+		if j := s.await(queued); j.State != "succeeded" || s.job(lasts).State != "cancelled" {
+			t.Fatalf("after %s: %+v", signal, j)
+		}
+	}
+}
+
+// The server's state is on a small tmpfs that only it can see, and that goes when it does.
+func TestAFullDiskRefusesSubmissionsAndHarmsNothing(t *testing.T) {
+	s := newService(t, "--cluster", "1xcpu")
+	must(0, os.Mkdir(s.state, 0o700))
+	mount := []string{"unshare", "--mount", "--map-root-user", "sh", "-c", `mount -t tmpfs -o size=4m none "$0" && exec "$@"`, s.state}
+	if os.Getuid() == 0 {
+		mount = slices.Delete(mount, 2, 3)
+	}
+	if out, err := exec.Command(mount[0], append(mount[1:], "true")...).CombinedOutput(); err != nil {
+		t.Skipf("no tmpfs can be mounted here: %v %s", err, out)
+	}
+	s.wrapper = mount
+	s.state = fmt.Sprint("/proc/", s.start().process.Process.Pid, "/root", s.state)
+	running := s.submit("command: touch up; until [ -e go ]; do sleep 0.05; done; touch done; exit 42")
+	queued := s.submit("command: echo ran >> runs")
+	eventually(t, "it runs", exists(s.dir, "up"))
+
+	if err := os.WriteFile(filepath.Join(s.state, "filler"), make([]byte, 5<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("the disk did not fill: %v", err)
+	}
+	_, err := call[api.Job](s, "POST /jobs", api.Submission{Spec: "command: touch refused", Workdir: s.dir})
+	if refusal, _ := errors.AsType[*api.Error](err); refusal == nil || refusal.Status != http.StatusInsufficientStorage {
+		t.Fatalf("got %v", err)
+	}
+	touch(s.dir, "go")
+	eventually(t, "the server says that it is in trouble", func() bool { return must(call[api.Status](s, "GET /status", nil)).Trouble != "" })
+	if exists(s.dir, "runs")() {
+		t.Fatal("a job started that could not be recorded")
+	}
+
+	must(0, os.Remove(filepath.Join(s.state, "filler")))
+	if j := s.await(running); *j.ExitCode != 42 || s.await(queued).State != "succeeded" || read(s.dir, "runs") != "ran\n" {
+		t.Fatalf("got %+v and %+v", j, s.job(queued))
+	}
+	if s.await(s.submit("command: 'true'")); len(must(call[api.Jobs](s, "GET /jobs?all=true", nil)).Jobs) != 3 || exists(s.dir, "refused")() {
+		t.Fatal("the refused job was kept")
+	}
+}
+
+func TestAChattyJobsLogIsBoundedAndKeepsItsEnd(t *testing.T) {
+	s := newService(t, "--cluster", "1xcpu", "--max-log-mib", "1").start()
+	s.await(s.submit("name: chatty\ncommand: seq 2000000"))
+	info := must(os.Stat(filepath.Join(s.state, "jobs", "1-chatty", "start-1", "worker-0.log")))
+	first, last := must(call[api.Log](s, "GET /jobs/1/logs", nil)), must(call[api.Log](s, "GET /jobs/1/logs?offset=-8", nil))
+	if onDisk := info.Sys().(*syscall.Stat_t).Blocks * 512; onDisk > 2<<20 || first.Offset < 10<<20 || last.Text != "2000000\n" && runtime.GOOS == "linux" {
+		t.Fatalf("%d bytes are on disk; it starts at %d, and ends with %q", onDisk, first.Offset, last.Text)
+	}
+}
+
+func TestTheServerAnswersWithTLS(t *testing.T) {
+	borrowed := httptest.NewTLSServer(nil)
+	borrowed.Close()
+	certificate, dir := borrowed.TLS.Certificates[0], t.TempDir()
+	encode := func(kind string, der []byte) string {
+		return write(dir, kind, string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
+	}
+	s := newService(t, "--cluster", "1xcpu",
+		"--tls-cert", encode("CERTIFICATE", certificate.Certificate[0]), "--tls-key", encode("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(certificate.PrivateKey)))).start()
+	s.await(s.submit("command: 'true'"))
+	endpoint := must(s.Find())
+	remote := func(env ...string) ([]byte, error) {
+		cmd := exec.Command(must(os.Executable()), "jobs", "--all")
+		cmd.Env = append(env, "MOTLEY_SERVER="+endpoint.URL, "MOTLEY_TOKEN="+endpoint.Token)
+		return cmd.CombinedOutput()
+	}
+	if out, err := remote(); err == nil || !strings.HasPrefix(endpoint.URL, "https:") || !bytes.Contains(out, []byte("SSL_CERT_FILE")) {
+		t.Errorf("a client that does not know the certificate: %s", out)
+	}
+	if out, err := remote("SSL_CERT_FILE=" + filepath.Join(dir, "CERTIFICATE")); err != nil && runtime.GOOS == "linux" {
+		t.Errorf("a client that does: %s", out)
+	}
+}
+
+func TestTrainingReportsOverHTTPThroughARestartAndAHold(t *testing.T) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	address := listener.Addr().String()
+	listener.Close()
+	s := newService(t, "--cluster", "1xcpu", "--listen", address, "--worker-url", "http://"+address).start()
+	// With no mailbox and no SIGTERM, a stop can only come in a reply.
+	id := s.submit(fmt.Sprintf("command: [%q, -c, %q, %q, weights.pt]", reference.Python(t),
+		"import os, runpy, signal, sys; del os.environ['MOTLEY_MAILBOX'], sys.argv[0]; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]); runpy.run_path(sys.argv[0], run_name='__main__')",
+		script("train.py")))
+	eventually(t, "it reports steps", func() bool { return s.job(id).Step > 0 })
+	s.kill()
+	time.Sleep(time.Second) // for some calls to fail
+	before := s.start().job(id).Step
+	eventually(t, "it reports to the next server", func() bool { return s.job(id).Step > before })
+
+	must(call[api.Job](s, "POST /jobs/1/hold", nil))
+	eventually(t, "it has saved and stopped", func() bool { return s.job(id).Phase == "held" })
+	if j := s.job(id); j.Step <= before || j.Step >= 100 {
+		t.Fatalf("it stopped at step %d", j.Step)
+	}
+	touch(s.dir, "hurry")
+	must(call[api.Job](s, "POST /jobs/1/release", nil))
+	if j := s.await(id); j.State != "succeeded" || j.Step != 100 || j.Starts != 2 || exists(s.state, "jobs/1-job/start-1/reports.jsonl")() {
+		t.Fatalf("got %+v", j)
+	}
+	requireBaselineWeights(t, s.dir)
+}
