@@ -121,7 +121,7 @@ func (l *Loop) follow(t *task, g *gang, report job.Report) {
 // largestShare is the most samples that a replica is sure to have the memory for, even if all of its peak grows with them.
 func (g *gang) largestShare(report job.Report) int {
 	usable := slices.MinFunc(g.entry.Hardware.Nodes, func(a, b cost.Nodes) int { return cmp.Compare(a.GPU.Memory, b.GPU.Memory) }).GPU.Usable()
-	if g.Shape.Recipe.MicroBatch > 0 || usable == 0 || report.Peak == 0 || len(report.Shares) == 0 {
+	if g.Recipe.MicroBatch > 0 || usable == 0 || report.Peak == 0 || len(report.Shares) == 0 {
 		return math.MaxInt32
 	}
 	return int(min(math.MaxInt32, float64(slices.Max(report.Shares))*float64(usable/report.Peak)))

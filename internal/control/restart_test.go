@@ -85,33 +85,7 @@ func TestAnyHistoryOfEventsAndKillsKeepsTheBooks(t *testing.T) {
 	for seed := range must(strconv.Atoi(cmp.Or(os.Getenv("MOTLEY_SEEDS"), strconv.Itoa(len(names))))) {
 		t.Run(fmt.Sprint(seed, "-", names[seed%len(names)]), func(t *testing.T) {
 			w, random := newWorld(t, names[seed%len(names)], 4, 4, 2), rand.New(rand.NewPCG(uint64(seed), 7))
-			accepted, withdrawn := []int64{w.submit(fake.Trains, "gpus: 1-4, steps: 200")}, map[int64]bool{}
-			for range 100 {
-				id, node := accepted[random.IntN(len(accepted))], fmt.Sprint("n", random.IntN(3))
-				switch l := w.service.loop; random.IntN(20) {
-				case 0, 1, 2, 3:
-					program, fields := randomJob(random)
-					if id, err := w.queue(fmt.Sprint(random.IntN(3)), program, fields); err == nil {
-						accepted = append(accepted, id)
-					}
-				case 4:
-					withdrawn[id] = l.cancel(id) == nil && w.job(id).Fate == job.Cancelled || withdrawn[id]
-				case 5:
-					_ = l.hold(id, random.IntN(2) == 0)
-				case 6:
-					w.Limit(node, random.IntN(5))
-				case 7:
-					_ = l.markNamed(node, []*store.Mark{{}, nil, nil}[random.IntN(3)])
-				case 8:
-					w.Rebuild(nodesOf([][]int{{4, 4, 2}, {4, 4, 2}, {2, 4}, {4}}[random.IntN(4)]...))
-				case 9, 10, 11, 12:
-					w.killAfter(random.IntN(30))
-				}
-				if random.IntN(4) > 0 {
-					w.Tick(1)
-				}
-				w.pass()
-			}
+			accepted, withdrawn := w.live(random)
 			w.healAndFinish(accepted)
 			for _, id := range accepted {
 				r := w.job(id)
@@ -124,6 +98,38 @@ func TestAnyHistoryOfEventsAndKillsKeepsTheBooks(t *testing.T) {
 			}
 		})
 	}
+}
+
+// live makes random things happen, and returns the jobs that were accepted and those that were cancelled.
+func (w *world) live(random *rand.Rand) (accepted []int64, withdrawn map[int64]bool) {
+	accepted, withdrawn = []int64{w.submit(fake.Trains, "gpus: 1-4, steps: 200")}, map[int64]bool{}
+	for range 100 {
+		id, node := accepted[random.IntN(len(accepted))], fmt.Sprint("n", random.IntN(3))
+		switch l := w.service.loop; random.IntN(20) {
+		case 0, 1, 2, 3:
+			program, fields := randomJob(random)
+			if id, err := w.queue(fmt.Sprint(random.IntN(3)), program, fields); err == nil {
+				accepted = append(accepted, id)
+			}
+		case 4:
+			withdrawn[id] = l.cancel(id) == nil && w.job(id).Fate == job.Cancelled || withdrawn[id]
+		case 5:
+			_ = l.hold(id, random.IntN(2) == 0)
+		case 6:
+			w.Limit(node, random.IntN(5))
+		case 7:
+			_ = l.markNamed(node, []*store.Mark{{}, nil, nil}[random.IntN(3)])
+		case 8:
+			w.Rebuild(nodesOf([][]int{{4, 4, 2}, {4, 4, 2}, {2, 4}, {4}}[random.IntN(4)]...))
+		case 9, 10, 11, 12:
+			w.killAfter(random.IntN(30))
+		}
+		if random.IntN(4) > 0 {
+			w.Tick(1)
+		}
+		w.pass()
+	}
+	return accepted, withdrawn
 }
 
 func randomJob(random *rand.Rand) (program, fields string) {

@@ -110,7 +110,7 @@ func TestTheServerAnswersWithTLS(t *testing.T) {
 	endpoint := must(s.Find())
 	remote := func(env ...string) ([]byte, error) {
 		cmd := exec.Command(must(os.Executable()), "jobs", "--all")
-		cmd.Env = append(env, "MOTLEY_SERVER="+endpoint.URL, "MOTLEY_TOKEN="+endpoint.Token)
+		cmd.Env = append([]string{"MOTLEY_SERVER=" + endpoint.URL, "MOTLEY_TOKEN=" + endpoint.Token}, env...)
 		return cmd.CombinedOutput()
 	}
 	if out, err := remote(); err == nil || !strings.HasPrefix(endpoint.URL, "https:") || !bytes.Contains(out, []byte("SSL_CERT_FILE")) {

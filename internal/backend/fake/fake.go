@@ -112,7 +112,7 @@ func (b *Backend) Inventory() backend.Inventory {
 }
 
 func (b *Backend) find(id backend.Gang) *Gang {
-	if i := slices.IndexFunc(b.gangs, func(g *Gang) bool { return g.Launch.Gang == id && !g.forgotten }); i >= 0 {
+	if i := slices.IndexFunc(b.gangs, func(g *Gang) bool { return g.Gang == id && !g.forgotten }); i >= 0 {
 		return b.gangs[i]
 	}
 	return nil
@@ -149,11 +149,11 @@ func (b *Backend) checkRoom(g *Gang) {
 			}
 		}
 		if node.GPUs < 0 && g.Nodes[node.Name] > 0 {
-			b.wrongs = append(b.wrongs, fmt.Errorf("%v overbooks %s by %d", g.Launch.Gang, node.Name, -node.GPUs))
+			b.wrongs = append(b.wrongs, fmt.Errorf("%v overbooks %s by %d", g.Gang, node.Name, -node.GPUs))
 		}
 	}
 	if !g.Spec.Fork && slices.ContainsFunc(b.gangs, func(o *Gang) bool { return o != g && o.Job == g.Job && o.Exit == nil && !o.Gated }) {
-		b.wrongs = append(b.wrongs, fmt.Errorf("%v runs beside another generation", g.Launch.Gang))
+		b.wrongs = append(b.wrongs, fmt.Errorf("%v runs beside another generation", g.Gang))
 	}
 }
 
