@@ -19,7 +19,7 @@ class Script:
     tensor_plan: Any = None
     precision: str = "fp32"
     find_unused_parameters: bool = False
-    # Returns a collated batch of one sample, on the host.
+    # Returns a small collated batch, on the host.
     sample: Callable[[], Any] | None = None
 
 

@@ -57,7 +57,7 @@ class Feed:
                     batches: Iterable[Any] = itertools.islice(loaded, len(passes))
                     if not self.num_workers:
                         batches = list(batches)  # loading here reseeds this process, so it has to come first
-                    _seed_all(self._seed("model", position, passes[0]), self.device)
+                    seed_all(self._seed("model", position, passes[0]), self.device)
                     yield Update(size, (to_device(one, self.device) for one in batches), weights, shares)
                     position, steps = position + size, steps - size
 
@@ -73,7 +73,7 @@ class Feed:
 
     def seed_alike(self, position: int) -> None:
         """Replicas would drift apart if the loop's body drew other numbers on each."""
-        _seed_all(self._seed("body", position, range(0)), self.device)
+        seed_all(self._seed("body", position, range(0)), self.device)
 
     def share(self, weights: Any) -> None:
         """Divide the batch anew, from the next update on. Weights that make no sense are ignored."""
@@ -117,15 +117,15 @@ class _Seeded(Dataset[Any]):
 
     def __getitems__(self, one: _Pass) -> Any:
         if one.seed is not None:
-            _seed_all(one.seed, torch.device("cpu"))
+            seed_all(one.seed, torch.device("cpu"))
         if fetch_many := getattr(self._dataset, "__getitems__", None):
             return fetch_many(list(one.indices))
         return [self._dataset[index] for index in one.indices]
 
 
 def first_sample(dataset: Any, collate_fn: Callable[[list[Any]], Any] | None) -> Any:
-    """Return a batch of one sample, alike on every worker."""
-    return (collate_fn or default_collate)(_Seeded(dataset).__getitems__(_Pass([0], seed=0)))
+    """Return a batch of the first sample, twice, as batch normalisation needs two. It is alike on every worker."""
+    return (collate_fn or default_collate)(_Seeded(dataset).__getitems__(_Pass([0, 0], seed=0)))
 
 
 def _pick(indices: Sequence[int], places: range) -> Sequence[int]:
@@ -133,7 +133,7 @@ def _pick(indices: Sequence[int], places: range) -> Sequence[int]:
     return indices[places.start : places.stop] or indices[:1]
 
 
-def _seed_all(seed: int, device: torch.device) -> None:
+def seed_all(seed: int, device: torch.device) -> None:
     # torch.manual_seed would also queue a call for every kind of device, which is slow.
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":

@@ -108,6 +108,11 @@ class Twice(Tower):
         return super().forward(x)[0], super().forward(-x)[1]
 
 
+class Peeking(Tower):
+    def forward(self, x):
+        return super().forward(x + self.blocks[0].norm.bias[:4])
+
+
 class Choosy(Tower):
     def __init__(self):
         super().__init__()
@@ -158,6 +163,8 @@ REFUSALS = {
     "clipping an old list": (FSDP, {"body": lambda _, early: nn.utils.clip_grad_norm_(early, 1)}, "no longer trains"),
     "a second optimiser": (FSDP, {"body": lambda _, early: torch.optim.SGD(early).step()}, "no longer trains"),
     "calling a stage": (PP, {"body": call}, "trainer.evaluate()"),
+    "calling a block": (PP, {"body": lambda model, _: model.blocks[0](0, 0, 0)}, "trainer.evaluate()"),
+    "reading a block's weight": (FSDP, {"make": partial(tower, Peeking)}, "a weight that is sharded"),
     "calling shards with unlike inputs": (TP, {"body": call}, "different inputs"),
     "saving a stage": (PP, {"body": lambda model, _: model.state_dict()}, "trainer.export"),
     "copying a stage": (PP, {"body": lambda model, _: copy.deepcopy(model)}, "cannot be copied"),
@@ -173,7 +180,7 @@ REFUSALS = {
     "a fixed width": (TP, {"make": partial(tower_with, lambda _, x: x.view(len(x), 12))}, "fails once it is split"),
     "a weight within a split": (TP, {"make": partial(tower_with, lambda at, x: x * at.idle[0])}, "idle gets another"),
     "unlike data": (TP, {"make": tower_with_own_data}, "loaded different samples"),
-    "unlike blocks": (FSDP, {"make": partial(tower, Choosy)}, "ran different blocks"),
+    "unlike blocks": (FSDP, {"make": partial(tower, Choosy)}, "ran different layers"),
     "a factored optimiser": (FSDP, {"optimizer": torch.optim.Adafactor}, "Adafactor is not element-wise"),
     "ZeRO-1": ({"zero": 1}, {}, "use 0, 2 or 3"),
     "calling shards on one worker": (FSDP, {"body": call_on_one}, "every worker must call it"),

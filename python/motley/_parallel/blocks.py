@@ -73,9 +73,14 @@ def recompute(block: nn.Module) -> None:
 def _run_checkpointed(forward: Callable[..., Any], buffered: list[nn.Module], /, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
-    # The second run has to see the buffers as the first did, and must not update running statistics again.
-    before = {part: {name: _clone(buffer) for name, buffer in part._buffers.items()} for part in buffered}
     run = partial(forward, **kwargs)  # checkpoint has keywords of its own
+    return _checkpoint_with_buffers(run, buffered, args) if buffered else checkpoint(run, *args, use_reentrant=False)
+
+
+@torch._disable_dynamo
+def _checkpoint_with_buffers(run: Callable[..., Any], buffered: list[nn.Module], args: Sequence[Any]) -> Any:
+    """The second run has to see the buffers as the first did, and must not update running statistics again."""
+    before = {part: {name: _clone(buffer) for name, buffer in part._buffers.items()} for part in buffered}
     return checkpoint(run, *args, use_reentrant=False, context_fn=lambda: (nullcontext(), _with_buffers(before)))
 
 

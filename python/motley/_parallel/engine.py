@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from inspect import signature
 from itertools import chain
 from typing import Any
 
@@ -18,11 +19,15 @@ from motley._parallel.blocks import without_cache
 from motley._parallel.clock import BusyClock
 from motley._parallel.gradients import Gradients
 from motley._parallel.grid import Grid, local
-from motley._parallel.guards import Guard, check_same_batch
+from motley._parallel.guards import Guard, check_same_batch, explaining_shards
 from motley._parallel.layout import Layout
 from motley._parallel.optimizer import LocalStep
 from motley._parallel.precision import DTYPES, LossScale
 from motley._plan import Plan
+
+# The engine shares buffers itself, after the step, where DDP would wait for its peers in the middle of it.
+_RENAMED = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
+_WITHOUT_BUFFERS: dict[str, Any] = {"forward_sync_buffers" if _RENAMED else "broadcast_buffers": False}
 
 
 class PlanEngine:
@@ -107,7 +112,7 @@ class PlanEngine:
                     find_unused_parameters=some_unused or self._script.find_unused_parameters,
                     gradient_as_bucket_view=True,
                     init_sync=False,
-                    forward_sync_buffers=False,
+                    **_WITHOUT_BUFFERS,
                 )
         return loss
 
@@ -154,7 +159,7 @@ class PlanEngine:
                 self._clock.time_backward(outputs, gradients)
 
         self._clock.reset()
-        with self._unguarded(), without_cache(layout.configs):
+        with self._unguarded(), without_cache(layout.configs), explaining_shards():
             if pipeline:
                 pipeline.run(len(weights), forward, backward if scale else None)
             for number in () if pipeline else range(len(weights)):

@@ -11,6 +11,8 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from motley._parallel.clock import BusyClock
 from motley._parallel.grid import Grid, tensors_in
 
+_CAN_REDUCE_UNUSED = hasattr(FSDPModule, "set_reduce_scatter_unused_params")
+
 
 class Sharding:
     def __init__(self, model: nn.Module, grid: Grid, zero: int, dtype: torch.dtype | None, clock: BusyClock) -> None:
@@ -33,7 +35,8 @@ class Sharding:
             uses = _parameter_uses(block)
             for part in block.modules():
                 own = list(part.parameters())
-                if own and not list(part.children()) and all(one.ndim == 1 and uses[one] == 1 for one in own):
+                is_layer = own and not list(part.children()) and type(part).forward is not nn.Module.forward
+                if is_layer and all(one.ndim == 1 and uses[one] == 1 for one in own):
                     self._shard(part, None)
         if not isinstance(block, FSDPModule):
             self._shard(block, self._dtype)
@@ -41,8 +44,12 @@ class Sharding:
     def shard_root(self, root: nn.Module) -> None:
         self._uses.clear()
         self._shard(root, None)
-        # Otherwise replicas that used different parameters would add up unlike gradients.
-        self._units[-1].set_reduce_scatter_unused_params(True)
+        if _CAN_REDUCE_UNUSED:
+            self._units[-1].set_reduce_scatter_unused_params(True)
+
+    def route(self) -> str:
+        """Return what must be alike on all replicas in a step, or FSDP has joined the shards of unlike tensors."""
+        return repr((self.calls, [] if _CAN_REDUCE_UNUSED else sorted(self.used)))
 
     def keep_gathered(self, keep: bool) -> None:
         """Under ZeRO-2, weights are gathered once a step, however many passes it has."""
@@ -69,15 +76,18 @@ class Sharding:
         unit.register_forward_pre_hook(watch)
         self._units.append(unit)
 
+    @torch._disable_dynamo
     def _before_gather(self, _unit: nn.Module, args: Any, kwargs: Any) -> None:
         self._clock.stop()
         self._on_gradient((args, kwargs), self._clock.start)
 
+    @torch._disable_dynamo
     def _after_gather(self, number: int, _unit: nn.Module, args: Any, kwargs: Any) -> None:
         self.calls.append(number)
         self._on_gradient((args, kwargs), self._clock.stop)
         self._clock.start()
 
+    @torch._disable_dynamo
     def _watch_use(self, module: nn.Module, done: set[nn.Module], *_hook_arguments: object) -> None:
         """The gathered parameters exist from the first forward pass on."""
         if not done:
@@ -90,6 +100,7 @@ class Sharding:
         self.used.add(name)
 
     @staticmethod
+    @torch._disable_dynamo
     def _on_gradient(value: Any, hook: Any) -> None:
         for tensor in tensors_in(value):
             if tensor.grad_fn:

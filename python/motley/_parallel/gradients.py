@@ -96,15 +96,15 @@ class Gradients:
         if sharding:
             used = {name for name in used if name in sharding.used or not _spans(self._trained[name], "dp")}
         routes = [0] * grid.size
-        routes[grid.rank] = zlib.crc32(repr(sharding.calls if sharding else None).encode())
+        routes[grid.rank] = zlib.crc32(sharding.route().encode()) if sharding else 0
         unused = len(used) < len(self._trained)
         counts = torch.tensor([unused, *routes, *(name in used for name in self._holders)], device="cpu")
         dist.all_reduce(counts, group=grid.host_group)
         some_unused, *rest = counts.tolist()
         if len({(grid.place_of(rank)[0], rest[rank]) for rank in range(grid.size)}) > grid.stages:
             raise PlanError(
-                "the replicas ran different blocks, and under FSDP all must run the same in the same order; "
-                "pass blocks= that every batch goes through, or run the job with `plans: ddp`"
+                "the replicas ran different layers, whose shards FSDP would mix up; "
+                "send every batch through the same layers, or run the job with `plans: ddp`"
             )
         for name, users in zip(self._holders, rest[grid.size :], strict=True):
             parameter = self._trained.get(name)

@@ -17,6 +17,8 @@ from motley._plan import PlanError
 
 # How long a worker that calls a sharded model waits for the others to do so too.
 ROLL_CALL_S = 60.0
+_INSTEAD = "use trainer.evaluate(), load what trainer.export() writes, or run with `plans: ddp`"
+CALLED_A_STAGE = f"the model cannot be called outside loss_of, as each stage has only a part of it; {_INSTEAD}"
 LOCAL_GRADIENT = (
     "under this plan a worker has only a part of the gradients, so the loop's body cannot read or clip them; pass "
     "max_grad_norm= to the Trainer in place of calling clip_grad_norm_, or run the job with `plans: ddp`"
@@ -85,19 +87,34 @@ class Guard:
     def _call(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._is_lifted:
             return forward(*args, **kwargs)
-        grid, fix = self._grid, "use trainer.evaluate(), load what trainer.export() writes, or run with `plans: ddp`"
+        grid = self._grid
         if grid.stages > 1:
-            raise PlanError(f"the model cannot be called outside loss_of, as each stage has only a part of it; {fix}")
+            raise PlanError(CALLED_A_STAGE)
         own = torch.tensor([digest((args, kwargs)) if grid.shards > 1 else 0], device="cpu")
         answers = [torch.empty_like(own) for _ in range(grid.size)]
         try:
             dist.all_gather(answers, own, self._group, async_op=True).wait(timedelta(seconds=ROLL_CALL_S))
         except RuntimeError as cause:
-            raise PlanError(f"the model is sharded, so every worker must call it, and some did not; {fix}") from cause
+            raise PlanError(
+                f"the model is sharded, so every worker must call it, and some did not; {_INSTEAD}"
+            ) from cause
         if any(answer != answers[rank - rank % grid.shards] for rank, answer in enumerate(answers)):
-            raise PlanError(f"the tensor shards of one replica called the model with different inputs; {fix}")
+            raise PlanError(f"the tensor shards of one replica called the model with different inputs; {_INSTEAD}")
         with self.lifted():
             return self._run(lambda: forward(*args, **kwargs))
+
+
+@contextmanager
+def explaining_shards() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as cause:
+        if "mixed torch.Tensor and DTensor" not in str(cause):
+            raise
+        raise PlanError(
+            "loss_of reads a weight that is sharded at that moment; use a layer's weights only while calling it, "
+            "pass blocks= that leave that layer out, or run the job with `plans: ddp`"
+        ) from cause
 
 
 def check_same_batch(batch: Any, grid: Grid) -> None:

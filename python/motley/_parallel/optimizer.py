@@ -35,7 +35,7 @@ def repoint(
 
     def place(old: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         new = replacements[old]
-        if value.shape != new.shape or (value.ndim == 0 and value.device != old.device):
+        if value.shape != new.shape:
             return value
         if not isinstance(new, DTensor):
             return value.to("cpu" if offload else new.device)
@@ -45,7 +45,8 @@ def repoint(
     for old in list(optimizer.state):
         state = optimizer.state.pop(old)
         if old in replacements:
-            optimizer.state[replacements[old]] = tree_map_only(torch.Tensor, partial(place, old), state)
+            steps = {"step": state.pop("step")} if "step" in state else {}  # the optimiser chose its device
+            optimizer.state[replacements[old]] = steps | tree_map_only(torch.Tensor, partial(place, old), state)
 
 
 class LocalStep:

@@ -18,13 +18,16 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from motley._data import mix
+from motley._feed import seed_all
 from motley._parallel.absent import Absent
 from motley._parallel.grid import Grid, tensors_in
+from motley._parallel.guards import CALLED_A_STAGE
 from motley._parallel.rehearsal import order_error
 from motley._plan import PlanError
 
 Tensors = list[torch.Tensor]
 _HEADER_TAG = 1
+_NOT_RUNNING = -1
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Pipeline:
         # Of the present pass: each block's result with shapes for tensors, what was received, and the next block.
         self._results: list[Any] = []
         self._received: Tensors = []
-        self._turn = self._seed = 0
+        self._turn, self._seed = _NOT_RUNNING, 0
         for number, block in enumerate(blocks):
             if number in own:
                 block.register_forward_pre_hook(partial(self._enter, number), with_kwargs=True)
@@ -86,6 +89,7 @@ class Pipeline:
                 backward(tick - ahead, outputs, gradients)
                 returning = [torch.zeros_like(one) if one.grad is None else one.grad for one in inputs]
         self._trade_with_previous(returning, receive=False)
+        self._turn = _NOT_RUNNING
         self._reseed("end")
 
     def until_end_of_stage(self, loss: Callable[[], torch.Tensor]) -> Any:
@@ -98,10 +102,13 @@ class Pipeline:
         return result
 
     def _take_turn(self, number: int) -> None:
+        if self._turn == _NOT_RUNNING:
+            raise PlanError(CALLED_A_STAGE)
         if number != self._turn:
             raise order_error(number)
         self._turn += 1
 
+    @torch._disable_dynamo
     def _stand_in(self, number: int, /, *_args: Any, **_kwargs: Any) -> Any:
         self._take_turn(number)
         if number < self._own.start - 1:
@@ -112,12 +119,14 @@ class Pipeline:
         # Copies, as a leaf cannot be changed in place.
         return tree_map_only(_Shape, lambda _: next(received).clone(), self._results[number])
 
+    @torch._disable_dynamo
     def _enter(self, number: int, _block: nn.Module, args: Any, kwargs: Any) -> None:
         self._take_turn(number)
         _real((args, kwargs))
         if number == self._own.start:
             self._reseed(self._grid.stage)
 
+    @torch._disable_dynamo
     def _leave(self, number: int, _block: nn.Module, _args: Any, result: Any) -> None:
         if not self.is_last:
             shapes = tree_map_only(
@@ -129,10 +138,7 @@ class Pipeline:
 
     def _reseed(self, part: object) -> None:
         """Stages must draw alike before the blocks, as for noise that the loss is to predict, and apart inside them."""
-        seed = mix(self._seed, part)
-        torch.default_generator.manual_seed(seed)
-        if self._grid.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        seed_all(mix(self._seed, part), self._grid.device)
 
     def _trade_with_previous(self, gradients: Tensors, receive: bool) -> None:
         self._results, self._received = [], []

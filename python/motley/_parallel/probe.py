@@ -50,6 +50,8 @@ def _train(like: optim.Optimizer, values: torch.Tensor) -> torch.Tensor:
         # A schedule may have set the rate to 0, at which all optimisers agree.
         settings = {name: value for name, value in group.items() if name != "param_names"}
         optimizer = type(like)([settings | {"params": weights, "lr": 0.5}], **defaults)
+        for name in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
+            setattr(optimizer, name, lambda: None)  # it would open a GPU
         for gradients in values[1:]:
             for weight, gradient in zip(weights, gradients, strict=True):
                 weight.grad = gradient.clone()
