@@ -28,6 +28,11 @@ def build(make, steps, seed=0):
     return job, optimizer, schedule, [job.sample(index, generator) for index in range(steps * BATCH)]
 
 
+def damping(steps_done):
+    """Every other step's gradient is too small to be clipped, which would hide an error in its scale."""
+    return 1 if steps_done % STEPS_IN_A_LEG else 0.03
+
+
 def without_index(batch):
     return {key: value for key, value in batch.items() if key != "index"}
 
@@ -45,14 +50,14 @@ class Outcome:
         return max(float((self.weights[key] - other.weights[key]).abs().max()) for key in self.weights)
 
 
-def by_hand(make, steps, max_norm=MAX_NORM):
+def by_hand(make, steps):
     job, optimizer, schedule, data = build(make, steps)
     collate, losses, uses = job.options.get("collate_fn", default_collate), [], []
     for indices in Order(len(data), BATCH, seed=0, shuffle=True).batches(0, steps):
         optimizer.zero_grad()
-        loss = job.loss_of(job.model, without_index(collate([data[index] for index in indices])))
+        loss = job.loss_of(job.model, without_index(collate([data[index] for index in indices]))) * damping(len(losses))
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(job.model.parameters(), max_norm)
+        torch.nn.utils.clip_grad_norm_(job.model.parameters(), MAX_NORM)
         optimizer.step()
         schedule.step()
         losses.append(loss.item())
@@ -84,6 +89,7 @@ def run_leg(make, plan, steps, folder):
     def loss_of(model, batch):
         loss, indices = job.loss_of(model, without_index(batch)), batch["index"].flatten().tolist()
         if loss.requires_grad:
+            loss = loss * damping(len(result["losses"]))
             loss.register_hook(lambda weight: used.update(dict.fromkeys(indices, weight.item() * BATCH / len(indices))))
         return loss
 

@@ -76,8 +76,16 @@ def llama_with_unweighted_shares():
     return job
 
 
-def test_the_comparison_would_catch_local_clipping_or_unweighted_shares(monkeypatch):
+def llama_with_doubled_gradients():
+    job = plan_models.llama()
+    for parameter in job.model.parameters():
+        parameter.register_hook(lambda gradient: 2 * gradient)
+    return job
+
+
+def test_the_comparison_would_catch_local_clipping_or_a_wrong_weight(monkeypatch):
     wanted = by_hand(plan_models.llama, STEPS_IN_A_LEG)
+    assert by_hand(llama_with_doubled_gradients, STEPS_IN_A_LEG).distance(wanted) > 10 * TOLERANCE
     assert by_hand(llama_with_unweighted_shares, STEPS_IN_A_LEG).distance(wanted) > 10 * TOLERANCE
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", partial(clip_each_half, clip=torch.nn.utils.clip_grad_norm_))
     assert by_hand(plan_models.llama, STEPS_IN_A_LEG).distance(wanted) > 10 * TOLERANCE

@@ -75,6 +75,8 @@ class Sharding:
         watch = partial(self._watch_use, self._model if is_root else unit, set())
         unit.register_forward_pre_hook(watch)
         self._units.append(unit)
+        # Asked to average in a reduce-scatter, the gloo of some releases adds up.
+        self._units[-1].set_force_sum_reduction_for_comms(self._mesh.device_type == "cpu")
 
     @torch._disable_dynamo
     def _before_gather(self, _unit: nn.Module, args: Any, kwargs: Any) -> None:
