@@ -110,7 +110,7 @@ class Twice(Tower):
 
 class Peeking(Tower):
     def forward(self, x):
-        return super().forward(x + self.blocks[0].norm.bias[:4])
+        return super().forward(x + self.blocks[2].norm.bias[:4])
 
 
 class Choosy(Tower):
@@ -155,6 +155,10 @@ def call_on_one(model, early):
         call(model, early)
 
 
+def train_again(model, _early):
+    motley.Trainer(model, torch.optim.SGD(model.parameters()), [0], None, batch=1, steps=1)
+
+
 PP, TP, FSDP = {"pp": 2}, {"tp": 2}, {"zero": 3}
 REFUSALS = {
     "clipping under pp": (PP, {"body": clip}, "max_grad_norm="),
@@ -168,6 +172,8 @@ REFUSALS = {
     "calling shards with unlike inputs": (TP, {"body": call}, "different inputs"),
     "saving a stage": (PP, {"body": lambda model, _: model.state_dict()}, "trainer.export"),
     "copying a stage": (PP, {"body": lambda model, _: copy.deepcopy(model)}, "cannot be copied"),
+    "copying shards": (FSDP, {"body": lambda model, _: copy.deepcopy(model)}, "cannot be copied"),
+    "a second Trainer": (FSDP, {"body": train_again}, "an earlier Trainer has split"),
     "a skip connection": (PP, {"make": partial(tower, Skipping)}, "the loss uses a value from block 0"),
     "a hidden auxiliary loss": (PP, {"make": partial(tower, Leaking)}, "the loss uses a value from block 1"),
     "blocks that run twice": (PP, {"make": partial(tower, Twice)}, "block 0 ran out of turn"),

@@ -64,6 +64,7 @@ class Guard:
         self._group = dist.new_group(backend="gloo") if grid.stages == 1 else None
         _split_models.update(module for module in model.modules() if module is model or list(module.parameters()))
         model.forward = functools.update_wrapper(functools.partial(self._call, model.forward), model.forward)
+        vars(model)["__deepcopy__"] = lambda _memo: self.__reduce__()
         model.register_state_dict_pre_hook(self._refuse_state_dict)
 
     def __reduce__(self) -> Any:
