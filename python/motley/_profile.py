@@ -42,8 +42,9 @@ SIZES = {
 class Stopwatch:
     """Times work that all workers do at once, as they would in training."""
 
-    def __init__(self, gang: Gang) -> None:
+    def __init__(self, gang: Gang, clock: Callable[[], float] = time.perf_counter) -> None:
         self.gang = gang
+        self.clock = clock
         self.sizes = SIZES[gang.device.type]
 
     def seconds(self, work: Work) -> float:
@@ -57,11 +58,11 @@ class Stopwatch:
 
     def _sample(self, work: Work) -> float:
         self._wait()
-        began = time.perf_counter()
+        began = self.clock()
         for _ in range(self.sizes.calls):
             work()
         self._wait()
-        return (time.perf_counter() - began) / self.sizes.calls
+        return (self.clock() - began) / self.sizes.calls
 
     def _wait(self) -> None:
         if self.gang.device.type == "cuda":
@@ -135,13 +136,14 @@ def collectives(watch: Stopwatch) -> dict[str, dict[str, float]]:
 
 def measure(gang: Gang) -> dict[str, object]:
     """Return a device in the form that a profile has it, but for the size of its memory."""
-    watch = Stopwatch(gang)
+    # Processor time leaves out the turns that other programs take on a core.
+    watch = Stopwatch(gang, time.thread_time) if gang.device.type == "cpu" else Stopwatch(gang)
     device: dict[str, object] = {"workers": gang.size, "memory_bytes_s": memory_bandwidth(watch)}
     device["fp32"] = arithmetic(watch, torch.float32)
     if half := half_precision(gang.device):
         device["fp16"] = arithmetic(watch, half)
     if gang.size > 1:
-        device["collectives"] = collectives(watch)
+        device["collectives"] = collectives(Stopwatch(gang))
     return device
 
 
