@@ -18,12 +18,13 @@ CLUSTERS = {
     "two": ([3, 1], 50, 0.01),
     "two-near": ([1, 3], 500, 100),
     "three": ([1, 4, 2], 50, 0.01),
+    "three-far": ([1, 4, 2], 1, 0.01),
     "three-near": ([9, 1, 2], 500, 100),
 }
-ON_TWO, ON_THREE = ["two", "two-near"], ["three", "three-near"]
+ON_TWO, ON_THREE = ["two", "two-near"], ["three", "three-near", "three-far"]
 TRAINED = [(name, cluster) for name in zoo.FAMILIES for cluster in ("two", "three")]
 TRAINED += [(name, cluster) for name in ("mlp", "vgg", "moe") for cluster in ("two-near", "three-near")]
-TRAINED += [(name, "three") for name in zoo.MODELS if name not in zoo.FAMILIES]
+TRAINED += [(name, "three-far") for name in zoo.MODELS if name not in zoo.FAMILIES]
 ANY_RULES = ["vgg", "gpt2", "llama", "moe", "resnet", "torch_encoder", "odd"]
 
 
@@ -124,7 +125,7 @@ def test_only_odd_operators_lack_rules_and_they_are_named(reports):
     assert {
         name for case, report in reports.items() if case[0] in zoo.FAMILIES for name in report["without_rules"]
     } == set()
-    assert reports["odd", "three"]["without_rules"] == ["Reversed.apply", "fft_rfft", "put", "real"]
+    assert reports["odd", "three-far"]["without_rules"] == ["Reversed.apply", "fft_rfft", "put", "real"]
 
 
 def test_checkpoints_go_between_programs_fsdp_and_ddp(folder, passed):
