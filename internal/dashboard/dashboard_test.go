@@ -92,6 +92,8 @@ func followsAJob(s *service, b *browser) {
 	b.sees(`[data-key="Why these GPUs"] tbody tr`, "measured")
 	b.click(".chart")
 	b.sees(".readout", "a step at step")
+	b.run(`window.before = text(".tiles")`)
+	b.expect(`text(".tiles") !== before && text(".readout") !== ""`)
 
 	b.sees(log, "worker 0 of 2, start 2")
 	lines := ""
@@ -140,8 +142,9 @@ func followsALogThroughARestart(s *service, b *browser) {
 
 func showsAFailure(s *service, b *browser) {
 	s.resume("t-0")
-	s.submit("product", "broken", fmt.Sprintf("gpu_types: t4\ncommand: [sh, -c, 'echo \"$0\"; exit 3', %q]", markup))
-	b.run(`location.hash = "#/jobs/broken"`)
+	longest := strings.Repeat("w", 63)
+	s.submit(longest, longest, fmt.Sprintf("gpu_types: t4\ncommand: [sh, -c, 'echo \"$0\"; exit 3', %q]", markup))
+	b.run(`location.hash = "#/jobs/" + %s`, longest)
 	b.sees(`[data-key="Why it failed"]`, "status 3")
 	b.sees(log, markup)
 	b.sees(".command", markup)

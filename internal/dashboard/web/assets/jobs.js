@@ -29,11 +29,12 @@ function progress(job) {
 // jobTable has the columns that say most about jobs in a state, or in any state.
 export function jobTable(jobs, state, now) {
   const name = ["Job", (job) => [jobLink(job.id, job.name), note(ownerOf(job))], "lead"];
-  const phase = ["State", (job) => badge(job.phase), "state"], held = ["GPUs", gpus, "shape"], done = ["Progress", progress, "tight progress"];
+  const phase = ["State", (job) => [badge(job.phase), job.ended && note(ago(job.ended, now))], "state"];
+  const held = ["GPUs", gpus, "shape"], done = ["Progress", progress, "tight progress"];
   const start = ["Predicted start", (job) => predicted(job.predicted, "start", now), "tight"];
   const finish = ["Predicted finish", (job) => predicted(job.predicted, "finish", now), "tight"];
   const why = (label) => [label, (job) => job.why, "prose"];
-  const ended = [name, phase, done, ["Ended", (job) => job.ended && ago(job.ended, now), "tight"], ["Took", (job) => job.ended && span(job.submitted, job.ended), "tight"], why("Why")];
+  const ended = [name, phase, held, done, ["Took", (job) => job.ended && span(job.submitted, job.ended), "tight"], why("Why")];
   const columns = {
     running: [name, phase, held, done, finish, why("Why these GPUs")],
     queued: [name, phase, held, ["Submitted", (job) => ago(job.submitted, now), "tight"], start, finish, why("Why it waits")],
