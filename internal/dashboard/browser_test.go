@@ -60,7 +60,7 @@ func newBrowser(t testing.TB, origin string) *browser {
 	})
 	watching.Go(func() {
 		for sent, err := range requests {
-			if err == nil && !strings.HasPrefix(sent.Request.URL, origin+"/") {
+			if err == nil && !strings.HasPrefix(sent.Request.URL, origin+"/") && !strings.HasPrefix(sent.Request.URL, "data:") {
 				b.fault("the page asked for " + sent.Request.URL)
 			}
 		}

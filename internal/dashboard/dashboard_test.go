@@ -49,8 +49,10 @@ func TestTheDashboardInChromium(t *testing.T) {
 	}
 }
 
+// The link is opened from another site, as it is from a terminal in a browser.
 func signsIn(b *browser, link string) {
-	b.do(chromedp.Navigate(link))
+	b.do(chromedp.Navigate("data:text/html,<a href='" + link + "'>sign in</a>"))
+	b.click("a")
 	b.sees(".pulse", "Live")
 }
 

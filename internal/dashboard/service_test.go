@@ -89,20 +89,17 @@ func (s *service) stop() {
 	must(0, s.process.Wait())
 }
 
-// close ends the jobs first, as they would outlast the server.
+// close first ends the jobs that can start, which are among the oldest, as they would outlast the server.
 func (s *service) close() {
 	if s.process.ProcessState != nil {
 		s.start()
 	}
 	defer s.stop()
 	s.await("the jobs to end", func() bool {
-		jobs := call[api.Jobs](s, s.admin, "GET /jobs?newest=true&limit=1000", nil).Jobs
-		for _, j := range jobs {
-			if j.Phase != "stopping" {
-				s.tell(fmt.Sprint(j.ID), "cancel")
-			}
+		for _, j := range call[api.Jobs](s, s.admin, "GET /jobs?limit=20", nil).Jobs {
+			s.tell(fmt.Sprint(j.ID), "cancel")
 		}
-		return len(jobs) == 0
+		return len(call[api.Jobs](s, s.admin, "GET /jobs?state=running", nil).Jobs) == 0
 	})
 }
 
