@@ -49,6 +49,7 @@ func newBrowser(t testing.TB, origin string) *browser {
 	ctx, release := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	b := &browser{t: t, ctx: ctx}
+	b.tolerate("/favicon.ico") // Chromium asks for it unbidden on the server's sign-in pages, which name no icon
 	console, requests := chromedp.Console(ctx), chromedp.Events(ctx, network.RequestWillBeSent)
 	var watching sync.WaitGroup
 	watching.Go(func() {
