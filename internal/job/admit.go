@@ -32,10 +32,6 @@ func (s *Spec) Entries(site Site, known plan.Experience, running ...plan.Shape) 
 		Types: types, MinGPUs: s.MinGPUs, MaxGPUs: s.MaxGPUs, Batch: s.Batch, MicroBatch: s.MicroBatch, Features: s.Features, GrowBatch: s.GrowBatch,
 		Experience: known, Running: running, Profile: site.Profile, Cache: site.Cache,
 	}
-	if s.Batch > 0 && s.Batch < s.MinGPUs {
-		return nil, s.Places["batch"].Refuse(
-			fmt.Sprintf("a batch of %d cannot be shared by %d workers", s.Batch, s.MinGPUs), "raise batch or lower gpus")
-	}
 	precision := cmp.Or(s.Precision, cmp.Or(known.Abilities, &plan.Abilities{}).Precision, "fp32")
 	if needs.Graph, err = s.graph(precision); err != nil {
 		return nil, err
@@ -54,6 +50,9 @@ func (s *Spec) Entries(site Site, known plan.Experience, running ...plan.Shape) 
 			fmt.Sprintf("%s is predicted to need %s a GPU at best, on %d × %s, which is %s too much", s.Model.Name,
 				closest.Memory, closest.GPUs(), closest.Hardware.GPU.Name, closest.Memory-closest.Hardware.GPU.Memory),
 			"allow more or larger GPUs, allow more plans, or lower seq_len; this assumes Adam with fp32 weights, so drop the model line if the script needs less")
+	case s.Batch > 0 && s.Batch < s.MinGPUs:
+		return nil, s.Places["batch"].Refuse(
+			fmt.Sprintf("a batch of %d cannot be shared by %d workers", s.Batch, s.MinGPUs), "raise batch, lower gpus, or allow tp or pp under plans")
 	}
 	possible, _ := plan.Menu(plan.Needs{Types: types, MinGPUs: 1, MaxGPUs: s.MaxGPUs}, c)
 	largest := slices.MaxFunc(possible, func(a, b plan.Entry) int { return a.Layout.GPUs() - b.Layout.GPUs() })

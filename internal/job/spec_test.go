@@ -42,6 +42,17 @@ func TestValuesKeepTheTextThatWasTyped(t *testing.T) {
 	}
 }
 
+func TestABatchMayBeSmallerThanAGangThatSplitsTheModel(t *testing.T) {
+	c, _ := cluster.ReadInline("4xa40")
+	s, err := read("command: x\ngpus: 4\nbatch: 1\nplans: all\nmodel: gpt2")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if entries, err := s.Entries(Site{Cluster: c}, plan.Experience{}); err != nil || entries[0].Shape.Recipe.Replicas(4) != 1 {
+		t.Errorf("got %v, %v", entries, err)
+	}
+}
+
 func TestBadAndImpossibleJobsAreRefusedWithLineAndFix(t *testing.T) {
 	c, _ := cluster.ReadInline("4xa40,2xt4")
 	for text, want := range map[string]string{

@@ -68,17 +68,22 @@ func aboveOne(degree int) int {
 	return 0
 }
 
+// halvings lists a shape, and then its forms with ever smaller passes.
+func (n *Needs) halvings(s Shape) []Shape {
+	forms := []Shape{s}
+	for n.pass(s) > 1 {
+		s.Recipe.MicroBatch = (n.pass(s) + 1) / 2
+		s.Recipe.MicroBatch = n.pass(s) // which may be less, to divide the share
+		forms = append(forms, s)
+	}
+	return forms
+}
+
 // ladder lists ever leaner forms of a shape: smaller passes, then recomputation, then offloading.
 // It leaves out those that the job cannot run.
 func (n *Needs) ladder(s Shape) []Shape {
-	rungs, share := []Shape{s}, n.share(s)
-	for size := n.pass(s); size > 1; {
-		for size = (size + 1) / 2; !n.may(Uneven) && share%size != 0; {
-			size--
-		}
-		s.Recipe.MicroBatch = size
-		rungs = append(rungs, s)
-	}
+	rungs := n.halvings(s)
+	s = rungs[len(rungs)-1]
 	if s.Recipe.Recompute = n.may(Recompute); s.Recipe.Recompute {
 		rungs = append(rungs, s)
 	}

@@ -141,6 +141,9 @@ func (m *menuMaker) best(h cost.Hardware, family []Recipe) (Entry, bool) {
 		var above Candidate
 		for _, rung := range m.ladder(shapeOn(h, split)) {
 			c := m.estimate(h, rung)
+			if !hostHolds(c) {
+				continue
+			}
 			if c.Memory > 0 {
 				c.Fill += float64(m.unforeseen / c.FullestGPU().Usable())
 				m.leanest.consider(c)
@@ -148,7 +151,7 @@ func (m *menuMaker) best(h cost.Hardware, family []Recipe) (Entry, bool) {
 			if above.beats(c.Step) {
 				break
 			}
-			if above = c; c.Fits() && hostHolds(c) && c.Beats(&winner.Estimate) {
+			if above = c; c.Fits() && c.Beats(&winner.Estimate) {
 				winner, shape = c, rung
 			}
 			// Smaller passes can only help where they fill a pipeline, or let shares follow speeds.

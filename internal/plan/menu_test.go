@@ -107,6 +107,61 @@ func TestRunningOutOfMemoryLeadsToTheLeanestPlanInAFewRestarts(t *testing.T) {
 	})
 }
 
+func TestAShapeThatHasTrainedOutlastsTheFailuresOfOthers(t *testing.T) {
+	trained := Shape{"cpu", 2, Recipe{ZeRO: 3}}
+	needs := Needs{Types: []int{0}, MinGPUs: 1, MaxGPUs: 2, Experience: knownToRun(everyFeature...)}
+	needs.Speeds, needs.TooBig = []Measurement{{Shape: trained, Step: 1}}, []Shape{{"cpu", 1, Recipe{Offload: true, Recompute: true, MicroBatch: 1}}}
+	if entries, _ := Menu(needs, inline("2xcpu")); len(entries) == 0 || entries[0].Shape != trained {
+		t.Errorf("got %s", labels(entries))
+	}
+	needs.TooBig = append(needs.TooBig, trained)
+	if entries, _ := Menu(needs, inline("2xcpu")); labels(entries) != "2:fsdp-offload-recompute-mb1" {
+		t.Errorf("after its own failure, got %s", labels(entries))
+	}
+}
+
+func TestAScriptWithoutThePackageGetsOnlySmallerPassesAfterRunningOutOfMemory(t *testing.T) {
+	needs := Needs{Types: []int{0}, MinGPUs: 2, MaxGPUs: 2, Batch: 8}
+	needs.TooBig = []Shape{{"cpu", 2, Recipe{}}}
+	if entries, _ := Menu(needs, inline("2xcpu")); labels(entries) != "2:ddp-mb2" {
+		t.Errorf("got %s", labels(entries))
+	}
+}
+
+func TestEqualPassesAddUpToTheBatch(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		needs := Needs{Types: []int{0}, MinGPUs: 1, MaxGPUs: 4, Batch: rapid.IntRange(1, 200).Draw(t, "batch"), MicroBatch: rapid.IntRange(1, 50).Draw(t, "limit")}
+		if rapid.Bool().Draw(t, "failed") {
+			needs.TooBig = []Shape{{"cpu", 1, Recipe{}}}
+		}
+		entries, _ := Menu(needs, inline("4xcpu"))
+		for _, e := range entries {
+			if e.Pass > needs.MicroBatch || e.Batch%(e.Pass*e.Shape.GPUs) != 0 {
+				t.Fatalf("%v has passes of %d", e.Shape, e.Pass)
+			}
+		}
+	})
+}
+
+func TestAnOffloadThatTheHostCannotHoldIsNotTheClosestPlan(t *testing.T) {
+	w, c := workload("llama-2-7b", 1024, 8), inline("1xa100")
+	needs := Needs{Workload: &w, Types: []int{0}, MinGPUs: 1, MaxGPUs: 1, Batch: 8}
+	if entries, _ := Menu(needs, c); len(entries) != 1 || !entries[0].Shape.Recipe.Offload {
+		t.Fatalf("got %s", labels(entries))
+	}
+	c.Nodes[0].Memory = 16 * units.GiB
+	if entries, closest := Menu(needs, c); len(entries) > 0 || closest.Memory <= c.Types[0].Memory {
+		t.Errorf("got %s, and a shortfall at %v", labels(entries), closest)
+	}
+}
+
+// What a script does in its loop can clash with sharding, and never with recomputation.
+func TestARefusalIsBlamedOnShardingBeforeWhatIsAddedToIt(t *testing.T) {
+	if blamed := (Recipe{ZeRO: 3, Offload: true, Recompute: true}).Features(); !slices.Equal(blamed, []Feature{FSDP, Offload, Recompute}) {
+		t.Errorf("got %v", blamed)
+	}
+}
+
 func TestMeasuredMemoryCorrectsWhatFits(t *testing.T) {
 	w := workload("gpt2", 1024, 64)
 	needs := Needs{Workload: &w, Types: []int{0}, MinGPUs: 1, MaxGPUs: 2, Batch: 64, Features: []Feature{DDP}}

@@ -43,8 +43,9 @@ type Measurement struct {
 // settled fills in what the job file leaves to the script or to Motley.
 func (n Needs) settled() Needs {
 	if len(n.Features) == 0 {
-		// Without a model, only running out of memory shows that a leaner plan is needed.
-		if n.Features = []Feature{DDP, Program}; n.Workload != nil || len(n.TooBig) > 0 {
+		// Without a model, only running out of memory shows that a leaner plan is needed. A script that
+		// got that far without a word would take no notice of one.
+		if n.Features = []Feature{DDP, Program}; n.Workload != nil || len(n.TooBig) > 0 && n.Abilities != nil {
 			n.Features = append(n.Features, FSDP, Recompute, Offload)
 		}
 	} else if !slices.ContainsFunc(n.Features, func(f Feature) bool { return f != Recompute && f != Offload }) {
@@ -97,8 +98,14 @@ func (n *Needs) share(s Shape) int {
 }
 
 // pass is the samples that a replica computes at once, or 0 if that is not known.
+// A script that makes all its passes alike would change its batch if they did not add up to the share.
 func (n *Needs) pass(s Shape) int {
-	return leastStated(n.share(s), leastStated(s.Recipe.MicroBatch, n.MicroBatch))
+	share := n.share(s)
+	size := leastStated(share, leastStated(s.Recipe.MicroBatch, n.MicroBatch))
+	for alike := !n.may(Uneven); alike && size > 1 && share%size != 0; {
+		size--
+	}
+	return size
 }
 
 // divides reports whether all passes of all replicas can be of one size.
@@ -108,7 +115,11 @@ func (n *Needs) divides(s Shape) bool {
 
 // tooBig reports whether a shape is no leaner than one that ran out of memory on the same GPUs.
 // Each failure cuts the passes harder than the last, so that few restarts are spent on them.
+// That is a guess, so a shape that has trained is ruled out only by its own failure.
 func (n *Needs) tooBig(s Shape) bool {
+	if slices.ContainsFunc(n.Speeds, func(m Measurement) bool { return m.Shape == s }) {
+		return slices.Contains(n.TooBig, s)
+	}
 	failures := 0
 	for _, failed := range n.TooBig {
 		if failed.GPU != s.GPU {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -49,8 +50,12 @@ func (m *menuMaker) program(h cost.Hardware, s Shape) (Entry, bool) {
 	if program == nil {
 		return Entry{}, false
 	}
-	plain := m.estimate(h, shapeOn(h, Recipe{Uneven: len(h.Nodes) > 1}))
-	e := m.entry(s, plain)
+	// The cost model deals out whole passes, so only small ones let the shares follow the speeds.
+	var plain []Candidate
+	for _, form := range m.halvings(shapeOn(h, Recipe{Uneven: len(h.Nodes) > 1})) {
+		plain = append(plain, m.estimate(h, form))
+	}
+	e := m.entry(s, slices.MinFunc(plain, func(a, b Candidate) int { return cmp.Compare(a.Step, b.Step) }))
 	e.Program, e.scale = program, handicap*program.Step/program.Proportional.Step
 	e.Step *= e.scale
 	return e, true

@@ -54,12 +54,12 @@ type Recipe struct {
 // Replicas returns how many copies of the model these workers make.
 func (r Recipe) Replicas(workers int) int { return workers / max(1, r.TP) / max(1, r.PP) }
 
-// Features lists what the recipe asks of a script, the most demanding first.
+// Features lists what the recipe asks of a script, the most demanding first: a refusal is blamed on that one.
 func (r Recipe) Features() []Feature {
 	var features []Feature
-	for i, used := range []bool{r.Program, r.PP > 0, r.TP > 0, r.Offload, r.Recompute, r.ZeRO > 0, r.Uneven, r.Growth > 0} {
+	for i, used := range []bool{r.Program, r.PP > 0, r.TP > 0, r.ZeRO > 0, r.Offload, r.Recompute, r.Uneven, r.Growth > 0} {
 		if used {
-			features = append(features, []Feature{Program, PP, TP, Offload, Recompute, FSDP, Uneven, Grow}[i])
+			features = append(features, []Feature{Program, PP, TP, FSDP, Offload, Recompute, Uneven, Grow}[i])
 		}
 	}
 	return features
