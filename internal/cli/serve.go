@@ -13,6 +13,7 @@ import (
 	"os/signal"
 	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -132,6 +133,9 @@ func (f *serveFlags) readConfig(flags *pflag.FlagSet) error {
 			if !filepath.IsAbs(text) && (name != "cluster" || err == nil) {
 				text = beside
 			}
+		}
+		if flag.Value.Type() == "bool" {
+			text = strconv.FormatBool(value.Bool(false))
 		}
 		if flags.Set(flag.Name, text) != nil {
 			value.Refuse(fmt.Sprintf("%s is %q", name, text), fmt.Sprintf("write a value such as %s", flag.DefValue))

@@ -53,6 +53,8 @@ func (s *session) explain(why api.Why) {
 		if e.Rough {
 			s.say("That is rough, as it waits for jobs of unknown length, or lies far ahead.")
 		}
+	case j.State == string(job.Failed) && j.Starts > 0:
+		s.say("For its output, see motley logs %d; --rank picks the worker.", j.ID)
 	case j.Phase == string(job.Waiting):
 		s.say("No start can be predicted.")
 	}

@@ -94,6 +94,9 @@ func shares(queues []control.Queue, total float64) api.Queues {
 		result.Queues = append(result.Queues, api.Queue{Name: q.Name, Quota: q.Quota, Used: q.Used, Borrowed: max(0, q.Used-q.Quota), Running: q.Running, Queued: q.Queued})
 		unowned, borrowed, idle = unowned-q.Quota, borrowed+max(0, q.Used-q.Quota), idle+max(0, q.Quota-q.Used)
 	}
+	for i := 0; i < len(queues) && unowned == total; i++ { // with no quotas, nobody borrows
+		result.Queues[i].Borrowed = 0
+	}
 	lent := min(idle, borrowed-max(0, unowned))
 	for i := range result.Queues {
 		if from := &result.Queues[i]; lent > negligible && from.Quota-from.Used > negligible {

@@ -109,7 +109,7 @@ func Shape(s plan.Shape) string {
 // Reason words why a job holds what it does, or nothing.
 func Reason(r sched.Reason) string {
 	words := map[sched.Cause]string{
-		sched.Pinned:     "it cannot resume, so it keeps its place",
+		sched.Pinned:     "it is not known to be able to resume, so it keeps its place",
 		sched.Requested:  "it is next in line",
 		sched.Backfilled: "it fits now, and " + r.Rival + " does not",
 		sched.Fastest:    "that is its fastest option",
