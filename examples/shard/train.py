@@ -40,8 +40,8 @@ def main() -> None:
         return
 
     model = build(args.width)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
-    trainer = motley.Trainer(model, optimizer, dataset, loss_of, batch=BATCH, steps=60)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    trainer = motley.Trainer(model, optimizer, dataset, loss_of, batch=BATCH, steps=100)
     for step, loss in trainer:
         optimizer.step()
         if step % 20 == 0 and trainer.rank == 0:

@@ -33,8 +33,11 @@ func (s *sharding) print(w io.Writer, c *cluster.Cluster) {
 		}
 	}
 	printTable(w, []string{"Predicted", ">Step", ">Ratio", ">Compute", ">Traffic", ">Memory", " "}, rows)
-	if s.Gap > 0 {
-		say(w, "\nThe search is not exact, as it kept to a beam or had to save memory: another program might be up to %.1f%% faster.", math.Ceil(1000*s.Gap)/10)
+	const inexact = "\nThe search is not exact, as it kept to a beam or had to save memory"
+	if s.Gap > 0.5 { // such a bound says nothing
+		say(w, inexact+".")
+	} else if s.Gap > 0 {
+		say(w, inexact+": another program might be up to %.1f%% faster.", math.Ceil(1000*s.Gap)/10)
 	}
 }
 

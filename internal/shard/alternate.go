@@ -88,14 +88,14 @@ func synthesise(g *Graph, m *machine) *synthesis {
 	s := &synthesis{space: newSpace(g), machine: m}
 	baseline := func(vector []float64) candidate {
 		part, l := s.dataParallel(), newLayout(m, everywhere(g, vector))
-		return price(part, newTolls(part, l, 0).guess(), l)
+		return price(part, newTolls(part, l, rent{}).guess(), l)
 	}
 	s.even, s.proportional = baseline(m.even()), baseline(m.bySpeed())
 	s.best = better(s.proportional, s.even)
-	if fastest := s.alternate(s.proportional.layout, 0); !fastest.fits() {
+	if fastest := s.alternate(s.proportional.layout, rent{}); !fastest.fits() {
 		// A rent does not find every program that fits, so all that is known is that none beats the one that did not.
 		gap := s.gap
-		s.squeeze(fastest.seconds)
+		s.squeeze(fastest)
 		s.gap = max(gap, (1+gap)*s.best.seconds/fastest.seconds-1)
 	}
 	return s
@@ -103,7 +103,7 @@ func synthesise(g *Graph, m *machine) *synthesis {
 
 // alternate finds the best program for the ratios and the best ratios for the program, in turn, until a round
 // gains nothing. It returns the first program, as it was before its ratios were changed.
-func (s *synthesis) alternate(l *layout, rent float64) (first candidate) {
+func (s *synthesis) alternate(l *layout, rent rent) (first candidate) {
 	last := candidate{fill: math.Inf(1)}
 	for round := range mostRounds {
 		t := newTolls(s.space, l, rent)
@@ -128,24 +128,48 @@ func (s *synthesis) alternate(l *layout, rent float64) (first candidate) {
 }
 
 // squeeze looks for the lowest rent on memory at which the program fits.
-func (s *synthesis) squeeze(step float64) {
-	try := func(l *layout, rent float64) candidate {
+func (s *synthesis) squeeze(tooLarge candidate) {
+	try := func(l *layout, rent rent) candidate {
 		found := price(s.space, newTolls(s.space, l, rent).guess(), l).rebalanced()
 		s.best = better(s.best, found)
 		return found
 	}
-	low, high := step/64, step*(1<<18)
-	fitting := try(newLayout(s.machine, everywhere(s.Graph, s.byMemory())), high)
+	low, high := tooLarge.seconds/64, tooLarge.seconds*(1<<18)
+	var fitting candidate
+	var peaks float64
+	for _, peaks = range []float64{0, 0.03, 1} {
+		if fitting = try(newLayout(s.machine, everywhere(s.Graph, s.byMemory())), rent{high, peaks}); fitting.fits() {
+			break
+		}
+	}
 	if !fitting.fits() {
 		return
 	}
 	for range 6 {
 		middle := math.Sqrt(low * high)
-		if found := try(fitting.layout, middle); found.fits() {
+		if found := try(fitting.layout, rent{middle, peaks}); found.fits() {
 			high, fitting = middle, found
+		} else {
+			low, tooLarge = middle, found
+		}
+	}
+	s.alternate(fitting.layout, rent{high, peaks})
+	s.splice(fitting, tooLarge)
+}
+
+// splice uses the leaner program for only as much of the graph as it must. Like blocks all change at the same
+// rent, so no rent finds such a mixture.
+func (s *synthesis) splice(lean, fast candidate) {
+	low, high := 0, len(s.nodes)
+	for range 7 {
+		middle := (low + high) / 2
+		for s.nodes[middle].nodeKind == loads { // a weight has to suit its first user
+			middle--
+		}
+		if found := price(s.space, slices.Concat(lean.chosen[:middle], fast.chosen[middle:]), lean.layout); found.fits() {
+			high, s.best = middle, better(s.best, found)
 		} else {
 			low = middle
 		}
 	}
-	s.alternate(fitting.layout, high)
 }

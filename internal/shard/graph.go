@@ -51,7 +51,7 @@ type op struct {
 	letters []string
 	// linear lists the sets of operands in which the operator is linear.
 	linear [][]int
-	keeps  []int // the tensors that it holds for the backward pass
+	keeps  map[int]bool // the tensors that it holds for the backward pass
 	flops  float64
 	view   bool // it moves no memory
 	random bool

@@ -96,8 +96,9 @@ func (r *reader) readOperator(o *op, f input.Fields, defined int) {
 	if r.operands += len(o.in) + len(o.out); r.operands > maxOperands {
 		f.Get("in").Refuse(fmt.Sprintf("the graph is past the limit of %d operands and results", maxOperands), "export a smaller model")
 	}
+	o.keeps = map[int]bool{}
 	for _, name := range f.Get("keeps").List() {
-		o.keeps = append(o.keeps, r.find(name))
+		o.keeps[r.find(name)] = true
 	}
 	for _, set := range f.Get("linear").List() {
 		var operands []int

@@ -41,6 +41,8 @@ type rule struct {
 type load struct {
 	whole, split           work
 	wholeBytes, splitBytes float64
+	// peakBytes is the largest result, its own or another operator's, that it handles whole.
+	peakBytes float64
 }
 
 const (
@@ -130,6 +132,8 @@ func (g *Graph) workOf(o *op, forms []form) (l load) {
 		t, part, held := &g.tensors[index], &l.whole, &l.wholeBytes
 		if forms != nil && forms[port].property == gathered {
 			part, held = &l.split, &l.splitBytes
+		} else if t.role == result && !o.view {
+			l.peakBytes = max(l.peakBytes, t.bytes)
 		}
 		if !o.view {
 			part.traffic += passes * t.bytes
@@ -141,7 +145,7 @@ func (g *Graph) workOf(o *op, forms []form) (l load) {
 
 // keptBytes is what holding a tensor for the backward pass adds to the parameters and inputs.
 func (g *Graph) keptBytes(o *op, index int) float64 {
-	if t := &g.tensors[index]; g.tensors[t.base].role == result && slices.Contains(o.keeps, index) {
+	if t := &g.tensors[index]; g.tensors[t.base].role == result && o.keeps[index] {
 		return min(t.bytes, g.tensors[t.base].bytes)
 	}
 	return 0

@@ -11,14 +11,20 @@ import (
 const (
 	// tolerance is the share by which two times must differ to count as different.
 	tolerance = 1e-10
-	// tableBudget and stateBudget are shared out among the nodes, so that a small graph is searched in full.
+	// tableBudget and stateBudget are shared out over the graph, so that a small graph is searched in full.
 	tableBudget = 1 << 26
 	stateBudget = 1 << 15
 	// widthBudget bounds the nodes times the live nodes times the states kept at each.
 	widthBudget = 1 << 26
 )
 
-func (s *space) largestTable() int { return min(1<<16, max(1<<9, tableBudget/len(s.nodes))) }
+func (s *space) largestTable() int {
+	links := 1
+	for _, n := range s.nodes {
+		links += len(n.links)
+	}
+	return min(1<<16, max(1<<7, tableBudget/links))
+}
 
 // guess returns the best program if the devices waited for each other after every rule. That is quick, and a
 // bound for the search to beat.

@@ -36,7 +36,7 @@ func TestSearchFindsWhatExhaustiveSearchFinds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g := randomGraph(t, 3)
 		m := randomRig(t).machine(g)
-		tolls := newTolls(newSpace(g), newLayout(m, everywhere(g, m.bySpeed())), 0)
+		tolls := newTolls(newSpace(g), newLayout(m, everywhere(g, m.bySpeed())), rent{})
 		s := newSearch(tolls, m)
 		if rapid.Bool().Draw(t, "divided tables") {
 			s.rest = newEstimate(tolls, 1, func(byKind []float64) float64 { return floats.Dot(s.weights, byKind) })
@@ -61,7 +61,7 @@ func TestANarrowBeamStillBoundsTheBest(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g := randomGraph(t, 12)
 		m := randomRig(t).machine(g)
-		tolls := newTolls(newSpace(g), newLayout(m, everywhere(g, m.bySpeed())), 0)
+		tolls := newTolls(newSpace(g), newLayout(m, everywhere(g, m.bySpeed())), rent{})
 		s := newSearch(tolls, m)
 		best, _ := s.run(tolls.guess())
 		s.beam = rapid.IntRange(0, 2).Draw(t, "beam")
@@ -125,7 +125,7 @@ func TestTablesGrowOnlyWithDepth(t *testing.T) {
 	size := func(blocks int) (values int) {
 		g := mlp(64, 64, blocks)
 		m := rig{speeds: []float64{2e9, 1e9}, bandwidth: 1e9}.machine(g)
-		tolls := newTolls(newSpace(g), newLayout(m, everywhere(g, m.bySpeed())), 0)
+		tolls := newTolls(newSpace(g), newLayout(m, everywhere(g, m.bySpeed())), rent{})
 		for _, made := range slices.Concat(newSearch(tolls, m).rest.made...) {
 			values += len(made.values)
 		}

@@ -146,6 +146,17 @@ func TestMemoryIsALimit(t *testing.T) {
 	}
 }
 
+func TestOnlyAsManyBlocksAsNeedToGiveUpSpeedForMemory(t *testing.T) {
+	g := mlp(1<<16, 256, 16)
+	r := rig{speeds: []float64{1e12, 1e12}, latency: 1e-3, bandwidth: 1e9}
+	free := r.synthesise(g).program()
+	// Storing one block's weights in shards saves 0.5 MiB on each device.
+	r.memory = slices.Repeat([]float64{float64(free.Devices[0].Memory) - 2<<20}, 2)
+	if p := r.synthesise(g).program(); !p.Fits() || float64(p.Devices[0].Memory) < r.memory[0]-1<<20 {
+		t.Errorf("%+v became %+v", free.Prediction, p.Prediction)
+	}
+}
+
 func TestAnOddReshapeLeavesTheBatchInSamples(t *testing.T) {
 	s := newSketch(map[rune]int{'b': 12, 'h': 2, 'i': 8, 'o': 8, 'r': 48})
 	x := s.linear(s.input("bi"), "o")

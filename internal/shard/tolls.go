@@ -34,14 +34,21 @@ type ruleToll struct {
 	compute []float64 // by kind
 }
 
-// newTolls prices a space. rent is the seconds charged for filling a device's memory, which steers the search to leaner programs.
-func newTolls(s *space, l *layout, rent float64) *tolls {
+// rent steers the search to leaner programs.
+type rent struct {
+	seconds float64 // charged for filling a device's memory
+	// peaks is the part of each rule's passing need that is charged as if it were held. Only the largest
+	// really counts, which no sum can say.
+	peaks float64
+}
+
+func newTolls(s *space, l *layout, rent rent) *tolls {
 	t := &tolls{s, len(l.kinds), make([][]ruleToll, len(s.nodes)), make([][][]toll, len(s.nodes))}
 	charge := func(whole, split float64, by *split) (most float64) {
 		for k := range l.kinds {
 			most = max(most, (whole+split*by.share(k))/l.kinds[k].memory)
 		}
-		return rent * most
+		return rent.seconds * most
 	}
 	for i := range s.nodes {
 		n := &s.nodes[i]
@@ -49,7 +56,7 @@ func newTolls(s *space, l *layout, rent float64) *tolls {
 		for j := range n.rules {
 			r, priced := &n.rules[j], &t.rules[i][j]
 			by := l.split(r.cut)
-			priced.seconds, priced.compute = charge(r.wholeBytes, r.splitBytes, by), make([]float64, len(l.kinds))
+			priced.seconds, priced.compute = charge(r.wholeBytes+rent.peaks*r.peakBytes, r.splitBytes, by), make([]float64, len(l.kinds))
 			for k, kind := range l.kinds {
 				priced.compute[k] = r.whole.seconds(kind.Rates) + by.share(k)*r.split.seconds(kind.Rates)
 			}
