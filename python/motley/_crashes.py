@@ -26,14 +26,17 @@ _NO_PEER = re.compile(
 
 
 def report_crashes() -> None:
-    """One worker's crash brings down the rest, and not always after it. The report says whose log has the cause."""
+    """One worker's crash brings down the rest, and not always after it. The report says whose log has the cause.
+
+    Call it again when training begins, as Typer and Rich replace the hook without calling the one before.
+    """
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         previous(kind, error, traceback)
         report("crashed", rank=own_rank(), cause=cause_of(error))
 
-    if path_from("MOTLEY_REPORTS"):
+    if path_from("MOTLEY_REPORTS") and getattr(previous, "__module__", None) != __name__:
         sys.excepthook = hook
 
 

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from motley._checkpoint import Checkpoints
 from motley._copies import Rounds
+from motley._crashes import report_crashes
 from motley._data import Order, split_for
 from motley._disk import write_durably
 from motley._engine import Script
@@ -91,6 +92,7 @@ class Trainer:
         save_every_s: float = 600,
         keep: int = 2,
     ) -> None:
+        report_crashes()
         _check_dataset(dataset)
         _check_counts(batch=batch, steps=steps, micro_batch=1 if micro_batch is None else micro_batch, keep=keep)
         _check_options(precision, max_grad_norm)

@@ -20,6 +20,7 @@ import torch
 import transformers
 
 from motley._checkpoint import Checkpoints
+from motley._crashes import report_crashes
 from motley._data import mix
 from motley._handover import can_stand_by, enter, exit_stopped
 from motley._huggingface import (
@@ -86,6 +87,7 @@ class MotleyCallback(transformers.TrainerCallback):
             self._run.end()
 
     def _train(self, train: Callable[..., Any], resume_from_checkpoint: Any = None, *args: Any, **options: Any) -> Any:
+        report_crashes()
         folder = next_checkpoint_folder()
         if self not in self._trainer.callback_handler.callbacks or not folder:
             raise RuntimeError("the callback was made but not added: trainer.add_callback(MotleyCallback(trainer))")

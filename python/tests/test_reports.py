@@ -1,5 +1,7 @@
 """What one worker tells the scheduler, and how it takes orders."""
 
+import sys
+
 import pytest
 import torch
 from noisy import BATCH, STEPS, Job, assert_same
@@ -85,6 +87,17 @@ def test_a_schedule_that_cannot_be_moved_on_rules_out_growing_and_forking(tmp_pa
         job.train(extras={"own": job.samples})
     assert not {"grow", "fork"} & set(start.reports("hello")[0]["abilities"]["plans"])
     assert start.reports("hello")[0]["abilities"]["batch"] == BATCH
+
+
+def test_a_crash_is_reported_once_though_a_library_has_replaced_the_hook(tmp_path, monkeypatch):
+    shown = []
+    monkeypatch.setattr(sys, "excepthook", lambda kind, *_: shown.append(kind))
+    with Start(tmp_path).here() as start:
+        Job().prepare()
+        Job().prepare()
+        sys.excepthook(MemoryError, MemoryError(), None)
+    assert shown == [MemoryError]
+    assert start.reports("crashed") == [{"version": 1, "event": "crashed", "rank": 0, "cause": "memory"}]
 
 
 def raised(action):
