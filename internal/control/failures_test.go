@@ -61,6 +61,15 @@ func TestAJobWhoseLaunchIsAlwaysRefusedBacksOffAndOthersRun(t *testing.T) {
 	}
 }
 
+func TestAJobThatCannotResumeGetsAnotherPlanIfItRefusesItsFirst(t *testing.T) {
+	w := newWorld(t, "fifo", 2)
+	id := w.submit(fake.Trains, "gpus: 1-2, plans: fsdp, resumable: false, steps: 10")
+	w.run(20, 1)
+	if w.expect(id, succeeded); w.starts(id) != 2 {
+		t.Fatalf("it ran as %v", w.job(id).History)
+	}
+}
+
 func TestAFullNodeThatDropsFromEightGPUsToSixIsNotOverbooked(t *testing.T) {
 	w := newWorld(t, "motley", 8)
 	rigid, elastic := w.submit(fake.Plain, "gpus: 2, steps: 1000"), w.submit(fake.Trains, "gpus: 1-6, steps: 10000")

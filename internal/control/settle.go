@@ -100,7 +100,8 @@ func (l *Loop) judge(t *task, g *gang, exit backend.Exit) Event {
 	case clean:
 		event.Exit.Failure, event.Exit.Cause = "its workers vanished in mid-training", job.Lost
 	}
-	if t.Resumable() && l.getsPast(t, g, &event.Exit) {
+	// A plan that was refused before training began has cost nothing, even to a job that cannot resume.
+	if (t.Resumable() || event.Exit.Cause == job.WrongPlan && !g.Ready) && l.getsPast(t, g, &event.Exit) {
 		event.Kind = Retrying
 	}
 	return event

@@ -99,6 +99,8 @@ func (b *Backend) train(g *Gang) {
 			say(job.Report{Event: job.StandingBy})
 		}
 	case g.Gated:
+	case len(g.Entry.Shape.Recipe.Features()) > 0:
+		b.end(g, backend.Exit{Failure: "worker 0 cannot run its plan", Status: 1, Cause: job.WrongPlan})
 	case !g.ready:
 		g.ready, g.step = true, b.saved[g.Job]
 		say(job.Report{Event: job.Ready, Step: g.step, Steps: g.Spec.Steps})
