@@ -98,6 +98,8 @@ class Trainer:
         _check_options(precision, max_grad_norm)
         plan, extras = read_plan(), extras or {}
         folder = next_checkpoint_folder() or checkpoints
+        if plan.copy is not None and path_from("MOTLEY_CHECKPOINTS") not in (None, folder):
+            raise RuntimeError("a forked job can have only one Trainer; take fork out of the job file and run it again")
         order = Order(len(dataset), plan.batch or batch, seed, shuffle)
         precision = plan.precision or precision
         sample = partial(first_sample, dataset, collate_fn)

@@ -42,6 +42,13 @@ def saved(job):
     return [(report["step"], report["steps"]) for report in job.start.reports("saved")]
 
 
+def test_a_second_trainer_is_refused_since_no_orders_would_come_for_it(folder, monkeypatch):
+    monkeypatch.setenv("MOTLEY_CHECKPOINTS", str(folder))
+    be_copy(folder, 0, MERGE, FINISH)
+    with pytest.raises(RuntimeError, match="only one Trainer"):
+        be_copy(folder, 0, MERGE, FINISH)
+
+
 def test_one_copy_alone_is_ordinary_training(folder):
     orders = [MERGE, round_of(5), MERGE, MERGE, round_of(99), MERGE, FINISH]
     job = be_copy(folder, 0, *orders, job=Job(noise=True))
