@@ -34,6 +34,8 @@ func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
 	event := l.judge(t, g, exit)
 	if event.Kind != Stopped {
 		generation.Failure = event.Exit.Failure
+	} else if g.Stop == nil {
+		generation.StoppedFor.Cause = job.Signalled
 	}
 	if cause := event.Exit.Cause; generation.Failure != "" && cause != job.OutOfMemory && cause != job.WrongPlan {
 		l.suspect(t, g, generation.Failure)
@@ -94,6 +96,12 @@ func (l *Loop) judge(t *task, g *gang, exit backend.Exit) Event {
 		return event
 	case g.Stop != nil && g.Stop.Reason.Cause == job.Stalled && !g.StoppedEarly:
 		event.Exit.Failure, event.Exit.Cause = "it stopped making steps", job.Lost
+	case exit.Interrupted && g.Stop == nil && !g.StoppedEarly && !g.adopted:
+		// The job may be doing this to itself, as by signalling its parent, so it does not start again for ever.
+		if event.Exit.Failure, event.Exit.Cause = "a signal from outside Motley stopped it", job.Lost; l.getsPast(t, g, &event.Exit) {
+			event.Kind = Stopped
+		}
+		return event
 	case exit.Interrupted || g.StoppedEarly:
 		event.Kind = Stopped
 		return event

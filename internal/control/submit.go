@@ -3,7 +3,9 @@ package control
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
@@ -25,11 +27,14 @@ const (
 
 // Recover stops the gangs that a killed process left behind, and records how they ended. It must come before Submit.
 func (l *Loop) Recover(ctx context.Context) error {
-	records, err := l.Store.Jobs(store.Filter{State: job.Running})
+	records, err := l.Store.Jobs(store.Filter{Unended: true})
 	if err != nil {
 		return err
 	}
-	for _, record := range records {
+	if slices.ContainsFunc(records, func(r *job.Record) bool { return r.Owner != "" }) {
+		return errors.New("the state folder has unfinished jobs of motley serve; start that and use motley submit, or choose another folder with --state")
+	}
+	for _, record := range slices.DeleteFunc(records, func(r *job.Record) bool { return r.State != job.Running }) {
 		t := l.adopt(record)
 		t.leftover = true
 		l.stopAll(t, t.Grace(), sched.Reason{})

@@ -18,6 +18,7 @@ const (
 	Displaced  sched.Cause = "displaced"   // its node is drained, quarantined, smaller or gone
 	NoNodes    sched.Cause = "no-nodes"    // those that it could run on are out of use
 	Stalled    sched.Cause = "stalled"
+	Signalled  sched.Cause = "signalled" // from outside, as when the machine restarts
 	Withdrawn  sched.Cause = "cancelled"
 )
 

@@ -132,6 +132,7 @@ func Reason(r sched.Reason) string {
 		job.Displaced:    "its node was drained, quarantined, shrunk or removed",
 		job.NoNodes:      "the nodes that it needs are out of use; see motley nodes",
 		job.Stalled:      "it had stopped making steps",
+		job.Signalled:    "the machine restarted, or something else sent it a signal",
 		job.Withdrawn:    "it was cancelled",
 	}[r.Cause]
 	switch {

@@ -72,10 +72,12 @@ func readSlip(dir, name string, value any) bool {
 	return json.Unmarshal(line, value) == nil
 }
 
-func hasRun(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, workersLockName))
-	return !errors.Is(err, os.ErrNotExist)
+func isMissing(dir, name string) bool {
+	_, err := os.Stat(filepath.Join(dir, name))
+	return errors.Is(err, os.ErrNotExist)
 }
+
+func hasRun(dir string) bool { return !isMissing(dir, workersLockName) }
 
 func standsBy(dir string) bool {
 	gate, err := os.Stat(filepath.Join(dir, gateName))

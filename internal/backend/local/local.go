@@ -7,6 +7,7 @@ package local
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -43,8 +44,8 @@ type claim struct {
 	Submitted units.Seconds `json:"submitted_s"`
 	Devices   []device      `json:"devices"`
 	Port      int           `json:"port"`
-	// seenAlive is set once this process has known its supervisor to live.
-	seenAlive bool
+	// gone is made once this process has known its supervisor to live, and closed when that has exited.
+	gone chan struct{}
 }
 
 // New returns a backend that keeps its files under the absolute path root. Running the supervisor
@@ -62,13 +63,6 @@ func (b *Backend) Inventory() backend.Inventory { return backend.Inventory{Clust
 // Changed implements backend.Backend.
 func (b *Backend) Changed() <-chan struct{} { return b.changed }
 
-func (b *Backend) notify() {
-	select {
-	case b.changed <- struct{}{}:
-	default:
-	}
-}
-
 // Start implements backend.Backend.
 func (b *Backend) Start(launch backend.Launch) error {
 	dir := b.gangDir(launch.Gang)
@@ -83,7 +77,7 @@ func (b *Backend) Start(launch backend.Launch) error {
 	if err != nil {
 		return err
 	}
-	c := &claim{Submitted: launch.Submitted, Devices: devices, seenAlive: true}
+	c := &claim{Submitted: launch.Submitted, Devices: devices}
 	if c.Port, err = b.pickPort(); err != nil {
 		return err
 	}
@@ -95,7 +89,7 @@ func (b *Backend) Start(launch backend.Launch) error {
 			return err
 		}
 	}
-	if err := b.spawnSupervisor(gangOrder{
+	if err := b.spawnSupervisor(c, gangOrder{
 		Dir: dir, Workdir: launch.Spec.Dir, Grace: launch.Grace, Service: b.service,
 		Saves:   launch.Spec.Resumable != nil && *launch.Spec.Resumable && !launch.StandBy,
 		Workers: workers(launch, devices, c.Port, dir),
@@ -134,7 +128,7 @@ func (b *Backend) pickDevices(launch backend.Launch) ([]device, error) {
 }
 
 // spawnSupervisor takes the gang's lock first and hands it down, so the gang never looks ended before it has begun.
-func (b *Backend) spawnSupervisor(order gangOrder) error {
+func (b *Backend) spawnSupervisor(c *claim, order gangOrder) error {
 	lock, err := lockfile.Acquire(filepath.Join(order.Dir, lockName))
 	if err != nil {
 		return err
@@ -152,10 +146,7 @@ func (b *Backend) spawnSupervisor(order gangOrder) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	go func() {
-		_ = cmd.Wait() // the exit file says how it went
-		b.notify()
-	}()
+	b.watch(c, func() { _ = cmd.Wait() }) // the exit file says how it went
 	// If this fails, the supervisor has ended, and Observe tells whether anything ran.
 	_ = json.NewEncoder(input).Encode(order)
 	return nil
@@ -175,57 +166,10 @@ func (b *Backend) Release(id backend.Gang) error {
 
 // Stop implements backend.Backend.
 func (b *Backend) Stop(id backend.Gang, grace units.Seconds) error {
-	return writeSlip(b.gangDir(id), stopName, stopOrder{Grace: grace})
-}
-
-// Observe implements backend.Backend.
-func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation, error) {
-	if b.gangs[id] == nil {
-		b.adopt(id)
+	if err := writeSlip(b.gangDir(id), stopName, stopOrder{Grace: grace}); !errors.Is(err, os.ErrNotExist) {
+		return err
 	}
-	c, dir, seen := b.gangs[id], b.gangDir(id), backend.Observation{Cursor: heard.Cursor}
-	// The lock is looked at first, so that an ended gang's reports are all there to read.
-	alive, err := lockfile.Held(filepath.Join(dir, lockName))
-	if err != nil {
-		return seen, err
-	}
-	if alive && !c.seenAlive {
-		c.seenAlive = true
-		go func() {
-			lockfile.Await(filepath.Join(dir, lockName))
-			b.notify()
-		}()
-	}
-	if !alive && !hasRun(dir) {
-		delete(b.gangs, id)
-		if _, err := os.Stat(dir); err != nil && c.seenAlive {
-			return backend.Observation{Exit: &backend.Exit{Failure: "its folder " + dir + " was removed"}}, nil
-		}
-		return backend.Observation{Absent: true}, nil
-	}
-	if log, err := os.Stat(logPath(dir, 0)); err == nil {
-		seen.Wrote = backend.Unix(log.ModTime())
-	}
-	var all bool
-	if seen.Reports, seen.Cursor, all, err = readReports(filepath.Join(dir, reportsName), heard.Cursor); err != nil || alive || !all {
-		return seen, err
-	}
-	for _, report := range seen.Reports {
-		heard.NoteCrash(report, len(c.Devices))
-	}
-	if seen.Exit = readExit(dir, heard.Crashes); seen.Exit == nil {
-		if orphans, err := lockfile.Held(filepath.Join(dir, workersLockName)); orphans || err != nil {
-			post(dir, job.Order{Kind: job.Stop})
-			return seen, err
-		}
-		// Under this process, a lost supervisor is a failure; retrying could go on for ever.
-		seen.Exit = &backend.Exit{Interrupted: !c.seenAlive, Failure: "its supervisor was killed, or could not write to " + dir}
-	}
-	if standsBy(dir) {
-		err = os.Remove(filepath.Join(dir, workersLockName))
-	}
-	delete(b.gangs, id)
-	return seen, err
+	return nil // without the file, the supervisor stops by itself
 }
 
 // Post implements backend.Backend.

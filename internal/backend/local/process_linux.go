@@ -35,6 +35,19 @@ func killAdopted() {
 	}
 }
 
+// killHolders kills the processes that have a file open.
+func killHolders(path string) {
+	path, _ = filepath.EvalSymlinks(path)
+	links, _ := filepath.Glob("/proc/[0-9]*/fd/*") // the pattern is valid
+	for _, link := range links {
+		if target, err := os.Readlink(link); err == nil && target == path {
+			if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(filepath.Dir(link)))); err == nil {
+				_ = syscall.Kill(pid, syscall.SIGKILL)
+			}
+		}
+	}
+}
+
 // dropStart frees the space of a file's first bytes, and leaves the rest where it is.
 func dropStart(file *os.File, size int64) error {
 	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, size)

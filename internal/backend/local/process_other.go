@@ -14,6 +14,8 @@ func workerAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpg
 func adoptOrphans() {}
 func killAdopted()  {}
 
+func killHolders(string) {}
+
 func dropStart(*os.File, int64) error { return errors.ErrUnsupported }
 
 func killsForMemory() int { return 0 }

@@ -2,6 +2,7 @@ package local
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,7 +18,10 @@ func (*Backend) Check(spec *job.Spec) error { return CheckRunnable(spec) }
 
 // CheckRunnable refuses a job whose folder or program is not on this machine.
 func CheckRunnable(spec *job.Spec) error {
-	if info, err := os.Stat(spec.Dir); err != nil || !info.IsDir() {
+	// Only a path that goes through the folder shows whether it may be entered.
+	if _, err := os.Stat(spec.Dir + "/."); errors.Is(err, os.ErrPermission) {
+		return spec.Places["workdir"].Refuse("the user that runs jobs may not enter "+spec.Dir, "give it access, or work in a folder that it can reach")
+	} else if err != nil {
 		return spec.Places["workdir"].Refuse("there is no folder "+spec.Dir, "create it, or correct workdir")
 	}
 	env := []string{"PATH=" + cmp.Or(spec.Env["PATH"], spec.Inherited["PATH"], os.Getenv("PATH"))}

@@ -63,6 +63,8 @@ const (
 	exitPatience                = 5 * time.Second
 	// stoppedStatus is how the Python package exits after saving on request.
 	stoppedStatus = 75
+	// shellSignalBase plus the signal that ended its command is what a shell exits with.
+	shellSignalBase = 128
 )
 
 // Supervise runs one gang until none of its processes is left, and then writes its exit file. The
@@ -91,12 +93,15 @@ func Supervise(orders io.Reader) error {
 	s.start()
 	for sweep := time.Tick(sweepEvery); s.reap(); {
 		select {
-		case <-terminate:
+		case sig := <-terminate:
+			s.signalled = s.signalled || sig == syscall.SIGTERM
 			s.interrupt(s.ownGrace())
 		case <-children:
 		case <-sweep:
 			if stop := (stopOrder{}); readSlip(s.Dir, stopName, &stop) {
 				s.interrupt(stop.Grace)
+			} else if !s.ending() && isMissing(s.Dir, stopName) { // its folder was removed, so nobody could stop it later
+				s.end(s.ownGrace())
 			}
 			s.trimLogs()
 		}
@@ -112,12 +117,31 @@ func Supervise(orders io.Reader) error {
 	}
 	s.trimLogs()
 	s.outcome.Ended = backend.Now()
+	s.outcome.Interrupted = s.outcome.Interrupted || s.wasShutDown(terminate)
 	return writeSlip(order.Dir, exitName, s.outcome)
+}
+
+// wasShutDown reports whether the SIGTERM that ended a worker was also sent to this process, as a shutdown
+// sends it to all. The worker's exit may be seen first.
+func (s *supervisor) wasShutDown(terminate <-chan os.Signal) bool {
+	const apart = time.Second
+	if failures := s.outcome.Failures; len(failures) == 0 || failures[0].Status != shellSignalBase+int(syscall.SIGTERM) {
+		return false
+	} else if s.signalled {
+		return true
+	}
+	select {
+	case sig := <-terminate:
+		return sig == syscall.SIGTERM
+	case <-time.After(apart):
+		return false
+	}
 }
 
 type supervisor struct {
 	gangOrder
 	terminated   bool        // SIGTERM has been sent
+	signalled    bool        // SIGTERM has been received
 	heard        time.Time   // when the Python package was last listening, after being told to stop
 	ranks        map[int]int // of living workers, by process ID
 	groups       []int       // the workers' process groups that may have members

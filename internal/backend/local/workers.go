@@ -72,7 +72,6 @@ func (s *supervisor) reap() (anyLeft bool) {
 }
 
 func (s *supervisor) noteExit(rank int, status syscall.WaitStatus) {
-	const shellSignalBase = 128 // a shell exits with this plus the signal that ended its command
 	switch sig := syscall.Signal(status.ExitStatus() - shellSignalBase); {
 	case status.Signaled():
 		s.fail(workerFailure{Rank: rank, Status: shellSignalBase + int(status.Signal()), How: fmt.Sprintf("was ended by signal %d (%s)", status.Signal(), status.Signal()), Cause: s.causeOf(status.Signal())})
