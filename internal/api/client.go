@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -102,25 +103,42 @@ func (c *Client) try(ctx context.Context, method, path string, body []byte, read
 	request.Header.Set("Authorization", "Bearer "+endpoint.Token)
 	request.Header.Set("Content-Type", "application/json")
 	response, err := c.trusting(endpoint.Certificate).Do(request)
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+	if _, misnamed := errors.AsType[x509.HostnameError](err); misnamed {
+		return fmt.Errorf("%s: %w; use a name that the certificate is for", endpoint.URL, errors.Unwrap(err))
+	} else if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return fmt.Errorf("%s: %w; set SSL_CERT_FILE to the certificate that signed the server's", endpoint.URL, errors.Unwrap(err))
 	} else if err != nil {
 		return cmp.Or(ctx.Err(), fmt.Errorf("%w at %s (%w); check that motley serve is running", ErrUnreachable, endpoint.URL, errors.Unwrap(err)))
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusMultipleChoices {
-		refusal := &Error{}
-		_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(refusal) // a proxy's page leaves only the status
 		if now, err := c.Find(); response.StatusCode == http.StatusUnauthorized && err == nil && now.Token != endpoint.Token {
 			return fmt.Errorf("%w: it has just restarted", ErrUnreachable)
 		}
-		refusal.Status = response.StatusCode
-		return refusal
+		return refusalIn(response, endpoint.URL)
 	}
-	if err = read(response.Body); errors.Is(err, io.ErrUnexpectedEOF) {
+	err = read(response.Body)
+	if _, broken := errors.AsType[*net.OpError](err); broken || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("%w at %s: its reply was cut short", ErrUnreachable, endpoint.URL)
+	} else if _, foreign := errors.AsType[*json.SyntaxError](err); foreign {
+		return fmt.Errorf("%s answers, but not as Motley does; check the address", endpoint.URL)
 	}
 	return err
+}
+
+// refusalIn tells the server's own refusals from those of a proxy, or of something else at its address.
+func refusalIn(response *http.Response, address string) error {
+	refusal := &Error{}
+	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(refusal) // anything else leaves it empty
+	switch refusal.Status = response.StatusCode; {
+	case refusal.Detail != "" || refusal.Status == http.StatusTooManyRequests:
+		return refusal
+	case refusal.Status >= http.StatusBadGateway && refusal.Status <= http.StatusGatewayTimeout:
+		return fmt.Errorf("%w behind %s (%s); check that motley serve is running", ErrUnreachable, address, response.Status)
+	case refusal.Status < http.StatusBadRequest:
+		return fmt.Errorf("%s redirects to %s; give the server's own address", address, response.Header.Get("Location"))
+	}
+	return fmt.Errorf("%s answers %s, which is not from Motley's API; check the address, and whether it needs https", address, response.Status)
 }
 
 func (c *Client) trusting(certificate []byte) *http.Client {
@@ -138,7 +156,9 @@ func (c *Client) trusting(certificate []byte) *http.Client {
 				return nil
 			}}
 		}
-		c.http, c.pinned = &http.Client{Transport: transport}, certificate
+		// Following a redirect would turn a submission into a listing, which would pass for success.
+		stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+		c.http, c.pinned = &http.Client{Transport: transport, CheckRedirect: stay}, certificate
 	}
 	return c.http
 }

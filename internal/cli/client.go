@@ -81,7 +81,7 @@ func withServer(cmd *cobra.Command, run func(s *session, args []string) error) *
 }
 
 func (s *session) endpoint() (endpoint api.Endpoint, err error) {
-	token := os.Getenv("MOTLEY_TOKEN")
+	token := strings.TrimSpace(os.Getenv("MOTLEY_TOKEN"))
 	if address := os.Getenv("MOTLEY_SERVER"); address != "" && s.state == "" {
 		return api.Endpoint{URL: address, Token: token}, checkURL("MOTLEY_SERVER", address)
 	}

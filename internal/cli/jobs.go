@@ -141,7 +141,18 @@ func waitCommand() *cobra.Command {
 		Use: "wait JOB...", Short: "Wait until jobs end", Args: arguments(1, math.MaxInt),
 		Long: "Exits with 0 if all succeed, 1 if any fails or is cancelled, and 124 after --timeout.",
 	}, func(s *session, names []string) error {
-		if timeout != 0 {
+		if err := inRange(s.cmd, "timeout", timeout, 0, longestDuration); err != nil {
+			return err
+		}
+		// A name is looked up at once, since it may be mistyped, or come to mean a later job.
+		for i, name := range names {
+			j, err := get[api.Job](s, jobPath(name)+"?brief=true")
+			if err != nil {
+				return err
+			}
+			names[i] = fmt.Sprint(j.ID)
+		}
+		if s.Patience = followPatience; timeout != 0 {
 			ctx, cancel := context.WithTimeout(s.cmd.Context(), timeout)
 			defer cancel()
 			s.cmd.SetContext(ctx)
@@ -152,7 +163,6 @@ func waitCommand() *cobra.Command {
 				if err != nil || job.State(j.State).Ended() {
 					return j, err
 				}
-				name, s.Patience = fmt.Sprint(j.ID), followPatience
 				time.Sleep(pause)
 			}
 		})
