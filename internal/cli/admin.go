@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -74,8 +75,10 @@ func exportCommand() *cobra.Command {
 		Example: "  motley export last-week && motley compare last-week",
 	}, func(s *session, args []string) error {
 		dir := args[0]
-		if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-			return fmt.Errorf("%s is not empty; give a new folder", dir)
+		if err := inRange(s.cmd, "since", since, time.Second, longestDuration); err != nil {
+			return err
+		} else if entries, err := os.ReadDir(dir); len(entries) > 0 || errors.Is(err, syscall.ENOTDIR) {
+			return fmt.Errorf("%s is in use; give a new or empty folder", dir)
 		}
 		query := url.Values{"since": {time.Now().Add(-since).UTC().Format(time.RFC3339)}, "also": {also}}
 		scenario, err := get[api.Scenario](s, "/history?"+query.Encode())

@@ -50,10 +50,12 @@ func Main(args []string) int {
 	return 0
 }
 
+const durationHint = "write a duration in hours, minutes and seconds, such as 48h or 1h30m"
+
 func explainFlagError(cmd *cobra.Command, err error) error {
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if strings.Contains(err.Error(), "time: ") {
-		return fmt.Errorf("%w; write a duration in hours, minutes and seconds, such as 48h or 1h30m", err)
+		return fmt.Errorf("%w; %s", err, durationHint)
 	}
 	if !ok {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())

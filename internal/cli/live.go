@@ -37,16 +37,20 @@ func (f *liveFlags) register(flags *pflag.FlagSet, state string) {
 	flags.StringVar(&f.queues, "queues", "", "a CSV file of queue,gpus: each queue's quota")
 }
 
-// configure reads all that the flags name, and writes nothing.
-func (f *liveFlags) configure(cmd *cobra.Command) (config control.Config, machine *local.Machine, err error) {
+func (f *liveFlags) newPolicy(cmd *cobra.Command) (func() sched.Policy, error) {
 	settings, err := f.settings(cmd)
 	_, unknown := policy.New(f.policy, settings)
-	if err = cmp.Or(err, unknown); err != nil {
-		return config, nil, err
-	}
-	config.Clock, config.NewPolicy = backend.Now, func() sched.Policy {
+	return func() sched.Policy {
 		fresh, _ := policy.New(f.policy, settings) // the name is known
 		return fresh
+	}, cmp.Or(err, unknown)
+}
+
+// configure reads all that the flags name, and writes nothing.
+func (f *liveFlags) configure(cmd *cobra.Command) (config control.Config, machine *local.Machine, err error) {
+	config.Clock = backend.Now
+	if config.NewPolicy, err = f.newPolicy(cmd); err != nil {
+		return config, nil, err
 	}
 	if config.Profile, err = load.Profile(f.profile); err != nil {
 		return config, nil, err

@@ -13,18 +13,15 @@ import (
 	"os/signal"
 	"os/user"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/dashboard"
-	"github.com/motley-scheduler/motley/internal/load"
 	"github.com/motley-scheduler/motley/internal/server"
 )
 
@@ -64,8 +61,10 @@ func serveCommand() *cobra.Command {
 }
 
 func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
-	if err := cmp.Or(f.readConfig(cmd.Flags()), f.check(cmd)); err != nil {
+	if err := cmp.Or(f.check(cmd), f.readConfig(cmd)); err != nil {
 		return err
+	} else if (f.certificate == "") != (f.key == "") {
+		return errors.New("--tls-cert and --tls-key go together; give both")
 	}
 	config := server.Config{Policy: f.policy, LocalToken: server.NewSecret(), LocalUser: userName(), WorkerURL: f.workerURL, Keep: f.keep, MostJobs: f.maxJobs}
 	if config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)); f.logFormat == "json" {
@@ -104,51 +103,10 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 	return s.Serve(ctx, listener)
 }
 
-// readConfig sets each flag that the command line has not. Paths in the file start from its folder.
-func (f *serveFlags) readConfig(flags *pflag.FlagSet) error {
-	if f.config == "" {
-		return nil
-	}
-	file, err := load.Document(f.config)
-	if err != nil {
-		return err
-	}
-	names := []string{"version"}
-	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Name != "config" && flag.Name != "help" {
-			names = append(names, strings.ReplaceAll(flag.Name, "-", "_"))
-		}
-	})
-	fields := file.YAML().Fields(names...)
-	fields.Get("version").Version(1)
-	for _, name := range names[1:] {
-		flag, value := flags.Lookup(strings.ReplaceAll(name, "_", "-")), fields.Get(name)
-		if flag.Changed || !value.Present() {
-			continue
-		}
-		text := value.Text("")
-		beside := filepath.Join(filepath.Dir(f.config), text)
-		switch _, err := os.Stat(beside); name {
-		case "cluster", "state", "queues", "profile", "tls_cert", "tls_key":
-			if !filepath.IsAbs(text) && (name != "cluster" || err == nil) {
-				text = beside
-			}
-		}
-		if flag.Value.Type() == "bool" {
-			text = strconv.FormatBool(value.Bool(false))
-		}
-		if flags.Set(flag.Name, text) != nil {
-			value.Refuse(fmt.Sprintf("%s is %q", name, text), fmt.Sprintf("write a value such as %s", flag.DefValue))
-		}
-	}
-	return file.Err()
-}
-
+// check looks at each setting by itself.
 func (f *serveFlags) check(cmd *cobra.Command) error {
-	if (f.certificate == "") != (f.key == "") {
-		return errors.New("--tls-cert and --tls-key go together; give both")
-	}
-	return cmp.Or(
+	_, err := f.newPolicy(cmd)
+	return cmp.Or(err,
 		checkURL("--url", f.url), checkURL("--worker-url", f.workerURL), oneOf("log-format", f.logFormat, "text", "json"),
 		inRange(cmd, "keep", f.keep, time.Second, longestDuration),
 		inRange(cmd, "max-jobs", f.maxJobs, 1, 1_000_000),

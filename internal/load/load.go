@@ -163,14 +163,7 @@ func readJob(file *input.File, note noter) (*job.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	resolve := func(given string) string {
-		if home, err := os.UserHomeDir(); err == nil && (given == "~" || strings.HasPrefix(given, "~/")) {
-			return filepath.Join(home, given[1:])
-		} else if filepath.IsAbs(given) {
-			return given
-		}
-		return filepath.Join(dir, given)
-	}
+	resolve := func(given string) string { return Resolve(dir, given) }
 	return job.ReadSpec(file, resolve,
 		func(name string) (model.Model, error) { return readModel(filepath.Dir(path), name, note) },
 		func(name string, limit int) (*input.File, error) {
@@ -199,4 +192,14 @@ func exists(path string) bool {
 func isDir(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
+}
+
+// Resolve finds a path that is given in a file in dir.
+func Resolve(dir, given string) string {
+	if home, err := os.UserHomeDir(); err == nil && (given == "~" || strings.HasPrefix(given, "~/")) {
+		return filepath.Join(home, given[1:])
+	} else if filepath.IsAbs(given) {
+		return given
+	}
+	return filepath.Join(dir, given)
 }
