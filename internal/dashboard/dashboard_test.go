@@ -31,7 +31,7 @@ func TestTheDashboardInChromium(t *testing.T) {
 		name string
 		test func(*service, *browser)
 	}{
-		{"signing in", func(_ *service, b *browser) { signsIn(b, link) }},
+		{"signing in", func(s *service, b *browser) { signsIn(b, link, s.url) }},
 		{"an empty cluster", showsAnEmptyCluster},
 		{"the overview", followsTheCluster},
 		{"a job", followsAJob},
@@ -49,11 +49,13 @@ func TestTheDashboardInChromium(t *testing.T) {
 	}
 }
 
-// The link is opened from another site, as it is from a terminal in a browser.
-func signsIn(b *browser, link string) {
-	b.do(chromedp.Navigate("data:text/html,<a href='" + link + "'>sign in</a>"))
-	b.click("a")
-	b.sees(".pulse", "Live")
+// Links are opened from another site, as they are from a chat, or a terminal in a browser.
+func signsIn(b *browser, links ...string) {
+	for _, link := range links {
+		b.do(chromedp.Navigate("data:text/html,<a href='" + link + "'>open</a>"))
+		b.click("a")
+		b.sees(".pulse", "Live")
+	}
 }
 
 func showsAnEmptyCluster(_ *service, b *browser) {

@@ -97,7 +97,7 @@ func TestABrowserSignsInOnceAndOtherSitesGetNothing(t *testing.T) {
 	s := newSite(t, "1xa100")
 	ada := s.token("ada", "admin")
 	cookie, link := s.signIn(ada)
-	if !cookie.HttpOnly || cookie.SameSite != http.SameSiteStrictMode {
+	if !cookie.HttpOnly || cookie.SameSite != http.SameSiteLaxMode {
 		t.Errorf("the cookie is %s", cookie)
 	}
 	late := must(call[api.SignIn](s, ada, "POST /signins", nil)).Path

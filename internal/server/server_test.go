@@ -40,9 +40,10 @@ func TestARetriedSubmissionMakesOneJob(t *testing.T) {
 	if j := must(call[api.Job](s, s.token("ada", "user"), "POST /jobs", submission)); j.ID != 2 {
 		t.Errorf("another user's key gave job %d", j.ID)
 	}
-	submission.Spec = "command: [other]"
-	if _, err := call[api.Job](s, adminToken, "POST /jobs", submission); statusOf(err) != 409 {
-		t.Errorf("another job under the same key: %v", err)
+	for _, submission.Spec = range []string{"command: [other]", spec(fake.Plain, "priority: high").Spec} {
+		if _, err := call[api.Job](s, adminToken, "POST /jobs", submission); statusOf(err) != 409 {
+			t.Errorf("%s under the same key: %v", submission.Spec, err)
+		}
 	}
 }
 

@@ -1,8 +1,10 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"path"
 	"slices"
@@ -108,10 +110,18 @@ func (s *Server) submit(ctx context.Context, in *submission) (api.Job, error) {
 			return api.Job{}, err
 		}
 	}
-	if earlier.Spec.Name != spec.Name || !earlier.Spec.SameTraining(spec) {
+	if !sameRequest(*earlier.Spec, *spec) {
 		return api.Job{}, huma.Error409Conflict(fmt.Sprintf("job %d, which differs from this one, was submitted with that key; use another key", earlier.ID))
 	}
 	return s.describe(c, earlier, nil), nil
+}
+
+// sameRequest passes over what was inherited, as a retry may come from another shell.
+func sameRequest(a, b job.Spec) bool {
+	a.Inherited, b.Inherited = nil, nil
+	first, _ := json.Marshal(a) // they are stored this way
+	second, _ := json.Marshal(b)
+	return bytes.Equal(first, second)
 }
 
 func (s *Server) preview(ctx context.Context, in *submission) (api.Why, error) {

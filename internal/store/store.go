@@ -24,6 +24,9 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+// backupPrefix starts the name of a copy that is being made. A kill may leave one behind.
+const backupPrefix = ".unfinished-backup-"
+
 // Store is an open state folder. Only one process can have it open, and any of its goroutines may call it.
 type Store struct {
 	dir string
@@ -48,6 +51,10 @@ func Open(dir string) (*Store, error) {
 	path := filepath.Join(dir, "motley.db")
 	if file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil { // the folder may be open to others
 		file.Close()
+	}
+	unfinished, _ := fs.Glob(os.DirFS(dir), backupPrefix+"*") // the pattern is valid
+	for _, name := range unfinished {
+		_ = os.Remove(filepath.Join(dir, name))
 	}
 	s := &Store{dir: dir, lock: lock}
 	s.db = connect(path, 1, "_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)&_pragma=journal_size_limit(16777216)")
@@ -101,7 +108,7 @@ func (s *Store) Close() error { return errors.Join(s.readers.Close(), s.db.Close
 
 // Backup returns a consistent copy of the database, in a file that is gone once it is closed.
 func (s *Store) Backup(ctx context.Context) (*os.File, error) {
-	file, err := os.CreateTemp(s.dir, "backup-*")
+	file, err := os.CreateTemp(s.dir, backupPrefix+"*")
 	if err != nil {
 		return nil, err
 	}

@@ -122,3 +122,15 @@ func TestPruningKeepsWhatIsRecentOrUnfinished(t *testing.T) {
 		t.Errorf("forgot %v, and left %d jobs; %v", forgotten, len(left), err)
 	}
 }
+
+func TestABackupThatAKillLeftUnfinishedIsRemoved(t *testing.T) {
+	dir := t.TempDir()
+	left := filepath.Join(dir, backupPrefix+"1")
+	if err := os.WriteFile(left, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	open(t, dir)
+	if _, err := os.Stat(left); err == nil {
+		t.Error("it is still there")
+	}
+}
