@@ -148,3 +148,14 @@ func TestTrainingReportsOverHTTPThroughARestartAndAHold(t *testing.T) {
 	}
 	requireBaselineWeights(t, s.dir)
 }
+
+func TestALongJobsReportsAreBoundedAndTheLastIsHeard(t *testing.T) {
+	s := newService(t, "--cluster", "1xcpu").start()
+	j := s.await(s.submit(`command: |
+  yes "$(printf %9999s)" | head -n 3000 >> "$MOTLEY_REPORTS"
+  echo '{"version": 1, "event": "step", "step": 7}' >> "$MOTLEY_REPORTS"`))
+	info := must(os.Stat(filepath.Join(s.state, "jobs", "1-job", "start-1", "reports.jsonl")))
+	if onDisk := info.Sys().(*syscall.Stat_t).Blocks * 512; j.Step != 7 || onDisk > 18<<20 && runtime.GOOS == "linux" {
+		t.Fatalf("%d bytes are on disk, and it is at step %d", onDisk, j.Step)
+	}
+}

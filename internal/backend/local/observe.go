@@ -61,7 +61,8 @@ func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation
 		seen.Wrote = backend.Unix(log.ModTime())
 	}
 	var all bool
-	if seen.Reports, seen.Cursor, all, err = readReports(filepath.Join(dir, reportsName), heard.Cursor); err != nil || alive || !all {
+	seen.Reports, seen.Cursor, all, err = readReports(filepath.Join(dir, reportsName), heard.Cursor)
+	if trimReports(filepath.Join(dir, reportsName), heard.Cursor, seen.Cursor); err != nil || alive || !all {
 		return seen, err
 	}
 	for _, report := range seen.Reports {

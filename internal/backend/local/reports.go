@@ -41,3 +41,18 @@ func readReports(path string, offset int64) (reports []job.Report, next int64, a
 	}
 	return reports, next, false, nil
 }
+
+// keptReports is how much stays behind the cursor, whose stored copy may lag.
+const keptReports = 16 << 20
+
+// trimReports frees the space of old reports, now and then as the cursor moves on. Offsets stay as they are.
+func trimReports(path string, from, to int64) {
+	const every = 1 << 20
+	if to <= keptReports || to/every == from/every {
+		return
+	}
+	if file, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil {
+		_ = dropStart(file, to-keptReports) // where it cannot be freed, it stays
+		file.Close()
+	}
+}
