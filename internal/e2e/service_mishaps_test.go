@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -75,5 +76,20 @@ func TestARunLeavesTheJobsOfAStoppedServerAlone(t *testing.T) {
 	touch(s.dir, "go")
 	if j := s.start().await(id); j.State != "succeeded" || j.Starts != 1 {
 		t.Fatalf("got %+v", j)
+	}
+}
+
+func TestAFolderThatTheServerMayNotEnterIsRefusedAsSuch(t *testing.T) {
+	s := newService(t, "--cluster", "1xcpu")
+	if os.Getuid() == 0 { // root passes over permissions, unless it gives that up
+		s.wrapper = []string{"setpriv", "--bounding-set=-dac_override,-dac_read_search"}
+		if exec.Command(s.wrapper[0], s.wrapper[1], "true").Run() != nil {
+			t.Skip("as root, this needs setpriv")
+		}
+	}
+	private := filepath.Join(s.dir, "private")
+	must(0, os.Mkdir(private, 0o600))
+	if _, err := call[api.Job](s.start(), "POST /jobs", api.Submission{Spec: "command: pwd", Workdir: private}); err == nil || !strings.Contains(err.Error(), "may not enter") {
+		t.Fatalf("got %v", err)
 	}
 }
