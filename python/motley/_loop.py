@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from torch import nn
+from torch.optim import Optimizer
 
 from motley._checkpoint import Checkpoints
 from motley._engine import Engine, Script
@@ -92,7 +93,8 @@ class Loop:
         self.feed.seed_alike(self.progress.position)
         self.progress, self.in_body = self.progress.after(update.steps, loss, self.target_loss), True
         try:
-            with self.schedules.grown(step, update.steps):
+            watch = _expecting_gradients(self.script.optimizer) if step == 0 else nullcontext()
+            with watch, self.schedules.grown(step, update.steps):
                 yield self.progress.step, loss
         finally:
             self.in_body = False
@@ -108,6 +110,24 @@ class Loop:
                 "requires_grad has changed since the Trainer was made, which a resumed or resized job would not "
                 "follow; use a learning rate of 0 to hold parameters still, or a new Trainer for each stage"
             )
+
+
+@contextmanager
+def _expecting_gradients(optimizer: Optimizer) -> Iterator[None]:
+    """Many loops begin with zero_grad(). Left in, it would have the job run to its end and learn nothing."""
+
+    def has_gradients() -> bool:
+        return any(one.grad is not None for group in optimizer.param_groups for one in group["params"])
+
+    def check(*_: object) -> None:
+        if not has_gradients():
+            raise RuntimeError(
+                "the gradients were cleared before optimizer.step(); remove zero_grad(), as the Trainer does that"
+            )
+
+    # A pipeline's stage may have nothing to train.
+    with optimizer.register_step_pre_hook(check) if has_gradients() else nullcontext():
+        yield
 
 
 def _trainable(model: nn.Module) -> list[tuple[nn.Parameter, bool]]:

@@ -108,6 +108,15 @@ def test_each_trainer_of_a_script_has_its_own_checkpoints(tmp_path, monkeypatch)
     assert [len(train()[1]) for _ in range(2)] == [STEPS, STEPS]
 
 
+def test_a_loop_that_clears_the_gradients_before_its_update_is_refused():
+    model, optimizer, _ = build()
+    steps = iter(motley.Trainer(model, optimizer, dataset(), loss_of, batch=5, steps=9))
+    next(steps)
+    optimizer.zero_grad()
+    with pytest.raises(RuntimeError, match="remove zero_grad"):
+        optimizer.step()
+
+
 def test_finishing_early_saves_and_lasts(tmp_path):
     def steps_trained():
         model, optimizer, schedule = build()
