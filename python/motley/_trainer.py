@@ -24,7 +24,7 @@ from motley._launch import next_checkpoint_folder, path_from
 from motley._loop import Loop
 from motley._orders import Orders
 from motley._parallel import abilities, spread
-from motley._plan import Plan, PlanError, read_plan
+from motley._plan import PlanError, read_plan
 from motley._progress import Progress
 from motley._reports import report
 from motley._schedules import Schedules, has_schedule
@@ -105,9 +105,13 @@ class Trainer:
         sample = partial(first_sample, dataset, collate_fn)
         script = Script(model, optimizer, loss_of, blocks, tensor_plan, precision, find_unused_parameters, sample)
         schedules = Schedules(optimizer, extras.values())
-        _say_hello(script, schedules, plan, order.batch, micro_batch)
+        can = {"grow": schedules.can_skip and schedules.can_scale, "fork": schedules.can_skip}
+        _say_hello(script, can, order.batch, micro_batch)
 
+        # The first worker to fail ends the rest, so none refuses the plan before they have met, after rank 0's hello.
         self._gang = enter(plan)
+        if (plan.growth > 1 and not can["grow"]) or (plan.copy is not None and not can["fork"]):
+            raise PlanError("growing and forking need a learning rate, and any schedule as an LRScheduler in extras")
         self._copy, self._schedule_is_saved = plan.copy, bool(extras) and has_schedule(optimizer)
         engine = spread(script, plan, self._gang)
         split = split_for(plan, engine.replicas, micro_batch)
@@ -217,15 +221,12 @@ class Trainer:
             )
 
 
-def _say_hello(script: Script, schedules: Schedules, plan: Plan, batch: int, micro_batch: int | None) -> None:
-    can = {"grow": schedules.can_skip and schedules.can_scale, "fork": schedules.can_skip}
+def _say_hello(script: Script, can: Mapping[str, bool], batch: int, micro_batch: int | None) -> None:
     if path_from("MOTLEY_REPORTS"):
         known = abilities(script)
         known |= {"batch": batch, "precision": script.precision, "standby": can_stand_by()}
         known["plans"] = [*known["plans"], *(name for name in can if can[name])]
         report("hello", abilities=known | ({"micro_batch": micro_batch} if micro_batch else {}))
-    if (plan.growth > 1 and not can["grow"]) or (plan.copy is not None and not can["fork"]):
-        raise PlanError("to grow or fork, a job needs a learning rate, and any schedule as an LRScheduler in extras")
 
 
 def _check_counts(**counts: int) -> None:

@@ -107,9 +107,11 @@ class _Run:
         known = {"batch": self._batch, "micro_batch": micro_batch, "precision": precision_of(args)}
         report("hello", abilities={"plans": ["ddp"], "tp_degrees": [], "blocks": 0, **known, "standby": can_stand_by()})
         check_settings(trainer, self._plan, int(os.environ.get("WORLD_SIZE", "1")))
-        self._size, self._passes = divide_evenly(self._plan, self._batch, args.world_size, micro_batch)
 
         self._gang = replace(enter(self._plan), device=args.device)
+        # The first worker to fail ends the rest, so none refuses the plan before rank 0 has said what it can run.
+        with self._gang.all_or_none():
+            self._size, self._passes = divide_evenly(self._plan, self._batch, args.world_size, micro_batch)
         self._orders, self._reports = Orders(self._gang, path_from("MOTLEY_MAILBOX")), StepReports()
         samples = len(trainer.train_dataset) if isinstance(trainer.train_dataset, Sized) else None
         fixed = {"trainer": "transformers", "samples": samples, "batch": self._batch, "seed": args.seed}

@@ -2,12 +2,16 @@
 
 import os
 import sys
+import time
 from pathlib import Path
+from unittest import mock
 
+import pytest
 import torch
 import transformers
 from scheduler import Start
 
+from motley._plan import PlanError
 from motley.huggingface import MotleyCallback
 
 STEPS = 11
@@ -49,8 +53,19 @@ def train(folder, stop_at=None, stop=post_stop, samples=32, **settings):
     return trainer
 
 
+def be_refused(folder):
+    """The first worker to fail ends the rest, and Motley needs the hello to choose a size that works."""
+    start = Start(folder, batch=7)
+    with mock.patch.dict(os.environ, start.env, MOTLEY_CHECKPOINTS=str(folder)):
+        time.sleep(2 if os.environ["RANK"] == "0" else 0)
+        with pytest.raises(PlanError, match="divided evenly"):
+            train(folder)
+    assert start.events() == ["hello"]
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     # Each call of train() has its own checkpoints. This one goes on from a single worker's, with a ragged last batch.
     train(folder, samples=29)
+    be_refused(folder / "refused")
     train(folder, stop_at=5)
