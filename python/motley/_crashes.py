@@ -24,20 +24,24 @@ _NO_PEER = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 
+_latest_hook: object = None
+
 
 def report_crashes() -> None:
     """One worker's crash brings down the rest, and not always after it. The report says whose log has the cause.
 
     Call it again when training begins, as Typer and Rich replace the hook without calling the one before.
     """
+    global _latest_hook
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         previous(kind, error, traceback)
-        report("crashed", rank=own_rank(), cause=cause_of(error))
+        if hook is _latest_hook:  # another library may have wrapped an earlier one
+            report("crashed", rank=own_rank(), cause=cause_of(error))
 
-    if path_from("MOTLEY_REPORTS") and getattr(previous, "__module__", None) != __name__:
-        sys.excepthook = hook
+    if path_from("MOTLEY_REPORTS") and previous is not _latest_hook:
+        sys.excepthook = _latest_hook = hook
 
 
 def cause_of(error: BaseException) -> str | None:
