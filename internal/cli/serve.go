@@ -23,6 +23,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/dashboard"
 	"github.com/motley-scheduler/motley/internal/server"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 type serveFlags struct {
@@ -66,7 +67,10 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 	} else if (f.certificate == "") != (f.key == "") {
 		return errors.New("--tls-cert and --tls-key go together; give both")
 	}
-	config := server.Config{Policy: f.policy, LocalToken: server.NewSecret(), LocalUser: userName(), WorkerURL: f.workerURL, Keep: f.keep, MostJobs: f.maxJobs}
+	config := server.Config{
+		Policy: f.policy, LocalToken: server.NewSecret(), LocalUser: userName(), WorkerURL: f.workerURL,
+		Keep: f.keep, MostJobs: f.maxJobs, MostGraphs: units.GiB,
+	}
 	if config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)); f.logFormat == "json" {
 		config.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/store"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // View is what the store does not say, as of the loop's last pass. It is never changed.
@@ -20,6 +21,8 @@ type View struct {
 	Nodes     []Node
 	Queues    []Queue // those with a quota come first
 	Standings map[int64]Standing
+	// Graphs is the size of the unfinished jobs' graphs, which are in memory.
+	Graphs units.Bytes
 }
 
 // Node is a node and its use.
@@ -63,6 +66,9 @@ func (s *Service) publish(trouble error) {
 		return
 	}
 	v.Outdated, v.Nodes, v.Queues = make(chan struct{}), l.nodesInUse(), l.queuesInUse()
+	for _, t := range l.tasks {
+		v.Graphs += units.Bytes(len(t.Spec.Graph))
+	}
 	if s.view.Store(v); old != nil {
 		close(old.Outdated)
 	}

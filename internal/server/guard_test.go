@@ -161,3 +161,21 @@ func TestRatesAndSizesAreLimited(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestTheGraphsOfUnfinishedJobsAreLimitedTogether(t *testing.T) {
+	const graph = `{"format": "motley-graph", "version": 1, "batch": 8, "loss": "loss", "inputs": [{"name": "x", "shape": [8, 4]}],
+		"operators": [{"op": "sum", "in": ["x"], "out": [{"name": "loss", "shape": []}]}]}`
+	s := newSite(t, "1xa100", func(c *Config) { c.MostGraphs = 1500 })
+	submission := spec(fake.Plain, "graph: g")
+	submission.Attached = map[string]api.File{"g": {Text: graph + strings.Repeat(" ", 1000)}}
+	submit := func() int {
+		defer s.run(1)
+		_, err := call[api.Job](s, adminToken, "POST /jobs", submission)
+		return statusOf(err)
+	}
+	first, second := submit(), submit()
+	must(call[api.Job](s, adminToken, "POST /jobs/1/cancel", nil))
+	if s.run(1); first != 200 || second != 409 || submit() != 200 {
+		t.Errorf("got %d and %d, or an ended job's graph still counts", first, second)
+	}
+}

@@ -36,8 +36,9 @@ type Config struct {
 	WorkerURL string
 	// Keep is how long an ended job and its logs are kept.
 	Keep time.Duration
-	// MostJobs limits the jobs that have not ended.
-	MostJobs int
+	// MostJobs limits the jobs that have not ended, and MostGraphs the size of all their graphs.
+	MostJobs   int
+	MostGraphs units.Bytes
 }
 
 // Server is an http.Handler over a running scheduler.

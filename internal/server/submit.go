@@ -18,6 +18,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/store"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 type submission struct{ Body api.Submission }
@@ -94,8 +95,8 @@ func (s *Server) submit(ctx context.Context, in *submission) (api.Job, error) {
 		}
 	}
 	if earlier == nil {
-		if queued, running := totals(s.service.View()); queued+running >= s.MostJobs {
-			return api.Job{}, huma.Error409Conflict(fmt.Sprintf("the server is at its limit of %d unfinished jobs; wait for some to end, or have an admin raise max_jobs", s.MostJobs))
+		if err := s.checkRoom(spec); err != nil {
+			return api.Job{}, err
 		}
 		record := job.NewRecord(spec, c.User, s.now())
 		added, err := s.service.Submit(record, in.Body.Key)
@@ -114,6 +115,18 @@ func (s *Server) submit(ctx context.Context, in *submission) (api.Job, error) {
 		return api.Job{}, huma.Error409Conflict(fmt.Sprintf("job %d, which differs from this one, was submitted with that key; use another key", earlier.ID))
 	}
 	return s.describe(c, earlier, nil), nil
+}
+
+// checkRoom goes by the loop's last pass, so a burst may overshoot a little.
+func (s *Server) checkRoom(spec *job.Spec) error {
+	view := s.service.View()
+	if queued, running := totals(view); queued+running >= s.MostJobs {
+		return huma.Error409Conflict(fmt.Sprintf("the server is at its limit of %d unfinished jobs; wait for some to end, or have an admin raise max_jobs", s.MostJobs))
+	}
+	if spec.Graph != "" && view.Graphs+units.Bytes(len(spec.Graph)) > s.MostGraphs {
+		return huma.Error409Conflict(fmt.Sprintf("the graphs of unfinished jobs would pass the limit of %s; wait for some to end, or leave out graph", s.MostGraphs))
+	}
+	return nil
 }
 
 // sameRequest passes over what was inherited, as a retry may come from another shell.
