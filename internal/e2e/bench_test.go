@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	"gonum.org/v1/gonum/stat"
 
+	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/reference"
 )
 
@@ -51,14 +53,22 @@ func BenchmarkResizePause(b *testing.B) {
 	const visitors = 3
 	pause := func(cold bool) float64 {
 		dir := b.TempDir()
-		specs := []string{timedJob(b, dir, "train", fmt.Sprint("gpus: 1-2\nsteps: 1000000\ncold_start: ", cold))}
-		for i := range visitors {
-			specs = append(specs, write(dir, fmt.Sprint("visitor", i, ".yaml"), fmt.Sprint("command: sleep 10\nsteps: 1\nstart_after: ", 10+28*i)))
+		s := newScheduler(b, dir, 2)
+		s.submit(timedJob(b, dir, "train", fmt.Sprint("gpus: 1-2\nsteps: 1000000\ncold_start: ", cold)))
+		settles := func(workers int) {
+			s.trainsOn(workers)
+			eventually(b, "it is under way", func() bool { return must(len(stepEnds(dir, "train", len(s.train().History))) > 20, s.Step()) })
 		}
-		run := motleyRun(b, dir, specs...)
-		eventually(b, "all have come and gone", func() bool { return len(stepEnds(dir, "train", 2*visitors+1)) > 10 })
-		run.ctrlC()
-		run.expect(b, 130)
+		for i := range visitors {
+			settles(2)
+			s.submit(blocker(dir, fmt.Sprint(i), 1, 1))
+			settles(1)
+			touch(dir, fmt.Sprint("release-", i))
+		}
+		settles(2)
+		interrupted, interrupt := context.WithCancel(b.Context())
+		interrupt()
+		must(0, s.Run(interrupted, b.Context(), func([]control.Status) {}))
 		var pauses []float64
 		for generation := 1; generation <= 2*visitors; generation++ {
 			before, after := stepEnds(dir, "train", generation), stepEnds(dir, "train", generation+1)
@@ -74,7 +84,7 @@ func BenchmarkResizePause(b *testing.B) {
 }
 
 func BenchmarkSlowWorker(b *testing.B) {
-	const steps, settling = 400, 200
+	const steps, settling = 300, 150
 	step := func(env string) float64 {
 		dir := b.TempDir()
 		run := motleyRun(b, dir, timedJob(b, dir, "train", fmt.Sprint("gpus: 2\nsteps: ", steps, env)))
@@ -114,7 +124,7 @@ func BenchmarkHadarE(b *testing.B) {
 func BenchmarkSimulatorAgainstLiveRuns(b *testing.B) {
 	scenario, speeds, starts := b.TempDir(), "model,gpu_type,gpus,layout,plan,step_s\n", []float64{}
 	for gpus := 1; gpus <= 2; gpus++ {
-		const steps = 200
+		const steps = 150
 		dir := b.TempDir()
 		// On one slot it has a twin for a neighbour, since cores that are both busy are slower.
 		var specs []string
@@ -124,7 +134,7 @@ func BenchmarkSimulatorAgainstLiveRuns(b *testing.B) {
 		took, step := liveJCT(b, dir, "fifo", specs), meanStep(stepEnds(dir, "a", 1))
 		speeds, starts = speeds+fmt.Sprintf("gpt,cpu,%d,%d,ddp,%f\n", gpus, gpus, step), append(starts, took-steps*step)
 	}
-	workload := []struct{ arrives, steps int }{{0, 1200}, {10, 300}, {20, 150}, {45, 400}}
+	workload := []struct{ arrives, steps int }{{0, 900}, {10, 250}, {20, 120}, {45, 300}}
 	jobs := "job,submit_s,model,steps,gpus,restart_s\n"
 	for i, j := range workload {
 		jobs += fmt.Sprintf("job%d,%d,gpt,%d,2,%f\n", i, j.arrives, j.steps, stat.Mean(starts, nil))

@@ -22,11 +22,11 @@ import (
 // scheduler is the live loop under the default policy, stepped by a test that watches the job named train.
 type scheduler struct {
 	*control.Loop
-	t   *testing.T
+	t   testing.TB
 	dir string
 }
 
-func newScheduler(t *testing.T, dir string, slots int) scheduler {
+func newScheduler(t testing.TB, dir string, slots int) scheduler {
 	machine := must(local.Described(t.Context(), must(cluster.ReadInline(fmt.Sprint(slots, "xcpu")))))
 	db := must(store.Open(dir))
 	t.Cleanup(func() { db.Close() })
