@@ -2,6 +2,8 @@
 
 import copy
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import paper
 import pytest
@@ -12,6 +14,7 @@ from torch import nn
 
 import motley
 from motley._plan import PlanError
+from motley._shard.inputs import settings_of
 
 
 def test_a_real_model_is_left_alone_and_gives_the_graph_of_a_meta_one(tmp_path):
@@ -138,3 +141,23 @@ def test_numbers_that_the_loop_changes_are_followed(tmp_path, monkeypatch):
         losses.append(loss)
         scale, model[1].value = 2.0, float(step)
     assert losses == [1, 2, 4]
+
+
+def test_numbers_in_containers_and_objects_are_followed_and_logs_are_not():
+    model, config, weights = nn.Linear(2, 2), SimpleNamespace(inner=SimpleNamespace(scale=1.0)), {"aux": [0.5]}
+    model.options, log = {"temperature": 1.0}, list(range(100))
+
+    def weigh(loss):
+        return loss * weights["aux"][0] * config.inner.scale
+
+    def loss_of(model, batch, times):
+        log.append(1)
+        return weigh(model(batch).mean()) * times
+
+    keys = set()
+    for change in ({}, {"temperature": 2.0}):
+        model.options |= change
+        for config.inner.scale, weights["aux"][0] in ((1.0, 0.5), (3.0, 0.5), (3.0, 0.25), (1.0, 0.5)):
+            log.append(0)
+            keys.add(settings_of(model, partial(loss_of, times=2), {}))
+    assert len(keys) == 6
