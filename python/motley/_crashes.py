@@ -53,7 +53,8 @@ def _own_cause(error: BaseException) -> str | None:
     message = str(error) if isinstance(error, RuntimeError) else ""
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or _NO_MEMORY.search(message):
         return "memory"
-    if isinstance(error, PlanError):
+    # The second is from a loop that reads sharded weights, as for a moving average.
+    if isinstance(error, PlanError) or "mixed torch.Tensor and DTensor" in message:
         return "plan"
     if isinstance(error, PeerError | dist.DistNetworkError | dist.DistStoreError) or _NO_PEER.search(message):
         return "peer"

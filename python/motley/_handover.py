@@ -30,7 +30,6 @@ _LAZY_MODULES = (
     "torch.distributed.checkpoint",
     "torch.distributed.checkpoint._fsspec_filesystem",
     "torch.distributed.fsdp",
-    "torch.distributed.pipelining",
     "torch.distributed.tensor.parallel",
 )
 

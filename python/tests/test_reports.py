@@ -7,6 +7,7 @@ import torch
 from noisy import BATCH, STEPS, Job, assert_same
 from scheduler import Start, stopping
 from torch.distributed.checkpoint import CheckpointException
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 import motley
 from motley import _handover, _reports
@@ -106,6 +107,14 @@ def raised(action):
     return caught.value
 
 
+def average_sharded_weights():
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        torch.zeros(4).lerp_(distribute_tensor(torch.ones(4), init_device_mesh("cpu", (1,)), [Shard(0)]), 0.1)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def wrapped(cause):
     def fail():
         raise RuntimeError("in stage 2") from cause
@@ -121,6 +130,7 @@ def wrapped(cause):
         (lambda: wrapped(wrapped(torch.OutOfMemoryError())), "memory"),
         (lambda: CheckpointException("write", {1: (MemoryError(), None)}), "memory"),
         (lambda: wrapped(PlanError()), "plan"),
+        (lambda: raised(average_sharded_weights), "plan"),
         (lambda: wrapped(torch.distributed.DistNetworkError("failed to recv")), "peer"),
         (lambda: ConnectionResetError("Connection reset by peer"), None),
         (lambda: CheckpointException("write", {1: (OSError("No space left on device"), None)}), None),
