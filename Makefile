@@ -34,7 +34,7 @@ lint:
 	PATH="$(dir $(GO)):$$PATH" "$(LINT)" run
 	"$(DEV_PYTHON)" -m ruff check
 	"$(DEV_PYTHON)" -m ruff format --check
-	"$(DEV_PYTHON)" -m mypy --config-file python/pyproject.toml --explicit-package-bases python/motley python/benchmarks examples
+	MYPYPATH=python:python/benchmarks "$(DEV_PYTHON)" -m mypy --config-file python/pyproject.toml --explicit-package-bases python/motley python/benchmarks examples
 
 test-go:
 	$(call with,$(DEV_PYTHON)) $(HIGHS) CGO_ENABLED=1 "$(GO)" test -race $$("$(GO)" list ./... | grep -v /e2e)

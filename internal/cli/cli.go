@@ -35,9 +35,17 @@ func Main(args []string) int {
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(explainFlagError)
-	root.AddCommand(planCommand(), simulateCommand(), compareCommand(), runCommand(), superviseCommand())
-	root.AddCommand(inspectCommand(), estimateCommand(), calibrateCommand(), profileCommand(), shardCommand())
-	root.AddCommand(serviceCommands()...)
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, command := range commands {
+			command.GroupID = title
+		}
+		root.AddCommand(commands...)
+	}
+	group("Planning:", planCommand(), inspectCommand(), estimateCommand(), calibrateCommand(), profileCommand(), shardCommand())
+	group("Simulating:", simulateCommand(), compareCommand())
+	group("Running on this machine:", runCommand(), superviseCommand())
+	group("The service:", serviceCommands()...)
 	root.SetArgs(args)
 	err := root.Execute()
 	if status, shown := errors.AsType[exitStatus](err); shown {

@@ -1,18 +1,16 @@
 """Measures what motley.Trainer adds to a step, against a plain DDP loop, on two real processes.
 
-The two loops train the same small transformer in turns of a few steps, so that drift in the machine's
-speed falls on both alike. The Trainer reports, listens and could save, as it does under Motley.
+The two loops train the same small transformer in turns of a few steps.
+The Trainer reports, listens and could save, as it does under Motley.
 """
 
 import argparse
 import copy
-import itertools
 import os
 import socket
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +19,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from turns import step_times
 
 import motley
 
@@ -53,14 +52,6 @@ def steps_of(trainer: motley.Trainer, optimizer: torch.optim.Optimizer) -> Itera
         yield
 
 
-def step_s(steps: Iterator[None]) -> float:
-    torch.distributed.barrier()
-    started = time.perf_counter()
-    for _ in itertools.islice(steps, STEPS_IN_A_TURN):
-        pass
-    return (time.perf_counter() - started) / STEPS_IN_A_TURN
-
-
 def work(rank: int, args: argparse.Namespace) -> None:
     os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(rank)
     torch.manual_seed(0)
@@ -71,11 +62,7 @@ def work(rank: int, args: argparse.Namespace) -> None:
     trainer = motley.Trainer(model, optimizer, dataset, loss_of, batch=BATCH, steps=steps)
     loops: dict[str, Any] = {"plain": plain_steps(twin, dataset), "motley": steps_of(trainer, optimizer)}
 
-    # Each goes first in every other pair of turns.
-    pairs = [
-        {name: step_s(loops[name]) for name in sorted(loops, reverse=turn % 2 == 1)}
-        for turn in range(WARM_UP_TURNS + args.turns)
-    ][WARM_UP_TURNS:]
+    pairs = step_times(loops, WARM_UP_TURNS + args.turns, STEPS_IN_A_TURN)[WARM_UP_TURNS:]
     loops["motley"].close()
     if rank == 0:
         plain, own = (1000 * statistics.median(pair[name] for pair in pairs) for name in ("plain", "motley"))

@@ -6,7 +6,6 @@ train the same wide layers with fused AdamW, in turns of a few steps. It needs `
 
 import argparse
 import copy
-import itertools
 import json
 import os
 import signal
@@ -24,6 +23,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from turns import step_times
 
 import motley
 
@@ -64,26 +64,13 @@ def program_steps(model: nn.Module, dataset: TensorDataset) -> Iterator[None]:
         yield
 
 
-def step_s(steps: Iterator[None]) -> float:
-    torch.distributed.barrier()
-    started = time.perf_counter()
-    for _ in itertools.islice(steps, STEPS_IN_A_TURN):
-        pass
-    torch.distributed.barrier()
-    return (time.perf_counter() - started) / STEPS_IN_A_TURN
-
-
 def work(rank: int, turns: int, results: Path) -> None:
     os.environ["RANK"] = str(rank)
     torch.manual_seed(0)
     model, dataset = build(), samples((WARM_UP_TURNS + turns + 1) * STEPS_IN_A_TURN * BATCH)
     loops: dict[str, Any] = {"ddp": ddp_steps(copy.deepcopy(model), dataset), "program": program_steps(model, dataset)}
     next(loops["program"])  # the workers find each other
-    # Each goes first in every other pair of turns.
-    pairs = [
-        {name: step_s(loops[name]) for name in sorted(loops, reverse=turn % 2 == 1)}
-        for turn in range(WARM_UP_TURNS + turns)
-    ]
+    pairs = step_times(loops, WARM_UP_TURNS + turns, STEPS_IN_A_TURN)
     loops["program"].close()
     if rank == 0:
         results.write_text(json.dumps(pairs[WARM_UP_TURNS:]))
