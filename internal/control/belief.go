@@ -45,7 +45,9 @@ func (l *Loop) belief(t *task, now units.Seconds) sched.Job {
 func (l *Loop) replan(t *task) error {
 	var running []plan.Shape
 	for _, g := range t.all() {
-		running = append(running, g.Shape)
+		if g.Stop == nil {
+			running = append(running, g.Shape)
+		}
 	}
 	m, err := l.planner.menu(t.Spec, t.Experience, running...)
 	if err != nil {

@@ -55,6 +55,9 @@ func (l *Loop) hear(t *task, g *gang, report job.Report) {
 	if report.Event != job.Stepped || report.Step != t.Step {
 		l.progress(t, g)
 	}
+	if t.standby != nil { // its start takes processor time from these steps
+		report.StepTime, report.Busy = 0, nil
+	}
 	if t.Spec.Fork {
 		report = l.hearCopy(t, g, report)
 	}
@@ -95,7 +98,7 @@ func (l *Loop) sample(t *task, g *gang, report job.Report) {
 	}
 }
 
-// reconsider replans a job that is running. Its running shapes stay on the menu, so there is always one.
+// reconsider replans a job that has workers. If only a gang that is stopping could run, its exit will show that.
 func (l *Loop) reconsider(t *task) {
 	if t.Fate == "" && !t.leftover && t.unfit == nil {
 		_ = l.replan(t)

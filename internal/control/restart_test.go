@@ -65,6 +65,15 @@ func TestForkedCopiesKeepTheirRoundsThroughRestarts(t *testing.T) {
 	}
 }
 
+func TestAllCopiesGoLeanerWhenOneRunsOutOfMemory(t *testing.T) {
+	w := newWorld(t, "hadare", 1, 1)
+	id := w.submit(fake.Cramped, "fork: true, steps: 120, batch: 8, merge_every: 10s")
+	w.until("it succeeds", w.is(id, succeeded))
+	if w.starts(id) != 4 || w.job(id).Current().Recipe.MicroBatch != 4 {
+		t.Fatalf("it ran as %+v", w.job(id).History)
+	}
+}
+
 func TestARestartOnAnotherClusterLosesNoJob(t *testing.T) {
 	w := newWorld(t, "motley", 4, 4)
 	first, second, queued := w.submit(fake.Plain, "gpus: 4, steps: 40"), w.submit(fake.Plain, "gpus: 4, steps: 40"), w.submit(fake.Plain, "gpus: 4, steps: 4")

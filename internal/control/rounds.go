@@ -5,9 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -17,10 +15,6 @@ const timingSteps = 20
 
 // conduct gives a forked job's copies their next orders, once all have carried out the last.
 func (l *Loop) conduct(t *task) {
-	if t.UsesPackage() && !t.Abilities.Has(plan.Fork) && len(t.working()) > 0 && t.working()[0].Ready {
-		l.doom(t, job.Failed, backend.Exit{Failure: "its script cannot be forked; remove fork from the job"})
-		return
-	}
 	waiting := slices.DeleteFunc(t.working(), func(g *gang) bool { return !g.Ready || g.Doing != "" })
 	if len(waiting) == 0 {
 		return

@@ -7,6 +7,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -151,10 +152,15 @@ func (l *Loop) offersOther(t *task, g *gang) bool {
 	if t.leftover { // it is planned when it is submitted again
 		return true
 	}
+	// Copies that run the same way would keep that way on the menu.
+	for _, other := range t.working() {
+		if other.Shape == g.Shape {
+			l.stop(t, other, t.Grace(), sched.Reason{})
+		}
+	}
 	if l.replan(t) != nil {
 		return false
 	}
-	sameShape := func(other *gang) bool { return other.Shape == g.Shape }
 	_, still := t.menu.find(l.cluster, g.held)
-	return !still || slices.ContainsFunc(t.gangs, sameShape)
+	return !still
 }

@@ -19,8 +19,7 @@ func TestASlowWorkerGetsASmallerShareWithoutARestart(t *testing.T) {
 	dir := parallelDir(t)
 	run := motleyRun(t, dir, trainingJob(t, dir, "gpus: 2\nenv: {SAMPLE_S: 0.1, SLOW_RANK: 0}"))
 	eventually(t, "the shares change", func() bool {
-		reports := read(dir, ".motley/jobs/1-train/start-1/reports.jsonl")
-		return strings.Contains(reports, `"shares": [1, 6]`) || strings.Contains(reports, `"shares": [2, 5]`)
+		return strings.Contains(read(dir, ".motley/jobs/1-train/start-1/reports.jsonl"), `"shares": [2, 5]`)
 	})
 	touch(dir, "hurry")
 	if run.expect(t, 0, "has a slower worker"); exists(dir, "trained-2")() {

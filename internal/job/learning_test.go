@@ -38,7 +38,7 @@ func TestSharesEndAsSoonAsAnyCould(t *testing.T) {
 				best = min(best, longest([]int{a, b, total - a - b}, each))
 			}
 		}
-		got := soonestShares(total, each, most)
+		got := soonestShares(total, each, 1, most)
 		if got[0]+got[1]+got[2] != total || slices.Min(got) < 1 || slices.Max(got) > most || longest(got, each) > best*(1+1e-9) {
 			t.Fatalf("%v takes %v, but %v can be had", got, longest(got, each), best)
 		}
@@ -65,5 +65,15 @@ func TestATargetLossSetsTheLengthOfAJob(t *testing.T) {
 		if got := r.Length(); math.Abs(float64(got)/float64(want)-1) > 0.01 || len(r.Losses) > 200 {
 			t.Errorf("with %d steps, it ends at %d, from %d losses", steps, got, len(r.Losses))
 		}
+	}
+}
+
+func TestAFewSlowSecondsHardlyChangeTheMeasuredSpeed(t *testing.T) {
+	r := &Record{Spec: &Spec{}, History: make([]Generation, 1)}
+	for _, step := range append(slices.Repeat([]units.Seconds{1}, 60), 2, 2, 2) {
+		r.Learn(1, Report{Event: Stepped, StepTime: step})
+	}
+	if got := r.Speeds[0].Step; got <= 1 || got > 1.15 {
+		t.Errorf("got %v", got)
 	}
 }

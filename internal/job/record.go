@@ -141,12 +141,14 @@ func (r *Record) noteLoss(loss curve.Loss) {
 
 // measure keeps a moving average of the step time, and the peak of memory, for each shape that the job has run in.
 func (r *Record) measure(shape plan.Shape, report Report) {
-	const newShare = 0.3
+	// A shape is judged by its last figure for as long as it is not run again, so a few slow seconds must count for little.
+	const remembered = 20
 	if known := r.measured(shape); known != nil {
-		known.Step += newShare * (report.StepTime - known.Step)
+		known.Reports++
+		known.Step += (report.StepTime - known.Step) / units.Seconds(min(known.Reports, remembered))
 		known.Peak = cmp.Or(report.Peak, known.Peak)
 	} else {
-		r.Speeds = append(r.Speeds, plan.Measurement{Shape: shape, Step: report.StepTime, Peak: report.Peak})
+		r.Speeds = append(r.Speeds, plan.Measurement{Shape: shape, Step: report.StepTime, Peak: report.Peak, Reports: 1})
 	}
 }
 

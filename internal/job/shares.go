@@ -37,6 +37,8 @@ const (
 	// A change must be borne out by this many reports, and cut the busiest replica's time by leastGain.
 	reportsNeeded = 3
 	leastGain     = 0.06
+	// fewestSamples is what batch normalisation needs.
+	fewestSamples = 2
 )
 
 // Observe takes in a step report, and returns new shares or nil. No share will be larger than most.
@@ -54,7 +56,7 @@ func (b *Balancer) Observe(report Report, most int) []int {
 	if b.recent = append(b.recent[max(0, len(b.recent)-reportsNeeded+1):], each); len(b.recent) < reportsNeeded {
 		return nil
 	}
-	shares := soonestShares(total, b.typical(), max(most, slices.Max(b.shares)))
+	shares := soonestShares(total, b.typical(), min(fewestSamples, slices.Min(b.shares)), max(most, slices.Max(b.shares)))
 	for _, each := range b.recent {
 		if longest(shares, each) > (1-leastGain)*longest(b.shares, each) {
 			return nil
@@ -85,12 +87,12 @@ func longest(shares []int, each []float64) (time float64) {
 	return time
 }
 
-// soonestShares gives each replica from 1 to most samples, such that the last is done as soon as can be.
-func soonestShares(total int, each []float64, most int) []int {
+// soonestShares gives each replica from least to most samples, such that the last is done as soon as can be.
+func soonestShares(total int, each []float64, least, most int) []int {
 	shares := make([]int, len(each))
 	fill := func(time float64) (given int) {
 		for i := range shares {
-			shares[i] = int(max(1, min(float64(most), time/each[i])))
+			shares[i] = int(max(float64(least), min(float64(most), time/each[i])))
 			given += shares[i]
 		}
 		return given

@@ -166,7 +166,7 @@ func TestMeasuredMemoryCorrectsWhatFits(t *testing.T) {
 	w := workload("gpt2", 1024, 64)
 	needs := Needs{Workload: &w, Types: []int{0}, MinGPUs: 1, MaxGPUs: 2, Batch: 64, Features: []Feature{DDP}}
 	before, _ := Menu(needs, inline("2xa100"))
-	needs.Speeds = []Measurement{{before[1].Shape, 1, 72 * units.GiB}}
+	needs.Speeds = []Measurement{{Shape: before[1].Shape, Step: 1, Peak: 72 * units.GiB}}
 	if after, _ := Menu(needs, inline("2xa100")); after[0].Shape != before[1].Shape || after[1].Pass >= before[0].Pass {
 		t.Errorf("the menu went from %s to %s", labels(before), labels(after))
 	}

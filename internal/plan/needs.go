@@ -36,8 +36,9 @@ type Experience struct {
 // Measurement is what was observed of a job in one shape.
 type Measurement struct {
 	Shape
-	Step units.Seconds `json:"step_s"`
-	Peak units.Bytes   `json:"peak_bytes,omitempty"`
+	Step    units.Seconds `json:"step_s"`
+	Peak    units.Bytes   `json:"peak_bytes,omitempty"`
+	Reports int           `json:"reports"`
 }
 
 // settled fills in what the job file leaves to the script or to Motley.

@@ -18,6 +18,7 @@ const (
 	Trains    = "trains"    // uses the Python package, and saves every tenth tick
 	Hangs     = "hangs"     // Trains, but its first generation falls silent after 15 ticks
 	Evaluates = "evaluates" // Hangs, but keeps printing
+	Cramped   = "cramped"   // Trains, but on node n1 runs out of memory unless its passes are cut
 )
 
 // Gang is a launch and what came of it.
@@ -66,6 +67,8 @@ func (b *Backend) work(g *Gang) {
 		b.end(g, backend.Exit{Failure: "worker 0 was killed", Status: 137})
 	case program == Broken || cursed:
 		b.end(g, backend.Exit{Failure: "worker 0 exited with status 7", Status: 7})
+	case program == Cramped && g.Nodes["n1"] > 0 && g.Entry.Shape.Recipe.MicroBatch == 0:
+		b.end(g, backend.Exit{Failure: "worker 0 ran out of memory", Status: 1, Cause: job.OutOfMemory})
 	case program == Plain || program == Stubborn:
 		if g.step += g.Entry.Shape.GPUs; g.step >= cmp.Or(g.Spec.Steps, 1000) {
 			b.end(g, backend.Exit{})
