@@ -50,7 +50,7 @@ func throttle(b *testing.B, dir string, generation, rank int) {
 
 // The pause runs from the last step of one generation to the first of the next, less that step.
 func BenchmarkResizePause(b *testing.B) {
-	const visitors = 3
+	const visitors = 2
 	pause := func(cold bool) float64 {
 		dir := b.TempDir()
 		s := newScheduler(b, dir, 2)
@@ -104,7 +104,7 @@ func BenchmarkSlowWorker(b *testing.B) {
 func BenchmarkHadarE(b *testing.B) {
 	train := func(more string, copies int) (seconds, loss float64) {
 		dir, began := b.TempDir(), time.Now()
-		spec := timedJob(b, dir, "train", "steps: 1000\nenv: {EVALUATE: 1}\n"+more)
+		spec := timedJob(b, dir, "train", "steps: 600\nenv: {EVALUATE: 1}\n"+more)
 		run := motleyRun(b, dir, "--policy", "hadare", "--cluster", write(dir, "two.yaml", twoNodes), spec)
 		if copies > 1 {
 			throttle(b, dir, 2, 0)
@@ -134,7 +134,7 @@ func BenchmarkSimulatorAgainstLiveRuns(b *testing.B) {
 		took, step := liveJCT(b, dir, "fifo", specs), meanStep(stepEnds(dir, "a", 1))
 		speeds, starts = speeds+fmt.Sprintf("gpt,cpu,%d,%d,ddp,%f\n", gpus, gpus, step), append(starts, took-steps*step)
 	}
-	workload := []struct{ arrives, steps int }{{0, 900}, {10, 250}, {20, 120}, {45, 300}}
+	workload := []struct{ arrives, steps int }{{0, 500}, {10, 150}, {20, 80}, {45, 180}}
 	jobs := "job,submit_s,model,steps,gpus,restart_s\n"
 	for i, j := range workload {
 		jobs += fmt.Sprintf("job%d,%d,gpt,%d,2,%f\n", i, j.arrives, j.steps, stat.Mean(starts, nil))

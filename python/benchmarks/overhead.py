@@ -24,7 +24,7 @@ from turns import step_times
 import motley
 
 WORKERS, BATCH, CONTEXT, VOCABULARY = 2, 16, 64, 256
-STEPS_IN_A_TURN, WARM_UP_TURNS = 5, 2
+STEPS_IN_A_TURN, WARM_UP_TURNS = 5, 1
 TARGET = 0.03
 
 
@@ -52,29 +52,35 @@ def steps_of(trainer: motley.Trainer, optimizer: torch.optim.Optimizer) -> Itera
         yield
 
 
-def work(rank: int, args: argparse.Namespace) -> None:
-    os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(rank)
-    torch.manual_seed(0)
+def time_a_pair_of_models(args: argparse.Namespace) -> list[dict[str, float]]:
     steps = (WARM_UP_TURNS + args.turns + 1) * STEPS_IN_A_TURN
     dataset = TensorDataset(*torch.randint(VOCABULARY, (2, steps * BATCH, CONTEXT)))
     model = build(args.width)
     twin, optimizer = copy.deepcopy(model), torch.optim.AdamW(model.parameters())
     trainer = motley.Trainer(model, optimizer, dataset, loss_of, batch=BATCH, steps=steps)
     loops: dict[str, Any] = {"plain": plain_steps(twin, dataset), "motley": steps_of(trainer, optimizer)}
-
     pairs = step_times(loops, WARM_UP_TURNS + args.turns, STEPS_IN_A_TURN)[WARM_UP_TURNS:]
     loops["motley"].close()
+    return pairs
+
+
+def work(rank: int, args: argparse.Namespace) -> None:
+    os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(rank)
+    torch.manual_seed(0)
+    # Twin models can differ in speed by a few percent for as long as they live, so there are several.
+    pairs = [pair for _ in range(args.models) for pair in time_a_pair_of_models(args)]
     if rank == 0:
         plain, own = (1000 * statistics.median(pair[name] for pair in pairs) for name in ("plain", "motley"))
         low, middle, high = statistics.quantiles(pair["motley"] / pair["plain"] - 1 for pair in pairs)
         print(f"A step on {WORKERS} CPU workers: {plain:.1f} ms in plain DDP, {own:.1f} ms with motley.Trainer")
-        print(f"Overhead, the median of {args.turns} pairs of turns: {middle:+.1%}", end=" ")
+        print(f"Overhead, the median of {len(pairs)} pairs of turns: {middle:+.1%}", end=" ")
         print(f"(quartiles {low:+.1%} and {high:+.1%}; the target is at most {TARGET:.0%})")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=60, help="pairs of turns to time")
+    parser.add_argument("--turns", type=int, default=12, help="pairs of turns to time for each pair of models")
+    parser.add_argument("--models", type=int, default=8, help="pairs of models to time")
     parser.add_argument("--width", type=int, default=128, help="the model's width, which sets the length of a step")
     args = parser.parse_args()
     with socket.create_server(("127.0.0.1", 0)) as probe:
