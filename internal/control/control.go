@@ -42,6 +42,7 @@ type Loop struct {
 	tasks []*task
 	nodes
 	policy sched.Policy
+	pace   usualPace
 	// stale is set when something has happened that the last decision did not know.
 	stale     bool
 	revisit   units.Seconds // when the policy asked to decide again, or 0

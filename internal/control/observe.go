@@ -109,7 +109,9 @@ func (l *Loop) reconsider(t *task) {
 func (l *Loop) follow(t *task, g *gang, report job.Report) {
 	if report.StepTime > 0 && !g.Timed {
 		// The first measurement replaces a guess.
-		g.Timed = true
+		if g.Timed = true; t.Spec.Model == nil && len(t.Speeds) == 1 && t.Speeds[0].Reports == 1 && g.entry.Step > 0 {
+			l.pace.learn(report.StepTime, g.entry.Step)
+		}
 		l.reconsider(t)
 	}
 	if !t.Abilities.Has(plan.Uneven) || len(g.entry.Hardware.Nodes) == 0 || len(g.Outbox) > 0 {

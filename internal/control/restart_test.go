@@ -74,6 +74,16 @@ func TestAllCopiesGoLeanerWhenOneRunsOutOfMemory(t *testing.T) {
 	}
 }
 
+func TestANewJobIsTakenToBeAsBriskAsThoseBeforeIt(t *testing.T) {
+	w := newWorld(t, "motley", 1)
+	long := w.submit(fake.Brisk, "steps: 100000")
+	w.run(5, 1)
+	// At the first guess of a second a step, this would seem twice as long as the other.
+	short := w.submit(fake.Brisk, "steps: 2000")
+	w.until("the short one runs", w.is(short, job.Working))
+	w.expect(long, job.Waiting)
+}
+
 func TestARestartOnAnotherClusterLosesNoJob(t *testing.T) {
 	w := newWorld(t, "motley", 4, 4)
 	first, second, queued := w.submit(fake.Plain, "gpus: 4, steps: 40"), w.submit(fake.Plain, "gpus: 4, steps: 40"), w.submit(fake.Plain, "gpus: 4, steps: 4")

@@ -18,6 +18,7 @@ const (
 	Trains    = "trains"    // uses the Python package, and saves every tenth tick
 	Hangs     = "hangs"     // Trains, but its first generation falls silent after 15 ticks
 	Evaluates = "evaluates" // Hangs, but keeps printing
+	Brisk     = "brisk"     // Trains, but says that its steps take a hundredth of the time
 	Cramped   = "cramped"   // Trains, but on node n1 runs out of memory unless its passes are cut
 )
 
@@ -94,7 +95,10 @@ func (b *Backend) train(g *Gang) {
 		say(job.Report{Event: job.HandedIn, Steps: g.roundDone})
 		b.handedIn[g.Job], g.round, g.roundDone = b.handedIn[g.Job]+g.roundDone, 0, 0
 	}
-	gpus := g.Entry.Shape.GPUs
+	gpus, pace := g.Entry.Shape.GPUs, units.Seconds(1)
+	if g.Spec.Command[0] == Brisk {
+		pace = 0.01
+	}
 	switch {
 	case !g.greeted:
 		g.greeted = true
@@ -115,7 +119,7 @@ func (b *Backend) train(g *Gang) {
 		leave(job.Stopped)
 	case !g.Spec.Fork:
 		g.ticks, g.step = g.ticks+1, min(g.Spec.Steps, g.step+gpus)
-		if say(job.Report{Event: job.Stepped, Step: g.step, StepTime: 1 / units.Seconds(gpus), Loss: new(1 / float64(g.step))}); g.step == g.Spec.Steps {
+		if say(job.Report{Event: job.Stepped, Step: g.step, StepTime: pace / units.Seconds(gpus), Loss: new(1 / float64(g.step))}); g.step == g.Spec.Steps {
 			save(g.step)
 			leave(job.Left)
 		} else if g.ticks%10 == 0 {
