@@ -124,7 +124,7 @@ func BenchmarkHadarE(b *testing.B) {
 func BenchmarkSimulatorAgainstLiveRuns(b *testing.B) {
 	scenario, speeds, starts := b.TempDir(), "model,gpu_type,gpus,layout,plan,step_s\n", []float64{}
 	for gpus := 1; gpus <= 2; gpus++ {
-		const steps = 150
+		const steps = 400
 		dir := b.TempDir()
 		// On one slot it has a twin for a neighbour, since cores that are both busy are slower.
 		var specs []string
