@@ -26,16 +26,21 @@ type memo[V any] struct {
 	found map[cacheKey]V
 }
 
+// get does not hold the lock while it finds, so two callers may both do the work.
 func (m *memo[V]) get(key cacheKey, mostKept int, find func() V) V {
 	m.mutex.Lock()
-	defer m.mutex.Unlock()
 	value, ok := m.found[key]
-	if !ok {
-		if value = find(); m.found == nil || len(m.found) >= mostKept {
-			m.found = map[cacheKey]V{}
-		}
-		m.found[key] = value
+	m.mutex.Unlock()
+	if ok {
+		return value
 	}
+	value = find()
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.found == nil || len(m.found) >= mostKept {
+		m.found = map[cacheKey]V{}
+	}
+	m.found[key] = value
 	return value
 }
 

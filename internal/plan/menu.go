@@ -140,6 +140,9 @@ func (m *menuMaker) best(h cost.Hardware, family []Recipe) (Entry, bool) {
 	for _, split := range family {
 		var above Candidate
 		for _, rung := range m.ladder(shapeOn(h, split)) {
+			if winner.found() && m.cannotBeat(winner, rung) {
+				continue
+			}
 			c := m.estimate(h, rung)
 			if !hostHolds(c) {
 				continue
@@ -164,6 +167,20 @@ func (m *menuMaker) best(h cost.Hardware, family []Recipe) (Entry, bool) {
 		return Entry{}, false
 	}
 	return m.entry(shape, winner), true
+}
+
+// cannotBeat reports, at a fraction of the cost of a prediction, that a shape is sure to be slower than the winner or not to fit.
+func (m *menuMaker) cannotBeat(winner Candidate, shape Shape) bool {
+	if winner.Memory == 0 {
+		return false
+	}
+	h, s := winner.Hardware, m.searcher(shape.Recipe)
+	p := m.costPlan(h, shape)
+	p.CP, p.EP = 1, 1
+	least := s.predictor.Least(h, p)
+	pace, crossing := s.leastPace(h, p)
+	tooLarge := len(h.Nodes) == 1 && least.State > h.Nodes[0].GPU.Usable()
+	return tooLarge || winner.beats(s.floor(p, least, pace, crossing)/units.Seconds(max(1, shape.Recipe.Growth)))
 }
 
 // estimate predicts one step of a shape, or guesses it and leaves Memory at zero.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cost"
@@ -25,8 +26,14 @@ var offloadSteps = []int{2, 4, 8, 16}
 // offloading where it beats that; and gangs with as many GPUs of each of several types, where they beat
 // every part of themselves.
 func Options(w cost.Workload, c *cluster.Cluster, o OptionSet) []sched.Option {
-	s := Search{Workload: w, Profile: o.Profile, Cache: o.Cache, Allows: func(p cost.Plan) bool { return Common(p) && p.OffloadCPUs == 0 }}.start()
-	most := cmp.Or(o.MaxGPUs, cluster.MaxGPUs)
+	search := Search{Workload: w, Profile: o.Profile, Cache: o.Cache, Allows: func(p cost.Plan) bool { return Common(p) && p.OffloadCPUs == 0 }}
+	s, most := search.start(), cmp.Or(o.MaxGPUs, cluster.MaxGPUs)
+	// The mixed gangs take about as long as all the others, and are searched beside them.
+	var mixedGangs []Candidate
+	var mixing sync.WaitGroup
+	if o.Mixed {
+		mixing.Go(func() { mixedGangs = search.start().evenMixtures(c, most) })
+	}
 	var found []Candidate
 	keep := func(c, rival Candidate) {
 		if c.found() && c.Fits() && c.Beats(&rival.Estimate) {
@@ -41,16 +48,15 @@ func Options(w cost.Workload, c *cluster.Cluster, o OptionSet) []sched.Option {
 			}
 		}
 	}
-	if o.Mixed {
-		for _, mixed := range s.evenMixtures(c, most) {
-			var rival Candidate
-			for _, other := range found {
-				if within(other.Hardware, mixed.Hardware) {
-					rival.consider(other)
-				}
+	mixing.Wait()
+	for _, mixed := range mixedGangs {
+		var rival Candidate
+		for _, other := range found {
+			if within(other.Hardware, mixed.Hardware) {
+				rival.consider(other)
 			}
-			keep(mixed, rival)
 		}
+		keep(mixed, rival)
 	}
 	options := make([]sched.Option, len(found))
 	for i := range found {
