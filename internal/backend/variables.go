@@ -27,6 +27,10 @@ type workerPlan struct {
 	Growth     int       `json:"growth,omitempty"`
 	Copy       int       `json:"copy,omitempty"`
 	Program    string    `json:"program,omitempty"`
+	// What a script computes on MinGPUs, in passes of up to JobMicroBatch, is what it means at every size.
+	MinGPUs       int `json:"min_gpus"`
+	MaxGPUs       int `json:"max_gpus"`
+	JobMicroBatch int `json:"job_micro_batch,omitempty"`
 }
 
 // Variables returns the environment that tells a gang its plan, on any backend: whole for the Python
@@ -39,6 +43,7 @@ func (l *Launch) Variables(device, programPath string) map[string]string {
 		Batch: spec.Batch, Steps: spec.Steps, Precision: spec.Precision, TargetLoss: spec.TargetLoss,
 		TP: recipe.TP, PP: recipe.PP, Stages: entry.Stages, ZeRO: recipe.ZeRO, Offload: recipe.Offload, Recompute: recipe.Recompute,
 		MicroBatch: cmp.Or(recipe.MicroBatch, spec.MicroBatch), Shares: entry.Shares, Growth: recipe.Growth,
+		MinGPUs: spec.MinGPUs, MaxGPUs: spec.MaxGPUs, JobMicroBatch: spec.MicroBatch,
 	}
 	if entry.Program != nil {
 		orders.Program = programPath

@@ -88,6 +88,7 @@ type Heard struct {
 type Crash struct {
 	Rank  int   `json:"rank"`
 	Cause Cause `json:"cause,omitempty"`
+	Step  int   `json:"step,omitempty"`
 }
 
 // Duty is what a copy of a forked job is doing in HadarE's cycle: train a round, merge, and again.
@@ -111,8 +112,8 @@ func (g *Gang) Give(order Order) {
 func (h *Heard) NoteCrash(report Report, workers int) {
 	if report.Event == Crashed && report.Rank < workers && !slices.ContainsFunc(h.Crashes, func(c Crash) bool { return c.Rank == report.Rank }) {
 		crash := Crash{Rank: report.Rank}
-		if slices.Contains([]Cause{OutOfMemory, WrongPlan, Lost}, report.Cause) {
-			crash.Cause = report.Cause
+		if slices.Contains([]Cause{OutOfMemory, WrongPlan, Lost, NotANumber, NoCheckpoint}, report.Cause) {
+			crash.Cause, crash.Step = report.Cause, report.Step
 		}
 		h.Crashes = append(slices.Clip(h.Crashes), crash)
 	}
