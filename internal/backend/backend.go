@@ -28,6 +28,8 @@ type Launch struct {
 	Shares    []sched.Share // on the latest inventory's nodes, in the order of ranks
 	// Grace is for a stop that the backend has to make by itself.
 	Grace units.Seconds
+	// SavedStep is the step of the job's latest checkpoint, or 0 if it has reported none.
+	SavedStep int
 	// StandBy has the workers wait for Release before they touch a GPU or a checkpoint.
 	StandBy bool
 	// Link is set if the workers are to call the server for their reports and orders.

@@ -31,6 +31,8 @@ type workerPlan struct {
 	MinGPUs       int `json:"min_gpus"`
 	MaxGPUs       int `json:"max_gpus"`
 	JobMicroBatch int `json:"job_micro_batch,omitempty"`
+	// SavedStep lets workers tell checkpoints that have vanished from a job that has saved none.
+	SavedStep int `json:"saved_step,omitempty"`
 }
 
 // Variables returns the environment that tells a gang its plan, on any backend: whole for the Python
@@ -43,7 +45,7 @@ func (l *Launch) Variables(device, programPath string) map[string]string {
 		Batch: spec.Batch, Steps: spec.Steps, Precision: spec.Precision, TargetLoss: spec.TargetLoss,
 		TP: recipe.TP, PP: recipe.PP, Stages: entry.Stages, ZeRO: recipe.ZeRO, Offload: recipe.Offload, Recompute: recipe.Recompute,
 		MicroBatch: cmp.Or(recipe.MicroBatch, spec.MicroBatch), Shares: entry.Shares, Growth: recipe.Growth,
-		MinGPUs: spec.MinGPUs, MaxGPUs: spec.MaxGPUs, JobMicroBatch: spec.MicroBatch,
+		MinGPUs: spec.MinGPUs, MaxGPUs: spec.MaxGPUs, JobMicroBatch: spec.MicroBatch, SavedStep: l.SavedStep,
 	}
 	if entry.Program != nil {
 		orders.Program = programPath
