@@ -21,7 +21,7 @@ func (s *Spec) Fields(model, graph string) map[string]any {
 		if value == usual {
 			return ""
 		}
-		return time.Duration(math.Round(float64(value) * float64(time.Second))).String()
+		return formatDuration(value)
 	}
 	fields := map[string]any{
 		"name": s.Name, "command": s.Command, "workdir": s.Dir, "model": model, "graph": graph,
@@ -31,7 +31,7 @@ func (s *Spec) Fields(model, graph string) map[string]any {
 		"cpus": s.PerGPU.CPUs, "host_memory_gib": float64(s.PerGPU.Memory / units.GiB),
 		"queue": s.Queue, "priority": map[sched.Priority]string{sched.Low: "low", sched.High: "high"}[s.Priority],
 		"guaranteed": s.Guaranteed, "deadline": duration(s.Deadline, 0), "target_loss": s.TargetLoss,
-		"resumable": s.Resumable, "grace": duration(s.Grace, defaultGrace), "cold_start": s.ColdStart,
+		"resumable": s.Resumable, "cold_start": s.ColdStart,
 		"start_after": duration(s.StartAfter, 0), "stall_after": duration(s.StallAfter, 0),
 	}
 	for name, value := range fields {
@@ -45,8 +45,15 @@ func (s *Spec) Fields(model, graph string) map[string]any {
 	if len(s.Env) > 0 {
 		fields["env"] = s.Env
 	}
+	if s.HasGrace() {
+		fields["grace"] = formatDuration(s.Grace)
+	}
 	if s.Retries != defaultRetries {
 		fields["retries"] = s.Retries
 	}
 	return fields
+}
+
+func formatDuration(value units.Seconds) string {
+	return time.Duration(math.Round(float64(value) * float64(time.Second))).String()
 }

@@ -68,7 +68,9 @@ type Spec struct {
 	// Resumable is nil where the spec leaves it to be found out.
 	Resumable *bool         `json:"resumable,omitempty"`
 	Grace     units.Seconds `json:"grace_s"`
-	Retries   int           `json:"retries"`
+	// GraceGiven tells a grace that equals the default from none. Ask HasGrace, since older specs lack it.
+	GraceGiven bool `json:"grace_given,omitempty"`
+	Retries    int  `json:"retries"`
 	// ColdStart keeps a generation from being launched before the last has exited.
 	ColdStart  bool          `json:"cold_start,omitempty"`
 	StartAfter units.Seconds `json:"start_after_s,omitempty"`
@@ -107,6 +109,7 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 		Steps:      f.Get("steps").Int(0, 1, maxSteps),
 		Features:   readFeatures(f.Get("plans")),
 		Grace:      readDuration(f.Get("grace"), defaultGrace),
+		GraceGiven: strings.TrimSpace(f.Get("grace").Text("")) != "",
 		StartAfter: readDuration(f.Get("start_after"), 0),
 		StallAfter: readDuration(f.Get("stall_after"), 0),
 		PerGPU:     cluster.ReadHost(f.Get),

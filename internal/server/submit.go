@@ -150,6 +150,7 @@ func (s *Server) checkRoom(spec *job.Spec) error {
 // sameRequest passes over what was inherited, as a retry may come from another shell.
 func sameRequest(a, b job.Spec) bool {
 	a.Inherited, b.Inherited = nil, nil
+	a.GraceGiven, b.GraceGiven = false, false // older specs lack it
 	first, _ := json.Marshal(a) // they are stored this way
 	second, _ := json.Marshal(b)
 	return bytes.Equal(first, second)

@@ -32,6 +32,8 @@ type Order struct {
 	Port    int    `json:"port"`
 	// Grace is for a stop that comes by a signal, and not through the folder.
 	Grace units.Seconds `json:"grace_s"`
+	// GraceGiven is set if the job file gave the Grace, which then holds for any command.
+	GraceGiven bool `json:"grace_given,omitempty"`
 	// Saves is set if the command saves on SIGTERM, so that it gets its Grace even without the Python package.
 	Saves bool `json:"saves,omitempty"`
 	// LogLimit is the bytes to keep of each worker's output; 0 for all.
@@ -45,7 +47,8 @@ func NewOrder(launch *backend.Launch, folder Folder, device, checkpoints string)
 	order := Order{
 		Version: formatVersion, Folder: folder, Workdir: spec.Dir, Command: spec.Command, Env: map[string]string{},
 		// The launch's grace is short until the job is known to save, which its supervisor may find out first.
-		Grace: max(launch.Grace, spec.Grace), Saves: spec.Resumable != nil && *spec.Resumable && !launch.StandBy,
+		Grace: max(launch.Grace, spec.Grace), GraceGiven: spec.HasGrace(),
+		Saves: spec.Resumable != nil && *spec.Resumable && !launch.StandBy,
 	}
 	for _, share := range launch.Shares {
 		order.Parts = append(order.Parts, share.GPUs)
