@@ -83,12 +83,22 @@ type File struct {
 
 // Why explains a job.
 type Why struct {
-	Job       Job           `json:"job"`
-	Cause     string        `json:"cause,omitempty" doc:"The reason as a fixed word. The job's why has it in full"`
-	Rival     string        `json:"rival,omitempty" doc:"The job that the reason names"`
-	Options   []Option      `json:"options" doc:"What it holds and the runners-up, fastest first"`
-	WouldHelp []Improvement `json:"would_help"`
-	History   []Generation  `json:"history"`
+	Job        Job           `json:"job"`
+	Cause      string        `json:"cause,omitempty" doc:"The reason as a fixed word. The job's why has it in full"`
+	Rival      string        `json:"rival,omitempty" doc:"The job that the reason names"`
+	Options    []Option      `json:"options" doc:"What it holds and the runners-up, fastest first"`
+	NotOffered []Limit       `json:"not_offered" doc:"What its file allows and its script rules out"`
+	WouldHelp  []Improvement `json:"would_help"`
+	History    []Generation  `json:"history"`
+}
+
+// Limit is something that a job is not offered, since its script cannot run it or would learn something else.
+type Limit struct {
+	Cause      string   `json:"cause" enum:"loss,batch_norm,stream,script"`
+	MicroBatch int      `json:"micro_batch,omitempty" doc:"The size that its passes keep"`
+	Replicas   []int    `json:"replicas,omitempty" doc:"The only numbers of replicas that it may have"`
+	Plans      []string `json:"plans,omitempty" doc:"Kinds of plan that its script cannot run"`
+	Text       string   `json:"text" doc:"The limit, its cause and any fix. Only its owner and admins get the script's own words"`
 }
 
 // Option is one way in which a job could run.

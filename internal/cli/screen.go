@@ -48,7 +48,11 @@ func newScreen(out io.Writer, clock func() units.Seconds) *screen {
 }
 
 func (s *screen) Event(e control.Event) {
-	if said := words.Event(e); said != "" {
+	if e.Kind == control.Limited { // whoever runs a job may see its script's own words
+		for _, limit := range e.Limits {
+			s.line(e.Job.Spec.Name + ": " + words.Limit(limit, true))
+		}
+	} else if said := words.Event(e); said != "" {
 		s.line(said)
 	}
 }

@@ -83,6 +83,8 @@ type ranJobJSON struct {
 	Starts   int              `json:"starts"`
 	History  []api.Generation `json:"history"`
 	Measured []measuredJSON   `json:"measured"`
+
+	NotOffered []api.Limit `json:"not_offered,omitempty"`
 }
 
 type measuredJSON struct {
@@ -98,6 +100,7 @@ func newRunJSON(root string, statuses []control.Status) runJSON {
 			ID: s.ID, Name: s.Spec.Name, State: s.State, Why: s.Failure, ExitCode: s.ExitCode,
 			Step: s.Step, Steps: s.Steps, Loss: s.Loss, JCT: s.Took, Dir: supervisor.JobDir(root, s.ID, s.Spec.Name),
 			Starts: len(s.History), History: server.History(s.Record), Measured: []measuredJSON{},
+			NotOffered: server.Limits(s.Record, true),
 		}
 		for _, m := range s.Speeds {
 			shape := api.Shape{GPU: m.GPU, GPUs: m.GPUs, Plan: m.Recipe.String()}

@@ -58,6 +58,12 @@ func (s *session) explain(why api.Why) {
 	case j.Phase == string(job.Waiting):
 		s.say("No start can be predicted.")
 	}
+	if len(why.NotOffered) > 0 {
+		s.say("\nWhat it is not offered:")
+	}
+	for _, limit := range why.NotOffered {
+		s.say("  %s", limit.Text)
+	}
 	if len(why.WouldHelp) > 0 {
 		s.say("\nWhat is predicted to help:")
 	}

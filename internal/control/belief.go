@@ -45,7 +45,7 @@ func (l *Loop) belief(t *task, now units.Seconds) sched.Job {
 func (l *Loop) replan(t *task) error {
 	var running []plan.Shape
 	for _, g := range t.all() {
-		if g.Stop == nil {
+		if ruledOut := g == t.standby && t.Abilities.Alters(g.Shape); g.Stop == nil && !ruledOut {
 			running = append(running, g.Shape)
 		}
 	}

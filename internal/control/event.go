@@ -21,6 +21,7 @@ const (
 	Stalled     Kind = "stalled"      // it has made no step for Wait, and is being stopped
 	Retrying    Kind = "retrying"     // its gang, of shape From, failed as Exit says, and it starts again without LostSteps
 	Reshared    Kind = "reshared"     // its replicas now take Shares of the batch
+	Limited     Kind = "limited"      // its script has shown these Limits
 	Ended       Kind = "ended"        // its State and Exit say how
 	AlreadyDone Kind = "already-done" // it succeeded in an earlier run
 	Recovering  Kind = "recovering"   // its workers may be left from a killed run
@@ -39,6 +40,7 @@ type Event struct {
 	From, To  plan.Shape // zero for no GPUs
 	Copies    int        // beside To
 	Shares    []int
+	Limits    []plan.Limit
 	Reason    sched.Reason
 	Exit      backend.Exit
 	LostSteps int

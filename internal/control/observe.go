@@ -56,7 +56,12 @@ func (l *Loop) observe(t *task) (err error) {
 // hear takes in a report, however it came.
 func (l *Loop) hear(t *task, g *gang, report job.Report) {
 	t.changed = true
-	if g.NoteCrash(report, g.GPUs); g == t.standby {
+	g.NoteCrash(report, g.GPUs)
+	if report.Event == job.Hello {
+		l.hearHello(t, g, report)
+		return
+	}
+	if g == t.standby {
 		g.StandingBy = g.StandingBy || report.Event == job.StandingBy
 		return
 	}
@@ -74,8 +79,6 @@ func (l *Loop) hear(t *task, g *gang, report job.Report) {
 		t.Setbacks = 0
 	}
 	switch report.Event {
-	case job.Hello:
-		l.reconsider(t)
 	case job.Ready:
 		l.stale = l.stale || g.OutOfLoop
 		if timed, took := !g.Ready && g.Stop == nil && !g.adopted, l.Clock()-g.Started; timed && g.StandingBy {

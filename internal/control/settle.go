@@ -2,16 +2,10 @@ package control
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/units"
 )
-
-// steadyRun is how long a script that reports no saves must run for its earlier losses of workers to be forgotten.
-const steadyRun units.Seconds = 3600
 
 // settle records the end of a generation.
 func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
@@ -32,6 +26,7 @@ func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
 		return
 	}
 	event := l.judge(t, g, exit)
+	l.review(t, g, &event)
 	switch {
 	case event.Kind != Stopped:
 		generation.Failure = event.Exit.Failure
@@ -87,53 +82,4 @@ func (t *task) rollBack(g *gang) int {
 	}
 	t.Step -= lost
 	return lost
-}
-
-// getsPast reports whether the job should start again after this failure. If not, it may add why to the failure.
-func (l *Loop) getsPast(t *task, g *gang, exit *backend.Exit) bool {
-	shape := g.Shape
-	switch exit.Cause {
-	case job.Lost:
-		if l.Clock()-g.Started > steadyRun {
-			t.Setbacks = 0
-		}
-		if t.Setbacks++; t.Setbacks > t.Spec.Retries && t.Spec.Retries > 0 {
-			exit.Failure += fmt.Sprintf(", after %s with no new checkpoint", units.Plural(t.Spec.Retries, "restart"))
-		}
-		return t.Setbacks <= t.Spec.Retries
-	case job.OutOfMemory:
-		t.TooBig = append(t.TooBig, shape)
-		if l.offersOther(t, g) {
-			return true
-		}
-		exit.Failure += ", and no leaner plan is left"
-	case job.WrongPlan:
-		// What the script said of itself may already rule the plan out.
-		if l.offersOther(t, g) {
-			return true
-		}
-		if features := shape.Recipe.Features(); len(features) > 0 {
-			t.Refused = append(t.Refused, features[0])
-			return l.offersOther(t, g)
-		}
-	}
-	return false
-}
-
-// offersOther replans, and reports whether the job has a menu without the gang's shape.
-func (l *Loop) offersOther(t *task, g *gang) bool {
-	if t.leftover { // it is planned when it is submitted again
-		return true
-	}
-	// Copies that run the same way would keep that way on the menu.
-	for _, other := range t.working() {
-		if other.Shape == g.Shape {
-			l.stop(t, other, t.Grace(), sched.Reason{})
-		}
-	}
-	if l.replan(t) != nil {
-		return false
-	}
-	_, still := t.menu.find(l.cluster, g.held)
-	return !still
 }

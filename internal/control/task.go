@@ -23,6 +23,8 @@ type task struct {
 	// length is the record's Length as of the step lengthAt, since fitting a loss curve takes a while.
 	length, lengthAt int
 	sampled          units.Seconds
+	// announced has the limits that there has been an event for.
+	announced []plan.Limit
 
 	gangs   []*gang // one for each of Live
 	standby *gang

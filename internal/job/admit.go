@@ -28,10 +28,8 @@ func (s *Spec) Entries(site Site, known plan.Experience, running ...plan.Shape) 
 	if err != nil {
 		return nil, err
 	}
-	needs := plan.Needs{
-		Types: types, MinGPUs: s.MinGPUs, MaxGPUs: s.MaxGPUs, Batch: s.Batch, MicroBatch: s.MicroBatch, Features: s.Features, GrowBatch: s.GrowBatch,
-		Experience: known, Running: running, Profile: site.Profile, Cache: site.Cache,
-	}
+	needs := s.needs(known)
+	needs.Types, needs.Running, needs.Profile, needs.Cache = types, running, site.Profile, site.Cache
 	precision := cmp.Or(s.Precision, cmp.Or(known.Abilities, &plan.Abilities{}).Precision, "fp32")
 	if needs.Graph, err = s.graph(precision); err != nil {
 		return nil, err
@@ -62,6 +60,14 @@ func (s *Spec) Entries(site Site, known plan.Experience, running ...plan.Shape) 
 	return nil, s.Places["gpus"].Refuse(
 		fmt.Sprintf("the job needs %s of one type, which cannot be placed on %s", units.Plural(s.MinGPUs, "GPU"), c),
 		fmt.Sprintf("ask for %d, or for a range such as 1-%d", largest.Layout.GPUs(), s.MaxGPUs))
+}
+
+// needs has the part that depends on no cluster, and is quick to make.
+func (s *Spec) needs(known plan.Experience) plan.Needs {
+	return plan.Needs{
+		MinGPUs: s.MinGPUs, MaxGPUs: s.MaxGPUs, Batch: s.Batch, MicroBatch: s.MicroBatch,
+		Features: s.Features, GrowBatch: s.GrowBatch, Fork: s.Fork, Experience: known,
+	}
 }
 
 // AtMost returns the spec with its range of GPUs cut short.

@@ -57,6 +57,9 @@ type Report struct {
 // ParseReport reads a report, if it is of a known version and within bounds. It comes from the user's process.
 func ParseReport(line []byte) (report Report, ok bool) {
 	ok = json.Unmarshal(line, &report) == nil && report.valid()
+	if ok && report.Abilities != nil {
+		report.Abilities.Sanitise()
+	}
 	return report, ok
 }
 

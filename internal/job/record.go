@@ -102,7 +102,7 @@ func (r *Record) Current() Generation { return r.History[len(r.History)-1] }
 func (r *Record) Learn(generation int, report Report) {
 	switch report.Event {
 	case Hello:
-		r.Abilities = cmp.Or(report.Abilities, &plan.Abilities{})
+		r.Abilities = cmp.Or(report.Abilities, &plan.Abilities{}).After(r.Abilities)
 	case Ready:
 		// A copy that joins others may have read its checkpoint before their last merge.
 		if len(r.Live) < 2 || r.Steps == 0 {

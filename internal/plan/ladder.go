@@ -70,7 +70,7 @@ func aboveOne(degree int) int {
 // halvings lists a shape, and then its forms with ever smaller passes.
 func (n *Needs) halvings(s Shape) []Shape {
 	forms := []Shape{s}
-	for n.pass(s) > 1 {
+	for n.pass(s) > 1 && !n.Abilities.FixesPasses() {
 		s.Recipe.MicroBatch = (n.pass(s) + 1) / 2
 		s.Recipe.MicroBatch = n.pass(s) // which may be less, to divide the share
 		forms = append(forms, s)

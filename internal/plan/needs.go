@@ -17,6 +17,7 @@ type Needs struct {
 	Batch, MicroBatch int       // 0 if unknown, and for no limit
 	Features          []Feature // empty for the default
 	GrowBatch         bool      // Batch is for MinGPUs, and grows with the gang
+	Fork              bool
 	Experience
 	// Running stay on the menu, whatever is predicted of them.
 	Running []Shape
@@ -68,7 +69,12 @@ func (n *Needs) may(f Feature) bool {
 	case n.Abilities != nil && !n.Abilities.Has(f):
 		return false
 	}
-	return slices.Contains(n.Features, f) || f == Grow && n.GrowBatch
+	return n.allows(f)
+}
+
+// allows reports whether the job file allows a feature.
+func (n *Needs) allows(f Feature) bool {
+	return slices.Contains(n.Features, f) || f == Grow && n.GrowBatch || f == Fork && n.Fork
 }
 
 // permits reports whether the job file and the script allow a shape.
@@ -81,9 +87,11 @@ func (n *Needs) permits(s Shape) bool {
 		return false
 	case a != nil && (r.TP > 0 && !slices.Contains(a.TPDegrees, r.TP) || r.PP > a.Blocks):
 		return false
+	case a.Alters(s):
+		return false
 	case r.Program:
 		return n.suitsGraph()
-	case n.Batch == 0:
+	case n.Batch == 0 || a.listsReplicas(r):
 		return true
 	case a != nil && !a.Has(Uneven) && !n.divides(s):
 		return false
@@ -104,7 +112,7 @@ func (n *Needs) share(s Shape) int {
 func (n *Needs) pass(s Shape) int {
 	share := n.share(s)
 	size := leastStated(share, leastStated(s.Recipe.MicroBatch, n.MicroBatch))
-	for alike := !n.may(Uneven); alike && size > 1 && share%size != 0; {
+	for alike := !n.may(Uneven) && !n.Abilities.FixesPasses(); alike && size > 1 && share%size != 0; {
 		size--
 	}
 	return size

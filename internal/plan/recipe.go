@@ -24,20 +24,7 @@ const (
 	Fork      Feature = "fork"
 )
 
-// Abilities is what a job's script has said of itself.
-type Abilities struct {
-	Features   []Feature `json:"plans"`
-	TPDegrees  []int     `json:"tp_degrees,omitempty"`
-	Blocks     int       `json:"blocks,omitempty"`
-	Batch      int       `json:"batch,omitempty"`
-	MicroBatch int       `json:"micro_batch,omitempty"`
-	Precision  string    `json:"precision,omitempty"`
-	// Standby is set if the script can be started while an earlier generation still trains.
-	Standby bool `json:"standby,omitempty"`
-}
-
-// Has reports whether the script is known to support a feature.
-func (a *Abilities) Has(f Feature) bool { return a != nil && slices.Contains(a.Features, f) }
+var allFeatures = []Feature{DDP, FSDP, Recompute, Offload, TP, PP, Program, Uneven, Grow, Fork}
 
 // Recipe is a plan that the Python package can run, on however many workers. The zero value is plain DDP.
 type Recipe struct {

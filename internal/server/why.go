@@ -25,23 +25,21 @@ func (s *Server) why(ctx context.Context, in *JobPath) (api.Why, error) {
 
 // explain also takes a job that has not been submitted, whose ID is 0.
 func (s *Server) explain(ctx context.Context, r *job.Record) (api.Why, error) {
-	why := api.Why{Options: []api.Option{}, WouldHelp: []api.Improvement{}}
 	if r.State.Ended() {
-		why.Job, why.History = s.describe(callerOf(ctx), r, nil), History(r)
-		return why, nil
+		return s.account(callerOf(ctx), r, nil), nil
 	}
 	present, err := s.service.Present(ctx)
 	if err == nil && r.ID != 0 { // the pass that took may have started it
 		r, err = s.find(ctx, fmt.Sprint(r.ID))
 	}
 	if err != nil {
-		return why, err
+		return api.Why{}, err
 	}
 	state := &present.State
 	if r.ID == 0 {
 		state = with(&present, r)
 	}
-	why.Job, why.History = s.describe(callerOf(ctx), r, s.simulate(ctx, &present, cmp.Or(state, &present.State))), History(r)
+	why := s.account(callerOf(ctx), r, s.simulate(ctx, &present, cmp.Or(state, &present.State)))
 	if !r.State.Ended() && r.Fate == "" {
 		reason := s.standing(r).Reason
 		why.Cause, why.Rival = string(reason.Cause), reason.Rival
@@ -51,6 +49,27 @@ func (s *Server) explain(ctx context.Context, r *job.Record) (api.Why, error) {
 		}
 	}
 	return why, nil
+}
+
+// account is the part of an explanation that the job's record holds.
+func (s *Server) account(to caller, r *job.Record, f *forecast) api.Why {
+	return api.Why{
+		Job: s.describe(to, r, f), History: History(r), NotOffered: Limits(r, to.owns(r)),
+		Options: []api.Option{}, WouldHelp: []api.Improvement{},
+	}
+}
+
+// Limits lists what a job is not offered, as the API gives it.
+func Limits(r *job.Record, toOwner bool) []api.Limit {
+	limits := []api.Limit{}
+	for _, l := range r.Limits() {
+		limit := api.Limit{Cause: string(l.Cause), MicroBatch: l.Pass, Replicas: l.Replicas, Text: words.Limit(l, toOwner)}
+		for _, kind := range l.Plans {
+			limit.Plans = append(limit.Plans, string(kind))
+		}
+		limits = append(limits, limit)
+	}
+	return limits
 }
 
 func indexOf(state *sched.State, r *job.Record) int {
@@ -98,13 +117,30 @@ func (s *Server) improvements(ctx context.Context, present *control.Present, r *
 	if !waiting && !r.Resumable() {
 		return found
 	}
-	try("gpus", fmt.Sprintf("Allow 1 to %d GPUs", spec.MaxGPUs), spec.MinGPUs > 1, func(r *job.Record, _ *control.Present) { r.Spec.MinGPUs = 1 })
-	try("gpus", fmt.Sprintf("Allow %d to %d GPUs", spec.MinGPUs, 2*spec.MaxGPUs), r.SpeedBasis() != job.Guessed && spec.MaxGPUs < present.Cluster.GPUs(),
-		func(r *job.Record, _ *control.Present) { r.Spec.MaxGPUs *= 2 })
+	// A job that keeps its passes takes their size from its fewest GPUs, so it would learn something else.
+	if spec.MinGPUs > 1 && !r.Abilities.FixesPasses() {
+		try("gpus", fmt.Sprintf("Allow 1 to %d GPUs", spec.MaxGPUs), runsOn(present, r, 1, spec.MinGPUs-1),
+			func(r *job.Record, _ *control.Present) { r.Spec.MinGPUs = 1 })
+	}
+	if r.SpeedBasis() != job.Guessed && spec.MaxGPUs < present.Cluster.GPUs() {
+		try("gpus", fmt.Sprintf("Allow %d to %d GPUs", spec.MinGPUs, 2*spec.MaxGPUs), runsOn(present, r, spec.MaxGPUs+1, 2*spec.MaxGPUs),
+			func(r *job.Record, _ *control.Present) { r.Spec.MaxGPUs *= 2 })
+	}
 	try("gpu_types", "Leave out gpu_types", len(spec.GPUTypes) > 0, func(r *job.Record, _ *control.Present) { r.Spec.GPUTypes = nil })
 	try("resumable", "Make it resumable", !r.Resumable(), func(r *job.Record, _ *control.Present) { r.Spec.Resumable = new(true) })
 	try("priority", "Give it high priority", spec.Priority < sched.High, func(r *job.Record, _ *control.Present) { r.Spec.Priority = sched.High })
 	return found
+}
+
+// runsOn reports whether a job would have an option of some size from least to most GPUs, if its file allowed them.
+func runsOn(present *control.Present, r *job.Record, least, most int) bool {
+	wider, spec := *r, *r.Spec
+	wider.Spec = &spec
+	spec.MinGPUs, spec.MaxGPUs = min(least, spec.MinGPUs), max(most, spec.MaxGPUs)
+	imagined, err := present.Planner.Imagine(&wider)
+	return err == nil && slices.ContainsFunc(imagined.Menu.Options, func(o sched.Option) bool {
+		return o.Layout.GPUs() >= least && o.Layout.GPUs() <= most
+	})
 }
 
 // sooner reports whether a job would start or finish sooner by enough to be worth telling.

@@ -46,6 +46,8 @@ func whatHappened(e control.Event) string {
 			return fmt.Sprintf("did not get the GPUs that it asked for, and asks again in %s: %s", e.Wait, e.Exit.Failure)
 		}
 		return fmt.Sprintf("is set aside for %s: %s", e.Wait, e.Exit.Failure)
+	case control.Limited:
+		return describeLimits(e.Limits)
 	case control.Stalled:
 		return fmt.Sprintf("has made no step for %s, so it is stopped and will start again; stall_after sets this limit", e.Wait)
 	case control.AlreadyDone:

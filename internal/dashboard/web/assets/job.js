@@ -42,6 +42,11 @@ function whyCard(job, why, now) {
       h("li", {}, sentence(text), then && [" It would finish ", predicted(then, "finish", now)])))]);
 }
 
+function limitsCard(why) {
+  const limits = why?.not_offered ?? [];
+  return limits.length > 0 && card("What it is not offered", "", h("ul", { class: "help" }, limits.map(({ text }) => h("li", {}, text))));
+}
+
 function logCard(log, job, history, query) {
   if (!log) return card("Log", "", empty(job.ended ? "It never started." : "It has not started yet."));
   if (log.refusal?.status === 403) return card("Log", "", empty(`Only ${job.owner} and admins may read this job's log.`));
@@ -61,8 +66,8 @@ export function jobPage(id, redraw) {
   let course, courseOf, why, whyOf, log, logOf;
 
   function askWhy(job) {
-    const version = `${job.phase} ${job.starts} ${Math.floor(performance.now() / WHY_EVERY_MS)}`;
-    if (job.ended || version === whyOf) return;
+    const version = `${job.phase} ${job.starts} ${job.ended ?? Math.floor(performance.now() / WHY_EVERY_MS)}`;
+    if (version === whyOf) return;
     whyOf = version;
     get(`jobs/${id}/why`).catch((refusal) => refusal).then((answer) => {
       if (version !== whyOf) return;
@@ -96,7 +101,7 @@ export function jobPage(id, redraw) {
         h("div", { class: "title" }, heading(job.name), badge(job.phase), note(`Job ${job.id} · ${ownerOf(job)} · submitted `, ago(job.submitted, now))),
         tiles(job, now),
         job.state === "running" ? [charts(course, job), whyCard(job, why, now)] : [whyCard(job, why, now), charts(course, job)],
-        starts(course, now), logCard(log, job, course.history, query),
+        limitsCard(why), starts(course, now), logCard(log, job, course.history, query),
         job.command && card("Command", `In ${job.workdir}`, h("pre", { class: "command" }, job.command.map(quoted).join(" "))),
       ];
     },

@@ -1,0 +1,22 @@
+package fake
+
+import (
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/job"
+)
+
+// Say has a gang report what its program would not.
+func (b *Backend) Say(id backend.Gang, reports ...job.Report) {
+	defer b.lock()()
+	g := b.find(id)
+	g.reports = append(g.reports, reports...)
+}
+
+// End ends a gang as its program would not.
+func (b *Backend) End(id backend.Gang, exit backend.Exit) {
+	defer b.lock()()
+	b.end(b.find(id), exit)
+}
+
+// Ready reports whether the gang has loaded its checkpoint.
+func (g *Gang) Ready() bool { return g.ready }

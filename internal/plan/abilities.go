@@ -1,0 +1,120 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// Abilities is what a job's script has said of itself.
+type Abilities struct {
+	Features   []Feature `json:"plans"`
+	TPDegrees  []int     `json:"tp_degrees,omitempty"`
+	Blocks     int       `json:"blocks,omitempty"`
+	Batch      int       `json:"batch,omitempty"`
+	MicroBatch int       `json:"micro_batch,omitempty"`
+	Precision  string    `json:"precision,omitempty"`
+	// Standby is set if the script can be started while an earlier generation still trains.
+	Standby bool `json:"standby,omitempty"`
+
+	// KeepsPasses is set if passes of any other size than MicroBatch would change what the script learns.
+	KeepsPasses LimitCause `json:"keeps_passes,omitempty"`
+	// Replicas has the only numbers of replicas that it may be given, or is empty for any.
+	Replicas      []int      `json:"replicas,omitempty"`
+	ReplicasCause LimitCause `json:"replicas_cause,omitempty"`
+	// Obstacles says why it cannot run some kinds of plan. The words are the user's, as a log's are.
+	Obstacles map[Feature]string `json:"obstacles,omitempty"`
+}
+
+// LimitCause is why a job is not offered some way to run. Causes are stored, so their values never change.
+type LimitCause string
+
+// The causes.
+const (
+	WholeLoss LimitCause = "loss"       // the loss does not split over samples
+	BatchNorm LimitCause = "batch_norm" // statistics are taken over a pass
+	Stream    LimitCause = "stream"     // the samples cannot be shared out among replicas
+	Script    LimitCause = "script"     // any other
+)
+
+// Has reports whether the script is known to support a feature.
+func (a *Abilities) Has(f Feature) bool { return a != nil && slices.Contains(a.Features, f) }
+
+// FixesPasses reports whether Motley may not choose a micro-batch.
+func (a *Abilities) FixesPasses() bool { return a != nil && a.KeepsPasses != "" }
+
+// listsReplicas reports whether Replicas applies to a recipe. A job whose batch grows has opted out of it.
+func (a *Abilities) listsReplicas(r Recipe) bool {
+	return a != nil && len(a.Replicas) > 0 && r.Growth == 0
+}
+
+// Alters reports whether the script is known to learn something else in this shape.
+func (a *Abilities) Alters(s Shape) bool {
+	if a.FixesPasses() && s.Recipe.MicroBatch > 0 {
+		return true
+	}
+	return a.listsReplicas(s.Recipe) && !slices.Contains(a.Replicas, s.Recipe.Replicas(s.GPUs))
+}
+
+// After returns the abilities with the limits that an earlier report stated and this one leaves out.
+// A script finds some limits only by training, so it does not know them when it next starts.
+func (a Abilities) After(earlier *Abilities) *Abilities {
+	if earlier == nil {
+		return &a
+	}
+	keepPasses := a.KeepsPasses == "" && earlier.KeepsPasses != ""
+	keepReplicas := len(a.Replicas) == 0 && len(earlier.Replicas) > 0
+	if keepPasses {
+		a.KeepsPasses = earlier.KeepsPasses
+	}
+	if keepReplicas {
+		a.Replicas, a.ReplicasCause = earlier.Replicas, earlier.ReplicasCause
+	}
+	if keepPasses || keepReplicas {
+		a.MicroBatch = earlier.MicroBatch
+		a.Features = slices.DeleteFunc(slices.Clone(a.Features), func(f Feature) bool { return !earlier.Has(f) })
+	}
+	if len(earlier.Obstacles) > 0 {
+		obstacles := maps.Clone(earlier.Obstacles)
+		maps.Copy(obstacles, a.Obstacles)
+		a.Obstacles = obstacles
+	}
+	return &a
+}
+
+// Sanitise bounds the limits that came from a user's process, and makes their text plain.
+func (a *Abilities) Sanitise() {
+	const mostReplicas = 1024
+	a.KeepsPasses = a.KeepsPasses.known()
+	a.ReplicasCause = a.ReplicasCause.known()
+	a.Replicas = slices.DeleteFunc(a.Replicas, func(replicas int) bool { return replicas < 1 })
+	slices.Sort(a.Replicas)
+	a.Replicas = slices.Compact(a.Replicas)
+	a.Replicas = a.Replicas[:min(len(a.Replicas), mostReplicas)]
+	for feature, text := range a.Obstacles {
+		if slices.Contains(allFeatures, feature) {
+			a.Obstacles[feature] = plainLine(text)
+		} else {
+			delete(a.Obstacles, feature)
+		}
+	}
+}
+
+// known makes a cause from a later package Script, so that its limit still holds.
+func (c LimitCause) known() LimitCause {
+	if slices.Contains([]LimitCause{"", WholeLoss, BatchNorm, Stream}, c) {
+		return c
+	}
+	return Script
+}
+
+func plainLine(text string) string {
+	const mostRunes = 400
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	line := []rune(strings.Join(words, " "))
+	if len(line) > mostRunes {
+		return string(line[:mostRunes]) + "…"
+	}
+	return string(line)
+}

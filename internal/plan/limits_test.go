@@ -1,0 +1,74 @@
+package plan
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+func keepingPasses(replicas ...int) Experience {
+	known := knownToRun(everyFeature...)
+	a := known.Abilities
+	a.KeepsPasses, a.MicroBatch, a.Replicas, a.ReplicasCause = WholeLoss, 4, replicas, WholeLoss
+	return known
+}
+
+func TestAJobIsOfferedNothingThatChangesWhatItLearns(t *testing.T) {
+	cramped, listed := keepingPasses(1, 2), knownToRun(DDP)
+	cramped.TooBig = []Shape{{"cpu", 2, Recipe{}}}
+	listed.Abilities.Replicas = []int{1, 3}
+	for want, needs := range map[string]Needs{
+		"1:ddp 2:ddp":                               {Experience: keepingPasses(1, 2)},
+		"1:ddp 3:ddp":                               {Experience: listed},
+		"1:ddp 2:ddp-pp2":                           {Features: []Feature{DDP, PP}, Experience: keepingPasses(1)},
+		"1:ddp-recompute 2:ddp-recompute 2:fsdp":    {Experience: cramped},
+		"1:ddp 2:ddp-grow2 3:ddp-grow3 4:ddp-grow4": {GrowBatch: true, Experience: keepingPasses(1)},
+	} {
+		needs.Types, needs.MinGPUs, needs.MaxGPUs = []int{0}, 1, 4
+		if entries, _ := Menu(needs, inline("4xcpu")); labels(entries) != want {
+			t.Errorf("got %s, want %s", labels(entries), want)
+		}
+	}
+}
+
+func TestALimitOutlastsAHelloThatLeavesItOut(t *testing.T) {
+	learned := keepingPasses(1, 2).Abilities
+	learned.Features, learned.Obstacles = []Feature{DDP, FSDP}, map[Feature]string{PP: "its loss is whole"}
+	if got := knownToRun(everyFeature...).Abilities.After(learned); !reflect.DeepEqual(got, learned) {
+		t.Errorf("got %+v", got)
+	}
+	if got := keepingPasses(1).Abilities.After(learned); len(got.Replicas) != 1 || !got.Has(PP) {
+		t.Errorf("a hello that states its limits gives %+v", got)
+	}
+}
+
+func TestLimitsAreThoseThatBindTheJob(t *testing.T) {
+	hindered := knownToRun(DDP)
+	hindered.Abilities.Obstacles = map[Feature]string{FSDP: "it is tied", TP: "it is tied", PP: "it has one block", Fork: "it has no schedule"}
+	for want, needs := range map[string]Needs{
+		"[{loss true 4 [1 2] true [] }]": {MaxGPUs: 4, Experience: keepingPasses(1, 2, 8)},
+		"[{loss true 4 [] false [] }]":   {MaxGPUs: 2, Experience: keepingPasses(1, 2)},
+		"[{loss true 4 [1] false [] }]":  {MaxGPUs: 2, Features: []Feature{DDP, TP}, Experience: keepingPasses(1)},
+		"[]":                             {MaxGPUs: 4, Experience: hindered},
+		"[{script false 0 [] false [fsdp tp] it is tied}]":      {MaxGPUs: 4, Features: []Feature{DDP, FSDP, TP}, Experience: hindered},
+		"[{script false 0 [] false [fork] it has no schedule}]": {MaxGPUs: 1, Features: []Feature{DDP, TP}, Fork: true, Experience: hindered},
+	} {
+		needs.MinGPUs = 1
+		if got := fmt.Sprint(needs.Limits()); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestAScriptsOwnWordsAreShortAndPlain(t *testing.T) {
+	a := Abilities{
+		KeepsPasses: "<b>", Replicas: []int{4, 0, 2, 4, -1},
+		Obstacles: map[Feature]string{TP: "one\n\x1b[2J\u202etwo", PP: strings.Repeat("é", 9000), "\x1b": "unknown"},
+	}
+	a.Sanitise()
+	if a.KeepsPasses != Script || fmt.Sprint(a.Replicas) != "[2 4]" || len(a.Obstacles) != 2 || a.Obstacles[TP] != "one [2J two" || utf8.RuneCountInString(a.Obstacles[PP]) != 401 {
+		t.Errorf("got %+v", a)
+	}
+}

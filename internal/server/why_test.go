@@ -1,0 +1,42 @@
+package server
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/backend/fake"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
+)
+
+func TestWhySaysWhatIsNotOfferedAndKeepsTheScriptsWordsForItsOwner(t *testing.T) {
+	s := newSite(t, "4xa100")
+	ada, bob := s.token("ada", "user"), s.token("bob", "user")
+	s.submit(ada, fake.Trains, "gpus: 1, plans: [ddp, recompute], steps: 100000")
+	s.run(5)
+	why := func(token string) api.Why { return must(call[api.Why](s, token, "GET /jobs/1/why", nil)) }
+	advisesGPUs := func() bool {
+		return slices.ContainsFunc(why(ada).WouldHelp, func(i api.Improvement) bool { return i.Change == "gpus" })
+	}
+	if !advisesGPUs() {
+		t.Fatal("more GPUs are not advised for a job that can use them")
+	}
+	s.workers.Say(s.workers.Gangs()[0].Gang, job.Report{Event: job.Hello, Abilities: &plan.Abilities{
+		Features: []plan.Feature{plan.DDP}, Batch: 8, MicroBatch: 8, KeepsPasses: plan.WholeLoss, Replicas: []int{1}, ReplicasCause: plan.WholeLoss,
+		Obstacles: map[plan.Feature]string{plan.Recompute: "SecretNet has no blocks; pass blocks.", plan.TP: "it is not allowed anyway"},
+	}})
+	s.run(1)
+	own, others := why(ada).NotOffered, why(bob).NotOffered
+	if len(own) != 2 || !strings.HasPrefix(own[0].Text, "Its loss does not split over samples, so it keeps its passes of 8 samples.") ||
+		own[1].Text != "Its script cannot run recompute: SecretNet has no blocks; pass blocks." {
+		t.Errorf("its owner is told %+v", own)
+	}
+	if len(others) != 2 || others[1].Text != "Its script cannot run recompute." {
+		t.Errorf("another user is told %+v", others)
+	}
+	if advisesGPUs() {
+		t.Error("more GPUs are advised in vain")
+	}
+}
