@@ -14,7 +14,7 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{api,server,dashboard,words,cli,load,control,store,backend,kube,lockfile,reference,hub,e2e}/**"
+            - "!**/internal/{api,server,dashboard,words,cli,load,control,store,backend,kube,lockfile,reference,hub,snapshot,e2e}/**"
           allow:
             - $gostd
             - github.com/agnivade/levenshtein
@@ -42,7 +42,7 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{api,server,dashboard,words,cli,load,control,store,backend,kube,lockfile,reference,hub,e2e}/**"
+            - "!**/internal/{api,server,dashboard,words,cli,load,control,store,backend,kube,lockfile,reference,hub,snapshot,e2e}/**"
           deny:
             - {pkg: os, desc: the core opens no files and starts no processes}
             - {pkg: net, desc: the core opens no sockets}

@@ -8,6 +8,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/snapshot"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -28,6 +29,8 @@ type Launch struct {
 	Shares    []sched.Share // on the latest inventory's nodes, in the order of ranks
 	// Grace is for a stop that the backend has to make by itself.
 	Grace units.Seconds
+	// Snapshot is the code to run, or empty for whatever is in the job's folder or image.
+	Snapshot snapshot.Snapshot
 	// SavedStep is the step of the job's latest checkpoint, or 0 if it has reported none.
 	SavedStep int
 	// StandBy has the workers wait for Release before they touch a GPU or a checkpoint.

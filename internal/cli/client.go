@@ -43,10 +43,10 @@ func statusFor(err error) int {
 func serviceCommands() []*cobra.Command {
 	return []*cobra.Command{
 		ServeCommand(&ownSite{}), submitCommand(), jobsCommand(), logsCommand(), whyCommand(), waitCommand(),
-		changeCommand("cancel", "End jobs; those that are running save first"),
-		changeCommand("hold", "Keep jobs from running; those that are running save and stop"),
-		changeCommand("release", "Let held jobs run again"),
-		nodesCommand(), queuesCommand(), dashboardCommand(), tokenCommand(), exportCommand(), backupCommand(),
+		changeCommand("cancel", "End jobs; those that are running save first", nil),
+		changeCommand("hold", "Keep jobs from running; those that are running save and stop", nil),
+		changeCommand("release", "Let held jobs run again", nil),
+		retryCommand(), nodesCommand(), queuesCommand(), dashboardCommand(), tokenCommand(), exportCommand(), backupCommand(),
 	}
 }
 

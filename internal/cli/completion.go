@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,7 +13,8 @@ import (
 
 func (s *session) completeJobs(_ *cobra.Command, _ []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
 	s.Patience = 0
-	page, _ := get[api.Jobs](s, "/jobs?newest=true&limit=500&all="+strconv.FormatBool(s.cmd.Name() == "logs" || s.cmd.Name() == "why"))
+	ended := slices.Contains([]string{"logs", "why", "retry"}, s.cmd.Name())
+	page, _ := get[api.Jobs](s, "/jobs?newest=true&limit=500&all="+strconv.FormatBool(ended))
 	for _, j := range page.Jobs {
 		if id := fmt.Sprint(j.ID); strings.HasPrefix(id, typed) {
 			names = append(names, cobra.CompletionWithDesc(id, j.Name+", "+j.Phase))

@@ -135,11 +135,23 @@ func (s *session) eachJob(names []string, do func(name string) (api.Job, error))
 	return done, exitStatus(status)
 }
 
-func changeCommand(verb, short string) *cobra.Command {
+// changeCommand sends body, unless that is nil, as it is once the flags have been read.
+func changeCommand(verb, short string, body any) *cobra.Command {
 	return withServer(&cobra.Command{Use: verb + " JOB...", Short: short, Args: arguments(1, math.MaxInt)}, func(s *session, names []string) error {
-		_, err := s.eachJob(names, func(name string) (api.Job, error) { return post[api.Job](s, jobPath(name)+"/"+verb, nil) })
+		_, err := s.eachJob(names, func(name string) (api.Job, error) { return post[api.Job](s, jobPath(name)+"/"+verb, body) })
 		return err
 	})
+}
+
+func retryCommand() *cobra.Command {
+	var how api.Retry
+	cmd := changeCommand("retry", "Start failed or cancelled jobs again, from their checkpoints", &how)
+	cmd.Long = "Starts failed or cancelled jobs again, from their checkpoints and with the code that was submitted.\n" +
+		"Each keeps its number, logs and history."
+	cmd.Example = "  motley retry pretrain\n  motley retry --latest-code pretrain   # after mending the script"
+	cmd.Flags().BoolVar(&how.LatestCode, "latest-code", false, "take the code as it is now")
+	cmd.Flags().BoolVar(&how.Fresh, "fresh", false, "start from step 0, keeping the earlier checkpoints")
+	return cmd
 }
 
 // followPatience lets a command that follows a job sit out a restart of the server.

@@ -154,7 +154,12 @@ func (f *runFlags) train(cmd *cobra.Command, config control.Config, state string
 	} else if err != nil {
 		return nil, err
 	}
-	if err := loop.Submit(f.reuse(), specs...); err != nil {
+	for _, spec := range specs {
+		if err := config.Store.Snapshots.Take(spec, func() error { return nil }); err != nil { // nothing prunes meanwhile
+			return nil, err
+		}
+	}
+	if err := errors.Join(loop.Submit(f.reuse(), specs...), config.Store.PruneSnapshots()); err != nil {
 		return nil, err
 	}
 	err = loop.Run(interrupted, aborted, screen.Progress)

@@ -35,7 +35,7 @@ func submitCommand() *cobra.Command {
 		Short: "Queue a job on the server",
 		Long: "Queues a job file, or a command, on the server. Motley starts one copy for each GPU, so leave out torchrun.\n\n" +
 			"A command runs in this folder, and a job file in its own. The job keeps your PATH, Python and library\n" +
-			"settings, and no other part of your environment.",
+			"settings, and no other part of your environment. Every start runs its code as it is now, whatever you edit later.",
 		Example: "  motley submit job.yaml\n  motley submit --name probe --gpus 2 -- python train.py --lr 3e-4\n  motley submit --dry-run job.yaml",
 		Args:    arguments(1, math.MaxInt),
 	}, f.run)

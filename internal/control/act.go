@@ -60,7 +60,8 @@ func (l *Loop) launch(t *task, g *gang) {
 	}
 	launch := backend.Launch{
 		Gang: g.id, Submitted: t.Submitted, Spec: t.Spec, Entry: g.entry, Grace: t.Grace(), SavedStep: t.SavedStep, StandBy: g.StoodBy,
-		Shares: slices.SortedStableFunc(slices.Values(g.held.Shares), func(a, b sched.Share) int { return rank(a) - rank(b) }),
+		Snapshot: l.Store.Snapshots.Find(t.Spec),
+		Shares:   slices.SortedStableFunc(slices.Values(g.held.Shares), func(a, b sched.Share) int { return rank(a) - rank(b) }),
 	}
 	if g.Remote = l.Link != nil; g.Remote {
 		launch.Link = l.Link(g.id)

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -52,18 +51,11 @@ func (l *Loop) Recover(ctx context.Context) error {
 func (l *Loop) Submit(reuse Reuse, specs ...*job.Spec) error {
 	records, now := make([]*job.Record, len(specs)), l.Clock()
 	for i, spec := range specs {
-		fresh := job.NewRecord(spec, "", now)
-		r, err := l.continued(fresh, reuse)
+		r, err := l.continued(job.NewRecord(spec, "", now), reuse)
 		if err != nil {
 			return err
 		}
-		if _, err := l.planner.menu(spec, r.Experience); err != nil { // what earlier runs showed leaves nothing, so it gets a new chance
-			r.Experience = plan.Experience{}
-		}
-		if r.Arrives = fresh.Arrives; len(r.History) > 0 {
-			r.Arrives = now
-		}
-		records[i], r.Since, r.Held = r, r.Arrives, false
+		records[i] = r
 	}
 	for _, r := range records {
 		var err error
@@ -99,18 +91,22 @@ func (l *Loop) continued(fresh *job.Record, reuse Reuse) (*job.Record, error) {
 			fmt.Sprintf("job %s has checkpoints from a run with another command, workdir, env or batch", spec.Name),
 			"pass --resume to continue from them, or --fresh to start again")
 	}
-	// The user may have mended what went wrong, and a changed job has other speeds.
-	if earlier.State == job.Failed || !same {
-		earlier.Refused, earlier.TooBig = nil, nil
+	spec.FreshAt = earlier.Spec.FreshAt
+	if earlier.State == job.Succeeded && same && spec.Steps == earlier.Spec.Steps {
+		earlier.Spec, earlier.Arrives, earlier.Since = spec, fresh.Submitted, fresh.Submitted
+		return earlier, nil
+	}
+	r := l.requeued(earlier, spec)
+	if !same {
+		r.Refused, r.TooBig = nil, nil
 	}
 	if spec.Batch != earlier.Spec.Batch || spec.GrowBatch != earlier.Spec.GrowBatch || spec.Precision != earlier.Spec.Precision {
-		earlier.Speeds = nil
+		r.Speeds = nil
 	}
-	if earlier.State != job.Succeeded || !same || spec.Steps != earlier.Spec.Steps {
-		earlier.State, earlier.Fate, earlier.Failure, earlier.ExitCode, earlier.Setbacks, earlier.Merged = job.Queued, "", "", nil, 0, false
+	if earlier.Spec.Snapshot != "" && spec.Snapshot != earlier.Spec.Snapshot {
+		r.Learned = job.Learned{}
 	}
-	earlier.Spec, earlier.Steps = spec, cmp.Or(spec.Steps, earlier.Steps)
-	return earlier, nil
+	return r, nil
 }
 
 // Run steps until every job has ended, and shows their progress. When ctx ends, or the loop itself fails, it has

@@ -45,6 +45,9 @@ func (s *Spec) Fields(model, graph string) map[string]any {
 	if len(s.Env) > 0 {
 		fields["env"] = s.Env
 	}
+	if s.LiveCode {
+		fields["snapshot"] = false
+	}
 	if s.HasGrace() {
 		fields["grace"] = formatDuration(s.Grace)
 	}

@@ -39,6 +39,12 @@ type Spec struct {
 	Env     map[string]string `json:"env,omitempty"`
 	// Inherited is what a job submitted to the service keeps of its submitter's environment.
 	Inherited map[string]string `json:"inherited,omitempty"`
+	// Snapshot names the copy of its code that every start runs. Without one, a start runs what is there.
+	Snapshot string `json:"snapshot,omitempty"`
+	// LiveCode is set if the job file asks for no snapshot.
+	LiveCode bool `json:"live_code,omitempty"`
+	// FreshAt is the generation at which a retry last began anew, with a new folder for checkpoints; 0 if none has.
+	FreshAt int `json:"fresh_at,omitempty"`
 
 	Model *model.Model `json:"model,omitempty"`
 	// Graph is the text that motley.export_graph wrote.
@@ -82,7 +88,7 @@ type Spec struct {
 }
 
 var specFields = []string{
-	"version", "name", "command", "workdir", "env", "model", "graph", "seq_len", "batch", "steps",
+	"version", "name", "command", "workdir", "env", "snapshot", "model", "graph", "seq_len", "batch", "steps",
 	"gpus", "gpu_types", "plans", "resumable", "grace", "start_after",
 	"cpus", "host_memory_gib", "queue", "priority", "guaranteed", "deadline", "target_loss",
 	"micro_batch", "precision", "grow_batch", "fork", "merge_every", "retries", "cold_start", "stall_after",
@@ -98,6 +104,7 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 		Name:       readName(f.Get("name"), file.Name),
 		Dir:        resolve(f.Get("workdir").Text(".")),
 		Env:        readEnv(f.Get("env")),
+		LiveCode:   !f.Get("snapshot").Bool(true),
 		SeqLen:     f.Get("seq_len").Int(0, 1, model.MaxSeqLen),
 		Batch:      f.Get("batch").Int(0, 1, maxBatch),
 		MicroBatch: f.Get("micro_batch").Int(0, 1, maxBatch),

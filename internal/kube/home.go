@@ -223,6 +223,10 @@ func (h *home) Hold(ctx context.Context, id int64, held bool) error {
 	if err := h.service.Hold(ctx, id, held); err != nil {
 		return err
 	}
+	return h.suspend(ctx, e, held)
+}
+
+func (h *home) suspend(ctx context.Context, e *entry, held bool) error {
 	object := e.address()
 	patch := fmt.Appendf(nil, `{"metadata": {"uid": %q}, "spec": {"suspend": %t}}`, e.owner.UID, held)
 	if err := h.client.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch)); err != nil {

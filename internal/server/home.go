@@ -20,7 +20,8 @@ type Home interface {
 	Note(control.Event)
 	// Read returns the job as it would be there, where the submitter's folder and environment mean nothing.
 	Read(ctx context.Context, by store.Token, file *input.File, attached map[string]api.File) (*job.Spec, error)
-	// Submit and Hold stand in for the service's.
+	// Submit, Hold and Retry stand in for the service's.
 	Submit(ctx context.Context, r *job.Record, sent api.Submission) (added bool, err error)
 	Hold(ctx context.Context, id int64, held bool) error
+	Retry(ctx context.Context, r *job.Record, how control.Retry) error
 }

@@ -35,6 +35,7 @@ func (s *Server) routes() *http.ServeMux {
 	route(r, users, "POST /jobs/{job}/cancel", "cancel", "End one's own job", s.change("cancel", s.service.Cancel))
 	route(r, users, "POST /jobs/{job}/hold", "hold", "Keep one's own job from running", s.change("hold", s.holding(true)))
 	route(r, users, "POST /jobs/{job}/release", "release", "End a hold", s.change("release", s.holding(false)))
+	route(r, users, "POST /jobs/{job}/retry", "retry", "Start one's own failed or cancelled job again", s.retry)
 	route(r, workers, "POST /jobs/{job}/generations/{generation}/reports", "report", "A worker's reports. The reply has its orders", s.report)
 	route(r, viewers, "GET /nodes", "list-nodes", "The nodes, and who holds their GPUs", s.listNodes)
 	route(r, admins, "POST /nodes/{node}/drain", "drain", "Take a node out of use", s.drain)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/snapshot"
 	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
 	"github.com/motley-scheduler/motley/internal/words"
@@ -52,6 +53,8 @@ type Server struct {
 	gate
 	metrics    *metrics
 	forecaster forecaster
+	// pruning keeps a job from being removed while it is retried.
+	pruning sync.RWMutex
 	// submissions counts those that this process has accepted.
 	submissions atomic.Int64
 	streams     atomic.Int64
@@ -107,9 +110,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 }
 
 func (s *Server) prune(ctx context.Context) {
-	const mostEnded = 100_000
 	for tick := time.Tick(min(10*time.Minute, s.Keep)); ctx.Err() == nil; {
-		if err := s.store.Prune(s.now()-units.Seconds(s.Keep.Seconds()), mostEnded, s.Control.Backend.Forget); err != nil {
+		if err := s.removeOldJobs(); err != nil {
 			s.Log.Warn("old jobs could not be removed", "error", err)
 		}
 		select {
@@ -117,6 +119,14 @@ func (s *Server) prune(ctx context.Context) {
 		case <-tick:
 		}
 	}
+}
+
+func (s *Server) removeOldJobs() error {
+	const mostEnded = 100_000
+	s.pruning.Lock()
+	defer s.pruning.Unlock()
+	err := s.store.Prune(s.now()-units.Seconds(s.Keep.Seconds()), mostEnded, s.Control.Backend.Forget)
+	return errors.Join(err, s.store.PruneSnapshots())
 }
 
 // note logs and counts an event of the loop.
@@ -165,7 +175,7 @@ func (s *Server) httpError(err error) error {
 		status = http.StatusConflict
 	case errors.As(err, &store.OriginError{}):
 		status = http.StatusServiceUnavailable
-	case errors.Is(err, store.ErrUnwritable):
+	case errors.Is(err, store.ErrUnwritable) || errors.Is(err, snapshot.ErrUnwritable):
 		status = http.StatusInsufficientStorage
 	case errors.Is(err, control.ErrClosed) || errors.Is(err, context.Canceled):
 		status = http.StatusServiceUnavailable

@@ -132,7 +132,14 @@ func (s *Server) queue(ctx context.Context, r *job.Record, sent api.Submission) 
 	if s.Home != nil {
 		return s.Home.Submit(ctx, r, sent)
 	}
-	return s.service.Submit(r, sent.Key)
+	if err := s.service.Admit(r.Spec); err != nil { // before any of its files is read
+		return false, err
+	}
+	err = s.store.Snapshots.Take(r.Spec, func() (err error) {
+		added, err = s.service.Submit(r, sent.Key)
+		return err
+	})
+	return added, err
 }
 
 // checkRoom goes by the loop's last pass, so a burst may overshoot a little.
@@ -147,10 +154,12 @@ func (s *Server) checkRoom(spec *job.Spec) error {
 	return nil
 }
 
-// sameRequest passes over what was inherited, as a retry may come from another shell.
+// sameRequest passes over what was inherited, as a repeat may come from another shell, and over what the server added.
 func sameRequest(a, b job.Spec) bool {
-	a.Inherited, b.Inherited = nil, nil
-	a.GraceGiven, b.GraceGiven = false, false // older specs lack it
+	for _, spec := range []*job.Spec{&a, &b} {
+		spec.Inherited, spec.Snapshot, spec.FreshAt = nil, "", 0
+		spec.GraceGiven = false // older specs lack it
+	}
 	first, _ := json.Marshal(a) // they are stored this way
 	second, _ := json.Marshal(b)
 	return bytes.Equal(first, second)

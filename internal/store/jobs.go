@@ -34,6 +34,9 @@ func (s *Store) Add(r *job.Record, key string) (added bool, err error) {
 
 // Respecify replaces a job's spec, and saves the rest of it.
 func (s *Store) Respecify(r *job.Record) error {
+	if err := s.saveToOrigin(r); err != nil {
+		return err
+	}
 	return s.write(func(tx *sql.Tx) error {
 		_, err := tx.Exec("UPDATE jobs SET queue = ?, spec = ? WHERE id = ?", r.Spec.Queue, asJSON{r.Spec}, r.ID)
 		return cmp.Or(err, save(tx, r))
@@ -42,10 +45,8 @@ func (s *Store) Respecify(r *job.Record) error {
 
 // Save writes all of the records or none.
 func (s *Store) Save(records ...*job.Record) error {
-	if s.origin != nil {
-		if err := s.origin.SaveJobs(records); err != nil {
-			return OriginError{err}
-		}
+	if err := s.saveToOrigin(records...); err != nil {
+		return err
 	}
 	err := s.write(func(tx *sql.Tx) error {
 		for _, r := range records {
@@ -177,4 +178,15 @@ func (s *Store) Prune(before units.Seconds, most int, forget func(id int64, name
 		err = cmp.Or(err, s.exec("DELETE FROM jobs WHERE id IN (SELECT value FROM json_each(?))", asJSON{ids}))
 	}
 	return err
+}
+
+// PruneSnapshots removes the code that no job has.
+func (s *Store) PruneSnapshots() error {
+	return s.Snapshots.Prune(func() ([]string, error) {
+		const statement = "SELECT DISTINCT spec ->> 'snapshot' AS snapshot FROM jobs WHERE snapshot IS NOT NULL"
+		return query(s.readers, statement, nil, func(rows *sql.Rows) (name string, err error) {
+			err = rows.Scan(&name)
+			return name, err
+		})
+	})
 }

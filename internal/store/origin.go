@@ -58,6 +58,16 @@ func (s *Store) CopyOf(origin Origin, settings Settings) error {
 	})
 }
 
+func (s *Store) saveToOrigin(records ...*job.Record) error {
+	if s.origin == nil {
+		return nil
+	}
+	if err := s.origin.SaveJobs(records); err != nil {
+		return OriginError{err}
+	}
+	return nil
+}
+
 // Copied is a job that its origin has numbered, and the key that it was submitted with.
 type Copied struct {
 	*job.Record

@@ -20,6 +20,7 @@ import (
 	_ "modernc.org/sqlite" // registers the driver
 
 	"github.com/motley-scheduler/motley/internal/lockfile"
+	"github.com/motley-scheduler/motley/internal/snapshot"
 )
 
 //go:embed migrations/*.sql
@@ -30,6 +31,9 @@ const backupPrefix = ".unfinished-backup-"
 
 // Store is an open state folder. Only one process can have it open, and any of its goroutines may call it.
 type Store struct {
+	// Snapshots has the jobs' code.
+	Snapshots *snapshot.Library
+
 	dir string
 	// db has the one connection that writes, so that readers never wait for a commit.
 	db, readers *sql.DB
@@ -60,7 +64,7 @@ func Open(dir string) (*Store, error) {
 	for _, name := range unfinished {
 		_ = os.Remove(filepath.Join(dir, name))
 	}
-	s := &Store{dir: dir, lock: lock}
+	s := &Store{Snapshots: snapshot.NewLibrary(filepath.Join(dir, "snapshots")), dir: dir, lock: lock}
 	s.db = connect(path, 1, "_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)&_pragma=journal_size_limit(16777216)")
 	s.readers = connect(path, 4, "mode=ro")
 	if err := s.migrate(); err != nil {

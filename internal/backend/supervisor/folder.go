@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/snapshot"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -72,6 +74,10 @@ func (o *Order) Prepare(program []byte) error {
 	}
 	if program != nil {
 		files[ProgramName] = program
+	}
+	if o.Snapshot != "" && o.Snapshot.Missing() {
+		files[filepath.Base(o.Folder.logPath(0))] = fmt.Appendf(nil, "motley: the copy of the submitted code has gone from %s, so this start runs the code as it is now\n", o.Snapshot)
+		o.Snapshot = ""
 	}
 	for name, text := range files {
 		if err := os.WriteFile(o.Folder.Path(name), text, 0o600); err != nil {
@@ -151,7 +157,7 @@ func Forget(root string, id int64, name string) error {
 	dir := JobDir(root, id, name)
 	entries, _ := os.ReadDir(dir) // a job that never started has no folder
 	for _, entry := range entries {
-		if isStart, _ := filepath.Match("start-*", entry.Name()); isStart {
+		if strings.HasPrefix(entry.Name(), "start-") || strings.HasPrefix(entry.Name(), snapshot.WritesPrefix) {
 			if err := os.RemoveAll(filepath.Join(dir, entry.Name())); err != nil {
 				return err
 			}

@@ -3,12 +3,14 @@ package supervisor
 import (
 	"maps"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/snapshot"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -23,6 +25,8 @@ type Order struct {
 	Folder  Folder   `json:"folder"`
 	Workdir string   `json:"workdir"`
 	Command []string `json:"command"`
+	// Snapshot is the code to run, if there is a copy.
+	Snapshot snapshot.Snapshot `json:"snapshot,omitempty"`
 	// Env is added to the supervisor's own environment. It may hold a credential.
 	Env map[string]string `json:"env"`
 	// Parts is the number of workers on each machine, in the order of ranks.
@@ -44,8 +48,11 @@ type Order struct {
 // device is cpu or cuda, and checkpoints is the job's folder for them, as workers see it.
 func NewOrder(launch *backend.Launch, folder Folder, device, checkpoints string) Order {
 	spec := launch.Spec
+	if spec.FreshAt > 1 {
+		checkpoints += "-" + strconv.Itoa(spec.FreshAt)
+	}
 	order := Order{
-		Version: formatVersion, Folder: folder, Workdir: spec.Dir, Command: spec.Command, Env: map[string]string{},
+		Version: formatVersion, Folder: folder, Workdir: spec.Dir, Command: spec.Command, Snapshot: launch.Snapshot, Env: map[string]string{},
 		// The launch's grace is short until the job is known to save, which its supervisor may find out first.
 		Grace: max(launch.Grace, spec.Grace), GraceGiven: spec.HasGrace(),
 		Saves: spec.Resumable != nil && *spec.Resumable && !launch.StandBy,
@@ -87,10 +94,14 @@ func (o *Order) worker(part, local int) (command, variables []string) {
 	} {
 		env[name] = strconv.Itoa(number)
 	}
+	command = job.Expand(o.Command, env)
+	if o.Snapshot != "" {
+		command = o.Snapshot.Apply(command, o.Workdir, filepath.Dir(string(o.Folder)), env)
+	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		variables = append(variables, name+"="+env[name])
 	}
-	return job.Expand(o.Command, env), variables
+	return command, variables
 }
 
 // defaults are the settings that give way to the user's own environment.

@@ -68,6 +68,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     workdir: {description: Where the command runs. The default is the container's working directory., type: string, maxLength: 4096}
                     env: {description: Variables to add., type: object, x-kubernetes-preserve-unknown-fields: true}
+                    snapshot: {description: "Has no effect here, where the image holds the code.", type: boolean}
                     gpus:
                       description: A count, or a range such as 1-8.
                       x-kubernetes-int-or-string: true

@@ -1,0 +1,97 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/store"
+)
+
+// Retry says how to start a job again.
+type Retry struct {
+	// Fresh starts it from step 0, with a new folder for checkpoints.
+	Fresh bool
+	// NewCode replaces its code with Snapshot, which is empty where jobs have none.
+	NewCode  bool
+	Snapshot string
+}
+
+// CheckRetry refuses a job that has not failed or been cancelled.
+func CheckRetry(r *job.Record) error {
+	switch {
+	case r.State == job.Failed || r.State == job.Cancelled:
+		return nil
+	case r.State == job.Succeeded:
+		return refusef(ErrConflict, "job %d has succeeded, and only a failed or cancelled job can be retried; submit it again", r.ID)
+	case r.Fate != "":
+		return refusef(ErrConflict, "job %d is still stopping; retry it after motley wait %[1]d", r.ID)
+	case r.Held:
+		return refusef(ErrConflict, "job %d is held, and only a failed or cancelled job can be retried; use motley release %[1]d", r.ID)
+	}
+	return refusef(ErrConflict, "job %d is %s, and only a failed or cancelled job can be retried; let it go on, or cancel it first", r.ID, r.State)
+}
+
+// Retry queues a failed or cancelled job again.
+func (s *Service) Retry(ctx context.Context, id int64, how Retry) error {
+	return s.do(ctx, func() error { return s.retry(id, how) }, nil)
+}
+
+func (s *Service) retry(id int64, how Retry) error {
+	l := s.loop
+	earlier, err := l.Store.Latest(store.Filter{ID: id})
+	if err != nil {
+		return err
+	}
+	if earlier == nil {
+		return refusef(ErrUnknown, "job %d has been removed; submit it again", id)
+	}
+	if err := CheckRetry(earlier); err != nil {
+		return err
+	}
+	spec := *earlier.Spec
+	if how.NewCode {
+		spec.Snapshot = how.Snapshot
+	}
+	r := l.requeued(earlier, &spec)
+	r.Arrives = min(r.Arrives, max(l.Clock(), earlier.Arrives)) // its delay counts from its submission
+	r.Since = r.Arrives
+	if how.NewCode || how.Fresh {
+		r.Learned = job.Learned{}
+	}
+	if how.Fresh {
+		spec.FreshAt = len(r.History) + 1
+		r.Progress = job.Progress{Steps: spec.Steps}
+	}
+	if err := l.Store.Respecify(r); err != nil {
+		return err
+	}
+	if id > s.newest { // it ended under an earlier process
+		_ = s.takeNew() // the next pass tries again
+		return nil
+	}
+	l.adopt(r)
+	slices.SortFunc(l.tasks, func(a, b *task) int { return cmp.Compare(a.ID, b.ID) })
+	return nil
+}
+
+// requeued returns an earlier job as it is to start again: with its past and its checkpoints, and nothing of how it ended.
+func (l *Loop) requeued(earlier *job.Record, spec *job.Spec) *job.Record {
+	now := l.Clock()
+	r := job.NewRecord(spec, earlier.Owner, now)
+	r.ID, r.History, r.Submitted, r.Ran = earlier.ID, earlier.History, earlier.Submitted, earlier.Ran
+	r.Progress, r.Learned = earlier.Progress, earlier.Learned
+	r.Step, r.Steps = r.SavedStep, cmp.Or(spec.Steps, r.Steps)
+	if len(r.History) > 0 {
+		r.Arrives, r.Since = now, now
+	}
+	// The user may have mended what went wrong.
+	if earlier.State == job.Failed {
+		r.Refused, r.TooBig = nil, nil
+	}
+	if _, err := l.planner.menu(spec, r.Experience); err != nil { // what earlier runs showed leaves nothing, so it gets a new chance
+		r.Learned = job.Learned{}
+	}
+	return r
+}

@@ -1,0 +1,318 @@
+package snapshot
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// This file traces a command, and rewrites it where it would get past the snapshot: where it runs a shell script
+// that has changed, or drops the snapshot from PYTHONPATH. Any other command stays as it is.
+
+var (
+	shellName = regexp.MustCompile(`^(\S*/)?(sh|bash|dash)$`)
+	shebang   = regexp.MustCompile(`^#![ \t]*(.*)`)
+	// wrappers run the command that follows their own arguments.
+	wrappers = []string{"exec", "env", "nohup", "nice", "timeout", "time", "stdbuf", "setsid", "taskset", "numactl", "command"}
+	// writers may make or change the files that they name.
+	writers    = []string{"cp", "mv", "ln", "tee", "sed", "touch", "rm", "install", "rsync", "curl", "wget", "yq", "patch"}
+	bashSource = regexp.MustCompile(`(\$\{?)BASH_SOURCE\b(\[0\])?`)
+)
+
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+// change is to one word of a call: words to put before it, or text to put in its place.
+type change struct {
+	word    int
+	before  []string
+	instead string
+}
+
+// command traces a list of words that no shell expands, and returns it rewritten.
+func (sh *shell) command(words []string) []string {
+	rewritten := slices.Clone(words)
+	for i, word := range words {
+		if value, sets := strings.CutPrefix(word, "PYTHONPATH="); sets && filepath.Base(words[0]) == "env" {
+			sh.notePythonPath(value)
+			rewritten[i] = strings.TrimSuffix("PYTHONPATH="+string(sh.snapshot)+":"+value, ":")
+		}
+	}
+	c := sh.call(words)
+	rewritten[c.word] = cmp.Or(c.instead, rewritten[c.word])
+	return slices.Insert(rewritten, c.word, c.before...)
+}
+
+// call traces one simple command. A word whose value is not known is empty.
+func (sh *shell) call(words []string) change {
+	program := filepath.Base(words[0])
+	for i, word := range words {
+		if slices.Contains(writers, program) {
+			sh.outputs = append(sh.outputs, resolveFile(sh.dir, word))
+		} else if word != "" {
+			sh.arguments = append(sh.arguments, argument{dir: sh.dir, after: words[max(0, i-1)], text: word})
+		}
+	}
+	if last := words[len(words)-1]; (program == "cd" || program == "pushd") && len(words) > 1 {
+		sh.enter(last)
+		return change{}
+	}
+	at := 0
+	if slices.Contains(wrappers, program) {
+		at += 1 + slices.IndexFunc(words[1:], func(word string) bool {
+			return !slices.Contains(wrappers, filepath.Base(word)) && !wrapperArgument.MatchString(word)
+		})
+	}
+	var c change
+	if shellName.MatchString(words[at]) {
+		c = sh.callShell(words[at:])
+	} else if strings.Contains(words[at], "/") {
+		c = sh.callFile(words[at:])
+	}
+	c.word += at
+	return c
+}
+
+// wrapperArgument matches a flag, a number or a duration, a variable, or a signal's name.
+var wrapperArgument = regexp.MustCompile(`^(-.*|\d[\d.,-]*[smhd]?|\w+=.*|[A-Z_]+)$`)
+
+// callShell traces a call such as bash -eu train.sh, or sh -c TEXT.
+func (sh *shell) callShell(words []string) change {
+	inline := false
+	for i := 1; i < len(words); i++ {
+		word := words[i]
+		isOption := len(word) > 1 && (word[0] == '-' || word[0] == '+')
+		switch {
+		case isOption && word[1] != '-':
+			inline = inline || strings.Contains(word, "c")
+			if strings.HasSuffix(strings.ToLower(word), "o") { // as in -o pipefail
+				i++
+			}
+		case word == "--":
+			return change{}
+		case isOption:
+		case inline:
+			inner := sh.child()
+			inner.setArguments(words[i+1:])
+			if text := inner.text(word); text != word {
+				return change{word: i, instead: text}
+			}
+			return change{}
+		default:
+			return change{word: i, before: sh.script(words[:i], words[i:])}
+		}
+	}
+	return change{}
+}
+
+// callFile traces a call such as ./train.sh.
+func (sh *shell) callFile(words []string) change {
+	path := resolveFile(sh.dir, words[0])
+	text, _ := sh.read(path)
+	found := shebang.FindStringSubmatch(text)
+	if found == nil {
+		return change{}
+	}
+	interpreter := strings.Fields(found[1])
+	if !slices.ContainsFunc(interpreter, shellName.MatchString) {
+		if !exists(path) { // Python can run its copy, but the system cannot start it
+			return change{before: interpreter}
+		}
+		return change{}
+	}
+	if flags := sh.script(interpreter, words); flags != nil {
+		return change{before: slices.Concat(interpreter, flags)}
+	}
+	return change{}
+}
+
+// script traces a shell script. If the file will not do, it returns the flags that have the interpreter run the
+// right text under the file's name.
+func (sh *shell) script(interpreter, words []string) (flags []string) {
+	const mostArgumentBytes = 127 << 10
+	path := resolveFile(sh.dir, words[0])
+	text, ok := sh.read(path)
+	if !ok {
+		return nil
+	}
+	sh.scripts = append(sh.scripts, path)
+	inner := sh.child()
+	inner.setArguments(words)
+	// Text that is not read from a file has no BASH_SOURCE.
+	portable := bashSource.ReplaceAllString(text, "${1}0")
+	rewritten := inner.text(portable)
+	if rewritten == portable && start(path, int64(len(text))+1) == text {
+		return nil
+	}
+	quoted := make([]string, len(interpreter))
+	for i, word := range interpreter {
+		quoted[i] = quote(word)
+	}
+	// The trace may have guessed wrongly which file is meant. This stays on the first line, so that line numbers hold.
+	guard := fmt.Sprintf(`[ "$(dirname -- "$0")" -ef %s ] && [ "${0##*/}" = %s ] || exec %s "$0" "$@"; `,
+		quote(filepath.Dir(path)), quote(filepath.Base(path)), strings.Join(quoted, " "))
+	if len(guard+rewritten) > mostArgumentBytes {
+		return nil
+	}
+	return []string{"-c", guard + rewritten}
+}
+
+// edit replaces a part of a text.
+type edit struct {
+	from, to uint
+	text     string
+}
+
+func insert(at syntax.Pos, text string) edit { return edit{at.Offset(), at.Offset(), text} }
+
+// text traces a text in the shell's language, and returns it rewritten.
+func (sh *shell) text(text string) string {
+	const mostTexts = 64 // a script may call itself
+	sh.texts++
+	if sh.texts > mostTexts || strings.Count(text, "(") > mostParentheses {
+		return text
+	}
+	file, err := syntax.NewParser().Parse(strings.NewReader(text), "")
+	if err != nil {
+		return text // the shell will say what is wrong with it
+	}
+	edits := sh.statements(file.Stmts)
+	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Compare(a.from, b.from) })
+	for _, e := range slices.Backward(edits) {
+		text = text[:e.from] + e.text + text[e.to:]
+	}
+	return text
+}
+
+// These bound the work on one text. A substitution is read once for every one around it.
+const (
+	mostParentheses = 2000
+	longestVariable = 4096
+)
+
+func (sh *shell) statements(statements []*syntax.Stmt) (edits []edit) {
+	visit := func(node syntax.Node) bool {
+		switch node := node.(type) {
+		case *syntax.Subshell:
+			edits = append(edits, sh.child().statements(node.Stmts)...)
+			return false
+		case *syntax.CmdSubst:
+			if !node.Backquotes { // in which quotes mean something else
+				edits = append(edits, sh.child().statements(node.Stmts)...)
+			}
+			return false
+		case *syntax.Stmt:
+			edits = append(edits, sh.statement(node)...)
+		}
+		return true
+	}
+	for _, statement := range statements {
+		syntax.Walk(statement, visit)
+	}
+	return edits
+}
+
+func (sh *shell) statement(statement *syntax.Stmt) (edits []edit) {
+	for _, redirect := range statement.Redirs {
+		if strings.Contains(redirect.Op.String(), ">") {
+			sh.outputs = append(sh.outputs, resolveFile(sh.dir, sh.value(redirect.Word)))
+		}
+	}
+	switch command := statement.Cmd.(type) {
+	case *syntax.DeclClause:
+		return sh.assign(command.Args)
+	case *syntax.CallExpr:
+		edits = sh.assign(command.Assigns)
+		if len(command.Args) > 0 {
+			edits = append(edits, sh.callExpression(statement, command.Args)...)
+		}
+	}
+	return edits
+}
+
+func (sh *shell) assign(assignments []*syntax.Assign) (edits []edit) {
+	for _, a := range assignments {
+		if a.Name == nil || a.Naked || a.Array != nil {
+			continue
+		}
+		value := sh.value(a.Value)
+		if a.Name.Value == "PYTHONPATH" {
+			hides := sh.notePythonPath(value)
+			switch {
+			case a.Append:
+			case a.Value == nil:
+				edits = append(edits, insert(a.End(), quote(string(sh.snapshot))))
+			case hides || !usesPythonPath(a.Value):
+				edits = append(edits, insert(a.Value.Pos(), quote(string(sh.snapshot))+":"))
+			}
+		}
+		sh.vars[a.Name.Value] = value[:min(len(value), longestVariable)]
+	}
+	return edits
+}
+
+func usesPythonPath(word *syntax.Word) bool {
+	for node := range syntax.Preorder(word) {
+		if variable, ok := node.(*syntax.ParamExp); ok && variable.Param != nil && variable.Param.Value == "PYTHONPATH" {
+			return true
+		}
+	}
+	return false
+}
+
+func (sh *shell) callExpression(statement *syntax.Stmt, args []*syntax.Word) (edits []edit) {
+	const assignment = "PYTHONPATH="
+	words := make([]string, len(args))
+	for i, arg := range args {
+		words[i] = sh.value(arg)
+		if value, sets := strings.CutPrefix(words[i], assignment); sets && slices.Contains(words, "env") {
+			sh.notePythonPath(value)
+			if literal, ok := arg.Parts[0].(*syntax.Lit); ok && strings.HasPrefix(literal.Value, assignment) {
+				at := arg.Pos().Offset() + uint(len(assignment))
+				edits = append(edits, edit{at, at, quote(string(sh.snapshot)) + ":"})
+			}
+		}
+	}
+	if sh.dropsSnapshot(words) {
+		restore := "; export PYTHONPATH=" + quote(string(sh.snapshot)) + `"${PYTHONPATH:+:$PYTHONPATH}"; }`
+		return []edit{insert(statement.Cmd.Pos(), "{ "), insert(statement.Cmd.End(), restore)}
+	}
+	c := sh.call(words)
+	arg := args[c.word]
+	for _, word := range c.before {
+		edits = append(edits, insert(arg.Pos(), quote(word)+" "))
+	}
+	if c.instead != "" && isConstant(arg) {
+		edits = append(edits, edit{arg.Pos().Offset(), arg.End().Offset(), quote(c.instead)})
+	}
+	return edits
+}
+
+// dropsSnapshot reports whether a call unsets PYTHONPATH, or sources a file that replaces it.
+func (sh *shell) dropsSnapshot(words []string) bool {
+	if words[0] == "unset" {
+		return slices.Contains(words, "PYTHONPATH")
+	}
+	if words[0] != "source" && words[0] != "." || len(words) < 2 {
+		return false
+	}
+	// Such a file sets up the machine's environment, so it is read as it is at each start.
+	path := resolveFile(sh.dir, words[1])
+	text := start(path, mostScriptBytes)
+	sh.vars["BASH_SOURCE"] = path
+	return strings.Contains(text, "PYTHONPATH") && sh.text(text) != text
+}
+
+func isConstant(word *syntax.Word) bool {
+	for node := range syntax.Preorder(word) {
+		switch node.(type) {
+		case *syntax.ParamExp, *syntax.CmdSubst:
+			return false
+		}
+	}
+	return true
+}

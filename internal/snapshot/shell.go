@@ -1,0 +1,153 @@
+package snapshot
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"mvdan.cc/sh/v3/expand"
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// trace is what a command is seen to use. The same reading of a command serves to take a snapshot, and to run it.
+type trace struct {
+	// read returns the text of a shell script.
+	read func(path string) (string, bool)
+	// snapshot is empty while it is being taken.
+	snapshot Snapshot
+
+	arguments                          []argument
+	dirs, scripts, outputs, pythonPath []string
+	texts                              int
+}
+
+// argument is a word of a command that runs in dir.
+type argument struct{ dir, after, text string }
+
+// shell follows a command without running it, through every branch. So what it knows of folders and variables is a guess.
+type shell struct {
+	*trace
+	dir  string
+	vars map[string]string
+}
+
+func newShell(t *trace, dir string, env map[string]string) *shell {
+	sh := &shell{trace: t, vars: maps.Clone(env)}
+	sh.enter(dir)
+	return sh
+}
+
+func (sh *shell) child() *shell { return &shell{sh.trace, sh.dir, maps.Clone(sh.vars)} }
+
+func (sh *shell) enter(dir string) {
+	sh.dir = resolveFolder(sh.dir, dir)
+	sh.dirs = append(sh.dirs, sh.dir)
+}
+
+func (sh *shell) get(name string) string {
+	if name == "PWD" {
+		return sh.dir
+	}
+	if value, set := sh.vars[name]; set {
+		return value
+	}
+	if name == "HOME" || name == "PYTHONPATH" { // every job gets these from this process
+		return os.Getenv(name)
+	}
+	return ""
+}
+
+// setArguments sets $0, $1 and so on.
+func (sh *shell) setArguments(arguments []string) {
+	for i, text := range arguments {
+		sh.vars[strconv.Itoa(i)] = text
+	}
+}
+
+// notePythonPath reports whether one of the folders would hide the snapshot's sitecustomize.py with its own.
+func (sh *shell) notePythonPath(value string) (hides bool) {
+	for _, dir := range filepath.SplitList(value) {
+		dir = resolveFolder(sh.dir, dir)
+		sh.pythonPath = append(sh.pythonPath, dir)
+		hides = hides || hasAny(dir, hookName) && !isSnapshot(dir)
+	}
+	return hides
+}
+
+// value returns what a word would expand to, or nothing if that cannot be told.
+func (sh *shell) value(word *syntax.Word) string {
+	const longest = 64 << 10
+	if word == nil || !isSimple(word) {
+		return ""
+	}
+	fields, err := expand.Fields(&expand.Config{Env: expand.FuncEnviron(sh.get), CmdSubst: sh.substitute}, &syntax.Word{Parts: unsplit(word)})
+	if text := strings.Join(fields, " "); err == nil && len(text) <= longest {
+		return text
+	}
+	return ""
+}
+
+// isSimple passes over the expansions that do more than look up a value, which may be of any size.
+func isSimple(word *syntax.Word) bool {
+	for node := range syntax.Preorder(word) {
+		switch node := node.(type) {
+		case *syntax.ProcSubst, *syntax.ArithmExp, *syntax.ExtGlob:
+			return false
+		case *syntax.ParamExp:
+			if node.Repl != nil {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// unsplit keeps a word from being expanded into several.
+func unsplit(word *syntax.Word) []syntax.WordPart {
+	parts := slices.Clone(word.Parts)
+	for i, part := range parts {
+		switch part := part.(type) {
+		case *syntax.ParamExp, *syntax.CmdSubst:
+			parts[i] = &syntax.DblQuoted{Parts: []syntax.WordPart{part}}
+		case *syntax.Lit:
+			if strings.Contains(part.Value, "{") {
+				parts[i] = &syntax.SglQuoted{Value: part.Value}
+			}
+		}
+	}
+	return parts
+}
+
+// substitute knows the commands by which scripts find their own folder, as in $(cd "$(dirname "$0")" && pwd).
+func (sh *shell) substitute(out io.Writer, substitution *syntax.CmdSubst) error {
+	inner, printed := sh.child(), ""
+	for _, statement := range substitution.Stmts {
+		syntax.Walk(statement, func(node syntax.Node) bool {
+			call, ok := node.(*syntax.CallExpr)
+			if !ok || len(call.Args) == 0 {
+				return true
+			}
+			switch last := call.Args[len(call.Args)-1]; call.Args[0].Lit() {
+			case "cd":
+				inner.dir = resolveFolder(inner.dir, inner.value(last))
+			case "pwd":
+				printed = inner.dir
+			case "dirname":
+				printed = filepath.Dir(inner.value(last))
+			case "realpath", "readlink":
+				printed = resolveFolder(inner.dir, inner.value(last))
+			}
+			return false
+		})
+	}
+	if printed == "" {
+		return errors.New("its output is not known")
+	}
+	_, err := io.WriteString(out, printed)
+	return err
+}

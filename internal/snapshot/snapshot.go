@@ -1,0 +1,50 @@
+package snapshot
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Snapshot is the path of one in its library.
+type Snapshot string
+
+// WritesPrefix starts the name of the folder, among a job's own, that marks the copied files which the job has written.
+const WritesPrefix = "writes-"
+
+// index returns the digest of each file, by its path.
+func (s Snapshot) index() (map[string]string, error) {
+	text, err := os.ReadFile(filepath.Join(string(s), indexName))
+	fields, index := strings.Split(string(text), "\x00"), map[string]string{}
+	for i := 0; i+1 < len(fields); i += 2 {
+		index[fields[i]] = fields[i+1]
+	}
+	return index, err
+}
+
+// Missing reports whether it has gone from its library, as when only the database was restored from a backup.
+func (s Snapshot) Missing() bool { return !exists(filepath.Join(string(s), indexName)) }
+
+// Apply returns the command that runs the snapshot's code in workdir, and changes env, which is what the worker gets beside this
+// process's environment. jobDir is a folder of the job's that all of its workers share.
+func (s Snapshot) Apply(command []string, workdir, jobDir string, env map[string]string) []string {
+	index, _ := s.index() // Python reports one that cannot be read
+	pythonPath, given := env["PYTHONPATH"]
+	if !given {
+		pythonPath = os.Getenv("PYTHONPATH")
+	}
+	// A job that was submitted by another has inherited that one's snapshot.
+	own := slices.DeleteFunc(filepath.SplitList(pythonPath), isSnapshot)
+	env["PYTHONPATH"] = strings.Join(slices.Insert(own, 0, string(s)), string(filepath.ListSeparator))
+	env["MOTLEY_SNAPSHOT_WRITES"] = filepath.Join(jobDir, WritesPrefix+filepath.Base(string(s)))
+
+	t := &trace{snapshot: s, read: func(path string) (string, bool) {
+		sum, copied := index[path]
+		text, err := os.ReadFile(filepath.Join(filepath.Dir(string(s)), filesName, sum))
+		return string(text), copied && err == nil
+	}}
+	return newShell(t, workdir, env).command(command)
+}
+
+func isSnapshot(dir string) bool { return filepath.IsAbs(dir) && !Snapshot(dir).Missing() }
