@@ -112,6 +112,13 @@ func (b *Backend) loadAllocations() error {
 	return err
 }
 
+// readSigns keeps the last listing if the folder cannot be read.
+func (a *allocation) readSigns() {
+	if listed, err := a.folder.signs(); err == nil {
+		a.see(listed)
+	}
+}
+
 // see takes in a listing of its folder.
 func (a *allocation) see(listed signs) {
 	if a.signs = listed; a.began == 0 && listed.has(began) {

@@ -16,6 +16,9 @@ import (
 // lostGrace is for the rest of a gang that has lost a part, and so cannot save.
 const lostGrace units.Seconds = 10
 
+// signLag is how long after a gang's exit its agent may still tell of a signal. Slurm signals workers and agents at once.
+const signLag = 3 * time.Second
+
 // Observe implements backend.Backend.
 func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation, error) {
 	defer b.lock()()
@@ -86,13 +89,15 @@ func (b *Backend) explain(exit *backend.Exit, c *claim) (known bool) {
 		c.ended = time.Now()
 		notify(b.urgent)
 	}
-	// Slurm signals workers and agents at once, so the sign of that may come after the exit.
-	known = c.stopped || b.polled.After(c.ended)
+	signDue := exit.Interrupted && time.Since(c.ended) < signLag
+	known = c.stopped || b.polled.After(c.ended) && !signDue
 	for _, t := range c.Tickets {
 		a := b.allocation(t.Allocation)
 		if a == nil {
 			continue
 		}
+		// An agent acts on a sign as soon as it sees it, so the gang may have gone before the watcher's next look.
+		a.readSigns()
 		switch s := a.signs; {
 		case a.End == nodeFailed:
 			*exit = backend.Exit{Failure: a.name() + " lost a node", Cause: job.Lost, At: exit.At}

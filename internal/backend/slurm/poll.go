@@ -113,9 +113,7 @@ func (b *Backend) readQueue(ctx context.Context) map[string]*queued {
 }
 
 func (a *allocation) end(state string) {
-	if listed, err := a.folder.signs(); err == nil {
-		a.see(listed)
-	}
+	a.readSigns()
 	a.Ended, a.End = backend.Now(), state
 	_ = a.save() // the next process would find that it has ended
 }
