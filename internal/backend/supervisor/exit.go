@@ -28,7 +28,7 @@ type Failure struct {
 	Status int    `json:"status,omitempty"`
 	// Ordered is set if the supervisor had told it to end.
 	Ordered bool `json:"ordered,omitempty"`
-	// Cause is set if a signal ended it that the supervisor did not send.
+	// Cause is set if a signal ended it that the supervisor did not send, or if the supervisor found it at fault.
 	Cause job.Cause `json:"cause,omitempty"`
 }
 
@@ -73,11 +73,7 @@ func Judge(outcomes []Outcome, crashes []job.Crash) (exit *backend.Exit, rank in
 // A crash counts even with no failed exit, which a shell's pipe would hide.
 func blame(failures []Failure, crashes []job.Crash) (Failure, bool) {
 	reported := func(crash job.Crash) Failure {
-		how := map[job.Cause]string{job.OutOfMemory: "ran out of memory", job.WrongPlan: "cannot run its plan", job.Lost: "lost touch with the others"}
-		failure := Failure{Rank: crash.Rank, How: how[crash.Cause], Cause: crash.Cause}
-		if failure.How == "" {
-			failure.How = "raised an exception"
-		}
+		failure := Failure{Rank: crash.Rank, How: describeCrash(crash), Cause: crash.Cause}
 		if i := slices.IndexFunc(failures, func(f Failure) bool { return f.Rank == crash.Rank }); i >= 0 {
 			failure.Status = failures[i].Status
 		}
@@ -101,4 +97,22 @@ func blame(failures []Failure, crashes []job.Crash) (Failure, bool) {
 		return failures[0], true
 	}
 	return Failure{}, false
+}
+
+// describeCrash follows "worker 3".
+func describeCrash(crash job.Crash) string {
+	switch crash.Cause {
+	case job.OutOfMemory:
+		return "ran out of memory"
+	case job.WrongPlan:
+		return "cannot run its plan"
+	case job.Lost:
+		return "lost touch with the others"
+	case job.NotANumber:
+		return fmt.Sprintf("found that the loss or the weights became NaN or infinite at step %d; the last good checkpoints are kept", crash.Step)
+	case job.NoCheckpoint:
+		return fmt.Sprintf("found no checkpoint that can be read, though step %d had been saved; "+
+			"put the checkpoint folder back and use motley retry, or start again with motley retry --fresh or motley run --fresh", crash.Step)
+	}
+	return "raised an exception"
 }

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/motley-scheduler/motley/internal/job"
@@ -21,6 +22,16 @@ func TestWhatHappenedFirstIsBlamed(t *testing.T) {
 	} {
 		if exit, _ := Judge([]Outcome{failed, c.other}, nil); exit.Interrupted != c.interrupted || exit.Failure != c.failure || exit.Cause != c.cause {
 			t.Errorf("%s: got %+v", name, exit)
+		}
+	}
+}
+
+func TestACrashAtAStepNamesIt(t *testing.T) {
+	failed := []Outcome{{Failures: []Failure{{Rank: 1, Status: 1}, {Rank: 0, Status: 1}}}}
+	for cause, words := range map[job.Cause]string{job.NotANumber: "NaN or infinite at step 42", job.NoCheckpoint: "step 42 had been saved"} {
+		exit, _ := Judge(failed, []job.Crash{{Rank: 1, Cause: job.Lost}, {Rank: 0, Cause: cause, Step: 42}})
+		if exit.Cause != cause || !strings.Contains(exit.Failure, words) {
+			t.Errorf("got %+v", exit)
 		}
 	}
 }
