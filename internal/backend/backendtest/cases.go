@@ -19,6 +19,7 @@ var cases = []struct {
 	{"UsersTextStaysText", usersTextStaysText},
 	{"OneFailureEndsTheGangAndIsBlamed", oneFailureEndsTheGang},
 	{"AStoppedGangSavesAndTheNextResumes", aStoppedGangSaves},
+	{"AStopReachesATrainerBehindWrappers", aStopPassesWrappers},
 	{"AGangThatWillNotStopIsKilled", aStubbornGangIsKilled},
 	{"ANewProcessAdoptsGangs", aNewProcessAdopts},
 	{"ReportsAndOrdersPassOnce", reportsAndOrdersPass},
@@ -87,6 +88,17 @@ func aStoppedGangSaves(t *trial) {
 	}
 	t.succeeds(t.start(t.next(g, 0, 1)))
 	t.requireFile("resumed", "0\n1\n")
+}
+
+func aStopPassesWrappers(t *trial) {
+	g := t.gangOf(`timeout 600 sh -c "$TRAINER" | tee copy; touch next`, 1)
+	g.Spec.Env = map[string]string{"TRAINER": `trap 'sleep 0.3; echo saving; exit' TERM; touch up; ` + awaits("never")}
+	t.reaches(t.start(g), "up")
+	t.must(t.Stop(g.Gang, 60))
+	if exit := t.exit(g); !exit.Interrupted || t.has("next") {
+		t.Errorf("it ended with %+v, or its shell went on", exit)
+	}
+	t.requireFile("copy", "saving\n")
 }
 
 func aStubbornGangIsKilled(t *trial) {

@@ -2,9 +2,11 @@ package supervisor
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,31 +22,99 @@ func adoptOrphans() {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // without it, process groups still cover most
 }
 
-// killAdopted kills this process's children. Theirs are adopted in turn, and die in a later call.
-func killAdopted() {
-	self := []byte(strconv.Itoa(os.Getpid()))
-	paths, _ := filepath.Glob("/proc/[0-9]*/stat") // the pattern is valid
-	for _, path := range paths {
-		stat, _ := os.ReadFile(path) // a process may exit at any moment
-		// The state and then the parent follow the name, which is in brackets and may hold anything.
-		if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 1 && bytes.Equal(fields[1], self) {
-			if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(path))); err == nil {
-				_ = syscall.Kill(pid, syscall.SIGKILL)
-			}
-		}
-	}
-}
-
 // dropStart frees the space of a file's first bytes, and leaves the rest where it is.
 func dropStart(file *os.File, size int64) error {
 	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, size)
 }
 
-// killsForMemory counts the processes that the kernel has killed for lack of memory, on the whole machine.
-func killsForMemory() int {
-	counters, _ := os.ReadFile("/proc/vmstat") // without it, such a kill looks like any other
-	_, rest, _ := bytes.Cut(counters, []byte("\noom_kill "))
-	count, _, _ := bytes.Cut(rest, []byte("\n"))
-	kills, _ := strconv.Atoi(string(count))
-	return kills
+// listProcesses returns all of the machine's, with what is cheap to read.
+func listProcesses() (listed []*process) {
+	// These are the numbers of the fields in proc_pid_stat(5).
+	const state, parent, group, pending, ignored, caught, exitCode = 3, 4, 5, 31, 33, 34, 52
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		p := &process{pid: pid}
+		stat := p.read("stat")
+		// The state follows the name, which is in brackets and may hold anything.
+		fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+		if len(fields) <= exitCode-state {
+			continue
+		}
+		number := func(field int) int {
+			n, _ := strconv.Atoi(fields[field-state])
+			return n
+		}
+		includes := func(field int, sig syscall.Signal) bool { return number(field)&(1<<(sig-1)) != 0 }
+		p.parent, p.group, p.exited = number(parent), number(group), fields[0] == "Z"
+		p.killed = includes(pending, syscall.SIGKILL) || number(exitCode) == int(syscall.SIGKILL)
+		p.handlesTerm = includes(caught, syscall.SIGTERM) || includes(ignored, syscall.SIGTERM)
+		listed = append(listed, p)
+	}
+	return listed
 }
+
+// describe adds what listProcesses left out.
+func (p *process) describe() {
+	p.args = strings.Split(strings.TrimSuffix(p.read("cmdline"), "\x00"), "\x00")
+	p.input = pipeAt(p.path("fd/0"))
+	p.outputs = [2]pipeID{pipeAt(p.path("fd/1")), pipeAt(p.path("fd/2"))}
+}
+
+func (p *process) path(name string) string { return fmt.Sprintf("/proc/%d/%s", p.pid, name) }
+
+// read returns nothing once the process has gone, which it may at any moment.
+func (p *process) read(name string) string {
+	text, _ := os.ReadFile(p.path(name))
+	return string(text)
+}
+
+// pipeAt reads a link of /proc without following it, since that could wait for a file server.
+func pipeAt(link string) (id pipeID) {
+	target, _ := os.Readlink(link)
+	_, _ = fmt.Sscanf(target, "pipe:[%d]", &id) // any other file leaves it zero
+	return id
+}
+
+func pipeOf(file *os.File) pipeID { return pipeAt(fmt.Sprint("/proc/self/fd/", file.Fd())) }
+
+// reads reports whether the process has the reading end of a pipe open.
+func (p *process) reads(pipe pipeID) bool {
+	if p.input == pipe {
+		return true
+	}
+	links, _ := filepath.Glob(p.path("fd/*")) // the pattern is valid
+	for _, link := range links {
+		// A link's permissions are those that its file was opened with.
+		if info, err := os.Lstat(link); err == nil && info.Mode()&0o400 != 0 && pipeAt(link) == pipe {
+			return true
+		}
+	}
+	return false
+}
+
+// openOutput opens a reading end of one of its outputs.
+func (p *process) openOutput(index int) (*os.File, error) {
+	return os.OpenFile(p.path(fmt.Sprint("fd/", 1+index)), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+// getenv returns a variable as it was when the process began its program.
+func (p *process) getenv(name string) string {
+	_, rest, _ := strings.Cut("\x00"+p.read("environ"), "\x00"+name+"=")
+	value, _, _ := strings.Cut(rest, "\x00")
+	return value
+}
+
+func (p *process) threadNames() (names []string) {
+	paths, _ := filepath.Glob(p.path("task/*/comm")) // the pattern is valid
+	for _, path := range paths {
+		name, _ := os.ReadFile(path) // a thread may exit at any moment
+		names = append(names, string(bytes.TrimSpace(name)))
+	}
+	return names
+}
+
+func (p *process) cgroups() string { return p.read("cgroup") }

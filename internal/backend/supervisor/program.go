@@ -13,8 +13,11 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 )
 
-// CheckRunnable refuses a job whose folder or program is not on this machine.
+// CheckRunnable refuses a job whose folder or program is not on this machine, or that starts its own workers.
 func CheckRunnable(spec *job.Spec) error {
+	if err := spec.CheckLauncher(); err != nil {
+		return err
+	}
 	// Only a path that goes through the folder shows whether it may be entered.
 	if _, err := os.Stat(spec.Dir + "/."); errors.Is(err, os.ErrPermission) {
 		return spec.Places["workdir"].Refuse("the user that runs jobs may not enter "+spec.Dir, "give it access, or work in a folder that it can reach")

@@ -4,10 +4,11 @@ package supervisor
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
 	"runtime"
-	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -23,7 +24,7 @@ type Part struct {
 	Environment []string
 	// Inherit is a file for every worker to hold open.
 	Inherit *os.File
-	// Output opens what a worker writes to, in place of its log in the folder. It is closed once the worker has it.
+	// Output opens what a worker writes to, in place of its log in the folder. It is closed before Run returns.
 	Output func(rank int) (*os.File, error)
 	// Interrupt stops the workers, as SIGINT does, when it is closed.
 	Interrupt <-chan struct{}
@@ -36,10 +37,14 @@ const (
 	leftoverGrace units.Seconds = 10
 	sweepEvery                  = 100 * time.Millisecond
 	exitPatience                = 5 * time.Second
+	// inspectGap is for each of the machine's processes, all of which an inspection has to list.
+	inspectGap = time.Millisecond
 	// stoppedStatus is how the Python package exits after saving on request.
 	stoppedStatus = 75
 	// shellSignalBase plus the signal that ended its command is what a shell exits with.
-	shellSignalBase = 128
+	shellSignalBase  = 128
+	killedStatus     = shellSignalBase + int(syscall.SIGKILL)
+	terminatedStatus = shellSignalBase + int(syscall.SIGTERM)
 )
 
 // Run returns once none of the part's processes is left, and writes the outcome to the folder, which must have been prepared.
@@ -51,16 +56,20 @@ func Run(order Order, part Part) (Outcome, error) {
 	// The workers' parent-death signal follows the thread that started them.
 	runtime.LockOSThread()
 	adoptOrphans()
-	children, terminate := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	children, signals := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
-	signal.Notify(terminate, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 
-	s := supervisor{Order: order, part: part, ranks: map[int]int{}, dropped: map[int]int64{}, outcome: Outcome{Version: formatVersion}, killsAtStart: killsForMemory()}
+	s := &supervisor{
+		Order: order, part: part, signals: signals, outcome: Outcome{Version: formatVersion}, oom: newOOMWatch(systemRoot),
+		ranks: map[int]int{}, groups: map[int]int{}, dropped: map[int]int64{}, logs: map[int]*os.File{}, pipes: map[pipeID]*heldPipe{},
+		termination: termination{signalled: map[int][]int{}, needed: map[int]time.Time{}},
+	}
 	s.start()
 	for sweep := time.Tick(sweepEvery); s.reap(); s.enforce() {
 		select {
-		case sig := <-terminate:
-			s.signalled = s.signalled || sig == syscall.SIGTERM
+		case sig := <-signals:
+			s.gotTerm = s.gotTerm || sig == syscall.SIGTERM
 			s.interrupt(s.ownGrace())
 		case <-s.part.Interrupt:
 			s.part.Interrupt = nil
@@ -70,67 +79,107 @@ func Run(order Order, part Part) (Outcome, error) {
 			s.sweep()
 		}
 	}
+	s.closeOutputs()
 	s.trimLogs()
 	s.outcome.Ended = backend.Now()
-	s.outcome.Interrupted = s.outcome.Interrupted || s.wasShutDown(terminate)
+	s.outcome.Interrupted = s.outcome.Interrupted || part.SignalledAlike && s.sharesSignal()
 	return s.outcome, s.Folder.WriteSlip(exitName(part.Index), 0, s.outcome)
 }
 
+// systemRoot is where /proc and /sys are, for the counts of kills.
+var systemRoot = "/"
+
 type supervisor struct {
 	Order
-	part         Part
-	terminated   bool        // SIGTERM has been sent
-	signalled    bool        // SIGTERM has been received
-	listened     bool        // the Python package has been seen to listen
-	heard        time.Time   // when it was last listening, after being told to stop
-	ranks        map[int]int // of living workers, by process ID
-	groups       []int       // the workers' process groups that may have members
-	deadline     time.Time   // for SIGKILL; zero until the gang is ending
-	outcome      Outcome
-	killsAtStart int
-	dropped      map[int]int64 // bytes of each rank's log
+	termination
+	part        Part
+	signals     <-chan os.Signal
+	terminating bool        // SIGTERM is being sent
+	gotTerm     bool        // SIGTERM has been received
+	listened    bool        // the Python package has been seen to listen
+	heard       time.Time   // when it was last listening, after being told to stop
+	ranks       map[int]int // of living workers, by process ID
+	groups      map[int]int // the ranks of the process groups that may have members
+	deadline    time.Time   // for SIGKILL; zero until the gang is ending
+	inspectAt   time.Time
+	listed      int // how many processes the machine had at the last listing
+	outcome     Outcome
+	oom         *oomWatch
+	logs        map[int]*os.File // by rank
+	dropped     map[int]int64    // bytes of each rank's log
+	pipes       map[pipeID]*heldPipe
+	drains      sync.WaitGroup
 }
 
 func (s *supervisor) sweep() {
-	if !s.listened {
-		_, err := os.Stat(s.Folder.mailbox(s.part.Index))
-		s.listened = err == nil
-	}
+	s.listened = s.listened || s.isListening()
+	s.oom.update(s.processes)
 	if stop := (stopOrder{}); s.Folder.ReadSlip(stopName, &stop) {
 		s.interrupt(stop.Grace)
 	} else if !s.ending() && s.Folder.Lacks(stopName) { // its folder was removed, so nobody could stop it later
 		s.end(s.ownGrace())
 	}
+	if !s.ending() && time.Now().After(s.inspectAt) {
+		s.inspect()
+	}
 	s.trimLogs()
 }
 
-// enforce signals the workers of a gang that is ending. While the package is listening, it is left to save first.
-func (s *supervisor) enforce() {
-	if s.ending() && !s.terminated && (len(s.outcome.Failures) > 0 || len(s.ranks) == 0 || !s.askToStop()) {
-		s.terminated = true
-		s.signalGroups(syscall.SIGTERM)
+// inspect looks at what the running workers have started.
+func (s *supervisor) inspect() {
+	roots := s.processes()
+	s.oom.cover(roots)
+	if s.part.SignalledAlike { // such a signal ends the readers of pipes with no warning
+		s.holdOutputs(roots)
 	}
-	if s.ending() && !time.Now().Before(s.deadline) {
+	s.refuseOwnWorkers(roots)
+	s.inspectAt = time.Now().Add(time.Duration(s.listed) * inspectGap)
+}
+
+// enforce signals the processes of a gang that is ending. While the package is listening, it is left to save first.
+func (s *supervisor) enforce() {
+	if !s.ending() {
+		return
+	}
+	s.terminating = s.terminating || len(s.outcome.Failures) > 0 || len(s.ranks) == 0 || !s.leavesToPackage()
+	switch {
+	case s.overdue():
+		s.terminating = true
+		for p := range s.processes().all() {
+			p.signal(syscall.SIGKILL)
+		}
 		s.signalGroups(syscall.SIGKILL)
-		killAdopted()
+	case s.terminating:
+		s.terminate()
 	}
 }
 
-// wasShutDown reports whether the SIGTERM that ended a worker was also sent to this process, as a shutdown
+// leavesToPackage reports whether the Python package is stopping the workers. Their shells are paused meanwhile.
+func (s *supervisor) leavesToPackage() bool {
+	if !s.askToStop() {
+		return false
+	}
+	roots := s.pauseShells(hasNextCommand)
+	return s.isListening() || !s.pausedCommandsHaveExited(roots)
+}
+
+func (s *supervisor) isListening() bool {
+	_, err := os.Stat(s.Folder.mailbox(s.part.Index))
+	return err == nil
+}
+
+// sharesSignal reports whether a SIGTERM that ended a worker was also sent to this process, as a shutdown
 // sends it to all. The worker's exit may be seen first.
-func (s *supervisor) wasShutDown(terminate <-chan os.Signal) bool {
+func (s *supervisor) sharesSignal() bool {
 	const apart = time.Second
-	if failures := s.outcome.Failures; !s.part.SignalledAlike && (len(failures) == 0 || failures[0].Status != shellSignalBase+int(syscall.SIGTERM)) {
-		return false
-	} else if s.signalled {
-		return true
+	if !s.gotTerm {
+		select {
+		case sig := <-s.signals:
+			s.gotTerm = sig == syscall.SIGTERM
+		case <-time.After(apart):
+		}
 	}
-	select {
-	case sig := <-terminate:
-		return sig == syscall.SIGTERM
-	case <-time.After(apart):
-		return false
-	}
+	return s.gotTerm
 }
 
 // askToStop tells the Python package once to save and stop. It reports whether that is listening, or
@@ -160,6 +209,8 @@ func (s *supervisor) interrupt(grace units.Seconds) {
 
 func (s *supervisor) ending() bool { return !s.deadline.IsZero() }
 
+func (s *supervisor) overdue() bool { return s.ending() && !time.Now().Before(s.deadline) }
+
 func (s *supervisor) end(grace units.Seconds) {
 	deadline := time.Now().Add(time.Duration(float64(grace) * float64(time.Second)))
 	if !s.ending() {
@@ -171,5 +222,5 @@ func (s *supervisor) end(grace units.Seconds) {
 
 // signalGroups also forgets the groups that are empty, whose IDs the system may give to others.
 func (s *supervisor) signalGroups(sig syscall.Signal) {
-	s.groups = slices.DeleteFunc(s.groups, func(group int) bool { return syscall.Kill(-group, sig) != nil })
+	maps.DeleteFunc(s.groups, func(group, _ int) bool { return syscall.Kill(-group, sig) != nil })
 }

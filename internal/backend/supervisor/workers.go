@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -20,15 +22,14 @@ func (s *supervisor) start() {
 			s.fail(Failure{Rank: rank, How: "could not start: " + err.Error()})
 			return
 		}
+		s.logs[rank] = log
 		pid, err := s.startWorker(local, log)
 		if err != nil {
 			fmt.Fprintln(log, "motley:", err) // it may quote the command, which is as private as the log
-		}
-		if log.Close(); err != nil {
 			s.fail(Failure{Rank: rank, How: "could not start; its log says why"})
 			return
 		}
-		s.ranks[pid], s.groups = rank, append(s.groups, pid)
+		s.ranks[pid], s.groups[pid] = rank, rank
 	}
 }
 
@@ -41,6 +42,10 @@ func (s *supervisor) openLog(rank int) (*os.File, error) {
 
 func (s *supervisor) startWorker(local int, log *os.File) (pid int, err error) {
 	command, variables := s.worker(s.part.Index, local)
+	// A worker leads its process group, so setsid would fork and exit at once, as if the command had succeeded.
+	if len(command) > 1 && filepath.Base(command[0]) == "setsid" && !strings.HasPrefix(command[1], "-") {
+		command = command[1:]
+	}
 	cmd := &exec.Cmd{Args: command, Dir: s.Workdir, Stdout: log, Stderr: log, SysProcAttr: workerAttributes()}
 	if s.part.Inherit != nil {
 		cmd.ExtraFiles = []*os.File{s.part.Inherit}
@@ -80,40 +85,48 @@ func (s *supervisor) reap() (anyLeft bool) {
 }
 
 func (s *supervisor) noteExit(rank int, status syscall.WaitStatus) {
-	switch sig := syscall.Signal(status.ExitStatus() - shellSignalBase); {
+	switch code := status.ExitStatus(); {
 	case status.Signaled():
-		s.fail(Failure{Rank: rank, Status: shellSignalBase + int(status.Signal()), How: fmt.Sprintf("was ended by signal %d (%s)", status.Signal(), status.Signal()), Cause: s.causeOf(status.Signal())})
-	case sig == syscall.SIGKILL || sig == syscall.SIGTERM:
-		s.fail(Failure{Rank: rank, Status: status.ExitStatus(), How: fmt.Sprintf("exited with status %d (%s)", status.ExitStatus(), sig), Cause: s.causeOf(sig)})
-	case status.ExitStatus() == stoppedStatus && s.listened:
+		sig := status.Signal()
+		s.noteFailure(Failure{Rank: rank, Status: shellSignalBase + int(sig), How: fmt.Sprintf("was ended by signal %d (%s)", sig, sig), Cause: job.Lost})
+	case code == killedStatus || code == terminatedStatus:
+		s.noteFailure(Failure{Rank: rank, Status: code, How: fmt.Sprintf("exited with status %d (%s)", code, syscall.Signal(code-shellSignalBase)), Cause: job.Lost})
+	case code == stoppedStatus && s.listened:
 		// The order may have come by way of another part, or from the server. The rest are on their way out.
 		s.outcome.Interrupted, s.heard = s.outcome.Interrupted || !s.ending(), time.Now()
 		if !s.ending() {
 			s.end(s.Grace)
 		}
-	case status.ExitStatus() != 0:
-		s.fail(Failure{Rank: rank, Status: status.ExitStatus(), How: fmt.Sprintf("exited with status %d", status.ExitStatus())})
+	case code != 0:
+		s.noteFailure(Failure{Rank: rank, Status: code, How: fmt.Sprintf("exited with status %d", code)})
 	}
 }
 
-func (s *supervisor) causeOf(sig syscall.Signal) job.Cause {
+// noteFailure adds what the exit status cannot tell.
+func (s *supervisor) noteFailure(failure Failure) {
+	s.oom.update(s.processes)
 	switch {
-	case s.terminated:
-		return ""
-	case sig == syscall.SIGKILL && killsForMemory() > s.killsAtStart:
-		return job.OutOfMemory
+	case s.terminating:
+		failure.Cause = ""
+	case s.oom.explains(failure.Status == killedStatus):
+		failure.How, failure.Cause = "ran out of host memory, so the kernel killed one of its processes; "+HostMemoryFix, job.OutOfHostMemory
+	case failure.Status == terminatedStatus && !s.ending() && s.sharesSignal():
+		// This may be only a shell, whose trainer needs all its grace.
+		s.outcome.Interrupted = true
+		s.end(s.ownGrace())
 	}
-	return job.Lost
+	s.fail(failure)
 }
 
 // fail ends the gang, since the others would wait for this worker for ever.
 func (s *supervisor) fail(failure Failure) {
-	failure.Ordered = s.terminated
+	failure.Ordered = s.terminating
 	s.outcome.Failures = append(s.outcome.Failures, failure)
 	if s.ending() {
 		return
 	}
-	if s.end(leftoverGrace); len(s.Parts) > 1 {
+	s.end(leftoverGrace)
+	if len(s.Parts) > 1 {
 		_ = s.Folder.Stop(leftoverGrace) // parts that do not share the folder are the backend's to stop
 	}
 }

@@ -1,0 +1,73 @@
+package supervisor
+
+import (
+	"io"
+	"os"
+	"time"
+)
+
+// heldPipe is a reading end of a pipe that a trainer prints to. With it open, printing cannot fail, even if the reader is killed.
+type heldPipe struct {
+	file     *os.File
+	rank     int
+	draining bool
+}
+
+// holdOutputs holds the output pipes of the processes that may save on SIGTERM. What a pipe's reader has
+// left unread goes to the worker's log once the gang is ending. Before then, the pipe breaks as usual.
+func (s *supervisor) holdOutputs(roots tree) {
+	for p := range roots.all() {
+		for i, id := range p.outputs {
+			if id == 0 || !p.handlesTerm || s.pipes[id] != nil || s.isLog(id) {
+				continue
+			}
+			if file, err := p.openOutput(i); err == nil {
+				s.pipes[id] = &heldPipe{file: file, rank: max(p.rank, s.FirstRank(s.part.Index))}
+			}
+		}
+	}
+	for id, pipe := range s.pipes {
+		switch {
+		case pipe.draining || roots.has(func(p *process) bool { return p.reads(id) }):
+		case s.ending():
+			s.drain(pipe)
+		default:
+			pipe.file.Close()
+			delete(s.pipes, id)
+		}
+	}
+}
+
+func (s *supervisor) isLog(id pipeID) bool {
+	for _, log := range s.logs {
+		if pipeOf(log) == id {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *supervisor) drain(pipe *heldPipe) {
+	pipe.draining = true
+	log := s.logs[pipe.rank]
+	s.drains.Go(func() {
+		_, _ = io.Copy(log, pipe.file) // a full disk loses output, as it does for the worker
+	})
+}
+
+// closeOutputs is for when all processes have gone.
+func (s *supervisor) closeOutputs() {
+	for _, pipe := range s.pipes {
+		if !pipe.draining {
+			s.drain(pipe)
+		}
+		_ = pipe.file.SetReadDeadline(time.Now().Add(lingerTime)) // in case a process outside the gang has it open
+	}
+	s.drains.Wait()
+	for _, pipe := range s.pipes {
+		pipe.file.Close()
+	}
+	for _, log := range s.logs {
+		log.Close()
+	}
+}
