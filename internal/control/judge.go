@@ -13,13 +13,16 @@ func (l *Loop) judge(t *task, g *gang, exit backend.Exit) Event {
 	switch {
 	case clean && (g.OutOfLoop || !g.Ready && !exit.Interrupted):
 		return event
+	case exit.Cause == job.OwnWorkers: // whatever those workers reported, another start would be the same
+		return event
 	case exit.Evicted != "":
 		return l.judgeEviction(t, g, event)
-	case g.Stop != nil && g.Stop.Reason.Cause == job.Stalled && !g.StoppedEarly:
-		event.Exit.Failure, event.Exit.Cause = "it stopped making steps", job.Lost
+	case g.Stop != nil && g.Stop.Reason.Cause == job.Stalled && (!g.StoppedEarly || !t.Resumable()):
+		event.Exit.Failure, event.Exit.Cause = t.describeStall(), job.Lost
 	case exit.Interrupted && g.Stop == nil && !g.StoppedEarly && !g.adopted:
 		// The job may be doing this to itself, as by signalling its parent, so it does not start again for ever.
-		if event.Exit.Failure, event.Exit.Cause = "a signal from outside Motley stopped it", job.Lost; l.getsPast(t, g, &event.Exit) {
+		event.Exit.Failure, event.Exit.Cause = "a signal from outside Motley stopped it", job.Lost
+		if l.getsPast(t, g, &event.Exit) {
 			event.Kind = Stopped
 		}
 		return event

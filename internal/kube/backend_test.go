@@ -24,12 +24,14 @@ import (
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // pool is two nodes and a namespace for a backend without a controller. A ConfigMap stands for each job.
 type pool struct {
 	name, volume, image string
 	startTimeout        time.Duration
+	stallAfter          units.Seconds
 	owners              sync.Map
 	close               func()
 }
@@ -81,7 +83,7 @@ func (p *pool) prepare(t *testing.T, launch *backend.Launch) {
 func (p *pool) start(t *testing.T, b backend.Backend, generation int, script string, nodes ...int) backend.Gang {
 	launch := backend.Launch{
 		Gang: backend.Gang{Job: 1, Generation: generation}, Link: &backend.Link{Token: "the-token"},
-		Spec: &job.Spec{Command: []string{"sh", "-c", script}, Dir: p.volume, Grace: 60, Resumable: new(true)},
+		Spec: &job.Spec{Command: []string{"sh", "-c", script}, Dir: p.volume, Grace: 60, Resumable: new(true), StallAfter: p.stallAfter},
 	}
 	for _, node := range nodes {
 		launch.Shares = append(launch.Shares, sched.Share{Node: node, GPUs: 1})
@@ -190,6 +192,26 @@ func TestAnEvictedPodHasItsWholeGangSave(t *testing.T) {
 	if exit := end(t, b, g).Exit; !exit.Interrupted || exit.Evicted != job.Preempted || exit.Failure != "" || !exists(filepath.Join(p.volume, "saved-0")) {
 		t.Errorf("it ended with %+v", exit)
 	}
+}
+
+func TestTheOutputOfAJobWithAStallLimitIsFollowed(t *testing.T) {
+	p := newPool(t, "silent")
+	p.stallAfter = 4
+	b := p.open(t)
+	g := p.start(t, b, 1, `until [ -e print ]; do sleep 0.1; done; while [ $RANK = 1 ]; do echo more; sleep 0.1; done; exec sleep 600`, 0, 1)
+	silence := func() units.Seconds {
+		if wrote := must(b.Observe(g, job.Heard{})).Wrote; wrote > 0 {
+			return backend.Now() - wrote
+		}
+		return 0
+	}
+	eventually(t, "it is seen to be silent", func() bool { return silence() > 1 })
+	b = p.open(t)
+	eventually(t, "the next process sees that too", func() bool { return silence() > 1 })
+	write(filepath.Join(p.volume, "print"), "")
+	eventually(t, "one pod's output ends the silence", func() bool { return silence() < 1 })
+	must(0, b.Stop(g, 0))
+	end(t, b, g)
 }
 
 func TestAPodThatLosesItsLabelsCountsAsAnothers(t *testing.T) {

@@ -12,15 +12,17 @@ import (
 
 // A job's program says how its workers behave. Each tick is one step for each GPU.
 const (
-	Plain     = "plain"     // reports nothing, and exits after its steps
-	Broken    = "broken"    // exits with 7 at once
-	Refused   = "refused"   // cannot be launched
-	Stubborn  = "stubborn"  // is Plain, but has to be killed
-	Trains    = "trains"    // uses the Python package, and saves every tenth tick
-	Hangs     = "hangs"     // Trains, but its first generation falls silent after 15 ticks
-	Evaluates = "evaluates" // Hangs, but keeps printing
-	Brisk     = "brisk"     // Trains, but says that its steps take a hundredth of the time
-	Cramped   = "cramped"   // Trains, but on node n1 runs out of memory unless its passes are cut
+	Plain       = "plain"        // reports nothing, and exits after its steps
+	Broken      = "broken"       // exits with 7 at once
+	Refused     = "refused"      // cannot be launched
+	Stubborn    = "stubborn"     // is Plain, but has to be killed
+	Prints      = "prints"       // is Plain, and prints at every tick
+	FallsSilent = "falls-silent" // Prints, but its first generation hangs after 15 ticks
+	Trains      = "trains"       // uses the Python package, and saves every tenth tick
+	Hangs       = "hangs"        // Trains, but its first generation falls silent after 15 ticks
+	Evaluates   = "evaluates"    // Hangs, but keeps printing
+	Brisk       = "brisk"        // Trains, but says that its steps take a hundredth of the time
+	Cramped     = "cramped"      // Trains, but on node n1 runs out of memory unless its passes are cut
 )
 
 // Gang is a launch and what came of it.
@@ -64,7 +66,7 @@ func (b *Backend) work(g *Gang) {
 	for node := range g.Nodes {
 		cursed = cursed || b.cursed[node]
 	}
-	silent := (program == Hangs || program == Evaluates) && g.Generation == 1 && g.ticks >= 15
+	silent := (program == Hangs || program == Evaluates || program == FallsSilent) && g.Generation == 1 && g.ticks >= 15
 	switch {
 	case g.KillAt > 0 && (b.now >= g.KillAt || program == Plain || g.Gated):
 		b.end(g, backend.Exit{Failure: "worker 0 was killed", Status: 137})
@@ -72,6 +74,10 @@ func (b *Backend) work(g *Gang) {
 		b.end(g, backend.Exit{Failure: "worker 0 exited with status 7", Status: 7})
 	case program == Cramped && g.Nodes["n1"] > 0 && g.Entry.Shape.Recipe.MicroBatch == 0:
 		b.end(g, backend.Exit{Failure: "worker 0 ran out of memory", Status: 1, Cause: job.OutOfMemory})
+	case program == Prints || program == FallsSilent && !silent:
+		g.ticks++
+		g.wrote = b.now
+		fallthrough
 	case program == Plain || program == Stubborn:
 		if g.step += g.Entry.Shape.GPUs; g.step >= cmp.Or(g.Spec.Steps, 1000) {
 			b.end(g, backend.Exit{})

@@ -49,8 +49,9 @@ type place struct {
 // member is a pod as it was last seen.
 type member struct {
 	*corev1.Pod
-	word pod.Word
-	gone bool
+	word   pod.Word
+	gone   bool
+	output output
 }
 
 func (b *Backend) gang(k key) *gang { return b.gangs[k.job][k.generation] }
@@ -200,7 +201,7 @@ func (g *gang) exit(crashes []job.Crash) *backend.Exit {
 			tails[outcome.Failures[0].Rank] = outcome.Tail
 		case ok:
 		case ended != nil && ended.Reason == "OOMKilled":
-			outcome.Failures = []supervisor.Failure{{Rank: firstRank, How: "passed its pod's memory limit", Cause: job.OutOfMemory}}
+			outcome.Failures = []supervisor.Failure{{Rank: firstRank, How: "passed its pod's limit on host memory; raise that in the template, or load less at once", Cause: job.OutOfHostMemory}}
 		case m != nil && hasEnded(m.Pod):
 			outcome.Outcome = supervisor.Lost(firstRank, "was lost with pod "+m.Name+": "+cmp.Or(m.trouble(), "it left no word"))
 		default:

@@ -89,8 +89,8 @@ func (b *Backend) wake() {
 	}
 }
 
-// Check implements backend.Backend. What could keep a job from starting is in its Template.
-func (*Backend) Check(*job.Spec) error { return nil }
+// Check implements backend.Backend. What else could keep a job from starting is in its Template.
+func (*Backend) Check(spec *job.Spec) error { return spec.CheckLauncher() }
 
 // Release implements backend.Backend.
 func (*Backend) Release(backend.Gang) error { return errors.New("no gang stands by on Kubernetes") }
@@ -147,7 +147,7 @@ func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation
 	case !g.began:
 		return backend.Observation{Waiting: cmp.Or(g.refusal, g.obstacle())}, nil
 	case g.launch != nil || g.anyLive():
-		return backend.Observation{}, nil
+		return backend.Observation{Wrote: g.wrote()}, nil
 	}
 	return backend.Observation{Exit: g.exit(heard.Crashes)}, nil
 }

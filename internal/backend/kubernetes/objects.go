@@ -121,6 +121,9 @@ func Compress(text []byte) []byte {
 func (o *objects) pod(part int) *corev1.Pod {
 	p := &corev1.Pod{ObjectMeta: o.meta(o.podName(part)), Spec: *o.template.Spec.DeepCopy()}
 	p.Labels[partLabel], p.Annotations[wordAnnotation] = strconv.Itoa(part), asJSON(pod.Word{Begin: len(o.layout) == 1})
+	if limit := o.launch.Spec.StallAfter; limit > 0 {
+		p.Annotations[stallAnnotation] = fmt.Sprint(float64(limit))
+	}
 	p.Labels, p.Annotations = over(o.template.Labels, p.Labels), over(o.template.Annotations, p.Annotations)
 
 	spec, main := &p.Spec, &p.Spec.Containers[0]

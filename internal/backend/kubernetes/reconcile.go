@@ -91,6 +91,7 @@ func (b *Backend) plan(g *gang, todo *agenda) {
 	g.began = g.began || word.Begin && !withdrawn
 	for _, m := range g.members {
 		b.planMember(m, word, withdrawn || g.forgotten, todo)
+		b.checkOutput(m, todo)
 	}
 	if service := g.service; g.hasService() && (g.retired || withdrawn && !g.anyLive()) {
 		todo.add(func(ctx context.Context) error {
@@ -133,7 +134,8 @@ func (b *Backend) whyWithdraw(g *gang, todo *agenda) string {
 func (g *gang) followFirstEnd() {
 	for part := range g.layout {
 		m := g.members[part]
-		if outcome, ok := m.outcome(); ok && len(outcome.Failures) > 0 || !ok && !m.live() {
+		// After an interruption, a shell that SIGTERM ended is among the failures, and the other pods may still be saving.
+		if outcome, ok := m.outcome(); ok && len(outcome.Failures) > 0 && !outcome.Interrupted || !ok && !m.live() {
 			g.stopWithin(peerGrace)
 		} else if outcome.Interrupted || m.live() && m.DeletionTimestamp != nil {
 			g.stopWithin(units.Seconds(*m.Spec.TerminationGracePeriodSeconds))

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 func (f Folder) logPath(rank int) string { return f.Path(fmt.Sprintf("worker-%d.log", rank)) }
@@ -34,6 +37,20 @@ func (f Folder) Log(rank int, offset int64, most int, limit int64) (text []byte,
 			return text, offset, nil
 		}
 	}
+}
+
+// wrote returns when any worker last added to its log, or 0 if none has a log yet.
+func (f Folder) wrote() (wrote units.Seconds) {
+	const justNow units.Seconds = 1
+	// The other logs matter only while those before them are quiet.
+	for rank := 0; backend.Now()-wrote > justNow; rank++ {
+		log, err := os.Stat(f.logPath(rank))
+		if err != nil {
+			break
+		}
+		wrote = max(wrote, backend.Unix(log.ModTime()))
+	}
+	return wrote
 }
 
 // TailBytes is as much of a log as Tail needs.

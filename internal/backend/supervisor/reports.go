@@ -17,9 +17,7 @@ const longestReport = 256 << 10
 
 // News returns the reports past a cursor, and whether those are all that there are so far.
 func (f Folder) News(cursor int64) (seen backend.Observation, all bool, err error) {
-	if log, err := os.Stat(f.logPath(0)); err == nil {
-		seen.Wrote = backend.Unix(log.ModTime())
-	}
+	seen.Wrote = f.wrote()
 	seen.Reports, seen.Cursor, all, err = readReports(f.Path(reportsName), cursor)
 	trimReports(f.Path(reportsName), cursor, seen.Cursor)
 	return seen, all, err
