@@ -83,18 +83,44 @@ type File struct {
 
 // Why explains a job.
 type Why struct {
-	Job        Job           `json:"job"`
-	Cause      string        `json:"cause,omitempty" doc:"The reason as a fixed word. The job's why has it in full"`
-	Rival      string        `json:"rival,omitempty" doc:"The job that the reason names"`
-	Options    []Option      `json:"options" doc:"What it holds and the runners-up, fastest first"`
-	NotOffered []Limit       `json:"not_offered" doc:"What its file allows and its script rules out"`
-	WouldHelp  []Improvement `json:"would_help"`
-	History    []Generation  `json:"history"`
+	Job       Job           `json:"job"`
+	Cause     string        `json:"cause,omitempty" doc:"The reason as a fixed word. The job's why has it in full"`
+	Rival     string        `json:"rival,omitempty" doc:"The job that the reason names"`
+	Options   []Option      `json:"options" doc:"What it holds and the runners-up, fastest first"`
+	WouldHelp []Improvement `json:"would_help"`
+	History   []Generation  `json:"history"`
+	Troubles
+}
+
+// Troubles is what has held a job back without ending it.
+type Troubles struct {
+	Warnings      []Warning      `json:"warnings" doc:"The latest of each cause"`
+	FailedResizes []FailedResize `json:"failed_resizes" doc:"The latest few, oldest first"`
+	SettledUntil  time.Time      `json:"settled_until,omitzero" doc:"Until then, after a failed resize, it gets only sizes and plans that it has trained on"`
+	NotOffered    []Limit        `json:"not_offered" doc:"What its file allows and its script rules out"`
+}
+
+// Warning is something that went wrong while a job went on.
+type Warning struct {
+	Cause string    `json:"cause" enum:"save-failed,damaged-checkpoint,stream-changed,went-back,plan-ignored"`
+	Time  time.Time `json:"time"`
+	Step  int       `json:"step,omitempty"`
+	Text  string    `json:"text"`
+}
+
+// FailedResize is a start on another size or plan that did not work.
+type FailedResize struct {
+	Shape
+	Time       time.Time `json:"time"`
+	Until      time.Time `json:"until,omitzero" doc:"When it may be tried again. Left out if it may now"`
+	Generation int       `json:"generation,omitempty" doc:"Left out if the new workers failed beside the old ones, and so never became a generation"`
+	LogTail    string    `json:"log_tail,omitempty" doc:"The end of such workers' log, for the latest failure. Only for its owner and admins"`
+	Text       string    `json:"text"`
 }
 
 // Limit is something that a job is not offered, since its script cannot run it or would learn something else.
 type Limit struct {
-	Cause      string   `json:"cause" enum:"loss,batch_norm,stream,script"`
+	Cause      string   `json:"cause" enum:"loss,batch_norm,stream,host_memory,script"`
 	MicroBatch int      `json:"micro_batch,omitempty" doc:"The size that its passes keep"`
 	Replicas   []int    `json:"replicas,omitempty" doc:"The only numbers of replicas that it may have"`
 	Plans      []string `json:"plans,omitempty" doc:"Kinds of plan that its script cannot run"`

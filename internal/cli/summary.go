@@ -14,6 +14,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/server"
 	"github.com/motley-scheduler/motley/internal/units"
+	"github.com/motley-scheduler/motley/internal/words"
 )
 
 func (f *runFlags) summarise(w io.Writer, statuses []control.Status) error {
@@ -27,6 +28,11 @@ func (f *runFlags) summarise(w io.Writer, statuses []control.Status) error {
 	}
 	say(w, "")
 	printTable(w, []string{"Job", "Result", ">Steps", ">Loss", ">Took", "GPUs held", "Logs and checkpoints"}, rows)
+	for _, s := range statuses {
+		for _, warning := range s.Warnings { // they may have scrolled away days ago
+			say(w, "Warning for %s: %s", s.Spec.Name, words.Warning(warning))
+		}
+	}
 	if slices.ContainsFunc(statuses, func(s control.Status) bool { return !s.State.Ended() }) {
 		again := "the same command"
 		if f.fresh {
@@ -83,8 +89,7 @@ type ranJobJSON struct {
 	Starts   int              `json:"starts"`
 	History  []api.Generation `json:"history"`
 	Measured []measuredJSON   `json:"measured"`
-
-	NotOffered []api.Limit `json:"not_offered,omitempty"`
+	api.Troubles
 }
 
 type measuredJSON struct {
@@ -100,7 +105,7 @@ func newRunJSON(root string, statuses []control.Status) runJSON {
 			ID: s.ID, Name: s.Spec.Name, State: s.State, Why: s.Failure, ExitCode: s.ExitCode,
 			Step: s.Step, Steps: s.Steps, Loss: s.Loss, JCT: s.Took, Dir: supervisor.JobDir(root, s.ID, s.Spec.Name),
 			Starts: len(s.History), History: server.History(s.Record), Measured: []measuredJSON{},
-			NotOffered: server.Limits(s.Record, true),
+			Troubles: server.Troubles(s.Record, true),
 		}
 		for _, m := range s.Speeds {
 			shape := api.Shape{GPU: m.GPU, GPUs: m.GPUs, Plan: m.Recipe.String()}

@@ -58,12 +58,7 @@ func (s *session) explain(why api.Why) {
 	case j.Phase == string(job.Waiting):
 		s.say("No start can be predicted.")
 	}
-	if len(why.NotOffered) > 0 {
-		s.say("\nWhat it is not offered:")
-	}
-	for _, limit := range why.NotOffered {
-		s.say("  %s", limit.Text)
-	}
+	s.explainTroubles(j, why.Troubles)
 	if len(why.WouldHelp) > 0 {
 		s.say("\nWhat is predicted to help:")
 	}
@@ -93,6 +88,40 @@ func (s *session) explain(why api.Why) {
 		printTable(out, []string{">Start", "At", ">For", "On", "Because", "Then"}, rows)
 	}
 }
+
+func (s *session) explainTroubles(j api.Job, t api.Troubles) {
+	if len(t.Warnings) > 0 {
+		s.say("\nWarnings:")
+	}
+	for _, warning := range t.Warnings {
+		s.say("  %s  %s", clock(warning.Time), warning.Text)
+	}
+	if len(t.FailedResizes) > 0 {
+		s.say("\nResizes that failed:")
+	}
+	for _, failed := range t.FailedResizes {
+		s.say("  %s  %s", clock(failed.Time), failed.Text)
+		if !failed.Until.IsZero() {
+			s.say("    It may be tried again in %s.", fromNow(failed.Until))
+		}
+		if failed.Generation > 0 {
+			s.say("    For its output, see motley logs %d --generation %d.", j.ID, failed.Generation)
+		} else if failed.LogTail != "" {
+			s.say("    The end of their log:%s", words.QuoteLog(failed.LogTail))
+		}
+	}
+	if !t.SettledUntil.IsZero() {
+		s.say("  For %s more, it gets only sizes and plans that it has trained on.", fromNow(t.SettledUntil))
+	}
+	if len(t.NotOffered) > 0 {
+		s.say("\nWhat it is not offered:")
+	}
+	for _, limit := range t.NotOffered {
+		s.say("  %s", limit.Text)
+	}
+}
+
+func fromNow(t time.Time) units.Seconds { return seconds(max(0, time.Until(t).Round(time.Second))) }
 
 func describeEstimate(e *api.Estimate) string {
 	finish := fmt.Sprintf("finish in %s (%s)", seconds(time.Until(e.Finish).Round(time.Second)), clock(e.Finish))

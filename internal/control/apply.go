@@ -74,24 +74,23 @@ func beyond(a, other sched.Allocation) sched.Allocation {
 }
 
 func (t *task) canStandBy() bool {
-	return t.UsesPackage() && t.Abilities.Standby && !t.Spec.ColdStart && !t.Spec.Fork && !t.standbyFailed
+	return t.UsesPackage() && t.Abilities.Standby && !t.Spec.ColdStart && !t.Spec.Fork && !t.StartsCold
 }
 
 // vacate stops a gang that is no longer wanted, but no sooner than it must: a job that is moving trains on
 // while its next generation starts up, and one that only grows also until the further GPUs are free.
 func (l *Loop) vacate(t *task, g *gang, ledger *sched.Ledger) {
-	// Past this, the next generation is taken to be stuck on something that the running one holds.
-	patience := 30 + 3*t.Start
 	further := beyond(t.wanted.Allocation, g.held)
 	switch s := t.standby; {
 	case len(t.wantedGangs()) == 0 || t.Spec.Fork:
-	case s != nil && (s.Stop != nil || !s.StandingBy && l.Clock() < s.Started+patience):
+	case s != nil && (s.Stop != nil || !s.StandingBy):
 		return
 	case s != nil:
 	case !ledger.Fits(further):
 		if !beyond(g.held, t.wanted.Allocation).Held() && further.PerGPU == g.held.PerGPU {
 			return
 		}
+	case t.FailedIn(l.shape(t, t.wanted.Allocation)): // the policy has had to insist, as on a move to other nodes
 	case t.canStandBy() && g.Ready && !l.Backend.Inventory().ColdStarts:
 		if next := l.nextGang(t, t.wanted.Allocation); next != nil {
 			next.StoodBy = true
@@ -138,7 +137,7 @@ func (l *Loop) nextGang(t *task, a sched.Allocation) *gang {
 		place.Nodes[l.cluster.Nodes[share.Node].Name] = share.GPUs
 	}
 	return &gang{
-		Gang: &job.Gang{Generation: generation, Place: place, PerGPU: a.PerGPU, Started: l.Clock(), Remote: l.Link != nil},
+		Gang: &job.Gang{Generation: generation, Place: place, PerGPU: a.PerGPU, Started: l.Clock(), Remote: l.Link != nil, OnTrust: t.TakesOnTrust(entry.Shape.Recipe)},
 		id:   t.gangID(generation), held: a, entry: entry, absent: true, stepped: l.Clock(),
 	}
 }
@@ -148,6 +147,7 @@ func (l *Loop) begin(t *task, g *gang) {
 	if len(t.gangs) == 0 {
 		t.Since, t.Pending, t.askAfter = l.Clock(), "", 0
 	}
+	g.FromStep = t.SavedStep
 	t.History = append(t.History, job.Generation{Place: g.Place, Reason: t.wanted.Reason, Started: l.Clock()})
 	t.setGangs(append(t.gangs, g), nil)
 }

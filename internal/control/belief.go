@@ -56,6 +56,7 @@ func (l *Loop) replan(t *task) error {
 	} else if err != nil {
 		return err
 	}
+	m = m.avoiding(t.Record)
 	if old := t.menu; old != nil && old.request != m.request && old.request.Fastest(l.cluster, m.believed) != nil {
 		kept := *m
 		kept.request, m = old.request, &kept

@@ -81,6 +81,10 @@ func (l *Loop) Step() (err error) {
 		if t.ceiling > 0 && now >= t.ceilingEnds {
 			l.setCeiling(t, 0)
 		}
+		if t.Expire(now) {
+			t.changed = true
+			l.reconsider(t)
+		}
 		l.conclude(t)
 		l.enlist(t, now)
 	}

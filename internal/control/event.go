@@ -26,6 +26,10 @@ const (
 	AlreadyDone Kind = "already-done" // it succeeded in an earlier run
 	Recovering  Kind = "recovering"   // its workers may be left from a killed run
 
+	Warned       Kind = "warned"        // it goes on, in spite of the Warning
+	ResizeFailed Kind = "resize-failed" // workers of shape To failed as Exit says while they stood by, so it stays in From for now, and avoids To for Wait
+	WentBack     Kind = "went-back"     // its gang, of the new shape To, failed as Exit says, so it returns to From without LostSteps, and avoids To for Wait
+
 	// These have no Job.
 	Draining    Kind = "draining"    // all jobs are being stopped
 	Quarantined Kind = "quarantined" // Node is out of use, for the Failure in Exit
@@ -41,6 +45,7 @@ type Event struct {
 	Copies    int        // beside To
 	Shares    []int
 	Limits    []plan.Limit
+	Warning   job.Warning
 	Reason    sched.Reason
 	Exit      backend.Exit
 	LostSteps int

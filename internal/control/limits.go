@@ -10,10 +10,14 @@ import (
 
 // hearHello takes in what a script says of itself. A gang that stands by may be the first to find a limit.
 func (l *Loop) hearHello(t *task, g *gang, report job.Report) {
+	before := t.Abilities
+	g.Greeted = true
+	t.Learn(g.Generation, report)
 	if g != t.standby {
 		l.progress(t, g)
+	} else if reflect.DeepEqual(before, t.Abilities) {
+		return // a new decision would count the whole restart again, and might call off a move that is nearly made
 	}
-	t.Learn(g.Generation, report)
 	l.reconsider(t)
 	l.announceLimits(t)
 }

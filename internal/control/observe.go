@@ -33,16 +33,18 @@ func (l *Loop) observe(t *task) (err error) {
 		}
 		switch {
 		case seen.Exit != nil && g == t.standby:
-			// If the fault is not from starting early, the ordinary start that follows will show it.
-			t.standbyFailed = t.standbyFailed || g.Stop == nil
-			t.setGangs(t.gangs, nil)
+			l.settleStandby(t, g, *seen.Exit)
 		case seen.Exit != nil:
 			l.settle(t, g, *seen.Exit)
 		case seen.Waiting != "":
 			if g.stepped = l.Clock(); len(t.gangs) == 1 && g != t.standby {
 				pending, g.Started, t.Since = seen.Waiting, l.Clock(), l.Clock() // waiting is not running
 			}
-		case g != t.standby:
+		case g == t.standby:
+			l.stopIfStartHangs(t, g)
+		default:
+			l.stopIfStartHangs(t, g)
+			l.stopIfPlain(t, g)
 			l.stopIfStalled(t, g, seen.Wrote)
 		}
 	}
@@ -57,11 +59,17 @@ func (l *Loop) observe(t *task) (err error) {
 func (l *Loop) hear(t *task, g *gang, report job.Report) {
 	t.changed = true
 	g.NoteCrash(report, g.GPUs)
-	if report.Event == job.Hello {
+	if warning, ok := t.WarningIn(g.Gang, report); ok {
+		l.warn(t, warning)
+	}
+	switch {
+	case report.Event == job.Imported:
+		g.Imported = true
+		return
+	case report.Event == job.Hello:
 		l.hearHello(t, g, report)
 		return
-	}
-	if g == t.standby {
+	case g == t.standby:
 		g.StandingBy = g.StandingBy || report.Event == job.StandingBy
 		return
 	}
@@ -87,6 +95,7 @@ func (l *Loop) hear(t *task, g *gang, report job.Report) {
 			t.Start = took
 		}
 		g.Ready, g.OutOfLoop = true, false
+		t.noteColdStart(g)
 	case job.Left:
 		// It can no longer be moved, which matters if a move was under way.
 		g.OutOfLoop, l.stale = true, l.stale || g.Stop == nil && !g.held.Equal(t.wanted.Allocation)
@@ -97,6 +106,14 @@ func (l *Loop) hear(t *task, g *gang, report job.Report) {
 		if l.sample(t, g, report); g.Stop == nil {
 			l.follow(t, g, report)
 		}
+	}
+}
+
+// warn tells of a warning once in each generation, however often it is repeated.
+func (l *Loop) warn(t *task, warning job.Warning) {
+	warning.At = l.Clock()
+	if t.Warn(warning) {
+		l.OnEvent(Event{Kind: Warned, Job: t.Record, Warning: warning})
 	}
 }
 

@@ -83,6 +83,7 @@ func (p *Planner) Imagine(r *job.Record) (sched.Job, error) {
 	if err != nil {
 		return sched.Job{}, err
 	}
+	m = m.avoiding(r)
 	p.mutex.Lock()
 	pace := p.pace
 	p.mutex.Unlock()

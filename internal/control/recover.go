@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -23,21 +24,35 @@ func (l *Loop) getsPast(t *task, g *gang, exit *backend.Exit) bool {
 		return l.spendRetry(t, g, exit)
 	case job.OutOfMemory:
 		return l.findLeanerPlan(t, g, exit)
+	case job.OutOfHostMemory:
+		return l.spareHostMemory(t, g, exit)
 	case job.WrongPlan:
 		return l.findOtherPlan(t, g, exit)
 	}
 	return false
 }
 
-// review gives a job that would fail another start, where its plan was at fault and no work is lost.
+// review amends a judgement for what the job's other starts have shown, and for the failures that no start gets past.
 func (l *Loop) review(t *task, g *gang, event *Event) {
-	if event.Kind != Ended || event.Exit.Failure == "" {
-		return
-	}
+	exit := &event.Exit
 	// The package saves before it gives up a plan that alters the result, even for a job that may not be stopped.
-	gaveUpPlan := event.Exit.Cause == job.WrongPlan && g.Ready && t.Abilities.Alters(g.Shape)
-	if gaveUpPlan && !t.Resumable() && l.getsPast(t, g, &event.Exit) {
-		event.Kind = Retrying
+	gaveUpPlan := exit.Cause == job.WrongPlan && g.Ready && t.Abilities.Alters(g.Shape)
+	// Another try in a new shape would only hang or run short again.
+	futile := event.Kind == Retrying && (g.wasHung() || exit.Cause == job.OutOfHostMemory && g.GPU != cluster.CPU && !g.Recipe.Offload)
+	switch {
+	case exit.Cause == job.NotANumber || exit.Cause == job.NoCheckpoint:
+		event.Kind = Ended // even if it was being stopped
+	case futile:
+		l.goBack(t, g, event)
+	case event.Kind != Ended || exit.Failure == "" || exit.Evicted != "":
+	case t.seemsPlain(g):
+		exit.Failure += "; " + plainScriptFix(t, g)
+	case gaveUpPlan && !t.Resumable():
+		if l.getsPast(t, g, exit) {
+			event.Kind = Retrying
+		}
+	default:
+		l.goBack(t, g, event)
 	}
 }
 
@@ -62,6 +77,22 @@ func (l *Loop) findLeanerPlan(t *task, g *gang, exit *backend.Exit) bool {
 		exit.Failure += passesCannotBeCut
 	}
 	return false
+}
+
+// spareHostMemory cuts no passes on a GPU, whose own memory was not short.
+func (l *Loop) spareHostMemory(t *task, g *gang, exit *backend.Exit) bool {
+	if g.GPU == cluster.CPU {
+		return l.findLeanerPlan(t, g, exit)
+	}
+	if g.Recipe.Offload {
+		t.HostTooSmall = true
+		if l.offersOther(t, g) {
+			l.announceLimits(t)
+			return true
+		}
+		t.HostTooSmall = false
+	}
+	return l.spendRetry(t, g, exit) // another job may have taken the memory
 }
 
 func (l *Loop) findOtherPlan(t *task, g *gang, exit *backend.Exit) bool {
@@ -113,15 +144,19 @@ func (l *Loop) offersOther(t *task, g *gang) bool {
 	if t.leftover { // it is planned when it is submitted again
 		return true
 	}
-	// Copies that run the same way would keep that way on the menu.
-	for _, other := range t.working() {
-		if other.Shape == g.Shape {
-			l.stop(t, other, t.Grace(), sched.Reason{})
-		}
-	}
+	l.stopLikeCopies(t, g)
 	if l.replan(t) != nil {
 		return false
 	}
 	_, still := t.menu.find(l.cluster, g.held)
 	return !still
+}
+
+// stopLikeCopies stops a forked job's copies that run as a failed one did, since they would keep that way on the menu.
+func (l *Loop) stopLikeCopies(t *task, g *gang) {
+	for _, other := range t.working() {
+		if t.Spec.Fork && other.Shape == g.Shape {
+			l.stop(t, other, t.Grace(), sched.Reason{})
+		}
+	}
 }

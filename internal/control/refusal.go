@@ -22,7 +22,9 @@ const (
 func (l *Loop) refuse(t *task, g *gang, seen backend.Observation) {
 	early, why := g == t.standby, cmp.Or(seen.Refusal, "it ended before any worker began")
 	if l.withdraw(t, g); early {
-		t.standbyFailed = true // if the fault is not from starting early, the ordinary start that follows will show it
+		if g.Stop == nil {
+			l.failStandby(t, g, backend.Exit{Failure: notStarted + why}, false)
+		}
 		return
 	}
 	if !seen.NotForNodes {

@@ -156,6 +156,8 @@ func (w *world) live(random *rand.Rand) (accepted []int64, withdrawn map[int64]b
 			w.Rebuild(nodesOf([][]int{{4, 4, 2}, {4, 4, 2}, {2, 4}, {4}}[random.IntN(4)]...))
 		case 9, 10, 11, 12:
 			w.killAfter(random.IntN(30))
+		case 13, 14:
+			w.crashNewWorkers()
 		}
 		if random.IntN(4) > 0 {
 			w.Tick(1)
@@ -163,6 +165,15 @@ func (w *world) live(random *rand.Rand) (accepted []int64, withdrawn map[int64]b
 		w.pass()
 	}
 	return accepted, withdrawn
+}
+
+// crashNewWorkers ends the gangs that are starting in place of others.
+func (w *world) crashNewWorkers() {
+	for _, g := range w.Gangs() {
+		if g.Exit == nil && g.Generation > 1 && !g.Ready() {
+			w.End(g.Gang, exception)
+		}
+	}
 }
 
 func randomJob(random *rand.Rand) (program, fields string) {

@@ -25,7 +25,14 @@ func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
 	if l.stale = l.stale || g.Stop == nil; t.Fate != "" {
 		return
 	}
+	if !t.hasWorkers() {
+		t.ExpireStandbyFailures()
+	}
+	if len(t.FailedResizes) > 0 { // what it avoids depends on what runs
+		l.reconsider(t)
+	}
 	event := l.judge(t, g, exit)
+	t.noteTrial(g, at-g.Started, event.Kind == Stopped)
 	l.review(t, g, &event)
 	switch {
 	case event.Kind != Stopped:
@@ -35,7 +42,9 @@ func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
 	case g.Stop == nil:
 		generation.StoppedFor.Cause = job.Signalled
 	}
-	if cause := event.Exit.Cause; generation.Failure != "" && exit.Evicted == "" && cause != job.OutOfMemory && cause != job.WrongPlan {
+	// Any other cause is known to lie with the job.
+	nodeMayBeAtFault := event.Exit.Cause == "" || event.Exit.Cause == job.Lost
+	if generation.Failure != "" && exit.Evicted == "" && nodeMayBeAtFault {
 		l.addStrike(t, g, generation.Failure)
 	}
 	switch {
@@ -46,6 +55,9 @@ func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
 		l.sealFate(t, job.Failed, event.Exit)
 	default:
 		l.clearStrikes(g.Gang)
+		if t.seemsPlain(g) {
+			l.warn(t, job.Warning{Cause: job.PlanIgnored, Generation: g.Generation})
+		}
 		l.sealFate(t, job.Succeeded, event.Exit)
 	}
 }

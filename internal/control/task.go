@@ -28,8 +28,6 @@ type task struct {
 
 	gangs   []*gang // one for each of Live
 	standby *gang
-	// standbyFailed is set once its script has failed to start beside itself.
-	standbyFailed bool
 	// refusals counts its refused launches and requests in a row, of which refusal was the last.
 	refusals  int
 	refusal   string
@@ -55,7 +53,8 @@ type gang struct {
 	// What the backend has been told, and has confirmed. Telling it again does no harm.
 	absent, present, launched, released, toldToStop bool
 	// adopted is set if its reports may have waited for this process, so that their times of arrival say nothing.
-	adopted bool
+	adopted   bool
+	adoptedAt units.Seconds
 	// stepped is when it last showed progress.
 	stepped  units.Seconds
 	balancer job.Balancer
@@ -65,7 +64,7 @@ type gang struct {
 func (l *Loop) adopt(record *job.Record) *task {
 	t := &task{Record: record}
 	revive := func(stored *job.Gang) *gang {
-		return &gang{Gang: stored, id: t.gangID(stored.Generation), adopted: true, stepped: l.Clock()}
+		return &gang{Gang: stored, id: t.gangID(stored.Generation), adopted: true, adoptedAt: l.Clock(), stepped: l.Clock()}
 	}
 	for _, stored := range record.Live {
 		t.gangs = append(t.gangs, revive(stored))
@@ -79,6 +78,9 @@ func (l *Loop) adopt(record *job.Record) *task {
 	l.revision++
 	return t
 }
+
+// watchedFor is how long a gang has had to get a report to this process.
+func (l *Loop) watchedFor(g *gang) units.Seconds { return l.Clock() - max(g.Started, g.adoptedAt) }
 
 // enlist works out whether the policy should decide about the job now.
 func (l *Loop) enlist(t *task, now units.Seconds) {

@@ -2,6 +2,7 @@ package dashboard_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -39,6 +41,7 @@ func TestTheDashboardInChromium(t *testing.T) {
 		{"a restart", followsALogThroughARestart},
 		{"a failed job", showsAFailure},
 		{"paging and filters", pagesAndFilters},
+		{"a job with troubles", showsTroubles},
 		{"wording", wordsAsTheCommandLineDoes},
 		{"another user", keepsLogsFromOthers},
 		{"the server going", outlastsTheServer},
@@ -186,6 +189,22 @@ func pagesAndFilters(s *service, b *browser) {
 	b.looksRight("nodes")
 	b.choose("state", "free")
 	b.expect(names + `.join() === "t-0"`)
+}
+
+func showsTroubles(s *service, b *browser) {
+	s.submit("research", "neighbour", "gpu_types: t4\ncommand: sleep 600")
+	s.submit("research", "troubled", fmt.Sprintf("gpus: 1-4\ngpu_types: t4\nplans: [ddp, fsdp]\nresumable: true\nsteps: 100000\ncommand: [sh, %q, %q]",
+		must(filepath.Abs("testdata/troubled.sh")), markup))
+	s.awaitWhy("troubled", func(why api.Why) bool { return why.Job.Step > 0 })
+	s.tell("neighbour", "cancel")
+	s.awaitWhy("troubled", func(why api.Why) bool { return len(why.FailedResizes) > 0 })
+	b.run(`location.hash = "#/jobs/troubled"`)
+	b.sees(`[data-key="Warnings"]`, "step 400 was damaged")
+	b.sees(`[data-key="What it is not offered"]`, "keeps its passes of 8 samples and runs on 1 or 2 GPUs")
+	b.sees(`[data-key="What it is not offered"]`, "cannot run fsdp: <b>Net</b> has no repeated blocks.")
+	b.sees(`[data-key="Resizes that failed"] pre`, markup)
+	b.looksRight("troubled")
+	s.tell("troubled", "cancel")
 }
 
 func wordsAsTheCommandLineDoes(_ *service, b *browser) {

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/cli/clitest"
@@ -126,6 +127,14 @@ func (s *service) resume(node string)    { call[api.Node](s, s.admin, "POST /nod
 func (s *service) revoke(user string)    { call[api.Tokens](s, s.admin, "DELETE /tokens/"+user, nil) }
 func (s *service) drain(node, note string) {
 	call[api.Node](s, s.admin, "POST /nodes/"+node+"/drain", api.Drain{Note: note})
+}
+
+func (s *service) awaitWhy(job string, holds func(api.Why) bool) {
+	for deadline := time.Now().Add(patience); !holds(call[api.Why](s, s.admin, "GET /jobs/"+job+"/why", nil)); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			s.t.Fatalf("gave up waiting for %s", job)
+		}
+	}
 }
 
 // training is the command of a job that reports steps.

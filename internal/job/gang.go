@@ -57,6 +57,10 @@ type Gang struct {
 	StoodBy bool          `json:"stood_by,omitempty"`
 	Remote  bool          `json:"remote,omitempty"` // it calls the server for its reports and orders
 	Stop    *StopOrder    `json:"stop,omitempty"`
+	// FromStep is the job's saved step when it began.
+	FromStep int `json:"from_step,omitempty"`
+	// OnTrust is set if its plan counts on the Python package, which its script was not known to use.
+	OnTrust bool `json:"on_trust,omitempty"`
 	Heard
 	Duty
 	// Outbox has the orders that it is not known to have, and Orders counts all that were ever given.
@@ -77,6 +81,8 @@ type Heard struct {
 	Called int64 `json:"called,omitempty"` // the number that came through the server
 	// Crashes are in the order reported.
 	Crashes      []Crash `json:"crashes,omitempty"`
+	Imported     bool    `json:"imported,omitempty"`
+	Greeted      bool    `json:"greeted,omitempty"` // it has said hello
 	StandingBy   bool    `json:"standing_by,omitempty"`
 	Ready        bool    `json:"ready,omitempty"`
 	Timed        bool    `json:"timed,omitempty"`

@@ -14,13 +14,8 @@ func (r *Record) Limits() []plan.Limit {
 	return needs.Limits()
 }
 
-// ForgetLimits is for a job that goes on with other code, which may be able to do what the last could not.
-// Its script states again the limits that still hold.
-func (r *Record) ForgetLimits() {
-	r.Refused, r.TooBig = nil, nil
-	if r.Abilities != nil {
-		a := *r.Abilities
-		a.KeepsPasses, a.Replicas, a.ReplicasCause, a.Obstacles = "", nil, "", nil
-		r.Abilities = &a
-	}
+// TakesOnTrust reports whether a recipe counts on savings that neither the job's file nor its script has said that it makes.
+func (r *Record) TakesOnTrust(recipe plan.Recipe) bool {
+	saves := recipe.ZeRO > 0 || recipe.Recompute || recipe.Offload
+	return saves && r.Spec.Model != nil && len(r.Spec.Features) == 0 && !r.UsesPackage()
 }

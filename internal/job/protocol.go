@@ -13,6 +13,7 @@ const ProtocolVersion = 1
 
 // The events that workers report.
 const (
+	Imported   = "imported"    // the script has imported the package, and may take long to say hello
 	Hello      = "hello"       // the script has these Abilities
 	StandingBy = "standing_by" // the workers wait at the gate
 	Ready      = "ready"       // training begins after Step, of Steps
@@ -21,6 +22,7 @@ const (
 	HandedIn   = "handed_in"   // a copy's round of Steps steps is on disk
 	Stopped    = "stopped"     // the workers exit before the end, as asked
 	Left       = "left"        // the training loop is over, and what the script does now is not saved
+	Warned     = "warning"     // something went wrong at Step, for a Cause, and training goes on
 	Crashed    = "crashed"     // worker Rank raised an exception
 )
 

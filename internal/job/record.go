@@ -45,6 +45,9 @@ type Record struct {
 	Setbacks int `json:"setbacks,omitempty"`
 	// Merged is set when no copy of a forked job can have handed in work since its latest checkpoint.
 	Merged bool `json:"merged,omitempty"`
+	// Warnings has the latest of each cause, oldest first.
+	Warnings []Warning `json:"warnings,omitempty"`
+	Resizes
 	Progress
 	Learned
 }
@@ -82,6 +85,8 @@ type Learned struct {
 	Stop      units.Seconds `json:"stop_s,omitempty"`
 	// Pause is the longest that it has gone without a step, as in an evaluation.
 	Pause units.Seconds `json:"pause_s,omitempty"`
+	// StartsCold is set once its script has seemed unable to start beside itself.
+	StartsCold bool `json:"starts_cold,omitempty"`
 }
 
 // UsesPackage reports whether a worker has shown that it runs Motley's Python package.
@@ -111,6 +116,7 @@ func (r *Record) Learn(generation int, report Report) {
 		}
 	case Saved:
 		r.Step, r.SavedStep, r.Steps, r.Save = report.Step, report.Step, cmp.Or(report.Steps, r.Steps), cmp.Or(report.SaveTime, r.Save)
+		r.clearWarning(SaveFailed)
 	case Left:
 		r.Step = report.Step
 	case Stepped:

@@ -115,8 +115,9 @@ func (h *home) Note(event control.Event) {
 	if e == nil {
 		return
 	}
-	kind, reason := corev1.EventTypeNormal, cmp.Or(map[control.Kind]string{control.Refused: "Withdrawn", control.Ended: string(event.Job.State)}[event.Kind], string(event.Kind))
-	if event.Kind == control.Stalled || event.Exit.Failure != "" && event.Kind != control.Stopped {
+	renamed := map[control.Kind]string{control.Refused: "Withdrawn", control.WentBack: "WentBack", control.Ended: string(event.Job.State)}
+	kind, reason := corev1.EventTypeNormal, cmp.Or(renamed[event.Kind], string(event.Kind))
+	if event.Kind == control.Stalled || event.Kind == control.Warned || event.Exit.Failure != "" && event.Kind != control.Stopped {
 		kind = corev1.EventTypeWarning
 	}
 	event.Reason = lasting(event.Reason)

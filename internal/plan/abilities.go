@@ -32,10 +32,11 @@ type LimitCause string
 
 // The causes.
 const (
-	WholeLoss LimitCause = "loss"       // the loss does not split over samples
-	BatchNorm LimitCause = "batch_norm" // statistics are taken over a pass
-	Stream    LimitCause = "stream"     // the samples cannot be shared out among replicas
-	Script    LimitCause = "script"     // any other
+	WholeLoss  LimitCause = "loss"        // the loss does not split over samples
+	BatchNorm  LimitCause = "batch_norm"  // statistics are taken over a pass
+	Stream     LimitCause = "stream"      // the samples cannot be shared out among replicas
+	HostMemory LimitCause = "host_memory" // it ran out of that while offloading
+	Script     LimitCause = "script"      // any other
 )
 
 // Has reports whether the script is known to support a feature.

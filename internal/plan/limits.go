@@ -19,13 +19,17 @@ type Limit struct {
 	Obstacle string
 }
 
-// Limits lists what the script rules out. It needs neither the job's types nor its workload's details.
+// Limits lists what running the job has ruled out, on any cluster.
 func (n Needs) Limits() []Limit {
-	if n.Abilities == nil {
-		return nil
+	var limits []Limit
+	if n.Abilities != nil {
+		n = n.settled()
+		limits = append(n.batchLimits(), n.planLimits()...)
 	}
-	n = n.settled()
-	return append(n.batchLimits(), n.planLimits()...)
+	if n.HostTooSmall {
+		limits = append(limits, Limit{Cause: HostMemory, Plans: []Feature{Offload}})
+	}
+	return limits
 }
 
 // batchLimits lists the limits on how the batch is divided, with one for each cause.
@@ -58,7 +62,7 @@ func (n *Needs) batchLimits() (limits []Limit) {
 // planLimits lists the kinds of plan that the script cannot run, with one limit for each obstacle.
 func (n *Needs) planLimits() (limits []Limit) {
 	for _, f := range allFeatures {
-		if !n.wouldUse(f) || n.may(f) {
+		if runs := n.Abilities.Has(f) && !slices.Contains(n.Refused, f); runs || !n.wouldUse(f) {
 			continue
 		}
 		obstacle := n.Abilities.Obstacles[f]

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -70,5 +71,26 @@ func TestAScriptsOwnWordsAreShortAndPlain(t *testing.T) {
 	a.Sanitise()
 	if a.KeepsPasses != Script || fmt.Sprint(a.Replicas) != "[2 4]" || len(a.Obstacles) != 2 || a.Obstacles[TP] != "one [2J two" || utf8.RuneCountInString(a.Obstacles[PP]) != 401 {
 		t.Errorf("got %+v", a)
+	}
+}
+
+func TestSavingsAreCountedOnOnlyWhereTheScriptIsKnownOrHasToMakeThem(t *testing.T) {
+	saves := func(e Entry) bool { return len(e.Shape.Recipe.Features()) > 0 }
+	for name, c := range map[string]struct {
+		model string
+		needs Needs
+		want  bool
+	}{
+		"a script that is not known":   {"gpt2-xl", Needs{}, false},
+		"one that uses the package":    {"gpt2-xl", Needs{Experience: knownToRun(everyFeature...)}, true},
+		"one whose file lists plans":   {"gpt2-xl", Needs{Features: []Feature{DDP, FSDP}}, true},
+		"a model that needs them":      {"llama-2-7b", Needs{}, true},
+		"one that proved to make none": {"llama-2-7b", Needs{Experience: Experience{TooBig: []Shape{{"A100-SXM-80GB", 1, Recipe{Offload: true}}}}}, false},
+	} {
+		needs := c.needs
+		needs.Workload, needs.Types, needs.MinGPUs, needs.MaxGPUs, needs.Batch = new(workload(c.model, 1024, 8)), []int{0}, 1, 4, 8
+		if entries, _ := Menu(needs, inline("4xa100")); slices.ContainsFunc(entries, saves) != c.want {
+			t.Errorf("%s gets %s", name, labels(entries))
+		}
 	}
 }

@@ -36,6 +36,17 @@ type Entries []Entry
 
 // Menu lists a job's entries. If memory is predicted to rule out every one, it returns the plan that came closest.
 func Menu(needs Needs, c *cluster.Cluster) (entries Entries, closest *Shortfall) {
+	entries, closest = menuOf(needs, c)
+	// Only starting a script shows whether it uses the package. One that ran out of memory without saying so does not.
+	unknown := needs.Abilities == nil && len(needs.TooBig) == 0
+	if len(entries) == 0 && unknown && needs.Workload != nil && len(needs.Features) == 0 {
+		needs.Features = packageDefaults
+		return menuOf(needs, c)
+	}
+	return entries, closest
+}
+
+func menuOf(needs Needs, c *cluster.Cluster) (entries Entries, closest *Shortfall) {
 	m := &menuMaker{Needs: needs.settled(), cluster: c, searchers: map[int]*searcher{}}
 	gangs := m.gangs()
 	for _, h := range gangs {

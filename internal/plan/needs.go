@@ -32,6 +32,8 @@ type Experience struct {
 	Refused   []Feature     `json:"refused,omitempty"`   // by the script, once it was tried
 	TooBig    []Shape       `json:"too_big,omitempty"`   // in the order that they ran out of memory
 	Speeds    []Measurement `json:"speeds,omitempty"`
+	// HostTooSmall is set once it has run out of host memory while offloading.
+	HostTooSmall bool `json:"host_too_small,omitempty"`
 }
 
 // Measurement is what was observed of a job in one shape.
@@ -42,14 +44,17 @@ type Measurement struct {
 	Reports int           `json:"reports"`
 }
 
+// packageDefaults are allowed to a script that uses the Python package, unless its job file says otherwise.
+var packageDefaults = []Feature{DDP, Program, FSDP, Recompute, Offload}
+
 // settled fills in what the job file leaves to the script or to Motley.
 func (n Needs) settled() Needs {
 	if len(n.Features) == 0 {
-		// Without a model, only running out of memory shows that a leaner plan is needed. A script that
-		// got that far without reporting its abilities does not use the Python package, and would ignore one.
+		// A script that has not reported its abilities may not use the Python package, and would then ignore
+		// a leaner plan. Without a model, only running out of memory shows that one is needed.
 		n.Features = []Feature{DDP, Program}
-		if n.Workload != nil || len(n.TooBig) > 0 && n.Abilities != nil {
-			n.Features = append(n.Features, FSDP, Recompute, Offload)
+		if n.Abilities != nil && (n.Workload != nil || len(n.TooBig) > 0) {
+			n.Features = packageDefaults
 		}
 	} else if !slices.ContainsFunc(n.Features, func(f Feature) bool { return f != Recompute && f != Offload }) {
 		n.Features = append([]Feature{DDP, FSDP}, n.Features...)
@@ -62,7 +67,7 @@ func (n Needs) settled() Needs {
 
 func (n *Needs) may(f Feature) bool {
 	switch {
-	case slices.Contains(n.Refused, f):
+	case slices.Contains(n.Refused, f) || f == Offload && n.HostTooSmall:
 		return false
 	case f == Uneven:
 		return n.Abilities.Has(f)

@@ -54,22 +54,9 @@ func (s *Server) explain(ctx context.Context, r *job.Record) (api.Why, error) {
 // account is the part of an explanation that the job's record holds.
 func (s *Server) account(to caller, r *job.Record, f *forecast) api.Why {
 	return api.Why{
-		Job: s.describe(to, r, f), History: History(r), NotOffered: Limits(r, to.owns(r)),
+		Job: s.describe(to, r, f), History: History(r), Troubles: Troubles(r, to.owns(r)),
 		Options: []api.Option{}, WouldHelp: []api.Improvement{},
 	}
-}
-
-// Limits lists what a job is not offered, as the API gives it.
-func Limits(r *job.Record, toOwner bool) []api.Limit {
-	limits := []api.Limit{}
-	for _, l := range r.Limits() {
-		limit := api.Limit{Cause: string(l.Cause), MicroBatch: l.Pass, Replicas: l.Replicas, Text: words.Limit(l, toOwner)}
-		for _, kind := range l.Plans {
-			limit.Plans = append(limit.Plans, string(kind))
-		}
-		limits = append(limits, limit)
-	}
-	return limits
 }
 
 func indexOf(state *sched.State, r *job.Record) int {

@@ -10,6 +10,9 @@ import (
 
 // Limit words what a job is not offered and why, in whole sentences. The script's own words are only for its owner.
 func Limit(l plan.Limit, toOwner bool) string {
+	if l.Cause == plan.HostMemory {
+		return "It ran out of host memory while offloading, so it is not offloaded again."
+	}
 	if len(l.Plans) > 0 {
 		said := "Its script cannot run " + either(l.Plans)
 		if !toOwner || l.Obstacle == "" {

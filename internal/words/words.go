@@ -46,6 +46,12 @@ func whatHappened(e control.Event) string {
 			return fmt.Sprintf("did not get the GPUs that it asked for, and asks again in %s: %s", e.Wait, e.Exit.Failure)
 		}
 		return fmt.Sprintf("is set aside for %s: %s", e.Wait, e.Exit.Failure)
+	case control.ResizeFailed:
+		return describeFailedStandby(e)
+	case control.WentBack:
+		return describeReturn(e)
+	case control.Warned:
+		return "has a warning. " + Warning(e.Warning)
 	case control.Limited:
 		return describeLimits(e.Limits)
 	case control.Stalled:
@@ -204,11 +210,16 @@ func describeStop(e control.Event) string {
 	}
 }
 
-func describeRetry(e control.Event) string {
-	words := e.Exit.Failure
+// describeLoss words a failure with the steps that it cost.
+func describeLoss(e control.Event) string {
 	if e.LostSteps > 0 {
-		words += ", which loses " + units.Plural(e.LostSteps, "step")
+		return e.Exit.Failure + ", which loses " + units.Plural(e.LostSteps, "step")
 	}
+	return e.Exit.Failure
+}
+
+func describeRetry(e control.Event) string {
+	words := describeLoss(e)
 	switch e.Exit.Cause {
 	case job.OutOfMemory:
 		return "needs a leaner plan: " + words
@@ -222,8 +233,12 @@ func describeLog(e control.Event) string {
 	if strings.TrimSpace(e.Exit.LogTail) == "" {
 		return ""
 	}
-	quoted := "\n    The end of " + e.Exit.Log + ":"
-	for line := range strings.SplitSeq(text.StripEscape(e.Exit.LogTail), "\n") {
+	return "\n    The end of " + e.Exit.Log + ":" + QuoteLog(e.Exit.LogTail)
+}
+
+// QuoteLog sets off each line of a log's end, and starts with a line break.
+func QuoteLog(tail string) (quoted string) {
+	for line := range strings.SplitSeq(text.StripEscape(tail), "\n") {
 		// A progress bar redraws its line; only its last state is worth showing.
 		line = strings.TrimRight(line, "\r")
 		quoted += "\n    | " + line[strings.LastIndexByte(line, '\r')+1:]

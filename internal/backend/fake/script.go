@@ -18,5 +18,11 @@ func (b *Backend) End(id backend.Gang, exit backend.Exit) {
 	b.end(b.find(id), exit)
 }
 
+// Freeze has a gang do nothing more until it is killed.
+func (b *Backend) Freeze(id backend.Gang) {
+	defer b.lock()()
+	b.find(id).frozen = true
+}
+
 // Ready reports whether the gang has loaded its checkpoint.
 func (g *Gang) Ready() bool { return g.ready }

@@ -35,6 +35,7 @@ type Gang struct {
 
 	ticks, step, round, roundDone, lastOrder int
 	greeted, ready, forgotten, overQuota     bool
+	frozen                                   bool
 	evicted                                  sched.Cause
 	wrote                                    units.Seconds
 	reports                                  []job.Report
@@ -70,6 +71,7 @@ func (b *Backend) work(g *Gang) {
 	switch {
 	case g.KillAt > 0 && (b.now >= g.KillAt || program == Plain || g.Gated):
 		b.end(g, backend.Exit{Failure: "worker 0 was killed", Status: 137})
+	case g.frozen:
 	case program == Broken || cursed:
 		b.end(g, backend.Exit{Failure: "worker 0 exited with status 7", Status: 7})
 	case program == Cramped && g.Nodes["n1"] > 0 && g.Entry.Shape.Recipe.MicroBatch == 0:

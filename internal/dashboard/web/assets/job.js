@@ -7,6 +7,7 @@ import { h } from "./dom.js";
 import { ownerOf } from "./jobs.js";
 import { Log } from "./log.js";
 import { ago, badge, card, choiceFilter, code, empty, heading, meter, note, predicted, table, tile } from "./parts.js";
+import { hrefWith } from "./route.js";
 import { askedFor, clock, count, gpusOf, nodesOf, sentence, shapeOf, span, threeDigits } from "./words.js";
 
 // Answering why simulates the cluster, so it is asked when the job changes, and otherwise seldom.
@@ -42,9 +43,21 @@ function whyCard(job, why, now) {
       h("li", {}, sentence(text), then && [" It would finish ", predicted(then, "finish", now)])))]);
 }
 
-function limitsCard(why) {
-  const limits = why?.not_offered ?? [];
-  return limits.length > 0 && card("What it is not offered", "", h("ul", { class: "help" }, limits.map(({ text }) => h("li", {}, text))));
+const listCard = (title, aside, items = [], content) =>
+  items.length > 0 && card(title, aside, h("ul", { class: "help" }, items.map((item) => h("li", {}, content(item)))));
+
+function troubleCards(job, why, now) {
+  const { warnings, failed_resizes: resizes, settled_until: settled, not_offered: limits } = why ?? {};
+  const resize = ({ text, time, until, generation, log_tail: tail }) => [
+    text, until && ` It may be tried again from ${clock(until, "short")}.`,
+    generation > 0 && job.command && [" ", h("a", { href: hrefWith({ start: generation }) }, "Show its log"), "."],
+    note(ago(time, now)), tail && h("pre", {}, tail),
+  ];
+  return [
+    listCard("Warnings", "", warnings, ({ text, time }) => [text, note(ago(time, now))]),
+    listCard("Resizes that failed", settled && `It keeps to what it has trained on until ${clock(settled, "short")}`, resizes, resize),
+    listCard("What it is not offered", "", limits, ({ text }) => text),
+  ];
 }
 
 function logCard(log, job, history, query) {
@@ -99,9 +112,9 @@ export function jobPage(id, redraw) {
       followLog(job, query);
       return [
         h("div", { class: "title" }, heading(job.name), badge(job.phase), note(`Job ${job.id} · ${ownerOf(job)} · submitted `, ago(job.submitted, now))),
-        tiles(job, now),
+        tiles(job, now), troubleCards(job, why, now),
         job.state === "running" ? [charts(course, job), whyCard(job, why, now)] : [whyCard(job, why, now), charts(course, job)],
-        limitsCard(why), starts(course, now), logCard(log, job, course.history, query),
+        starts(course, now), logCard(log, job, course.history, query),
         job.command && card("Command", `In ${job.workdir}`, h("pre", { class: "command" }, job.command.map(quoted).join(" "))),
       ];
     },

@@ -1,0 +1,30 @@
+package control
+
+import (
+	"fmt"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// A job whose model fits only with sharding, recomputation or offloading is started on trust that its script uses
+// the package, which does those. This file is for a script that turns out not to.
+
+// importPatience is long because packages before the imported report say nothing until their model has loaded.
+const importPatience units.Seconds = 1800
+
+// seemsPlain reports whether a gang's plan counts on a package that there has been no sign of.
+func (t *task) seemsPlain(g *gang) bool { return g.OnTrust && !g.Imported && !t.UsesPackage() }
+
+func plainScriptFix(t *task, g *gang) string {
+	return fmt.Sprintf("%s is predicted to fit only with a plan such as %s, and the script has shown no sign of using Motley's Python package, which would run it; "+
+		"use the package, list under plans what the script does by itself, or drop the model line", t.Spec.Model.Name, g.Recipe)
+}
+
+// stopIfPlain fails a job that has had ample time to import the package.
+func (l *Loop) stopIfPlain(t *task, g *gang) {
+	if t.seemsPlain(g) && t.Fate == "" && g.Stop == nil && l.watchedFor(g) > importPatience {
+		l.sealFate(t, job.Failed, backend.Exit{Failure: plainScriptFix(t, g)})
+	}
+}
