@@ -30,7 +30,8 @@ var (
 		"mpirun": "mpirun", "mpiexec": "mpiexec", "srun": "srun",
 	}
 	// cooperating options take one place in a larger run, or start one process and leave it Motley's variables.
-	cooperating = regexp.MustCompile(`\s--(node|machine)[-_]rank[= ][^0]|\s--nnodes[= ](?:[^1]|1\S)|\s(--num[-_]processes|-np?|--ntasks)[= ]?1\s|\s(--help|--version|-h)\s`)
+	cooperating         = regexp.MustCompile(`\s--(node|machine)[-_]rank[= ][^0]|\s--nnodes[= ](?:[^1]|1\S)|\s(--num[-_]processes|-np?|--ntasks)[= ]?1\s|\s(--help|--version|-h)\s`)
+	accelerateOnSeveral = regexp.MustCompile(`\s--(multi[-_]gpu|use[-_](fsdp|deepspeed|megatron[-_]lm)|num[-_]processes)\b`)
 )
 
 // LauncherOf returns the launcher that a process with these arguments is, if any.
@@ -50,7 +51,10 @@ func LauncherOf(args []string) (launcher Launcher, ok bool) {
 		program += "-" + args[1]
 	}
 	name, ok := launcherNames[program]
-	return Launcher{Name: name, Cooperates: cooperating.MatchString(strings.Join(args, " ") + " ")}, ok
+	options := strings.Join(args, " ") + " "
+	// Unless it is set up for several GPUs, accelerate starts one process and leaves it Motley's variables.
+	mayPassOn := name == "accelerate launch" && !accelerateOnSeveral.MatchString(options)
+	return Launcher{Name: name, Cooperates: mayPassOn || cooperating.MatchString(options)}, ok
 }
 
 // CheckLauncher refuses a job that plainly would train once for each GPU. The supervisor finds the launchers that it cannot see.

@@ -23,6 +23,8 @@ func TestACommandThatPlainlyStartsItsOwnWorkersIsRefused(t *testing.T) {
 		`[python, train.py, --launcher, torchrun]`:                            "",
 		`python train.py --deepspeed ds.json`:                                 "",
 		`python deepspeed.py`:                                                 "",
+		`accelerate launch --multi_gpu train.py`:                              "accelerate launch",
+		`accelerate launch train.py`:                                          "",
 		`accelerate env`:                                                      "",
 		`deepspeed --help`:                                                    "",
 		`accelerate launch --num_processes=1 train.py`:                        "",

@@ -8,36 +8,32 @@ import (
 
 // refuseOwnWorkers fails a gang that would train several times over. Rank 0 is free to start workers, as long as no other rank does.
 func (s *supervisor) refuseOwnWorkers(roots tree) {
-	for _, worker := range roots {
-		if worker.rank <= 0 {
+	for p := range roots.all() {
+		if p.rank <= 0 {
 			continue
 		}
-		if how := ownWorkers(worker); how != "" {
-			s.fail(Failure{Rank: worker.rank, Cause: job.OwnWorkers, How: "started its own workers" + how + ", so the job would train several times over; " + job.OwnWorkersFix})
+		if means := startsOwnRun(p); means != "" {
+			how := "started its own workers with " + means + ", so the job would train several times over; " + job.OwnWorkersFix
+			s.fail(Failure{Rank: p.rank, How: how, Cause: job.OwnWorkers})
 			return
 		}
 	}
 }
 
-// ownWorkers is empty unless a worker has begun a training run of its own. It then says by what means.
-func ownWorkers(worker *process) (how string) {
-	members := 0
-	for p := range (tree{worker}).all() {
-		launcher, isLauncher := job.LauncherOf(p.args)
-		switch {
-		case isLauncher && (launcher.Cooperates || p.getenv("PET_NNODES") != "") && !slices.ContainsFunc(p.children, leadsOneNode):
-			return ""
-		case isLauncher:
-			return " with " + launcher.Name
-		// This is a launcher of another name. A shell that sets RANK does only what its script says.
-		case !p.isShell() && slices.ContainsFunc(p.children, isRankZero) && !isRankZero(p):
-			return " with a launcher"
-		case isInProcessGroup(p):
-			members++
+// startsOwnRun is empty unless a process starts the workers of a training run apart from its gang's.
+func startsOwnRun(p *process) (means string) {
+	launcher, isLauncher := job.LauncherOf(p.args)
+	switch {
+	case isLauncher:
+		cooperates := launcher.Cooperates || p.getenv("PET_NNODES") != "" // torchrun also takes its options from variables
+		if !cooperates || slices.ContainsFunc(p.children, leadsOneNode) {
+			return launcher.Name
 		}
-	}
-	if members > 1 {
-		return ", as mp.spawn and ddp_spawn do"
+	case p.isShell(): // one that sets RANK does only what its script says
+	case slices.ContainsFunc(p.children, isRankZero) && !isRankZero(p):
+		return "a launcher"
+	case len(p.children) > 1 && countInProcessGroups(p.children) > 1:
+		return "mp.spawn, ddp_spawn or the like"
 	}
 	return ""
 }
@@ -49,7 +45,13 @@ func leadsOneNode(p *process) bool {
 	return isRankZero(p) && p.getenv("WORLD_SIZE") == p.getenv("LOCAL_WORLD_SIZE")
 }
 
-// isInProcessGroup knows a member of a torch.distributed process group by the threads that Gloo and NCCL run.
-func isInProcessGroup(p *process) bool {
-	return slices.ContainsFunc(p.threadNames(), func(name string) bool { return name == "pt_gloo_runloop" || name == "pt_nccl_watchdg" })
+// countInProcessGroups knows the members of torch.distributed's process groups by the threads that Gloo and NCCL run.
+func countInProcessGroups(processes []*process) (count int) {
+	for _, p := range processes {
+		threads := p.threadNames()
+		if slices.Contains(threads, "pt_gloo_runloop") || slices.Contains(threads, "pt_nccl_watchdg") {
+			count++
+		}
+	}
+	return count
 }

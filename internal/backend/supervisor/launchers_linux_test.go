@@ -26,20 +26,23 @@ func TestAGangThatWouldTrainSeveralTimesOverFails(t *testing.T) {
 		workers       int
 		script, words string
 	}{
-		"torchrun in a script":     {2, `python3 -S torchrun 0 1 | tee copy`, "with torchrun"},
-		"a launcher of any name":   {2, `timeout 600 python3 -S tune 0 1`, "with a launcher"},
-		"options that join no run": {2, `python3 -S torchrun --nnodes=1:2 0 1`, "with torchrun"},
-		"spawned workers":          {2, `python3 -S spawn 2`, "mp.spawn"},
-		"a gang of one":            {1, `python3 -S torchrun 0 1`, ""},
-		"rank 0 alone":             {2, `[ $RANK = 1 ] || python3 -S torchrun 0 2`, ""},
-		"launchers that join up":   {2, `python3 -S torchrun --nnodes=2 $((1 - RANK)) 2`, ""},
-		"one spawned process":      {2, `python3 -S spawn 1`, ""},
-		"a shell's own variables":  {2, `RANK=0 LOCAL_RANK=0 sleep $LASTS; true`, ""},
+		"torchrun in a script":            {2, `python3 -S torchrun 0 1 | tee copy`, "with torchrun"},
+		"a launcher of any name":          {2, `timeout 600 python3 -S tune 0 1`, "with a launcher"},
+		"options that join no run":        {2, `python3 -S torchrun --nnodes=1:2 0 1`, "with torchrun"},
+		"accelerate set up for several":   {2, `python3 -S accelerate launch 0 1`, "with accelerate launch"},
+		"accelerate that passes ranks on": {2, `python3 -S accelerate launch $RANK 2`, ""},
+		"spawned workers":                 {2, `python3 -S spawn 2`, "mp.spawn"},
+		"a gang of one":                   {1, `python3 -S torchrun 0 1`, ""},
+		"rank 0 alone":                    {2, `[ $RANK = 1 ] || python3 -S torchrun 0 2`, ""},
+		"launchers that join up":          {2, `python3 -S torchrun --nnodes=2 $((1 - RANK)) 2`, ""},
+		"one spawned process":             {2, `python3 -S spawn 1`, ""},
+		"a shell's own variables":         {2, `RANK=0 LOCAL_RANK=0 sleep $LASTS; true`, ""},
 	} {
 		t.Run(name, func(test *testing.T) {
 			t := newTrial(test, c.workers, "sh run.sh")
 			t.write("run.sh", c.script)
 			t.write("torchrun", launcherScript)
+			t.write("accelerate", launcherScript)
 			t.write("tune", launcherScript)
 			t.write("spawn", spawnScript)
 			if c.words == "" {
