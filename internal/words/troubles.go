@@ -45,9 +45,9 @@ func describeFailedStandby(e control.Event) string {
 	if e.From.GPUs > 0 {
 		said += ", and stays on " + Shape(e.From)
 	}
-	return fmt.Sprintf("%s: %s. That may be tried again in %s. %s%s", said, e.Exit.Failure, e.Wait, describeColdStart(e.Job), describeLog(e))
+	return fmt.Sprintf("%s: %s. The change may be tried again in %s. %s%s", said, e.Exit.Failure, e.Wait, describeColdStart(e.Job), describeLog(e))
 }
 
 func describeReturn(e control.Event) string {
-	return fmt.Sprintf("failed on %s, and goes back to %s: %s. That may be tried again in %s.%s", Shape(e.To), Shape(e.From), describeLoss(e), e.Wait, describeLog(e))
+	return fmt.Sprintf("failed on %s, and goes back to %s: %s. The change may be tried again in %s.%s", Shape(e.To), Shape(e.From), describeLoss(e), e.Wait, describeLog(e))
 }
