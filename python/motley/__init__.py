@@ -1,6 +1,6 @@
 """Train a PyTorch model under the Motley scheduler, which may stop it and resume it at another size."""
 
-from motley import _crashes
+from motley import _crashes, _reports
 from motley._checkpoint import CheckpointError
 from motley._plan import total_steps
 from motley._shard import export_graph
@@ -10,3 +10,4 @@ __all__ = ["CheckpointError", "Trainer", "export_graph", "total_steps"]
 
 # A script may well run out of memory before it has made its Trainer.
 _crashes.report_crashes()
+_reports.report_import()

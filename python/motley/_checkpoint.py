@@ -1,7 +1,7 @@
 """A job's checkpoints: folders named `step-N`, of which the latest counts.
 
 Each is written under another name and renamed once it is whole and on disk, so a kill at any moment
-leaves the earlier ones as they were.
+leaves the earlier ones as they were. One that is damaged later is passed over.
 """
 
 import json
@@ -16,10 +16,13 @@ from typing import Any
 
 from torch.distributed.checkpoint import CheckpointException
 
-from motley._crashes import cause_of
+from motley._checksums import checksums, find_damage, sealed
+from motley._crashes import ErrorAtStep, cause_of
 from motley._disk import MANIFEST, discard, publish, published, write_durably
+from motley._environment import path_from
 from motley._gang import Gang
 from motley._progress import Progress
+from motley._reports import warn
 
 FORMAT_VERSION = 1
 PREFIX = "step-"
@@ -27,6 +30,10 @@ PREFIX = "step-"
 
 class CheckpointError(RuntimeError):
     """A checkpoint cannot be written, cannot be read, or is not this script's. Those on disk are as they were."""
+
+
+class NoCheckpointError(ErrorAtStep, CheckpointError):
+    cause = "no-checkpoint"
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,7 @@ class Checkpoints:
                     discard(partial)
                     partial.mkdir(parents=True)
             self.fill(partial)
+            manifest = sealed(manifest | {"checksums": checksums(partial, self.gang)})
             with self.gang.all_or_none():
                 if self.gang.rank == 0:
                     write_durably(partial / MANIFEST, lambda file: file.write(json.dumps(manifest).encode()))
@@ -73,10 +81,24 @@ class Checkpoints:
                     discard(partial)
             raise CheckpointError(f"cannot save {target}{room}: {cause}") from cause
 
-    def latest(self) -> Path | None:
-        """Rank 0 looks for all, since another copy of the job may be saving."""
-        found = self.gang.from_first(published(self.folder, PREFIX)[-1:] if self.gang.rank == 0 else [])
-        return found[0] if found else None
+    def latest(self, saved_step: int = 0) -> Path | None:
+        """Return the latest that is whole. saved_step is one that the job is known to have saved."""
+        # Rank 0 looks for all, since another copy of the job may be saving.
+        found = self.gang.from_first(published(self.folder, PREFIX) if self.gang.rank == 0 else [])
+        damaged: dict[Path, str] = {}
+        for path in reversed(found):
+            if damage := find_damage(path, self.gang):
+                damaged[path] = damage
+                continue
+            self._set_aside(damaged, path)
+            return path
+        if damaged:
+            raise _lost(f"in {found[-1]}, {damaged[found[-1]]}, and no earlier checkpoint is whole", step_of(found[-1]))
+        # The step may be that of another of the script's Trainers.
+        whole_job = path_from("MOTLEY_CHECKPOINTS") or self.folder
+        if saved_step and not self.gang.from_first(any(whole_job.rglob(MANIFEST))):
+            raise _lost(f"step {saved_step} was saved in {whole_job}, which now holds no checkpoint", saved_step)
+        return None
 
     def restore(self, load: Callable[[Path], None]) -> Progress | None:
         """Load the latest checkpoint, if there is one."""
@@ -96,12 +118,31 @@ class Checkpoints:
             losses = tuple(math.nan if loss is None else loss for loss in manifest["recent_losses"])
             return Progress(manifest["step"], manifest["position"], manifest["finished_early"], losses)
 
+    def _set_aside(self, damaged: dict[Path, str], instead: Path) -> None:
+        """Under their names, they would count among those to keep, at the cost of good ones."""
+        for path, damage in reversed(damaged.items()):
+            text = f"in {path}, {damage}; going back to {instead.name}"
+            warn("damaged-checkpoint", text, step=step_of(path), steps=step_of(instead))
+            if self.gang.rank == 0:
+                aside = self.folder / f"damaged-{path.name}"
+                discard(aside)
+                with suppress(FileNotFoundError):  # another copy of the job has moved it
+                    path.rename(aside)
+
     def _prune(self) -> None:
         """What an earlier kill left half deleted goes too."""
         kept = published(self.folder, PREFIX)[-self.keep :]
         for path in self.folder.glob(f"{PREFIX}*"):
             if path not in kept and path.name.removeprefix(PREFIX).removesuffix(".replaced").isdecimal():
                 discard(path)
+
+
+def step_of(path: Path) -> int:
+    return int(path.name.removeprefix(PREFIX).removesuffix(".replaced"))
+
+
+def _lost(what: str, step: int) -> NoCheckpointError:
+    return NoCheckpointError(f"cannot resume: {what}; put it back, or start afresh (with --fresh, under Motley)", step)
 
 
 def read_manifest(path: Path) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from motley._checkpoint import Checkpoints
+from motley._checksums import find_damage
 from motley._disk import discard, published
 from motley._loop import Loop, Steps
 from motley._orders import Order
@@ -47,12 +48,14 @@ class Rounds:
                     self.loop.progress = self.checkpoints.restore(self.state.load) or self.loop.progress
                     return False
 
-    def unfork(self) -> None:
-        """Keep all that a job's copies left, now that it runs as one."""
-        if self.state.gang.from_first(self._folder.exists()):
-            self.merge()
-            if self.state.gang.rank == 0:
-                discard(self._folder)
+    def unfork(self) -> bool:
+        """Keep all that a job's copies left, now that it runs as one. Return whether it had any."""
+        if not self.state.gang.from_first(self._folder.exists()):
+            return False
+        self.merge()
+        if self.state.gang.rank == 0:
+            discard(self._folder)
+        return True
 
     def merge(self) -> float | None:
         """Return the seconds taken, if there is a new checkpoint.
@@ -66,6 +69,7 @@ class Rounds:
             return checkpoints.save(self.loop.progress)
         self.loop.progress = base = checkpoints.progress_in(latest)
         paths = gang.from_first(published(self._folder, _prefix(base)))
+        paths = [path for path in paths if not find_damage(path, gang)]  # such a round is lost, and made up later
         if paths:
             self.loop.progress = self._average(base, {path: checkpoints.progress_in(path) for path in paths})
             checkpoints.save(self.loop.progress)
@@ -88,6 +92,7 @@ class Rounds:
         self.loop.progress = replace(base, position=base.position + offset)
         stop = yield from self.loop.run(steps)
         if done := self.loop.progress.step - base.step:
+            self.loop.finite.before_save(self.loop.progress.step)
             target = self._folder / f"{_prefix(base)}{base.position + offset}"
             partial = self._folder / f"partial-{copy}"
             self.checkpoints.write(target, partial, self.loop.progress, base=base.step, copy=copy)

@@ -28,6 +28,16 @@ _NO_PEER = re.compile(
 _latest_hook: object = None
 
 
+class ErrorAtStep(Exception):
+    """An error that the scheduler puts into its own words."""
+
+    cause: str
+
+    def __init__(self, message: str, step: int) -> None:
+        super().__init__(message)
+        self.step = step
+
+
 def report_crashes() -> None:
     """One worker's crash brings down the rest, and not always after it. The report says whose log has the cause.
 
@@ -39,7 +49,7 @@ def report_crashes() -> None:
     def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         previous(kind, error, traceback)
         if hook is _latest_hook:  # another library may have wrapped an earlier one
-            report("crashed", rank=own_rank(), cause=cause_of(error))
+            report("crashed", rank=own_rank(), cause=cause_of(error), step=_step_of(error))
 
     if path_from("MOTLEY_REPORTS") and previous is not _latest_hook:
         sys.excepthook = _latest_hook = hook
@@ -47,10 +57,16 @@ def report_crashes() -> None:
 
 def cause_of(error: BaseException) -> str | None:
     causes = {_own_cause(link) for link in _chain(error)}
-    return next((cause for cause in ("memory", "plan", "peer") if cause in causes), None)
+    return next((cause for cause in ("memory", "plan", "nan", "no-checkpoint", "peer") if cause in causes), None)
+
+
+def _step_of(error: BaseException) -> int | None:
+    return next((link.step for link in _chain(error) if isinstance(link, ErrorAtStep)), None)
 
 
 def _own_cause(error: BaseException) -> str | None:
+    if isinstance(error, ErrorAtStep):
+        return error.cause
     message = str(error) if isinstance(error, RuntimeError) else ""
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or _NO_MEMORY.search(message):
         return "memory"

@@ -1,11 +1,14 @@
 """Files and folders that appear whole or not at all, wherever a kill lands."""
 
+import io
 import os
 import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
+
+import torch
 
 MANIFEST = "motley.json"
 
@@ -21,6 +24,18 @@ def write_durably(path: Path, write: Callable[[IO[bytes]], object]) -> None:
         _rename_durably(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_loadable(value: object) -> bool:
+    """Whether torch.load would take it back without being told to run whatever a file says."""
+    file = io.BytesIO()
+    try:
+        torch.save(value, file)
+        file.seek(0)
+        torch.load(file, map_location="cpu", weights_only=True)
+    except Exception:
+        return False
+    return True
 
 
 def publish(partial: Path, target: Path) -> None:

@@ -7,6 +7,9 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
+from motley._batchnorm import BatchNorms
+from motley._losses.weighing import Weighing
+
 
 @dataclass(frozen=True)
 class Script:
@@ -14,7 +17,7 @@ class Script:
 
     model: nn.Module
     optimizer: torch.optim.Optimizer
-    loss_of: Callable[[Any, Any], torch.Tensor]
+    loss_of: Callable[[Any, Any], Any]
     blocks: Sequence[nn.Module] | None = None
     tensor_plan: Any = None
     precision: str = "fp32"
@@ -29,13 +32,20 @@ class Engine(Protocol):
     # Workers of one replica are given the same samples and the same random seed.
     replica: int
     replicas: int
+    # Of each replica's workers, one answers for its loss. The last worker of all computes that loss too.
+    holds_loss: bool
+    norms: BatchNorms
 
-    def compute_gradients(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
-        """Leave the global batch's gradients in place, after taking one batch for each weight.
+    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing) -> None:
+        """Leave the global batch's gradients in place, after taking one batch for each of the weighing's passes.
 
-        A batch is on the device already, and its weight is its part of the global batch, which may be 0. Every
-        replica has as many passes. The results of all workers add up to the global batch's mean loss.
+        A batch is on the device already. A step that overflows at any loss scale leaves no gradients.
         """
+
+    def scale_gradients(self, factor: float) -> None: ...
+
+    def sketch_gradients(self, batches: Iterator[Any], weighing: Weighing) -> list[torch.Tensor]:
+        """For a check, in which all replicas have the same batches. The gradients that are left are of no use."""
 
     def busy_s(self) -> float:
         """Return a measure of the time that this worker computed in the last step, without waiting for others."""
@@ -43,8 +53,8 @@ class Engine(Protocol):
     def clip_gradients(self, max_norm: float) -> None:
         """Clip by the norm over the whole model."""
 
-    def evaluate(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
-        """As compute_gradients, but only the loss."""
+    def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
+        """As compute_gradients, but only read the losses."""
 
     def state(self) -> dict[str, Any]:
         """Return this worker's part of {"model", "optimizer"}, by names and shapes that are alike under every plan."""

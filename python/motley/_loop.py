@@ -1,20 +1,24 @@
 """Takes the steps, and measures them."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from torch import nn
 from torch.optim import Optimizer
 
-from motley._checkpoint import Checkpoints
 from motley._engine import Engine, Script
 from motley._feed import Feed, Update
+from motley._finite import Finite
+from motley._keeper import Keeper
+from motley._losses.doubts import is_time_to_check
 from motley._orders import Orders
 from motley._progress import Progress
 from motley._reports import Measured, StepReports, peak_bytes, report
+from motley._saver import Saver
 from motley._schedules import Schedules
+from motley._stepper import Stepper
 
 Steps = Generator[tuple[int, float], None, bool]
 
@@ -24,20 +28,21 @@ class Loop:
     script: Script
     engine: Engine
     feed: Feed
+    stepper: Stepper
+    keeper: Keeper
     orders: Orders
     schedules: Schedules
+    finite: Finite
     steps: int
     growth: int
     target_loss: float | None
     max_grad_norm: float | None
     progress: Progress = field(default_factory=Progress)
-    # Where to save between steps, and how often. A forked copy has no such place, as it hands in rounds.
-    checkpoints: Checkpoints | None = None
-    save_every_s: float = 600
+    # A forked copy has none, as it hands in rounds.
+    saver: Saver | None = None
 
     def __post_init__(self) -> None:
         self.in_body = self.save_wanted = False
-        self._saved_at = time.monotonic()
         self._reports = StepReports()
         self._trainable = _trainable(self.script.model)
 
@@ -59,37 +64,68 @@ class Loop:
                 if shares := self.orders.take("shares"):
                     self.feed.share(shares.get("shares"))
                 stop = bool(self.orders.take("stop"))
-                if self.orders.take("save") or self.save_wanted or stop or not self.remaining:
-                    self.save()
+                is_due = self.orders.take("save")
                 if stop or not self.remaining:
+                    self._save(Saver.save_at_last)
                     break
+                if self.save_wanted:
+                    self.save()
+                elif is_due:
+                    self._save(Saver.try_saving)
                 started = time.monotonic()
         self._reports.flush()
         return stop
 
     def save(self) -> None:
-        if self.checkpoints:
-            self._reports.flush()
-            self.report_saved(self.checkpoints.save(self.progress))
-        self.save_wanted, self._saved_at = False, time.monotonic()
+        self._save(Saver.save)
 
     def report_saved(self, seconds: float | None) -> None:
         report("saved", step=self.progress.step, steps=self.last_step, save_s=seconds)
 
-    def _take(self, update: Update, started: float) -> Iterator[tuple[int, float]]:
-        self._check_trainable()
-        loading_s = time.monotonic() - started
-        own_loss = self.engine.compute_gradients(update.batches, update.weights)
+    def _save(self, how: Callable[[Saver, Progress], float | None]) -> None:
+        self.save_wanted = False
+        if self.saver:
+            self._reports.flush()
+            if (seconds := how(self.saver, self.progress)) is not None:
+                self.report_saved(seconds)
+
+    def _compute(self, update: Update, loading_s: float) -> list[list[float]]:
+        """Return what every worker has found: its doubt, the loss, its peak memory, its replica and its busy time."""
+        loss = self.stepper.compute(update)
         if self.max_grad_norm is not None:
             self.engine.clip_gradients(self.max_grad_norm)
-        losses, peaks, replicas, busy = self.orders.exchange(
-            own_loss,
+        return self.orders.exchange(
+            self.stepper.doubt(update),
+            loss,
             peak_bytes(self.feed.device),
             self.engine.replica,
             loading_s + self.engine.busy_s(),
-            save=started - self._saved_at >= self.save_every_s,
+            save=self.saver is not None and self.saver.is_due,
         )
-        step, loss = self.progress.step, sum(losses)
+
+    def _cut_anew(self, update: Update) -> Update:
+        """If the plan no longer suits the script, all steps before this one are kept for the next."""
+        if self.keeper.refusal:
+            self._save(Saver.save_at_last)
+        self.keeper.enforce()
+        return self.feed.again(update)
+
+    def _take(self, update: Update, started: float) -> Iterator[tuple[int, float]]:
+        self._check_trainable()
+        loading_s, split = time.monotonic() - started, self.feed.split
+        self.keeper.follow_model()
+        if is_time_to_check(self.progress.step) and self.stepper.needs_trust(update):
+            self.stepper.check(update.keys)
+            started = time.monotonic() - loading_s
+        if self.feed.split is not split:
+            update = self._cut_anew(update)
+        doubts, losses, peaks, replicas, busy = self._compute(update, loading_s)
+        if any(doubts):
+            self.stepper.undo()
+            self.stepper.check(update.keys, int(max(doubts)))
+            update, started = self._cut_anew(update), time.monotonic() - loading_s
+            _, losses, peaks, replicas, busy = self._compute(update, loading_s)
+        step, loss = self.progress.step, losses[-1]
         self.feed.seed_alike(self.progress.position)
         self.progress, self.in_body = self.progress.after(update.steps, loss, self.target_loss), True
         try:
@@ -98,11 +134,13 @@ class Loop:
                 yield self.progress.step, loss
         finally:
             self.in_body = False
+        self.finite.after_step(self.progress.step, loss, is_last=not self.remaining)
         busy_s = [0.0] * self.engine.replicas
         for replica, seconds in zip(map(int, replicas), busy, strict=True):
             busy_s[replica] = max(busy_s[replica], seconds)
         step_s = (time.monotonic() - started) / update.steps
-        self._reports.add(Measured(self.progress.step, step_s, loss, int(max(peaks)), update.shares, busy_s))
+        shares = [sum(map(len, own)) for own in update.passes]
+        self._reports.add(Measured(self.progress.step, step_s, loss, int(max(peaks)), shares, busy_s))
 
     def _check_trainable(self) -> None:
         if any(parameter.requires_grad != was for parameter, was in self._trainable):

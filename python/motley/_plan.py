@@ -31,12 +31,18 @@ class Plan:
     growth: int = 1
     copy: int | None = None
     program: str = ""
+    # What a script computes on min_gpus, in passes of up to job_micro_batch, is what it means at every size.
+    min_gpus: int = 1
+    max_gpus: int = 1
+    job_micro_batch: int = 0
+    keeps_passes: str = ""
+    saved_step: int = 0
 
 
 def read_plan() -> Plan:
     text = os.environ.get("MOTLEY_PLAN")
     if not text:
-        return Plan()
+        return Plan(min_gpus=int(os.environ.get("WORLD_SIZE", "1")))
     try:
         fields = json.loads(text)
         version = fields["version"]

@@ -2,12 +2,13 @@
 
 import json
 import math
+import multiprocessing
 import resource
 import statistics
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
@@ -18,7 +19,8 @@ from motley._line import server_line
 REPORT_VERSION = 1
 REPORT_EVERY_S = 1.0
 # Nothing waits for these, so a full disk need not end training, or hide the error that did.
-_DISPENSABLE = ("step", "left", "crashed")
+_DISPENSABLE = ("imported", "step", "warning", "left", "crashed")
+_unsent: list[dict[str, object]] = []
 
 
 def report(event: str, **fields: object) -> None:
@@ -31,8 +33,30 @@ def report(event: str, **fields: object) -> None:
     if line := server_line():
         line.send(message)
         return
-    with suppress(OSError) if event in _DISPENSABLE else nullcontext(), path.open("a") as file:
-        file.write(json.dumps(message) + "\n")
+    try:
+        with path.open("a") as file:
+            # A full disk may have cut the last line short.
+            file.write("\n" * bool(_unsent) + "".join(json.dumps(one) + "\n" for one in [*_unsent, message]))
+        _unsent.clear()
+    except OSError:
+        if event not in _DISPENSABLE:
+            raise
+        if event == "warning":
+            _unsent[:] = [message]
+
+
+def report_import() -> None:
+    """This tells a script that is slow to make its Trainer from one that will never make one."""
+    if multiprocessing.parent_process() is None:  # not again from each loader process
+        report("imported")
+
+
+def warn(cause: str, text: str, **fields: object) -> None:
+    """Tell the user of trouble that training goes on from, in the log and through the scheduler."""
+    if own_rank() == 0:
+        with suppress(OSError):
+            print(f"motley: {text}", file=sys.stderr, flush=True)
+    report("warning", cause=cause, **fields)
 
 
 def peak_bytes(device: torch.device) -> int:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -10,25 +10,34 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 from motley._checkpoint import Checkpoints
 from motley._copies import Rounds
 from motley._crashes import report_crashes
-from motley._data import SampleOrder, split_for
+from motley._data import SampleOrder, mix
 from motley._disk import write_durably
 from motley._engine import Script
 from motley._environment import next_checkpoint_folder, path_from
-from motley._feed import Feed, first_sample
+from motley._feed import Feed, Pass, collated
+from motley._finite import Finite
 from motley._handover import can_stand_by, enter, exit_stopped
+from motley._keeper import Keeper
+from motley._limits import Hello
 from motley._loop import Loop
 from motley._orders import Orders
-from motley._parallel import abilities, spread, warn_of_lone_samples
-from motley._plan import PlanError, read_plan
+from motley._parallel import abilities, spread
+from motley._passes import least_stated, split_for
+from motley._plan import Plan, PlanError, read_plan
 from motley._progress import Progress
+from motley._random import RandomState, seeded_state
 from motley._reports import report
+from motley._saver import Saver
 from motley._schedules import Schedules, has_schedule
+from motley._sources import Source, source_of
 from motley._state import State, Stateful
+from motley._stepper import Stepper
+from motley._stream_order import StreamOrder
 
 PRECISIONS = ("fp32", "bf16", "fp16")
 
@@ -46,9 +55,9 @@ class Trainer:
     Args:
         model: Moved to this worker's device and, under FSDP, sharded, in place.
         optimizer: An optimiser over the model's parameters.
-        dataset: Has a length, and gives the same sample for the same index on every worker.
-        loss_of: Takes the model and a batch, and returns the mean loss over that batch's samples.
-        batch: Samples in a step, over all workers. The job file's `batch` overrides it.
+        dataset: An indexed dataset, an IterableDataset or a DataLoader, which gives the same samples on every worker.
+        loss_of: Takes the model and a batch, and returns its loss, or the loss and what that was divided by.
+        batch: Samples in a step, over all workers; by default, a DataLoader's. The job file's `batch` overrides it.
         steps: Steps in all. The job file's `steps` overrides it.
         target_loss: Finishes once the last 10 steps' mean loss is this low. The job file's `target_loss` overrides it.
         micro_batch: The most samples that a worker may compute at once.
@@ -58,7 +67,7 @@ class Trainer:
         blocks: The model's repeated layers, in order, if Motley cannot find them.
         tensor_plan: How to split the model for tensor parallelism, if Motley does not know.
         seed: Fixes the order of samples, and seeds dropout and augmentation.
-        shuffle: Whether each epoch has its own random order.
+        shuffle: Whether each epoch of an indexed dataset has its own random order.
         collate_fn: As for DataLoader.
         num_workers: As for DataLoader.
         find_unused_parameters: As for DistributedDataParallel.
@@ -72,9 +81,9 @@ class Trainer:
         model: nn.Module,
         optimizer: torch.optim.Optimizer,
         dataset: Any,
-        loss_of: Callable[[Any, Any], torch.Tensor],
+        loss_of: Callable[[Any, Any], Any],
         *,
-        batch: int,
+        batch: int | None = None,
         steps: int,
         target_loss: float | None = None,
         micro_batch: int | None = None,
@@ -93,47 +102,63 @@ class Trainer:
         keep: int = 2,
     ) -> None:
         report_crashes()
-        _check_dataset(dataset)
-        _check_counts(batch=batch, steps=steps, micro_batch=1 if micro_batch is None else micro_batch, keep=keep)
+        _check_counts(steps=steps, keep=keep, batch=1 if batch is None else batch)
+        _check_counts(micro_batch=1 if micro_batch is None else micro_batch)
         _check_options(precision, max_grad_norm)
         plan, extras = read_plan(), extras or {}
         folder = next_checkpoint_folder() or checkpoints
         if plan.copy is not None and path_from("MOTLEY_CHECKPOINTS") not in (None, folder):
             raise RuntimeError("a forked job can have only one Trainer; take fork out of the job file and run it again")
-        order = SampleOrder(len(dataset), plan.batch or batch, seed, shuffle)
+        batch = plan.batch or batch or _batch_of(dataset)
+        self._random = seeded_state(mix(seed, "stream"))
+        self._source_of = partial(source_of, batch=batch, num_workers=num_workers, random=self._random)
+        source = self._source_of(dataset, collate_fn=collate_fn)
+        order = _order_of(source, batch, seed, shuffle, self._random)
+        if isinstance(dataset, DataLoader) and source.size and source.size < order.batch:
+            micro_batch = least_stated(micro_batch, source.size)
+        self._progress = Progress()
+
+        def sample() -> Any:
+            """Two of one sample, as batch normalisation needs two. It is alike on every worker."""
+            keys = next(order.batches(self._progress.position, self._progress.position + 1))
+            return collated(source, Pass(keys[:1] * 2, seed=0))
+
         precision = plan.precision or precision
-        sample = partial(first_sample, dataset, collate_fn)
         script = Script(model, optimizer, loss_of, blocks, tensor_plan, precision, find_unused_parameters, sample)
         schedules = Schedules(optimizer, extras.values())
-        can = {"grow": schedules.can_skip and schedules.can_scale, "fork": schedules.can_skip}
-        _say_hello(script, can, order.batch, micro_batch)
+        obstacles = _obstacles_to_opting_out(schedules, order)
+        hello = _say_hello(script, obstacles, order.batch, micro_batch)
 
         # The first worker to fail ends the rest, so none refuses the plan before they have met, after rank 0's hello.
-        self._gang = enter(plan)
-        if (plan.growth > 1 and not can["grow"]) or (plan.copy is not None and not can["fork"]):
-            raise PlanError("growing and forking need a learning rate, and any schedule as an LRScheduler in extras")
+        self._gang = gang = enter(plan)
+        if obstacle := (plan.growth > 1 and obstacles["grow"]) or (plan.copy is not None and obstacles["fork"]):
+            raise PlanError(obstacle)
+        if plan.copy is not None and not folder:
+            raise PlanError("a forked copy needs MOTLEY_CHECKPOINTS, the folder that it shares with the others")
         self._copy, self._schedule_is_saved = plan.copy, bool(extras) and has_schedule(optimizer)
-        engine = spread(script, plan, self._gang)
-        split = split_for(plan, engine.replicas, micro_batch)
-        warn_of_lone_samples(model, split, order.batch)
+        # A stream has to be at its place before a sample is taken from it.
+        self._checkpoints = self._open(Path(folder), plan, order, keep) if folder else None
+        engine = spread(script, plan, gang)
+        feed = Feed(source, order, split_for(plan, engine.replicas, micro_batch), engine.replica, self.device)
+        stepper = Stepper(model, engine, feed, gang)
+        self._state = State(gang, engine, script, extras)
         self._loop = Loop(
             script,
             engine,
-            Feed(dataset, order, split, engine.replica, self.device, collate_fn, num_workers),
-            Orders(self._gang, path_from("MOTLEY_MAILBOX")),
+            feed,
+            stepper,
+            Keeper(plan, gang, engine, feed, stepper, hello),
+            Orders(gang, path_from("MOTLEY_MAILBOX")),
             schedules,
+            Finite(model, gang, precision),
             steps=plan.steps or steps,
             growth=max(1, plan.growth),
             target_loss=plan.target_loss or target_loss,
             max_grad_norm=max_grad_norm,
-            save_every_s=save_every_s,
         )
-        self._saves = bool(folder)
         self._rounds: Rounds | None = None
-        if folder:
-            self._restore(Path(folder), State(self._gang, engine, script, extras), order, keep)
-        elif plan.copy is not None:
-            raise PlanError("a forked copy needs MOTLEY_CHECKPOINTS, the folder that it shares with the others")
+        if self._checkpoints:
+            self._restore(self._checkpoints, save_every_s)
 
     @property
     def rank(self) -> int:
@@ -154,8 +179,10 @@ class Trainer:
         """Yield each step's number, from 1, and its loss over the global batch, with its gradients in place."""
         loop = self._loop
         self._check_schedule_is_saved()
+        if loop.remaining:
+            loop.keeper.begin(loop.progress.position)
         # With nowhere to save, signals keep their usual meaning.
-        with loop.orders.listening() if self._saves else nullcontext():
+        with loop.orders.listening() if self._checkpoints else nullcontext():
             report("ready", step=loop.progress.step, steps=loop.last_step)
             try:
                 if self._rounds and self._copy is not None:
@@ -164,6 +191,8 @@ class Trainer:
                     stopped = (yield from loop.run(loop.remaining)) and loop.remaining > 0
             except GeneratorExit:  # as after a break
                 stopped = False
+            if isinstance(loop.feed.order, StreamOrder) and (stopped or not loop.remaining):
+                loop.feed.order.close()
             report("stopped" if stopped else "left", step=loop.progress.step)
             if stopped:
                 exit_stopped()
@@ -180,18 +209,18 @@ class Trainer:
             self._loop.save()
 
     def evaluate(self, dataset: Any) -> float:
-        """Return the mean loss over every sample of a dataset, in eval mode. Every worker must call it."""
-        _check_dataset(dataset)
-        model, engine = self._loop.script.model, self._loop.engine
+        """Return the loss over all of a dataset, stream or DataLoader, in eval mode. Every worker must call it."""
+        model, own = self._loop.script.model, self._loop.feed.source
+        source = self._source_of(dataset, collate_fn=None if isinstance(dataset, DataLoader) else own.collate_fn)
+        if not self._loop.keeper.has_begun:
+            self._loop.keeper.begin(self._loop.progress.position)
         modes = [(module, module.training) for module in model.modules()]
         model.eval()
         try:
-            with closing(self._loop.feed.every_sample(dataset)) as parts:
-                total = sum(size * engine.evaluate(batches, weights) for size, batches, weights in parts)
+            return self._loop.stepper.evaluate(source, self._random)
         finally:
             for module, training in modes:
                 module.training = training
-        return self._gang.sum([total])[0] / len(dataset)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ordinary state dict. Every worker must call this; rank 0 writes."""
@@ -201,33 +230,78 @@ class Trainer:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
                 write_durably(Path(path), lambda file: torch.save(weights, file))
 
-    def _restore(self, folder: Path, state: State, order: SampleOrder, keep: int) -> None:
-        state.serialise_extras()  # better to fail now than at the first save
+    def _open(self, folder: Path, plan: Plan, order: SampleOrder | StreamOrder, keep: int) -> Checkpoints:
+        """Find the latest checkpoint, and take the order of samples to where that was."""
+        fixed = asdict(order) if isinstance(order, SampleOrder) else order.fixed
         # One copy may still be loading a checkpoint when another saves the next.
         keep = keep if self._copy is None else max(keep, 2)
-        checkpoints = Checkpoints(folder, self._gang, state.write, {"trainer": "motley", **asdict(order)}, keep)
-        rounds = Rounds(self._loop, checkpoints, state)
-        if self._copy is None:
-            self._loop.checkpoints = checkpoints
-            rounds.unfork()
-        else:
+        checkpoints = Checkpoints(folder, self._gang, self._fill, {"trainer": "motley", **fixed}, keep)
+        self._latest = checkpoints.latest(plan.saved_step)
+        if self._latest:
+            self._progress = checkpoints.progress_in(self._latest)
+            if isinstance(order, StreamOrder):
+                order.resume(self._latest, self._progress)
+        return checkpoints
+
+    def _fill(self, folder: Path) -> None:
+        self._state.write(folder)
+        with self._gang.all_or_none():
+            if isinstance(order := self._loop.feed.order, StreamOrder) and self.rank == 0:
+                order.write(folder, self._loop.progress.position)
+
+    def _restore(self, checkpoints: Checkpoints, save_every_s: float) -> None:
+        self._state.serialise_extras()  # better to fail now than at the first save
+        rounds = Rounds(self._loop, checkpoints, self._state)
+        if self._copy is not None:
             self._rounds = rounds
-        self._loop.progress = checkpoints.restore(state.load) or Progress()
+        else:
+            self._loop.saver = Saver(checkpoints, self._loop.finite, save_every_s)
+        if self._copy is not None or rounds.unfork():
+            self._loop.progress = checkpoints.restore(self._state.load) or Progress()
+        elif self._latest:
+            self._state.load(self._latest)
+            self._loop.progress = self._progress
 
     def _check_schedule_is_saved(self) -> None:
-        if self._saves and has_schedule(self._loop.script.optimizer) and not self._schedule_is_saved:
+        if self._checkpoints and has_schedule(self._loop.script.optimizer) and not self._schedule_is_saved:
             raise RuntimeError(
                 "the learning-rate schedule would restart at each resume; make it before the Trainer, with "
                 "motley.total_steps() for its length, and pass extras={'schedule': schedule}"
             )
 
 
-def _say_hello(script: Script, can: Mapping[str, bool], batch: int, micro_batch: int | None) -> None:
-    if path_from("MOTLEY_REPORTS"):
-        known = abilities(script)
-        known |= {"batch": batch, "precision": script.precision, "standby": can_stand_by()}
-        known["plans"] = [*known["plans"], *(name for name in can if can[name])]
-        report("hello", abilities=known | ({"micro_batch": micro_batch} if micro_batch else {}))
+def _batch_of(dataset: Any) -> int:
+    if isinstance(dataset, DataLoader):
+        batches = dataset.batch_sampler
+        if size := 1 if batches is None else getattr(batches, "batch_size", None):
+            return int(size)
+    raise TypeError("pass batch=, the samples in a step over all workers; for batches of many sizes, a usual one")
+
+
+def _order_of(source: Source, batch: int, seed: int, shuffle: bool, random: RandomState) -> SampleOrder | StreamOrder:
+    if source.is_indexed and source.indices is None:
+        return SampleOrder(len(source.data), batch, seed, shuffle)
+    return StreamOrder(source, 1 if source.prebatched else batch, seed, random)
+
+
+def _obstacles_to_opting_out(schedules: Schedules, order: SampleOrder | StreamOrder) -> dict[str, str]:
+    """Return why the script can have no growing batch, and no forked copies. Each is empty if it can."""
+    schedule = "growing and forking need a learning rate, and any schedule as an LRScheduler in extras"
+    stream = "" if isinstance(order, SampleOrder) else "copies cannot share a stream or a DataLoader; pass the dataset"
+    return {
+        "grow": "" if schedules.can_skip and schedules.can_scale else schedule,
+        "fork": stream if schedules.can_skip else schedule,
+    }
+
+
+def _say_hello(script: Script, obstacles: Mapping[str, str], batch: int, micro_batch: int | None) -> Hello:
+    if not path_from("MOTLEY_REPORTS"):
+        return Hello({"plans": []})
+    known = abilities(script)
+    known |= {"batch": batch, "precision": script.precision, "standby": can_stand_by()}
+    known["plans"] += [name for name in obstacles if not obstacles[name]]
+    known["obstacles"] |= {name: obstacles[name] for name in obstacles if obstacles[name]}
+    return Hello(known | ({"micro_batch": micro_batch} if micro_batch else {}))
 
 
 def _check_counts(**counts: int) -> None:
@@ -241,12 +315,3 @@ def _check_options(precision: str, max_grad_norm: float | None) -> None:
         raise ValueError(f"precision must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
     if max_grad_norm is not None and not max_grad_norm > 0:
         raise ValueError(f"max_grad_norm must be above 0, or None for no clipping, not {max_grad_norm!r}")
-
-
-def _check_dataset(dataset: Any) -> None:
-    if isinstance(dataset, DataLoader):
-        raise TypeError("pass the dataset itself, not a DataLoader: Trainer has to choose each worker's samples")
-    if not hasattr(dataset, "__len__") or isinstance(dataset, IterableDataset):
-        raise TypeError("the dataset needs a length and samples by index, so that its order survives a resize")
-    if len(dataset) == 0:
-        raise ValueError("the dataset is empty")

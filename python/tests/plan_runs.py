@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from forked import in_gang, set_plan
+from noisy import in_check
 from torch.utils.data import default_collate
 
 import motley
@@ -88,7 +89,9 @@ def run_leg(make, plan, steps, folder):
 
     def loss_of(model, batch):
         loss, indices = job.loss_of(model, without_index(batch)), batch["index"].flatten().tolist()
-        if loss.requires_grad:
+        if in_check():  # the step is then computed again
+            used.clear()
+        elif loss.requires_grad:
             loss = loss * damping(len(result["losses"]))
             loss.register_hook(lambda weight: used.update(dict.fromkeys(indices, weight.item() * BATCH / len(indices))))
         return loss

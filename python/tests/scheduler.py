@@ -43,7 +43,7 @@ class Start:
         return [report for report in map(json.loads, lines) if not events or report["event"] in events]
 
     def events(self):
-        return [report["event"] for report in self.reports() if report["event"] != "step"]
+        return [report["event"] for report in self.reports() if report["event"] not in ("step", "imported")]
 
     def send(self, order, **fields):
         with self.mailbox.open("a") as file:

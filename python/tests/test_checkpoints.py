@@ -3,7 +3,7 @@ import signal
 
 import pytest
 import torch
-from noisy import STEPS, Job, assert_same
+from noisy import STEPS, Job, assert_same, in_check
 from scheduler import Start, stopping
 
 from motley import _disk
@@ -37,7 +37,7 @@ def test_no_random_draw_comes_again_under_another_plan(tmp_path):
 
     def job():
         made = Job()
-        made.model.register_forward_hook(lambda *_: draws.append(torch.rand((), dtype=torch.float64).item()))
+        made.model.register_forward_hook(lambda *_: None if in_check() else draws.append(torch.rand(()).item()))
         return made
 
     with stopping():

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from motley._data import SampleOrder, Split, divide, split_for
+from motley._data import SampleOrder
+from motley._passes import Split, divide, split_for
 from motley._plan import Plan, PlanError
 
 
@@ -11,7 +12,7 @@ def test_replicas_share_each_batch_exactly_in_equal_numbers_of_passes(seed):
     draw = random.Random(seed).randint
     batch, replicas, limit = draw(1, 40), draw(1, 9), draw(0, 5)
     split = Split([draw(1, 9) for _ in range(replicas)], limit, least_passes=draw(1, 4))
-    passes = [split.passes(batch, replica) for replica in range(replicas)]
+    passes = split.passes(batch)
     assert [position for own in passes for one in own for position in one] == list(range(batch))
     assert len({len(own) for own in passes}) == 1
     assert all(len(one) <= (limit or batch) for own in passes for one in own)
@@ -30,7 +31,7 @@ def test_shares_are_proportional_and_leave_nobody_out():
 
 def test_a_pipeline_gets_enough_passes_unless_the_plan_says_how_many():
     def count(batch, **plan):
-        return len(split_for(Plan(**plan), 1, None).passes(batch, 0))
+        return len(split_for(Plan(**plan), 1, None).passes(batch)[0])
 
     assert [count(32), count(32, pp=2), count(5, pp=2), count(32, pp=2, micro_batch=16)] == [1, 8, 5, 2]
 

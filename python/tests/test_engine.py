@@ -14,6 +14,7 @@ from torch import nn
 import motley
 from motley._engine import Script
 from motley._gang import join_gang
+from motley._losses.weighing import Weighing
 from motley._parallel import spread
 from motley._plan import Plan
 
@@ -31,6 +32,12 @@ def language_engine(make, plan):
     job, optimizer, _, data = build(make, 1)
     batch = without_index(plan_models.pad(data))
     return job.model, engine_for(job.model, job.loss_of, batch, plan, optimizer), batch
+
+
+def differentiate(engine, batches, shares):
+    weighing = Weighing(shares)
+    engine.compute_gradients(iter(batches), weighing)
+    return [reading.loss for reading in weighing.readings]
 
 
 def mean_square(model, batch):
@@ -71,7 +78,7 @@ def busy_times():
         model, batch = nn.Sequential(*(SlowOnSecondWorker(4, 4) for _ in range(2))), torch.ones(2, 4)
         engine = engine_for(model, mean_square, batch, {"zero": zero})
         for _ in range(3):
-            engine.compute_gradients(iter([batch]), [0.5])
+            differentiate(engine, [batch], [0.5])
         found[zero] = engine.busy_s()
     return found
 
@@ -90,7 +97,7 @@ def noise_seen():
     engine = engine_for(model, loss_of, torch.ones(2, 4), {"pp": 2}, blocks=list(model))
     seen.clear()
     torch.manual_seed(0)
-    engine.compute_gradients(iter([torch.ones(2, 4)] * 3), [1 / 3] * 3)
+    differentiate(engine, [torch.ones(2, 4)] * 3, [1 / 3] * 3)
     return torch.stack(seen)
 
 
@@ -109,7 +116,7 @@ def routed_gradients():
         model = nn.Sequential(Experts())
         engine = engine_for(model, mean_square, None, {"zero": zero}, find_unused_parameters=True)
         for _ in range(2):
-            engine.compute_gradients(iter([torch.full((1, 4), dist.get_rank() + 0.5)]), [0.5])
+            differentiate(engine, [torch.full((1, 4), dist.get_rank() + 0.5)], [0.5])
         gradients = [parameter.grad for parameter in model.parameters()]
         found[zero] = [one if one is None else (one.full_tensor() if zero else one).tolist() for one in gradients]
     return found
@@ -126,7 +133,7 @@ def statistics_under_pp():
         block[2].p = 0
     whole = copy.deepcopy(model)
     engine = engine_for(model, mean_square, batch, {"pp": 2, "recompute": True}, blocks=list(model))
-    engine.compute_gradients(iter([batch]), [1.0])
+    differentiate(engine, [batch], [1.0])
     whole(batch)
     return engine.whole_model(), whole.state_dict()
 
@@ -136,7 +143,7 @@ def dropout_under_tp():
     losses = []
     for seed in (1, 2):
         torch.manual_seed(seed)
-        losses.append(engine.compute_gradients(iter([batch]), [1.0]))
+        losses.append(differentiate(engine, [batch], [1.0]))
     with torch.no_grad():
         return losses, model(**batch).logits, model.eval().generate(batch["input_ids"][:1, :3], max_new_tokens=3)
 
@@ -242,7 +249,7 @@ def test_recomputation_changes_no_name_gradient_or_statistic():
         model[0][0].register_forward_hook(lambda *_, recompute=recompute: runs.append(recompute))
         engine = engine_for(model, mean_square, batch, {"recompute": recompute})
         torch.manual_seed(1)
-        engine.compute_gradients(iter([batch]), [1.0])
+        differentiate(engine, [batch], [1.0])
     assert runs == [False, True, True]
     torch.testing.assert_close(*(model.state_dict() for model in models))
     torch.testing.assert_close(*([parameter.grad for parameter in model.parameters()] for model in models))
@@ -254,17 +261,11 @@ def test_an_offloaded_optimiser_steps_on_copies_and_keeps_the_scripts_changes():
     engine = engine_for(model, lambda model, batch: model(batch).mean(), None, {"offload": True}, optimizer)
     optimizer.register_step_pre_hook(lambda *_: stepped.append(optimizer.param_groups[0]["params"][0].data_ptr()))
     for _ in range(2):
-        engine.compute_gradients(iter([torch.ones(1, 4)]), [1.0])
+        differentiate(engine, [torch.ones(1, 4)], [1.0])
         model.weight.data.zero_()
         optimizer.step()
     assert stepped[0] == stepped[1] != model.weight.data_ptr()
     torch.testing.assert_close(model.weight.detach(), torch.full((1, 4), -0.1))
-
-
-def test_a_loss_that_no_scale_can_save_is_an_error():
-    engine = engine_for(nn.Linear(4, 1), mean_square, None, {}, precision="fp16")
-    with pytest.raises(FloatingPointError, match="use bf16"):
-        engine.compute_gradients(iter([torch.full((1, 4), 1e6)]), [1.0])
 
 
 def test_a_step_that_is_redone_gets_its_batch_as_it_was():
@@ -275,6 +276,6 @@ def test_a_step_that_is_redone_gets_its_batch_as_it_was():
         return model(seen[-1]).mean()
 
     engine = engine_for(nn.Linear(4, 1), loss_of, None, {}, precision="fp16")
-    engine.compute_gradients(iter([{"x": torch.ones(1, 4)}]), [1.0])
+    differentiate(engine, [{"x": torch.ones(1, 4)}], [1.0])
     assert len(seen) > 1
     assert all(torch.equal(x, torch.full((1, 4), 2.0)) for x in seen)

@@ -127,4 +127,5 @@ def test_motley_needs_no_transformers_and_reports_a_crash_before_any_trainer(tmp
     start = Start(tmp_path)
     script = "import sys; sys.modules['transformers'] = None; import motley; bytearray(2**60)"
     subprocess.run([sys.executable, "-c", script], env=os.environ | start.env, cwd=Path(__file__).parents[1])
-    assert start.reports() == [{"version": 1, "event": "crashed", "rank": 0, "cause": "memory"}]
+    assert start.reports()[0]["event"] == "imported"
+    assert start.reports()[1:] == [{"version": 1, "event": "crashed", "rank": 0, "cause": "memory"}]

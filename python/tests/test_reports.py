@@ -34,15 +34,6 @@ def test_it_follows_the_plan_and_reports(tmp_path, monkeypatch):
     assert left == {"version": 1, "event": "left", "step": 4}
 
 
-def test_a_loss_that_is_not_a_number_is_left_out(tmp_path):
-    job = Job()
-    job.samples.x.fill_(float("nan"))
-    with Start(tmp_path).here() as start:
-        job.train(target_loss=1)
-    assert len(job.losses) == STEPS
-    assert {"loss" in report for report in start.reports("step")} == {False}
-
-
 def test_an_order_counts_once_its_line_is_whole_and_nonsense_is_ignored(tmp_path):
     start = Start(tmp_path)
 

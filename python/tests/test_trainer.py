@@ -161,23 +161,11 @@ def test_habits_that_a_resume_would_not_repeat_are_refused(tmp_path):
 
 def test_misuse_is_explained():
     model, optimizer, _ = build()
-    with pytest.raises(TypeError, match="not a DataLoader"):
-        motley.Trainer(model, optimizer, torch.utils.data.DataLoader(dataset()), loss_of, batch=1, steps=1)
+    with pytest.raises(TypeError, match="a list_iterator cannot be read again"):
+        motley.Trainer(model, optimizer, iter(dataset()), loss_of, batch=1, steps=1)
     with pytest.raises(ValueError, match="batch must be"):
         motley.Trainer(model, optimizer, dataset(), loss_of, batch=0, steps=1)
     with pytest.raises(ValueError, match="not in the model"):
         motley.Trainer(build()[0], optimizer, dataset(), loss_of, batch=1, steps=1)
     with pytest.raises(TypeError, match="mean loss"):
         list(motley.Trainer(model, optimizer, dataset(), lambda m, b: m(b["x"]), batch=2, steps=1))
-
-
-def test_batch_norm_is_not_left_one_sample_in_silence(recwarn):
-    def trainer(micro_batch):
-        model = torch.nn.Sequential(torch.nn.BatchNorm1d(4))
-        optimizer = torch.optim.SGD(model.parameters())
-        return motley.Trainer(model, optimizer, dataset(), loss_of, batch=5, steps=1, micro_batch=micro_batch)
-
-    trainer(3)
-    assert not [one for one in recwarn if "batch norm" in str(one.message)]
-    with pytest.warns(UserWarning, match="as small as one sample, from which the batch norm 0"):
-        trainer(2)

@@ -14,10 +14,11 @@ import numpy
 import pytest
 import torch
 import torch.distributed as dist
-from noisy import BATCH, STEPS, Job, assert_same, averaged, batches
+from noisy import BATCH, STEPS, Job, assert_same, averaged, batches, in_check
 from scheduler import Start, stopping
 
 import motley
+from motley import _saver
 
 CASES = {}
 
@@ -69,7 +70,7 @@ def replicas_draw_apart_in_the_model_and_alike_in_the_body(_folder):
         return torch.rand((), dtype=torch.float64).item(), random.random(), numpy.random.rand()
 
     job, in_model, in_body = Job(), [], []
-    job.model.register_forward_hook(lambda *_: in_model.extend(draw()))
+    job.model.register_forward_hook(lambda *_: None if in_check() else in_model.extend(draw()))
     job.train(dict.fromkeys(range(STEPS + 1), lambda: in_body.extend(draw())))
     assert from_both(in_body) == [in_body, in_body]
     assert len(set(in_body).union(*from_both(in_model))) == 3 * 3 * STEPS
@@ -146,6 +147,7 @@ def run_cases(folder):
 
 if __name__ == "__main__":
     folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
+    _saver.LAST_SAVE_TRIES = 1
     job = Job().prepare(checkpoints=folder / "first")  # waits at the gate
     Path(os.environ["MOTLEY_GATE"] + f"-passed-{rank}").touch()
     os.environ["MOTLEY_GATE"] += "-that-only-the-first-trainer-may-look-for"

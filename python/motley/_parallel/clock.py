@@ -37,9 +37,9 @@ class BusyClock:
         self.stop()
 
     def seconds(self) -> float:
-        """Call it once the step's loss has been read, when the GPU has passed every mark."""
         spans = zip(self._marks[::2], self._marks[1::2], strict=False)
-        if self._on_gpu:
+        if self._on_gpu and self._marks:
+            self._marks[-1].synchronize()
             return float(sum(start.elapsed_time(stop) for start, stop in spans)) / 1000
         return float(sum(stop - start for start, stop in spans))
 

@@ -1,7 +1,7 @@
 """Computes a step's gradients under any combination of data, tensor and pipeline parallelism."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from inspect import signature
@@ -14,8 +14,12 @@ from torch import nn
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
+from motley._batchnorm import BatchNorms
 from motley._engine import Script
 from motley._gang import Gang
+from motley._losses.check import CHECK_SCALE, sketch
+from motley._losses.undo import Buffers
+from motley._losses.weighing import Weighing
 from motley._parallel.blocks import without_cache
 from motley._parallel.clock import BusyClock
 from motley._parallel.gradients import Gradients
@@ -24,8 +28,8 @@ from motley._parallel.guards import Guard, check_same_batch, explaining_shards
 from motley._parallel.layout import Layout
 from motley._parallel.optimizer import LocalStep
 from motley._parallel.precision import DTYPES, LossScale
-from motley._parallel.rng import forked_rng
 from motley._plan import Plan
+from motley._random import forked_rng
 
 # The engine shares buffers itself, after the step, where DDP would wait for its peers in the middle of it.
 _RENAMED = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
@@ -41,7 +45,9 @@ class PlanEngine:
         self._parameters = list(script.model.parameters())
         self._scale = LossScale() if script.precision == "fp16" else None
         self._ddp: DistributedDataParallel | None = None
-        self._is_first_step, self._busy_s = True, 0.0
+        self._is_first_step = True
+        self.holds_loss = self._grid.stage == self._grid.stages - 1 and self._grid.shard == 0
+        self.norms = BatchNorms(script.model)
 
         self._is_model_parallel = self.replicas < gang.size
         is_split = self._is_model_parallel or layout.sharding is not None
@@ -51,40 +57,48 @@ class PlanEngine:
         kinds = {isinstance(parameter, DTensor) for parameter in self._parameters}
         self._hides_gradients = self._is_model_parallel or len(kinds) > 1
 
-    def compute_gradients(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
+    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing) -> None:
         self._show_gradients()
         if self._is_first_step and self._is_model_parallel:
             check_same_batch(first := next(batches), self._grid)
             batches = chain([first], batches)
         if self._scale:
-            loss = self._compute_scaled(list(batches), weights, self._scale)
+            self._compute_scaled(list(batches), weighing, self._scale)
         else:
-            loss = self._compute(batches, weights, 1).item()
-        self._busy_s = self._clock.seconds()
+            self._compute(batches, weighing, 1)
         if self._is_first_step and self._grid.shards > 1:
             self._gradients.check_shards_agree()
         self._is_first_step = False
         self._gradients.share_buffers()
         self._hide_gradients()
-        return loss
+
+    def scale_gradients(self, factor: float | torch.Tensor) -> None:
+        self._show_gradients()
+        if gradients := [local(gradient) for gradient in self._gradients.present().values()]:
+            torch._foreach_mul_(gradients, factor)
+        self._hide_gradients()
+
+    def sketch_gradients(self, batches: Iterator[Any], weighing: Weighing) -> list[torch.Tensor]:
+        self._show_gradients()
+        self._clear_gradients()
+        scale = CHECK_SCALE if self._scale else 1
+        self._run_passes(batches, weighing, scale, None)
+        return sketch(self._parameters, scale)
 
     def busy_s(self) -> float:
-        return self._busy_s
+        return self._clock.seconds()
 
     def clip_gradients(self, max_norm: float) -> None:
         if not self._guard:
             nn.utils.clip_grad_norm_(self._parameters, max_norm)
             return
         self._show_gradients()
-        gradients = self._gradients.present()
-        factor = (max_norm / (self._gradients.total_norm(gradients) + 1e-6)).clamp(max=1)
-        if gradients:
-            torch._foreach_mul_([local(gradient) for gradient in gradients.values()], factor)
-        self._hide_gradients()
+        norm = self._gradients.total_norm(self._gradients.present())
+        self.scale_gradients((max_norm / (norm + 1e-6)).clamp(max=1))
 
-    def evaluate(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
+    def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
         with torch.no_grad():
-            return self._run_passes(batches, weights, None).item()
+            self._run_passes(batches, weighing, None, None)
 
     def state(self) -> dict[str, Any]:
         with self._unguarded():
@@ -98,15 +112,18 @@ class PlanEngine:
         with self._unguarded():
             return self._layout.state.whole_model()
 
-    def _compute(self, batches: Iterator[Any], weights: Sequence[float], scale: float) -> torch.Tensor:
+    def _clear_gradients(self) -> None:
         for parameter in self._parameters:
             parameter.grad = None
-        if sharding := self._layout.sharding:
-            sharding.begin_step()
+        if self._layout.sharding:
+            self._layout.sharding.begin_step()
+
+    def _compute(self, batches: Iterator[Any], weighing: Weighing, scale: float) -> None:
+        self._clear_gradients()
         # Gradients are averaged over replicas, whatever their shares. Scaling up makes that a weighted sum.
-        loss = self._run_passes(batches, weights, scale * self.replicas)
+        self._run_passes(batches, weighing, scale * self.replicas, self._ddp)
         if self._grid.size > 1 and not self._ddp:
-            some_unused = self._gradients.reduce(sharding)
+            some_unused = self._gradients.reduce(self._layout.sharding)
             if not self._guard:
                 # DDP takes over only now, as the first step shows whether it has to look for unused parameters.
                 self._ddp = DistributedDataParallel(
@@ -116,44 +133,45 @@ class PlanEngine:
                     init_sync=False,
                     **_WITHOUT_BUFFERS,
                 )
-        return loss
 
-    def _compute_scaled(self, batches: list[Any], weights: Sequence[float], scale: LossScale) -> float:
+    def _compute_scaled(self, batches: list[Any], weighing: Weighing, scale: LossScale) -> None:
         """Redo a step that overflows, from the same buffers and random state, so that no sample is skipped."""
-        device = self._grid.device
-        buffers = {name: buffer.clone() for name, buffer in self._script.model.named_buffers()}
-        while True:
+        device, buffers = self._grid.device, Buffers(self._script.model)
+        for value in scale.tries():
             with forked_rng(device):
                 # loss_of may change its batch, as with batch.pop("labels").
-                loss = self._compute(map(copy.deepcopy, batches), weights, scale.value)
-            overflowed, inverse = torch.zeros(1, device=device), torch.full((1,), 1 / scale.value, device=device)
+                self._compute(map(copy.deepcopy, batches), weighing, value)
+            overflowed, inverse = torch.zeros(1, device=device), torch.full((1,), 1 / value, device=device)
             if parts := [local(one) for one in self._gradients.present().values()]:
                 torch._amp_foreach_non_finite_check_and_unscale_(parts, overflowed, inverse)
             if self._guard:
                 dist.all_reduce(overflowed)
-            own_loss, redo = torch.cat([loss.reshape(1), overflowed]).tolist()
-            if not redo:
-                scale.accept()
-                return float(own_loss)
-            scale.lower()
-            for name, buffer in self._script.model.named_buffers():
-                buffer.copy_(buffers.get(name, buffer))
+            if not overflowed:
+                scale.accept(value)
+                return
+            buffers.restore()
+        self._clear_gradients()
+        weighing.overflowed = True
 
-    def _run_passes(self, batches: Iterator[Any], weights: Sequence[float], scale: float | None) -> torch.Tensor:
-        """Return this worker's part of the loss. With no scale, there are no backward passes."""
-        layout, ddp, last = self._layout, self._ddp if scale else None, len(weights) - 1
-        pipeline, parts = layout.pipeline, [torch.zeros((), device=self._grid.device)]
+    def _run_passes(
+        self, batches: Iterator[Any], weighing: Weighing, scale: float | None, ddp: DistributedDataParallel | None
+    ) -> None:
+        """With no scale, there are no backward passes."""
+        layout, pipeline, last = self._layout, self._layout.pipeline, len(weighing.shares) - 1
 
         def forward(number: int) -> Any:
+            self.norms.counts = weighing.shares[number] > 0
             self._clock.start()
-            work = partial(self._loss, next(batches))
+            work = partial(self._loss_of, next(batches))
+            if not pipeline or pipeline.is_last:
+                work = partial(weighing.read, number, work)
             result = (ddp or layout.root)(partial(pipeline.until_end_of_stage, work) if pipeline else work)
             self._clock.stop()
-            if pipeline and not pipeline.is_last:
+            if not scale or (pipeline and not pipeline.is_last):
                 return result
-            if weights[number] and self._grid.shard == 0:
-                parts.append(result.detach().float() * weights[number])
-            return result * (weights[number] * scale) if scale else result
+            # Times the loss scale, 16 bits would overflow.
+            loss = result.float() if self._scale else result
+            return weighing.weigh(number, loss.reshape(()), self._grid.add_over_replicas) * scale
 
         def backward(number: int, outputs: list[torch.Tensor], gradients: list[torch.Tensor] | None) -> None:
             if layout.sharding:
@@ -162,11 +180,12 @@ class PlanEngine:
                 self._clock.time_backward(outputs, gradients)
 
         self._clock.reset()
-        with self._unguarded(), without_cache(layout.configs), explaining_shards():
+        synchronised = self.norms.synchronised(self.replicas, self._grid.replica_group)
+        with self._unguarded(), without_cache(layout.configs), explaining_shards(), synchronised:
             if pipeline:
-                pipeline.run(len(weights), forward, backward if scale else None)
+                pipeline.run(last + 1, forward, backward if scale else None)
             else:
-                for number in range(len(weights)):
+                for number in range(last + 1):
                     with ddp.no_sync() if ddp and number < last else nullcontext():
                         loss = forward(number)
                         if scale:
@@ -174,16 +193,11 @@ class PlanEngine:
         if layout.sharding:
             layout.sharding.release()
         self._clock.stop()
-        return torch.stack(parts).sum()
 
-    def _loss(self, batch: Any) -> torch.Tensor:
+    def _loss_of(self, batch: Any) -> Any:
         dtype = DTYPES[self._script.precision]
         with torch.autocast(self._grid.device.type, dtype) if dtype else nullcontext():
-            loss = self._script.loss_of(self._script.model, batch)
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-            raise TypeError("loss_of must return one number as a tensor: the mean loss over its batch")
-        # Times the loss scale, 16 bits would overflow.
-        return (loss.float() if dtype else loss).reshape(()).clone()
+            return self._script.loss_of(self._script.model, batch)
 
     def _call_bare(self, work: Callable[[], Any]) -> Any:
         result = self._layout.root(work)

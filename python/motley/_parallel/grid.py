@@ -45,6 +45,13 @@ class Grid:
         """All workers, for small messages that must not wait for a GPU."""
         return None if "gloo" in dist.get_backend() else dist.new_group(backend="gloo")
 
+    def add_over_replicas(self, values: list[float]) -> list[float]:
+        if self.replicas == 1:
+            return values
+        totals = torch.tensor(values, dtype=torch.float64, device=self.device)
+        dist.all_reduce(totals, group=self.replica_group)
+        return totals.tolist()
+
     def group_across(self, stages: Sequence[int]) -> Any:
         width = self.replicas * self.shards
         return dist.new_subgroups_by_enumeration([[at * width + one for at in stages] for one in range(width)])[0]

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import nn
 
 from motley._engine import Script
-from motley._feed import to_device
+from motley._loading import to_device
 from motley._parallel.blocks import caching_configs, find_blocks, recompute, without_cache
 from motley._parallel.clock import BusyClock
 from motley._parallel.fsdp import Sharding

@@ -1,10 +1,5 @@
 """Why a script cannot run a plan. What is offered and what is refused both come from here."""
 
-import warnings
-
-from torch import nn
-
-from motley._data import Split
 from motley._engine import Script
 from motley._parallel.blocks import find_blocks, is_known_decoder
 from motley._parallel.guards import was_split
@@ -68,20 +63,3 @@ def check_plan(script: Script, plan: Plan, workers: int) -> None:
                 raise PlanError(f"this script cannot run {name}: {obstacle}")
     if plan.tp > 1 and plan.tp not in (degrees := tensor_degrees(script)):
         raise PlanError(f"tp={plan.tp} does not divide this model's heads and layers; use one of {degrees}")
-
-
-def warn_of_lone_samples(model: nn.Module, split: Split, batch: int) -> None:
-    """Motley cuts passes ever smaller after a job runs out of memory, and batch normalisation cannot follow to one."""
-    norms = (name for name, part in model.named_modules() if _normalises_batches(part))
-    sizes = {len(places) for replica in range(len(split.weights)) for places in split.passes(batch, replica)}
-    if batch > 1 and min(sizes) < 2 and (name := next(norms, None)) is not None:
-        warnings.warn(
-            f"this plan divides the batch of {batch} into passes as small as one sample, from which the batch norm "
-            f"{name} will fail or learn poor statistics; use a larger batch, fewer GPUs or ones with more memory, "
-            "or GroupNorm",
-            stacklevel=3,
-        )
-
-
-def _normalises_batches(module: nn.Module) -> bool:
-    return module.training and isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d)

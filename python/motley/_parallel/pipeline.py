@@ -18,12 +18,12 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from motley._data import mix
-from motley._feed import seed_all
 from motley._parallel.absent import Absent
 from motley._parallel.grid import Grid, tensors_in
 from motley._parallel.guards import CALLED_A_STAGE
 from motley._parallel.rehearsal import order_error
 from motley._plan import PlanError
+from motley._random import seed_all
 
 Tensors = list[torch.Tensor]
 _HEADER_TAG = 1

@@ -1,5 +1,7 @@
 """Mixed precision: 16-bit arithmetic on 32-bit weights."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import nn
 
@@ -20,14 +22,15 @@ class LossScale:
     def __init__(self) -> None:
         self.value, self._good_steps = _FIRST_SCALE, 0
 
-    def accept(self) -> None:
-        self._good_steps += 1
-        if self._good_steps == _STEPS_TO_DOUBLE:
-            self.value, self._good_steps = self.value * 2, 0
+    def tries(self) -> Iterator[float]:
+        """Yield the scales to try for one step, from the present one down."""
+        value = self.value
+        while value >= _LEAST_SCALE:
+            yield value
+            value /= 2
 
-    def lower(self) -> None:
-        self.value, self._good_steps = self.value / 2, 0
-        if self.value < _LEAST_SCALE:
-            raise FloatingPointError(
-                "the gradients are not finite in fp16 at any loss scale; use bf16 or fp32, or a lower learning rate"
-            )
+    def accept(self, value: float) -> None:
+        self._good_steps = self._good_steps + 1 if value == self.value else 1
+        self.value = value
+        if self._good_steps == _STEPS_TO_DOUBLE:
+            self.value, self._good_steps = value * 2, 0

@@ -13,8 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from motley._parallel.absent import SHAPE_ONLY, Absent, aten, run_on_blanks, run_on_shapes, written
 from motley._parallel.grid import tensors_in
-from motley._parallel.rng import forked_rng
 from motley._plan import PlanError
+from motley._random import forked_rng
 
 
 class Made(NamedTuple):

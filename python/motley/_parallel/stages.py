@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from motley._data import cut
 from motley._parallel.absent import Absent
 from motley._parallel.rehearsal import Made, Sources, rehearse
+from motley._passes import cut
 from motley._plan import Plan, PlanError
 
 # By a tensor's first name.

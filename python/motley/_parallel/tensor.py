@@ -13,9 +13,9 @@ from torch.utils._pytree import tree_map_only
 
 from motley._parallel.absent import Absent
 from motley._parallel.grid import Grid, tensors_in
-from motley._parallel.rng import forked_rng
 from motley._parallel.splits import Splits, is_conv1d, split_dim
 from motley._plan import PlanError
+from motley._random import forked_rng
 
 # Queries, keys and values.
 FUSED_PARTS = 3

@@ -1,16 +1,19 @@
 """Trains by a synthesised program."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 
+from motley._batchnorm import BatchNorms
 from motley._data import mix
 from motley._engine import Script
 from motley._gang import Gang
+from motley._losses.terms import Reading
+from motley._losses.weighing import Weighing
 from motley._parallel.grid import Grid
 from motley._parallel.guards import Guard, check_same_batch
 from motley._plan import Plan, PlanError
@@ -36,6 +39,7 @@ class ProgramEngine:
     def __init__(self, script: Script, plan: Plan, gang: Gang) -> None:
         self._script, self._gang, self._program = script, gang, Program(plan.program)
         self._check(plan)
+        self.holds_loss, self.norms = gang.rank == 0, BatchNorms(script.model)
         self._shards = Shards(script.model, script.optimizer, self._program.stored, gang)
         self._traces: dict[object, Interpreter | PlanError] = {}
         self._is_first_step, self._busy_s = True, 0.0
@@ -84,25 +88,29 @@ class ProgramEngine:
             return refusal
         return Interpreter(graph, steps, program.stored, self._gang, script.precision == "bf16", self._draws_alike)
 
-    def _run(self, interpreter: Interpreter, leaves: dict[str, Any], weight: float) -> float:
-        model = self._script.model
-        return float(interpreter.run(dict([*model.named_parameters(), *model.named_buffers()]) | leaves, weight))
-
-    def compute_gradients(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
-        if len(weights) != 1:
+    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing) -> None:
+        if len(weighing.shares) != 1:
             raise PlanError("a program takes the whole batch in one pass; drop micro_batch, or run without a program")
-        batch = next(batches)
+        batch, model = next(batches), self._script.model
         if self._is_first_step and self._gang.size > 1:
             check_same_batch(batch, Grid(Plan(tp=self._gang.size), self._gang))
         interpreter = self._interpreter(batch, leaves := leaves_of(batch))
         if isinstance(interpreter, PlanError):
             raise interpreter
         started = time.monotonic()
-        self._script.model.zero_grad()
-        loss = self._run(interpreter, leaves, weights[0])
+        model.zero_grad()
+        own_part = float(interpreter.run(dict([*model.named_parameters(), *model.named_buffers()]) | leaves, 1))
         self._shards.mark_gradients()
         self._is_first_step, self._busy_s = False, time.monotonic() - started
-        return loss
+        weighing.readings = [Reading(self._gang.sum([own_part])[0])]
+
+    def scale_gradients(self, factor: float) -> None:
+        raise AssertionError("a single pass needs no correction")
+
+    def sketch_gradients(self, batches: Iterator[Any], weighing: Weighing) -> list[torch.Tensor]:
+        """A program has no gradient for a batch of another size, so only the losses can be checked."""
+        self.evaluate(batches, weighing)
+        return []
 
     def busy_s(self) -> float:
         """With one replica there is no batch to divide anew, so the waits inside a step are not taken out."""
@@ -111,19 +119,11 @@ class ProgramEngine:
     def clip_gradients(self, max_norm: float) -> None:
         self._shards.clip_gradients(max_norm)
 
-    @torch.no_grad()
-    def evaluate(self, batches: Iterator[Any], weights: Sequence[float]) -> float:
-        """A batch that the program was not made for, such as a short last one, runs whole on every worker."""
-        script, total = self._script, 0.0
-        for weight in weights:
-            batch = next(batches)
-            interpreter = self._interpreter(batch, leaves := leaves_of(batch))
-            if isinstance(interpreter, Interpreter):
-                total += self._run(interpreter, leaves, weight)
-            else:
-                loss = self._on_whole_model(partial(script.loss_of, script.model, batch))
-                total += float(loss) * weight / self._gang.size
-        return total
+    def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
+        """Each batch runs whole on every worker, since a program does not show what its loss was divided by."""
+        for number in range(len(weighing.shares)):
+            loss_of = partial(self._script.loss_of, self._script.model, next(batches))
+            self._on_whole_model(partial(weighing.read, number, loss_of))
 
     def state(self) -> dict[str, Any]:
         with self._unguarded():

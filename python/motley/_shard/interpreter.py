@@ -11,7 +11,7 @@ import torch.distributed as dist
 from motley._data import mix
 from motley._gang import Gang
 from motley._parallel.grid import in_buckets
-from motley._parallel.rng import forked_rng
+from motley._random import forked_rng
 from motley._shard.collectives import convert, own_slice
 from motley._shard.graph import Graph, Value
 from motley._shard.program import PARTIAL, WHOLE, Compute, Form, Move

@@ -24,6 +24,8 @@ class _Step(nn.Module):
 
     def forward(self, tensors: list[torch.Tensor]) -> torch.Tensor:
         loss = self._loss_of(tensors)
+        if isinstance(loss, tuple) and len(loss) == 2:  # with its weight, which a whole batch does not need
+            loss = loss[0]
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             raise ExportError("loss_of must return one number as a tensor: the mean loss over its batch")
         return loss

@@ -1,0 +1,130 @@
+"""Batch normalisation over the samples of all replicas. PyTorch's SyncBatchNorm needs GPUs, and equal weights."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
+
+_SIGNATURE = inspect.signature(functional.batch_norm)
+
+# The number of values in a channel, and each channel's mean and variance.
+Statistics = tuple[Tensor, Tensor, Tensor]
+
+
+class BatchNorms:
+    """A model's batch-norm layers. Outside the blocks below, they work as they always do."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._layers = [module for module in model.modules() if isinstance(module, _BatchNorm)]
+        self._statistics: Callable[[nn.Module, Tensor], Statistics] | None = None
+        # Whether the present pass's samples are the batch's. Otherwise they only keep this replica in step.
+        self.counts = True
+
+    @property
+    def in_use(self) -> bool:
+        return any(layer.training or layer.running_mean is None for layer in self._layers)
+
+    @contextmanager
+    def synchronised(self, replicas: int, group: Any = None) -> Iterator[None]:
+        """The block must hold the backward passes too, as they may compute a layer again."""
+        with self._taking(partial(self._over_replicas, group) if replicas > 1 else None):
+            yield
+
+    @contextmanager
+    def held_still(self) -> Iterator[None]:
+        """Each layer keeps the statistics of its first call as constants, so that no sample bears on another."""
+        first: dict[nn.Module, Statistics] = {}
+        with self._taking(lambda layer, values: first.setdefault(layer, _of_pass(values.detach()))):
+            yield
+
+    @contextmanager
+    def _taking(self, statistics: Callable[[nn.Module, Tensor], Statistics] | None) -> Iterator[None]:
+        layers = self._layers if statistics and not self._statistics else []
+        for layer in layers:
+            own = partial(_BatchNorm.forward, layer) if isinstance(layer, nn.SyncBatchNorm) else layer.forward
+            vars(layer)["forward"] = partial(self._forward, layer, vars(layer).get("forward"), own)
+        outer, self._statistics = self._statistics, self._statistics or statistics
+        try:
+            yield
+        finally:
+            self._statistics = outer
+            for layer in layers:
+                if before := vars(layer).pop("forward").args[1]:
+                    vars(layer)["forward"] = before
+
+    @torch._disable_dynamo
+    def _forward(self, layer: nn.Module, _before: Any, forward: Callable[..., Any], /, *args: Any) -> Any:
+        assert self._statistics
+        with _Replacing(partial(self._statistics, layer)):
+            return forward(*args)
+
+    def _over_replicas(self, group: Any, _layer: nn.Module, values: Tensor) -> Statistics:
+        count, mean, variance = _of_pass(values)
+        count = count * self.counts
+        # In 64 bits, the difference of two moments loses nothing that matters.
+        moments = torch.stack([torch.ones_like(mean).double(), mean.double(), variance + mean.double().square()])
+        count, first, second = _add_up(moments * count, group)
+        mean = first / count
+        return count[0].detach(), mean, (second / count - mean.square()).clamp(min=0)
+
+
+class _Replacing(TorchFunctionMode):
+    """Subclasses, such as those with an activation, keep their own forward method."""
+
+    def __init__(self, statistics: Callable[[Tensor], Statistics]) -> None:
+        super().__init__()
+        self._statistics = statistics
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.batch_norm:
+            given = _SIGNATURE.bind(*args, **kwargs or {})
+            given.apply_defaults()
+            if given.arguments["training"]:
+                return _normalise(self._statistics(given.arguments["input"]), given.arguments)
+        return func(*args, **kwargs or {})
+
+
+class _AddUp(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor, group: Any) -> Tensor:
+        context.group, total = group, values.contiguous().clone()
+        dist.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _add_up(gradient, context.group), None
+
+
+_add_up: Callable[[Tensor, Any], Tensor] = _AddUp.apply
+
+
+def _of_pass(values: Tensor) -> Statistics:
+    variance, mean = torch.var_mean(_widened(values), [0, *range(2, values.ndim)], correction=0)
+    return mean.new_full((), values.numel() // len(mean), dtype=torch.float64), mean, variance
+
+
+def _normalise(statistics: Statistics, given: dict[str, Any]) -> Tensor:
+    count, mean, variance = statistics
+    values: Tensor = given["input"]
+    if given["running_mean"] is not None:
+        with torch.no_grad():
+            unbiased = variance * count / (count - 1).clamp(min=1)
+            for name, latest in (("running_mean", mean), ("running_var", unbiased)):
+                given[name].lerp_(latest.to(given[name].dtype), given["momentum"])
+    scale: Tensor = (variance + given["eps"]).rsqrt() * (1 if given["weight"] is None else given["weight"])
+    shift: Tensor = (0 if given["bias"] is None else given["bias"]) - mean * scale
+    dtype, shape = torch.promote_types(values.dtype, torch.float32), (-1, *[1] * (values.ndim - 2))
+    return (values * scale.to(dtype).view(shape) + shift.to(dtype).view(shape)).to(values.dtype)
+
+
+def _widened(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))

@@ -1,0 +1,245 @@
+"""One call of a Trainer's train(): its reports, its stops and its checkpoints."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from motley._checkpoint import Checkpoints, reading
+from motley._data import mix
+from motley._disk import sync, write_durably
+from motley._environment import path_from
+from motley._finite import Finite
+from motley._handover import can_stand_by, enter, exit_stopped
+from motley._huggingface.epochs import Epochs, for_one_process
+from motley._huggingface.memory import Memory
+from motley._huggingface.settings import changed, check_plan, check_settings, largest_divisor, precision_of
+from motley._huggingface.steps import Steps
+from motley._huggingface.teams import Teams
+from motley._limits import Hello, refuse_one_reader
+from motley._loading import fingerprint
+from motley._losses.check import drawn_from
+from motley._orders import Orders
+from motley._passes import least_stated
+from motley._plan import read_plan
+from motley._progress import Progress
+from motley._random import random_state
+from motley._reports import Measured, StepReports, peak_bytes, report
+from motley._saver import Saver
+
+STATE = "motley.pt"
+
+
+class Run:
+    def __init__(self, trainer: Any, folder: Path, save_every_s: float, keep: int, has_own_checkpoint: bool) -> None:
+        self._trainer, self._plan, self._save_every_s = trainer, read_plan(), save_every_s
+        plan, args = self._plan, trainer.args
+        micro_batch = args.per_device_train_batch_size
+        self._batch = plan.batch or micro_batch * args.gradient_accumulation_steps
+        known = {"batch": self._batch, "micro_batch": micro_batch, "precision": precision_of(args)}
+        self._hello = Hello({"plans": ["ddp"], "tp_degrees": [], "blocks": 0, **known, "standby": can_stand_by()})
+        check_settings(trainer, plan, int(os.environ.get("WORLD_SIZE", "1")))
+
+        self._gang = gang = replace(enter(plan), device=args.device)
+        # The first worker to fail ends the rest, so none refuses the plan before rank 0 has said what it can run.
+        with gang.all_or_none():
+            check_plan(plan, self._batch, gang.size)
+        size = largest_divisor(self._batch, least_stated(micro_batch, plan.job_micro_batch))
+        teams = Teams(size, self._batch // size, gang.size, plan, loss_splits=plan.keeps_passes != "loss")
+        self._steps = Steps(trainer, gang, teams)
+        self._orders, self._reports = Orders(gang, path_from("MOTLEY_MAILBOX")), StepReports()
+        samples = len(trainer.train_dataset) if hasattr(trainer.train_dataset, "__len__") else None
+        fixed = {"trainer": "transformers", "samples": samples, "batch": self._batch, "seed": args.seed}
+        self._checkpoints = Checkpoints(folder, gang, self._write, fixed, keep)
+        self.latest = self._checkpoints.latest(0 if has_own_checkpoint else plan.saved_step)
+        self._progress = self._checkpoints.progress_in(self.latest) if self.latest else Progress()
+        self._saved: dict[str, Any] = {}
+        if self.latest and (self.latest / STATE).exists():
+            with reading(self.latest):
+                self._saved = torch.load(self.latest / STATE, map_location="cpu", weights_only=True)
+        self._stepped_at = time.monotonic()
+        self._over = self._has_its_place = self._in_first_epoch = self._has_one_reader = False
+        self._calls_left = 0
+        self._undo = ExitStack()
+
+    @contextmanager
+    def in_charge(self) -> Iterator[None]:
+        trainer, args, teams = self._trainer, self._trainer.args, self._steps.teams
+        handler = trainer.callback_handler
+        around: dict[str, Callable[..., Any]] = {
+            "get_train_dataloader": self._get_loader,
+            "_init_training_state": self._init_state,
+            "_finalize_training": self._finalize,
+        }
+        with (
+            changed(args, per_device_train_batch_size=teams.size, gradient_accumulation_steps=teams.passes),
+            changed(args, max_steps=self._plan.steps or args.max_steps, average_tokens_across_devices=False),
+            changed(args, eval_on_start=args.eval_on_start and not self.latest),
+            changed(trainer, _train_batch_size=teams.size, get_total_train_batch_size=lambda _: self._batch),
+            changed(trainer, get_batch_samples=self._get_batches, training_step=self._training_step),
+            changed(trainer, floating_point_ops=lambda _: 0, _track_num_input_tokens=lambda _: None),
+            changed(trainer, **{name: partial(own, getattr(trainer, name, None)) for name, own in around.items()}),
+            changed(handler, on_train_begin=partial(self._begin, handler.on_train_begin)),
+            self._undo,
+        ):
+            yield
+
+    def begin_epoch(self) -> None:
+        is_first, self._in_first_epoch = self._in_first_epoch, False
+        if not is_first:
+            self._epochs.next_epoch()
+        if not (is_first and self._progress.step):
+            torch.empty((), dtype=torch.int64).random_()  # the Trainer's loader would, and dropout draws what follows
+
+    def measure(self) -> None:
+        self._epochs.advance()
+        losses, peaks = self._orders.exchange(self._steps.loss, peak_bytes(self._gang.device), save=self._saver.is_due)
+        loss, now = sum(losses) / len(losses), time.monotonic()
+        self._progress = self._progress.after(1, loss, self._plan.target_loss or None)
+        self._finite.after_step(self._progress.step, loss, is_last=self._progress.step >= self._last_step)
+        shares = [self._batch // self._gang.size] * self._gang.size
+        self._reports.add(Measured(self._progress.step, now - self._stepped_at, loss, int(max(peaks)), shares))
+        self._stepped_at = now
+        if self._progress.finished_early:
+            self._trainer.control.should_training_stop = True
+
+    def obey(self) -> None:
+        """This waits for the next step to begin, so that the last has been logged and evaluated."""
+        is_due = self._orders.take("save")
+        if self._orders.take("stop"):
+            self._save(self._saver.save_at_last)
+            report("stopped", step=self._progress.step)
+            exit_stopped()
+        if is_due:
+            self._save(self._saver.try_saving)
+
+    def end(self) -> None:
+        if not self._over:
+            early = self._progress.step < self._trainer.state.max_steps
+            self._progress = replace(self._progress, finished_early=early)
+            self._save(self._saver.save_at_last)
+        report("left", step=self._progress.step)
+        self._undo.close()
+
+    @property
+    def _last_step(self) -> int:
+        return self._progress.step if self._progress.finished_early else int(self._trainer.state.max_steps)
+
+    def _get_loader(self, get_loader: Callable[[], Any]) -> Any:
+        accelerator = self._trainer.accelerator
+        with changed(accelerator, prepare_data_loader=partial(for_one_process, accelerator)):
+            loader = get_loader()
+        random = self._gang.from_first(random_state())
+        self._epochs = Epochs(loader, self._steps.teams.passes, random, self._gang.device)
+        self._undo.callback(self._epochs.close)
+        return loader
+
+    def _init_state(self, init_state: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """The Trainer cannot know which epoch a stream is in."""
+        own = init_state(*args, **options)
+        self._find_place()
+        return own if self._over else (self._epochs.epoch, self._epochs.done * self._steps.teams.passes)
+
+    def _find_place(self) -> None:
+        if self._has_its_place:
+            return
+        step = self._trainer.state.global_step
+        self._progress = replace(self._progress, step=step, position=step)
+        self._has_its_place, self._in_first_epoch, self._over = True, True, step >= self._last_step
+        if not self._over:
+            self._epochs.resume(self._saved.get("epochs", {}), step)
+
+    def _begin(self, tell_callbacks: Callable[..., Any], *args: Any) -> Any:
+        """This comes after every callback's on_train_begin, which may reset its state."""
+        control, trainer = tell_callbacks(*args), self._trainer
+        self._find_place()
+        self._memory = Memory(trainer, self._gang)
+        self._finite = Finite(trainer.model, self._gang, precision_of(trainer.args))
+        self._saver = Saver(self._checkpoints, self._finite, self._save_every_s)
+        if self.latest:
+            self._memory.restore(self._saved.get("memory", {}))
+            # The Trainer loads its random state over this if it can. At a new size it would repeat the first steps'.
+            transformers.set_seed(mix(trainer.args.seed, self._progress.step, self._gang.rank) % 2**32)
+        control.should_training_stop = self._over
+        if not self._over:
+            self._try_script()
+        self._undo.enter_context(self._orders.listening())
+        report("ready", step=self._progress.step, steps=self._last_step)
+        self._stepped_at = time.monotonic()
+        return control
+
+    def _try_script(self) -> None:
+        step, source = self._epochs.peek(), self._epochs.source
+        keys = [key for chunk in step.chunks for key in chunk] if step else []
+        differs = len(set(self._gang.gather([fingerprint(keys)])[0])) > 1
+        self._has_one_reader = differs or (source.prebatched and self._steps.teams.passes == 1)
+        self._steps.begin()
+        self._enforce()
+        if keys and (self._plan.max_gpus > 1 or self._steps.teams.pieces > 1):
+            self._steps.check(self._epochs, keys + (drawn_from(source) if not self._progress.step else []))
+            self._enforce()
+
+    def _enforce(self, saves: bool = False) -> None:
+        """If the plan does not suit the script, all steps so far are kept for the next."""
+        teams = self._steps.teams
+        refuse_one_reader(self._has_one_reader, self._plan)
+        limits = teams.limits(self._has_one_reader)
+        refusal = limits.refusal(self._plan, self._gang.size, teams.piece_size)
+        if refusal and saves:
+            self._save(self._saver.save_at_last)
+        self._hello.limit(limits, self._gang, refusal)
+
+    def _get_batches(self, *_: Any) -> tuple[list[Any], Any]:
+        """The Trainer gets a stand-in for each of the script's passes. Resumed at its last step, it would take more."""
+        step = None if self._over else self._epochs.peek()
+        if not step:
+            return [], None
+        items, must_check = self._steps.load(self._epochs, step)
+        if must_check:
+            cut_before = self._steps.teams
+            self._steps.check(self._epochs, [key for chunk in step.chunks for key in chunk])
+            self._enforce(saves=True)
+            if self._steps.teams != cut_before:
+                items = self._steps.load(self._epochs, step)[0]
+        self._calls_left = len(step.chunks)
+        return [{} for _ in step.chunks], items
+
+    def _training_step(self, model: Any, _inputs: Any, items: Any = None) -> torch.Tensor:
+        """All the work falls in a step's last call, where the Trainer lets the workers sum their gradients."""
+        self._calls_left -= 1
+        if self._calls_left:
+            return torch.zeros((), device=self._gang.device)
+        return self._steps.train(model, items)
+
+    def _finalize(self, finalize: Callable[..., Any], trial: Any, samples: Any, started: float) -> Any:
+        return finalize(trial, samples, started - self._memory.earlier_s)
+
+    def _save(self, how: Callable[[Progress], float | None]) -> None:
+        self._reports.flush()
+        if (seconds := how(self._progress)) is not None:
+            report("saved", step=self._progress.step, steps=self._last_step, save_s=seconds)
+        self._stepped_at = time.monotonic()
+
+    def _write(self, folder: Path) -> None:
+        """The script's own checkpoints, in its output_dir, go on as it has set them."""
+        trainer, gang = self._trainer, self._gang
+        settings = {"save_strategy": "no", "save_total_limit": None, "save_only_model": False, "push_to_hub": False}
+        memory = self._memory.state()
+        with gang.all_or_none(), changed(trainer.args, output_dir=str(folder), **settings):
+            trainer._save_checkpoint(trainer.model_wrapped, None)
+        with gang.all_or_none():
+            if gang.rank == 0:
+                inner = folder / f"checkpoint-{trainer.state.global_step}"
+                for path in list(inner.rglob("*")):
+                    sync(path)
+                for path in list(inner.iterdir()):
+                    path.rename(folder / path.name)
+                inner.rmdir()
+                write_durably(folder / STATE, partial(torch.save, {"memory": memory, "epochs": self._epochs.state()}))

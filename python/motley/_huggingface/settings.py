@@ -1,0 +1,68 @@
+"""Changes a transformers.Trainer for a while, and refuses the settings and plans that cannot be kept to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from motley._plan import Plan, PlanError
+
+_ABSENT = object()
+
+
+@contextmanager
+def changed(target: object, **attributes: object) -> Iterator[None]:
+    """Set attributes of one object, methods included, for a while."""
+    before = {name: vars(target).get(name, _ABSENT) for name in attributes}
+    vars(target).update(attributes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is _ABSENT:
+                delattr(target, name)
+            else:
+                setattr(target, name, value)
+
+
+def precision_of(args: Any) -> str:
+    return "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32"
+
+
+def check_settings(trainer: Any, plan: Plan, workers: int) -> None:
+    args = trainer.args
+    unfit = {
+        "auto_find_batch_size": args.auto_find_batch_size,
+        "deepspeed": trainer.is_deepspeed_enabled,
+        "fsdp": trainer.is_fsdp_enabled,
+        "ignore_data_skip": args.ignore_data_skip,
+        "split_batches": args.accelerator_config.split_batches,
+        "train_sampling_strategy='batch_rebalance'": getattr(args, "train_sampling_strategy", "") == "batch_rebalance",
+    }
+    if names := [name for name in unfit if unfit[name]]:
+        raise ValueError(
+            f"with {names[0]}, training cannot go on unchanged at another size; "
+            "take that out of the TrainingArguments, or leave out Motley's callback"
+        )
+    if plan.precision and plan.precision != precision_of(args):
+        raise ValueError(
+            f"the job file has precision: {plan.precision}, but the script trains in {precision_of(args)}; "
+            "set it in the TrainingArguments"
+        )
+    if args.world_size != workers:
+        raise RuntimeError(
+            f"the TrainingArguments see {args.world_size} of {workers} workers; "
+            "import motley.huggingface before they are made"
+        )
+
+
+def check_plan(plan: Plan, batch: int, workers: int) -> None:
+    plain = Plan()
+    for name in ("tp", "pp", "zero", "offload", "recompute", "growth", "copy", "program"):
+        if getattr(plan, name) != getattr(plain, name):
+            raise PlanError(f"a transformers.Trainer runs only under DDP, not with {name}={getattr(plan, name)}")
+    if batch % workers or len(set(plan.shares)) > 1:
+        raise PlanError(f"a transformers.Trainer needs its batch of {batch} divided evenly among {workers} workers")
+
+
+def largest_divisor(number: int, limit: int) -> int:
+    return max(size for size in range(1, min(number, limit) + 1) if number % size == 0)

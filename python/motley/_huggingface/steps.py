@@ -1,0 +1,186 @@
+"""Shares each step's passes among the workers, and weighs the pieces so that they add up to the script's own."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from motley._batchnorm import BatchNorms
+from motley._data import mix
+from motley._feed import Pass, loader_processes, pick
+from motley._gang import Gang
+from motley._huggingface.epochs import Epochs, Step
+from motley._huggingface.settings import changed
+from motley._huggingface.teams import Teams
+from motley._losses.check import CHECK_SCALE, Check, Observed, sketch
+from motley._losses.doubts import Doubts, is_time_to_check
+from motley._losses.undo import unchanged
+from motley._losses.weighing import Totals, Weighing
+from motley._random import forked_generators
+
+
+class Steps:
+    """Make it before the Trainer's methods are replaced. Every worker must make the same calls."""
+
+    def __init__(self, trainer: Any, gang: Gang, teams: Teams) -> None:
+        self._trainer, self._gang, self.teams = trainer, gang, teams
+        self._training_step, self._compute_loss = trainer.training_step, trainer.compute_loss
+        self._get_batch_samples, self._flops_of = trainer.get_batch_samples, trainer.floating_point_ops
+        self._count_tokens = getattr(trainer, "_track_num_input_tokens", lambda _: None)
+        self._norms, self._doubts = BatchNorms(torch.nn.Module()), Doubts()
+        # Whether the loss is divided by the whole step's count of labels, so that pieces simply add up.
+        self._adds_up: bool | None = None
+        self._is_disproved = False
+        # For each of the team's passes, this worker's pieces, each with its part of the pass.
+        self._rounds: list[list[tuple[Any, float]]] = []
+        self.loss = 0.0
+
+    def begin(self) -> None:
+        self._trainer.model.train()
+        self._norms = BatchNorms(self._trainer.model)
+        self.teams = replace(self.teams, normalises=self._norms.in_use)
+
+    def check(self, epochs: Epochs, keys: list[Any]) -> None:
+        """Try the loss on some of these samples. If it does not split, keep to the pieces of the fewest GPUs."""
+        check = Check(self._trainer.model, self._norms, self._gang, self.teams.piece_size)
+        groups, run = check.choose(epochs.source, keys, self.teams.size), partial(self._try_out, epochs)
+        if self._adds_up is None and groups:
+            self._adds_up = False
+            self._adds_up = check.adds_up(run, groups[0])
+        if self.teams.loss_splits and (self._is_disproved or not check.splits(run, groups, bool(self._adds_up))):
+            self.teams = replace(self.teams, loss_splits=False)
+            epochs.reload()
+        self._trainer.model.zero_grad()
+        self._doubts.raised = False
+
+    def load(self, epochs: Epochs, step: Step) -> tuple[Any, bool]:
+        """Load the next step. Return its count of labels, if the Trainer uses one, and whether a check is due first."""
+        batches = iter(epochs.load(partial(self._passes, epochs)))
+        self._rounds = [[(next(batches), share) for _, share in pieces] for pieces in self._pieces(step)]
+        pieces = [piece for one in self._rounds for piece in one]
+        for batch, _ in pieces:
+            self._doubts.see_batch(batch)
+        real = [batch for batch, share in pieces if share]
+        items = self._items_in(real or [pieces[0][0]])
+        is_due = self._doubts.raised or is_time_to_check(self._trainer.state.global_step)
+        own = [float(items) if real and items is not None else 0, is_due, self._is_disproved]
+        total, doubted, disproved = self._gang.sum(own)
+        self._is_disproved = bool(disproved)
+        must_check = bool(doubted or disproved) and self.teams.loss_splits and not self.teams.is_own
+        return None if items is None else torch.as_tensor(items).new_tensor(total), must_check
+
+    def train(self, model: Any, items: Any) -> torch.Tensor:
+        """Return this worker's loss, whose mean over the workers is the step's."""
+        trainer, losses = self._trainer, []
+        with self._norms.synchronised(self._gang.size if self.teams.normalises else 1):
+            for pieces in self._rounds:
+                weighing = self._weighing(pieces, items)
+                for number, (batch, share) in enumerate(pieces):
+                    self._norms.counts = share > 0
+                    self._account_for(batch if share else _emptied(batch))
+                    is_last = pieces is self._rounds[-1] and number == len(pieces) - 1
+                    with (
+                        nullcontext() if is_last else trainer.accelerator.no_sync(model),
+                        changed(trainer, compute_loss=partial(self._weighted_loss, weighing, number)),
+                    ):
+                        losses.append(self._training_step(model, batch, items))
+                if not weighing.readings and (self._gang.size > 1 or self.teams.pieces > 1):
+                    raise RuntimeError(
+                        "this Trainer's training_step does not call compute_loss, so its passes cannot be shared out; "
+                        "compute the loss there, or give the job `gpus: 1`"
+                    )
+                if weighing.totals:
+                    self._doubts.see_losses(weighing.readings)
+                    self._is_disproved |= not weighing.totals.alike or self._doubts.lost_track
+        loss = torch.stack(losses).sum()
+        self.loss = float(loss)
+        return loss
+
+    def _pieces(self, step: Step) -> list[list[tuple[Sequence[Any], float]]]:
+        """A team that has no pass in a short step still computes, at no weight, to take part in the collectives."""
+        teams, rounds = self.teams, []
+        for start in range(0, len(step.chunks), teams.count):
+            number = start + self._gang.rank // teams.members
+            keys = step.chunks[number] if number < len(step.chunks) else []
+            places = teams.places(len(keys), self._gang.rank)
+            rounds.append([(pick(keys or step.chunks[0], one), len(one) / max(1, len(keys))) for one in places])
+        return rounds
+
+    def _passes(self, epochs: Epochs, step: Step) -> list[Pass]:
+        """Loading in this process draws from the script's generators, as it does without Motley."""
+        own = [keys for pieces in self._pieces(step) for keys, _ in pieces]
+        if not loader_processes(epochs.source):
+            return [Pass(keys) for keys in own]
+        return [Pass(keys, mix(self._trainer.args.seed, step.place.epoch, keys)) for keys in own]
+
+    def _weighing(self, pieces: list[tuple[Any, float]], items: Any) -> Weighing:
+        shares = [share for _, share in pieces]
+        if self._adds_up or self.teams.pieces == 1:
+            return Weighing([float(share > 0) for share in shares], follows=False)
+        if len(pieces) == 1:
+            return Weighing(shares)
+        # Each mean's count has to be known before the first backward pass.
+        with forked_generators(self._gang.device), self._norms.held_still():
+            readings = self._read([copy.deepcopy(batch) for batch, _ in pieces], Weighing(shares), items).readings
+        return Weighing(shares, Totals.of(readings, shares, self._add_over_team))
+
+    def _weighted_loss(self, weighing: Weighing, number: int, *args: Any, **options: Any) -> torch.Tensor:
+        outputs: list[Any] = []
+
+        def loss_of() -> Any:
+            result = self._compute_loss(*args, **options)
+            outputs.extend(result[1:] if isinstance(result, tuple) else ())
+            return result[0] if outputs else result
+
+        weighted = weighing.weigh(number, weighing.read(number, loss_of), self._add_over_team)
+        # DDP takes the mean over the workers, and so does the Trainer's log.
+        loss = (weighted + (weighing.part(number) - weighted.detach())) * self._gang.size
+        return (loss, *outputs) if outputs else loss  # type: ignore[return-value]
+
+    def _add_over_team(self, values: list[float]) -> list[float]:
+        start = self._gang.rank // self.teams.members * len(values)
+        rows = [0.0] * (self.teams.count * len(values))
+        rows[start : start + len(values)] = values
+        return self._gang.sum(rows)[start : start + len(values)]
+
+    def _items_in(self, batches: list[Any]) -> Any:
+        return self._get_batch_samples(iter(batches), len(batches), self._gang.device)[1]
+
+    def _loss_of(self, batch: Any, items: Any) -> Any:
+        trainer = self._trainer
+        with trainer.compute_loss_context_manager():
+            return self._compute_loss(trainer.model, trainer._prepare_inputs(batch), num_items_in_batch=items)
+
+    def _read(self, batches: list[Any], weighing: Weighing, items: Any) -> Weighing:
+        with torch.no_grad(), unchanged(self._trainer.model):
+            for number, batch in enumerate(batches):
+                weighing.read(number, partial(self._loss_of, batch, items))
+        return weighing
+
+    def _try_out(self, epochs: Epochs, parts: Sequence[list[Any]], differentiates: bool) -> Observed:
+        model, batches = self._trainer.model, [epochs.source.collate_fetched(part) for part in parts]
+        shares = [1.0 if self._adds_up else len(part) / sum(map(len, parts)) for part in parts]
+        for batch in batches:
+            self._doubts.see_batch(batch)
+        items, weighing = self._items_in(batches), Weighing(shares, Totals.of([], []))
+        if not differentiates or (len(parts) > 1 and not self._adds_up):
+            weighing.totals = Totals.of(self._read(copy.deepcopy(batches), weighing, items).readings, shares)
+        model.zero_grad()
+        scale = CHECK_SCALE if self._trainer.args.fp16 else 1
+        for number, batch in enumerate(batches if differentiates else ()):
+            loss = weighing.read(number, partial(self._loss_of, batch, items))
+            (weighing.weigh(number, loss, list) * scale).backward()
+        self._doubts.see_losses(weighing.readings, in_check=True)
+        return Observed(weighing.readings, sketch(model.parameters(), scale) if differentiates else ())
+
+    def _account_for(self, batch: Any) -> None:
+        self._trainer.current_flos += float(self._flops_of(batch))
+        self._count_tokens(batch)
+
+
+def _emptied(batch: Any) -> dict[str, Any]:
+    return {name: value[:0] for name, value in batch.items() if isinstance(value, torch.Tensor) and value.ndim}

@@ -1,0 +1,75 @@
+"""Finds what motley.Trainer's script cannot be given, tells the scheduler, and refuses a plan that gives it."""
+
+from dataclasses import replace
+from typing import Any
+
+from motley._data import SampleOrder
+from motley._engine import Engine
+from motley._feed import Feed
+from motley._gang import Gang
+from motley._limits import Hello, Limits, refuse_one_reader
+from motley._loading import fingerprint
+from motley._losses.check import drawn_from
+from motley._plan import Plan
+from motley._stepper import Stepper
+
+
+class Keeper:
+    """Every worker must make the same calls. Each raises PlanError if the plan turns out not to suit the script."""
+
+    def __init__(self, plan: Plan, gang: Gang, engine: Engine, feed: Feed, stepper: Stepper, hello: Hello) -> None:
+        self._plan, self._gang, self._engine, self._feed = plan, gang, engine, feed
+        self._stepper, self._hello = stepper, hello
+        self._has_one_reader = feed.source.prebatched
+        self.has_begun = False
+
+    def begin(self, position: int) -> None:
+        plan, feed, order = self._plan, self._feed, self._feed.order
+        self.has_begun = True
+        keys = next(order.batches(position, position + 1))
+        if not isinstance(order, SampleOrder) and len(set(self._gang.gather([fingerprint(keys)])[0])) > 1:
+            self._has_one_reader = True
+        self.follow_model()
+        self.enforce()
+        may_change = plan.max_gpus > 1 and not plan.program
+        if feed.split.loss_splits and (may_change or not feed.split.is_own(order.batch * max(1, plan.growth))):
+            self._stepper.check(keys + (drawn_from(feed.source) if not position else []))
+            self.enforce()
+
+    def follow_model(self) -> None:
+        """A script may put batch normalisation into training mode at any step."""
+        if not self._feed.split.normalises and self._engine.norms.in_use:
+            self._feed.split = replace(self._feed.split, normalises=True)
+
+    @property
+    def refusal(self) -> str:
+        largest = self._feed.split.largest_pass(self._feed.order.batch * max(1, self._plan.growth))
+        return self._limits().refusal(self._plan, self._engine.replicas, largest)
+
+    def enforce(self) -> None:
+        refuse_one_reader(self._has_one_reader, self._plan)
+        self._hello.limit(self._limits(), self._gang, self.refusal)
+
+    def _limits(self) -> Limits:
+        split, fewest = replace(self._feed.split, own_replicas=self._plan.min_gpus), self._plan.min_gpus
+        passes = [len(places) for places in split.own_passes(self._feed.order.batch) if places]
+        found: dict[str, Any] = {}
+        if not split.loss_splits:
+            counts = [] if split.normalises else [n for n in range(1, len(passes) + 1) if len(passes) % n == 0]
+            ruled_out = ["pp"] + ["program"] * (len(passes) > 1)
+            found = _kept("loss", max(passes), sorted({fewest, *counts}), ruled_out)
+        elif split.normalises:
+            at_once = min(self._feed.order.batch, max(passes) * fewest)
+            counts = list(range(1, at_once + 1)) if at_once < min(self._plan.max_gpus, self._feed.order.batch) else []
+            # Fewer replicas would need larger passes than the script allows.
+            ruled_out = ["pp"] + ["tp"] * (fewest > 1 and split.own_micro_batch > 0)
+            found = _kept("batch_norm", split.own_micro_batch, counts, ruled_out)
+        if self._has_one_reader:
+            ruled_out_too = dict.fromkeys(("tp", "pp", "program"), "stream")
+            found |= {"replicas": (1,), "replicas_cause": "stream", "ruled_out": ruled_out_too}
+        return Limits(**found)
+
+
+def _kept(cause: str, micro_batch: int, replicas: list[int], ruled_out: list[str]) -> dict[str, Any]:
+    limited = {"replicas": tuple(replicas), "replicas_cause": cause} if replicas else {}
+    return {"keeps_passes": cause, "micro_batch": micro_batch, "ruled_out": dict.fromkeys(ruled_out, cause), **limited}

@@ -1,0 +1,124 @@
+"""Joins the losses of a batch's passes into the batch's own. Each mean counts by what it was divided by."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from motley._losses.terms import MOST_MEANS, Reading, Tracker, unpack
+
+# Adds up a list of numbers over the replicas.
+AddUp = Callable[[list[float]], list[float]]
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What some passes add up to."""
+
+    # Their part of the batch's samples, and their losses weighted by that.
+    share: float
+    by_samples: float
+    rest: float
+    counts: list[float]
+    sums: list[float]
+    # Whether they all have as many means. If not, there is no telling which belong together.
+    alike: bool
+    # Whether there is more to the loss than its means.
+    has_rest: bool
+
+    @staticmethod
+    def of(readings: Sequence[Reading], shares: Sequence[float], add_up: AddUp = list) -> "Totals":
+        """Every replica must call this if add_up is given."""
+        rows = [_row(reading, share) for reading, share in zip(readings, shares, strict=False) if share]
+        totals = [sum(column) for column in zip(_row(Reading(0, opaque=False), 0), *rows, strict=True)]
+        share, by_samples, rest, with_rest, passes, means, squares, *both = add_up(totals)
+        used = round(means / passes) if passes else 0
+        counts, sums = both[:used], both[MOST_MEANS : MOST_MEANS + used]
+        return Totals(share, by_samples, rest, counts, sums, passes * squares == means**2, bool(with_rest))
+
+    @property
+    def values(self) -> list[float]:
+        return [total / count if count else 0.0 for total, count in zip(self.sums, self.counts, strict=True)]
+
+    @property
+    def loss(self) -> float:
+        return (self.rest / self.share + sum(self.values)) if self.alike else self.by_samples / self.share
+
+    def extended(self) -> "Totals":
+        """Guess the whole batch's counts from those of its first passes."""
+        return replace(self, counts=[count / (self.share or 1) for count in self.counts])
+
+
+class Weighing:
+    """One replica's passes over a batch. Every replica makes as many, and a pass's share of the samples may be 0.
+
+    Args:
+        shares: Each pass's part of the batch's samples.
+        totals: The whole batch's, if they are known. Otherwise the replicas guess them together, after one pass.
+        follows: Whether to look for means. Without that, passes count by their samples.
+    """
+
+    def __init__(self, shares: Sequence[float], totals: Totals | None = None, follows: bool = True) -> None:
+        self.shares, self.totals = shares, totals
+        self.readings: list[Reading] = []
+        self.overflowed = False
+        self._guesses, self._follows = totals is None and follows, follows
+
+    def read(self, number: int, loss_of: Callable[[], Any]) -> Tensor:
+        """Compute a pass's loss. Beginning again at 0 forgets the earlier ones."""
+        tracker = Tracker()
+        if self._follows:
+            with tracker:
+                loss, weight = unpack(loss_of())
+        else:
+            loss, weight = unpack(loss_of())
+        self.readings[number:] = [tracker.read(loss, weight)]
+        return loss.clone()  # DDP and FSDP hook what they are handed
+
+    def weigh(self, number: int, loss: Tensor, add_up: AddUp) -> Tensor:
+        """Return what to differentiate, so that all passes' gradients add up to the batch's."""
+        reading, share = self.readings[number], self.shares[number]
+        if number == 0 and self._guesses:
+            self.totals = Totals.of(self.readings, self.shares, add_up).extended()
+        if self.totals and self.totals.alike:
+            for source, count, total in zip(reading.sources, reading.counts, self.totals.counts, strict=False):
+                factor = count / total / share if total and share else 0.0
+                if source.requires_grad and not math.isclose(factor, 1, rel_tol=1e-9):
+                    source.register_hook(partial(torch.mul, other=factor))
+        self.readings[number] = replace(reading, sources=())
+        return loss * share
+
+    def part(self, number: int) -> float:
+        """Return what a pass that has been weighed adds to the batch's loss."""
+        reading, share = self.readings[number], self.shares[number]
+        if not share or not self.totals or not self.totals.alike:
+            return reading.loss * share if share else 0.0
+        means = zip(reading.values, reading.counts, self.totals.counts, strict=False)
+        return reading.rest * share + sum(value * count / total for value, count, total in means if total)
+
+    def correction(self, totals: Totals) -> float:
+        """Return what makes the gradients right, now that the totals are known. NaN if no one factor does."""
+        guess = self.totals
+        if guess is None or not (guess.alike or totals.alike):
+            return 1
+        if not (guess.alike and totals.alike) or len(guess.counts) != len(totals.counts):
+            return math.nan
+        pairs = list(zip(guess.counts, totals.counts, strict=True))
+        factors = [guessed / count for guessed, count in pairs if count] + [1.0] * totals.has_rest
+        if not all(factor and math.isclose(factor, factors[0], rel_tol=1e-6) for factor in factors):
+            return math.nan
+        return factors[0] if factors else 1
+
+
+def _row(reading: Reading, share: float) -> list[float]:
+    """Return a pass's part of the totals, in a list of one length."""
+    means, padding = len(reading.counts), [0.0] * (MOST_MEANS - len(reading.counts))
+    is_empty = not means and not reading.loss  # a script may return a plain 0 for a pass with no labels
+    has_rest = not is_empty and (reading.opaque or reading.other != 0)
+    sums = [count * value for count, value in zip(reading.counts, reading.values, strict=True)]
+    head = [share, share * reading.loss, share * reading.rest, has_rest, not is_empty, means, means**2]
+    return [*head, *reading.counts, *padding, *sums, *padding]
