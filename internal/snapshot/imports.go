@@ -23,10 +23,8 @@ type importer struct {
 }
 
 var (
-	importStatement = regexp.MustCompile(`(?m)(?:^|[;:])[ \t]*(?:from[ \t]+([\pL\w.]+)[ \t]+)?import\b[ \t]*(\([^)]*|(?:\\\r?\n|[^\n;#])*)`)
-	comment         = regexp.MustCompile(`#.*`)
+	importStatement = regexp.MustCompile(`(?:^|[;:])[ \t]*(?:from[ \t]+([\pL\w.]+)[ \t]+)?import\b([^;]*)`)
 	moduleName      = regexp.MustCompile(`^[\pL\w-]+(\.[\pL\w-]+)*$`)
-	changesPath     = regexp.MustCompile(`sys\.path\b|addsitedir`)
 	pathLiteral     = regexp.MustCompile(`["']([\pL\w./-]{1,200})["']`)
 )
 
@@ -73,7 +71,7 @@ func (c *collector) readImports(dir, text string) {
 			c.modules = append(c.modules, name)
 		}
 	}
-	if !changesPath.MatchString(text) {
+	if !changesPath(text) {
 		return
 	}
 	for _, guess := range c.guessPath(dir, text) {
@@ -89,16 +87,42 @@ func (c *collector) readImports(dir, text string) {
 	}
 }
 
+func changesPath(text string) bool {
+	return strings.Contains(text, "sys.path") || strings.Contains(text, "addsitedir")
+}
+
+// importLines returns the lines that may import, each joined with those that continue it, and without comments.
+func importLines(text string) (lines []string) {
+	var joined strings.Builder
+	inBrackets := false
+	for line := range strings.Lines(text) {
+		if joined.Len() == 0 && !strings.Contains(line, "import") {
+			continue
+		}
+		line, _, _ = strings.Cut(line, "#")
+		line, continued := strings.CutSuffix(strings.TrimSpace(line), "\\")
+		joined.WriteString(line + " ")
+		inBrackets = (inBrackets || strings.Contains(line, "import (") || strings.Contains(line, "import(")) && !strings.Contains(line, ")")
+		if !continued && !inBrackets {
+			lines = append(lines, joined.String())
+			joined.Reset()
+		}
+	}
+	return lines
+}
+
 // importedNames gives "a.b" for "from a import b", since b may be a module.
 func importedNames(text string) (names []string) {
-	for _, found := range importStatement.FindAllStringSubmatch(text, -1) {
-		from := found[1]
-		if from != "" && !strings.HasSuffix(from, ".") {
-			from += "."
-		}
-		for item := range strings.SplitSeq(comment.ReplaceAllString(found[2], ""), ",") {
-			if words := strings.Fields(strings.Trim(item, "(\\ \t\r\n")); len(words) > 0 {
-				names = append(names, strings.TrimSuffix(from+words[0], ".*"))
+	for _, line := range importLines(text) {
+		for _, found := range importStatement.FindAllStringSubmatch(line, -1) {
+			from := found[1]
+			if from != "" && !strings.HasSuffix(from, ".") {
+				from += "."
+			}
+			for item := range strings.SplitSeq(found[2], ",") {
+				if words := strings.Fields(strings.Trim(item, "() ")); len(words) > 0 {
+					names = append(names, strings.TrimSuffix(from+words[0], ".*"))
+				}
 			}
 		}
 	}
@@ -134,7 +158,7 @@ func (c *collector) guessPath(dir, text string) (guesses []string) {
 			parts = append(parts, found[1])
 		}
 		// Those on a line about sys.path are the likeliest, and the rest may reach it through a variable.
-		if len(parts) > 0 && changesPath.MatchString(line) {
+		if len(parts) > 0 && changesPath(line) {
 			literals = slices.Insert(literals, 0, append(parts, filepath.Join(parts...))...)
 		} else if len(parts) > 0 && len(literals) < mostLiterals {
 			literals = append(literals, filepath.Join(parts...))

@@ -5,6 +5,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"crypto/sha256"
 	_ "embed"
 	"errors"
@@ -87,10 +88,17 @@ func (l *Library) write(files map[string][]byte) (name string, err error) {
 	if err := writeMissing(filepath.Join(l.dir, filesName), contents); err != nil {
 		return "", err
 	}
-	if err := writeMissing(filepath.Join(l.dir, name), map[string][]byte{hookName: hook}); err != nil {
+	dir := filepath.Join(l.dir, name)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	return name, writeMissing(filepath.Join(l.dir, name), map[string][]byte{indexName: index})
+	// The same code may have been submitted to an earlier release.
+	if stored, _ := os.ReadFile(filepath.Join(dir, hookName)); !bytes.Equal(stored, hook) {
+		if err := writeWhole(filepath.Join(dir, hookName), hook); err != nil {
+			return "", err
+		}
+	}
+	return name, writeMissing(dir, map[string][]byte{indexName: index})
 }
 
 // writeMissing returns once the folder has all of the files on disk.

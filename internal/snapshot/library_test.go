@@ -28,6 +28,7 @@ func TestOnlyCodeIsCopiedAndOnlyItsOwnerCanReadIt(t *testing.T) {
 		"train.py": "import torch", "run.yaml": "", "models/net.py": "", "configs/a.yaml": "",
 		"data.json": "", "data/train.csv": "", "other.yaml": "", "outputs/1/config.yaml": "", ".git/hooks/a.py": "",
 		"env/pyvenv.cfg": "", "env/bin/tool.py": "", "env/lib/site-packages/torch.py": "", "deps/torch.py": "", "deps/torch-2.dist-info/RECORD": "",
+		"state/motley.db": "", "state/jobs/1-a/checkpoints/model.py": "", "snapshots/a/motley-index": "", "snapshots/a/sitecustomize.py": "",
 		"../neighbour/secret.py": "",
 	})
 	must(0, syscall.Mkfifo(p.path("pipe.py"), 0o600))

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from types import CodeType, ModuleType
     from typing import Any
 
+# The name sitecustomize goes to the user's own, and tools such as torch.compile look a function's module up by name.
+sys.modules["_motley_snapshot"] = sys.modules[__name__]
+__name__ = "_motley_snapshot"
+
 HERE = paths.dirname(paths.abspath(__file__))
 WRITES = os.environ.get("MOTLEY_SNAPSHOT_WRITES", HERE)
 real_open, real_lstat = io.open, os.lstat
@@ -101,6 +105,8 @@ class Replacement:
         except BaseException as error:
             drop_own_frames(error)
             raise
+
+    vars(__call__)["_torchdynamo_disable"] = True  # torch.compile must call it, and not trace it
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -253,11 +259,8 @@ def redirect_files() -> None:
 
 def import_other_sitecustomize() -> None:
     sys.path[:] = [folder for folder in sys.path if folder != HERE]
-    own = sys.modules.pop("sitecustomize")
-    try:
-        __import__("sitecustomize")
-    finally:
-        sys.modules.setdefault("sitecustomize", own)
+    del sys.modules["sitecustomize"]
+    __import__("sitecustomize")
 
 
 redirect_script()

@@ -147,6 +147,20 @@ func TestWhatAJobWritesIsReadAsItIs(t *testing.T) {
 	}
 }
 
+func TestTorchCompileCanCallWhatTheSnapshotReplaces(t *testing.T) {
+	if os.Getenv("MOTLEY_PYTHON") == "" {
+		t.Skip("MOTLEY_PYTHON does not name a Python with PyTorch")
+	}
+	p := newProject(t, files{"run.yaml": "2", "train.py": `import os, torch
+@torch.compile(backend="eager")
+def scale(x):
+    return (x + 1) * (int(open("run.yaml").read()) if os.path.exists("run.yaml") else 0)
+print(scale(torch.ones(1)).item())`})
+	spec := p.submit("", `"$MOTLEY_PYTHON" -W ignore train.py run.yaml`, nil)
+	must(0, os.Remove(p.path("run.yaml")))
+	p.expect(spec, "4.0")
+}
+
 func TestAWrongGuessOfAShellScriptRunsTheRealOne(t *testing.T) {
 	p := newProject(t, files{"a/run.sh": "echo a", "run.sh": "echo top"})
 	spec := p.submit("", "if false; then cd a; fi; sh run.sh", nil)

@@ -69,7 +69,7 @@ func (c *collector) sweep() {
 
 // sort picks out a folder's code and settings, and the folders that may have more. It follows no link to a folder, which is usually data.
 func (f folder) sort(entries []fs.DirEntry) (files []string, inner []folder, hasCode bool) {
-	if !f.root && slices.ContainsFunc(entries, marksInstalled) {
+	if !f.root && slices.ContainsFunc(entries, marksForeign) || slices.ContainsFunc(entries, isIndex) {
 		return nil, nil, false
 	}
 	hasCode = slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return filepath.Ext(e.Name()) == ".py" })
@@ -102,11 +102,14 @@ func list(dir string) []fs.DirEntry {
 	return entries
 }
 
-func marksInstalled(entry fs.DirEntry) bool {
-	return entry.Name() == "pyvenv.cfg" || entry.Name() == "conda-meta" || isDistribution(entry)
+// marksForeign reports whether an entry shows its folder to be an environment, or Motley's state.
+func marksForeign(entry fs.DirEntry) bool {
+	return slices.Contains([]string{"pyvenv.cfg", "conda-meta", "motley.db"}, entry.Name()) || isDistribution(entry)
 }
 
 func isDistribution(entry fs.DirEntry) bool { return filepath.Ext(entry.Name()) == ".dist-info" }
 
 // holdsDistributions reports whether pip has installed into a folder, as with --target.
 func holdsDistributions(dir string) bool { return slices.ContainsFunc(list(dir), isDistribution) }
+
+func isIndex(entry fs.DirEntry) bool { return entry.Name() == indexName }
