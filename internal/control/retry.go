@@ -58,11 +58,11 @@ func (s *Service) retry(id int64, how Retry) error {
 	r.Arrives = min(r.Arrives, max(l.Clock(), earlier.Arrives)) // its delay counts from its submission
 	r.Since = r.Arrives
 	if how.NewCode || how.Fresh {
-		r.Learned = job.Learned{}
+		forgetScript(r)
 	}
 	if how.Fresh {
 		spec.FreshAt = len(r.History) + 1
-		r.Progress = job.Progress{Steps: spec.Steps}
+		r.Progress, r.Warnings = job.Progress{Steps: spec.Steps}, nil
 	}
 	if err := l.Store.Respecify(r); err != nil {
 		return err
@@ -81,17 +81,23 @@ func (l *Loop) requeued(earlier *job.Record, spec *job.Spec) *job.Record {
 	now := l.Clock()
 	r := job.NewRecord(spec, earlier.Owner, now)
 	r.ID, r.History, r.Submitted, r.Ran = earlier.ID, earlier.History, earlier.Submitted, earlier.Ran
-	r.Progress, r.Learned = earlier.Progress, earlier.Learned
+	r.Progress, r.Warnings, r.Learned, r.Resizes = earlier.Progress, earlier.Warnings, earlier.Learned, earlier.Resizes
 	r.Step, r.Steps = r.SavedStep, cmp.Or(spec.Steps, r.Steps)
 	if len(r.History) > 0 {
 		r.Arrives, r.Since = now, now
 	}
 	// The user may have mended what went wrong.
 	if earlier.State == job.Failed {
-		r.Refused, r.TooBig = nil, nil
+		forgetFailures(r)
 	}
 	if _, err := l.planner.menu(spec, r.Experience); err != nil { // what earlier runs showed leaves nothing, so it gets a new chance
-		r.Learned = job.Learned{}
+		forgetScript(r)
 	}
 	return r
 }
+
+// forgetScript drops all that a job's runs have shown of it.
+func forgetScript(r *job.Record) { r.Learned, r.Resizes = job.Learned{}, job.Resizes{} }
+
+// forgetFailures lets a job try again the plans and sizes that did not work.
+func forgetFailures(r *job.Record) { r.Refused, r.TooBig, r.Resizes = nil, nil, job.Resizes{} }

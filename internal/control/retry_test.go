@@ -51,16 +51,17 @@ func TestARetryForgetsOnlyWhatNoLongerHolds(t *testing.T) {
 			w := newWorld(t, "motley", 1)
 			r := w.job(w.cancelledJob())
 			r.Setbacks, r.Held, r.Refused = 3, true, []plan.Feature{plan.FSDP}
+			r.FailedResizes, r.Warnings = []job.FailedResize{{Failure: "it crashed"}}, []job.Warning{{Cause: job.SaveFailed}}
 			must(0, w.config.Store.Save(r))
 			must(0, w.service.retry(r.ID, how))
 			r = w.job(r.ID)
 			if r.State != job.Queued || r.Fate != "" || r.Held || r.Setbacks != 0 || r.Spec.Snapshot != how.Snapshot {
 				t.Errorf("it is %+v, with the code %q", r, r.Spec.Snapshot)
 			}
-			if same := name == "same"; r.UsesPackage() != same || len(r.Refused) > 0 != same || len(r.Speeds) > 0 != same {
+			if same := name == "same"; r.UsesPackage() != same || len(r.Refused) > 0 != same || len(r.Speeds) > 0 != same || len(r.FailedResizes) > 0 != same {
 				t.Errorf("it is taken to have shown %+v", r.Experience)
 			}
-			if r.SavedStep == 0 != how.Fresh || r.Step != r.SavedStep || r.Spec.FreshAt == 2 != how.Fresh {
+			if r.SavedStep == 0 != how.Fresh || r.Step != r.SavedStep || r.Spec.FreshAt == 2 != how.Fresh || len(r.Warnings) == 0 != how.Fresh {
 				t.Errorf("it is at %+v, and began anew at start %d", r.Progress, r.Spec.FreshAt)
 			}
 		})

@@ -98,13 +98,13 @@ func (l *Loop) continued(fresh *job.Record, reuse Reuse) (*job.Record, error) {
 	}
 	r := l.requeued(earlier, spec)
 	if !same {
-		r.Refused, r.TooBig = nil, nil
+		forgetFailures(r)
 	}
 	if spec.Batch != earlier.Spec.Batch || spec.GrowBatch != earlier.Spec.GrowBatch || spec.Precision != earlier.Spec.Precision {
 		r.Speeds = nil
 	}
 	if earlier.Spec.Snapshot != "" && spec.Snapshot != earlier.Spec.Snapshot {
-		r.Learned = job.Learned{}
+		forgetScript(r)
 	}
 	return r, nil
 }

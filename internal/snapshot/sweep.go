@@ -81,7 +81,7 @@ func (f folder) sort(entries []fs.DirEntry) (files []string, inner []folder, has
 		config := f.config || amongCode && slices.Contains(configFolders, strings.TrimSuffix(name, suffix))
 		switch {
 		case strings.HasPrefix(name, ".") || slices.Contains([]string{"__pycache__", "node_modules", "site-packages", "dist-packages"}, name):
-		case entry.IsDir() && !(f.root && isInstalled(path)):
+		case entry.IsDir() && (!f.root || !isInstalled(path)):
 			inner = append(inner, folder{path: path, config: config})
 		case suffix == ".py" || config && slices.Contains(configSuffixes, suffix):
 			files = append(files, path)

@@ -9,7 +9,7 @@ import (
 
 func TestARetryOnSlurmRunsTheSubmittedCode(t *testing.T) {
 	t.Parallel()
-	s := newService(newCluster(t, "a100:1"), "--slurm-gpus", "1").startServer()
+	s := newService(newCluster(t, "a100:1", "a100:1"), "--slurm-gpus", "1").startServer()
 	s.write("run.sh", "/usr/bin/python3 train.py")
 	s.write("train.py", "import os, sys\nprint('submitted')\nsys.exit(os.environ['MOTLEY_GENERATION'] == '1')")
 	s.submit("edited", "command: sh run.sh")
