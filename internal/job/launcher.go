@@ -85,12 +85,12 @@ func certainCommands(command []string) (commands [][]string) {
 		return [][]string{command}
 	}
 	text := strings.ReplaceAll(command[2], "\\\n", " ")
-	clear := text
+	plain := text
 	if at := unclearShell.FindStringIndex(text); at != nil {
-		clear = text[:at[0]]
+		plain = text[:at[0]]
 	}
-	simple := commandSeparator.Split(clear, -1)
-	simple[len(simple)-1] += text[len(clear):] // the last one's options may go on there
+	simple := commandSeparator.Split(plain, -1)
+	simple[len(simple)-1] += text[len(plain):] // the last one's options may go on there
 	for _, line := range simple {
 		commands = append(commands, strings.Fields(commandPrefix.ReplaceAllString(line, "")))
 	}

@@ -39,7 +39,7 @@ func TestACommandThatPlainlyStartsItsOwnWorkersIsRefused(t *testing.T) {
 				t.Fatalf("%s cannot be read, so neither could a stored job with it: %v", command, err)
 			}
 			err = spec.CheckLauncher()
-			if (err != nil) != refused || refused && !(strings.HasPrefix(err.Error(), "a.yaml:2") && strings.Contains(err.Error(), launcher+" starts workers")) {
+			if (err != nil) != refused || refused && !strings.HasPrefix(err.Error(), "a.yaml:2: "+launcher+" starts workers") {
 				t.Errorf("%s on %s GPUs: got %v", command, gpus, err)
 			}
 		}

@@ -103,9 +103,9 @@ func (t *trial) until(what string, holds func() bool) {
 	}
 }
 
-func (t *trial) awaits(name string) *trial {
+func (t *trial) awaitUp() *trial {
 	t.Helper()
-	t.until(name+" is made", func() bool { return t.has(name) })
+	t.until("the worker is up", func() bool { return t.has("up") })
 	return t
 }
 

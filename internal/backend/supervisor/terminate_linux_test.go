@@ -36,7 +36,7 @@ func TestAStopReachesTheTrainerOnceAndLeavesItWhatItNeeds(t *testing.T) {
 		"a shell with an exit trap": `bash -c 'trap "echo gone" EXIT; $TRAIN; touch next'`,
 	} {
 		t.Run(name, func(test *testing.T) {
-			t := newTrial(test, 1, script).start().awaits("up")
+			t := newTrial(test, 1, script).start().awaitUp()
 			t.stop()
 			if exit := t.exit(); !exit.Interrupted || exit.Cause != "" {
 				t.Errorf("it ended with %+v", exit)
@@ -62,7 +62,7 @@ func TestSetsidAsTheCommandIsNotTakenToHaveFinished(test *testing.T) {
 func TestAShellsOwnTrapRunsToItsEnd(test *testing.T) {
 	t := newTrial(test, 1, `sh trap.sh | tee copy`)
 	t.write("trap.sh", `trap 'sleep 0.5 && echo saving; exit' TERM; sh -c 'touch up; exec sleep 600'`)
-	t.start().awaits("up").stop()
+	t.start().awaitUp().stop()
 	if t.exit(); t.read("copy") != "saving\n" {
 		t.Errorf("the copy has %q", t.read("copy"))
 	}
@@ -78,7 +78,7 @@ func TestCommandsThatDoNotSaveEndWithoutBeingKilled(t *testing.T) {
 		capturing + `$TRAIN plain`,
 	} {
 		t.Run("", func(test *testing.T) {
-			t := newTrial(test, 1, script).start().awaits("up")
+			t := newTrial(test, 1, script).start().awaitUp()
 			t.stop()
 			if exit := t.exit(); !exit.Interrupted || t.has("saved") || t.has("next") {
 				t.Errorf("%s ended with %+v", script, exit)
@@ -94,7 +94,7 @@ func TestNoShellGoesOnAfterThePackageHasStopped(t *testing.T) {
 		`timeout 600 bash -c '$TRAIN listen | tee copy && touch next' ; touch next`: true,
 	} {
 		t.Run("", func(test *testing.T) {
-			t := newTrial(test, 1, script).start().awaits("up")
+			t := newTrial(test, 1, script).start().awaitUp()
 			t.stop()
 			exit := t.exit()
 			// A command that was cut short must not look as if it had finished.
@@ -109,7 +109,7 @@ func TestNoShellGoesOnAfterThePackageHasStopped(t *testing.T) {
 func TestASignalToEveryProcessLeavesTheTrainerItsOutputAndItsGrace(test *testing.T) {
 	t := newTrial(test, 1, `$TRAIN | tee copy`)
 	t.SignalledAlike = true
-	t.start().awaits("up")
+	t.start().awaitUp()
 	var gang []*process
 	supervisor := &process{pid: t.supervisor.Pid}
 	for listed, parents := listProcesses(), []*process{supervisor}; len(parents) > 0; parents = parents[1:] {
