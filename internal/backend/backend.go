@@ -33,6 +33,8 @@ type Launch struct {
 	Snapshot snapshot.Snapshot
 	// SavedStep is the step of the job's latest checkpoint, or 0 if it has reported none.
 	SavedStep int
+	// KeepsPasses is what its earlier workers found out, and the next may not find out at once.
+	KeepsPasses plan.LimitCause
 	// StandBy has the workers wait for Release before they touch a GPU or a checkpoint.
 	StandBy bool
 	// Link is set if the workers are to call the server for their reports and orders.

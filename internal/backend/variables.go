@@ -32,7 +32,8 @@ type workerPlan struct {
 	MaxGPUs       int `json:"max_gpus"`
 	JobMicroBatch int `json:"job_micro_batch,omitempty"`
 	// SavedStep lets workers tell checkpoints that have vanished from a job that has saved none.
-	SavedStep int `json:"saved_step,omitempty"`
+	SavedStep   int    `json:"saved_step,omitempty"`
+	KeepsPasses string `json:"keeps_passes,omitempty"`
 }
 
 // Variables returns the environment that tells a gang its plan, on any backend: whole for the Python
@@ -46,6 +47,7 @@ func (l *Launch) Variables(device, programPath string) map[string]string {
 		TP: recipe.TP, PP: recipe.PP, Stages: entry.Stages, ZeRO: recipe.ZeRO, Offload: recipe.Offload, Recompute: recipe.Recompute,
 		MicroBatch: cmp.Or(recipe.MicroBatch, spec.MicroBatch), Shares: entry.Shares, Growth: recipe.Growth,
 		MinGPUs: spec.MinGPUs, MaxGPUs: spec.MaxGPUs, JobMicroBatch: spec.MicroBatch, SavedStep: l.SavedStep,
+		KeepsPasses: string(l.KeepsPasses),
 	}
 	if entry.Program != nil {
 		orders.Program = programPath

@@ -5,13 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"os/signal"
-	"regexp"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -81,7 +78,6 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 		return err
 	}
 	for _, spec := range specs {
-		noteLauncher(cmd.ErrOrStderr(), spec.Name, spec.Command, spec.MaxGPUs)
 		if spec.Fork && !policy.Forks(f.policy) {
 			say(cmd.ErrOrStderr(), "Note: %s will have one copy, since only --policy hadare forks jobs.", spec.Name)
 		}
@@ -100,15 +96,6 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 		return exitStatus(exitFailed)
 	}
 	return nil
-}
-
-var launcher = regexp.MustCompile(`(?:^|[\s/;&])(torchrun|torch\.distributed\.(?:run|launch)|accelerate launch|mpirun|srun)\s`)
-
-// noteLauncher warns of a command that starts workers of its own, of which each GPU would get a whole set.
-func noteLauncher(w io.Writer, name string, command []string, mostGPUs int) {
-	if found := launcher.FindStringSubmatch(strings.Join(command, " ")); found != nil && mostGPUs > 1 {
-		say(w, "Note: %s uses %s, but Motley starts a copy of the command for each GPU. Start the script itself, as in python train.py.", name, found[1])
-	}
 }
 
 // admit checks every job before anything is stored or started.

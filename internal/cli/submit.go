@@ -74,14 +74,12 @@ func (f *submitFlags) run(s *session, args []string) (err error) {
 	submission.Environment, submission.Key = job.Inheritable(os.Environ()), cmp.Or(f.key, rand.Text())
 	if f.dryRun {
 		why, err := post[api.Why](s, "/previews", submission)
-		noteLauncher(s.cmd.ErrOrStderr(), why.Job.Name, why.Job.Command, why.Job.MaxGPUs)
 		return s.show(why, err, func() {
 			s.say("%s was not queued.", why.Job.Name)
 			s.explain(why)
 		})
 	}
 	queued, err := post[api.Job](s, "/jobs", submission)
-	noteLauncher(s.cmd.ErrOrStderr(), queued.Name, queued.Command, queued.MaxGPUs)
 	return s.show(queued, err, func() { s.say("Submitted %s as job %d.", queued.Name, queued.ID) })
 }
 

@@ -63,6 +63,9 @@ func (l *Loop) launch(t *task, g *gang) {
 		Snapshot: l.Store.Snapshots.Find(t.Spec),
 		Shares:   slices.SortedStableFunc(slices.Values(g.held.Shares), func(a, b sched.Share) int { return rank(a) - rank(b) }),
 	}
+	if t.UsesPackage() {
+		launch.KeepsPasses = t.Abilities.KeepsPasses
+	}
 	if g.Remote = l.Link != nil; g.Remote {
 		launch.Link = l.Link(g.id)
 	}

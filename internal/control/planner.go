@@ -136,6 +136,7 @@ func (p *Planner) menu(spec *job.Spec, known plan.Experience, running ...plan.Sh
 func likeness(spec *job.Spec, known plan.Experience, running []plan.Shape) [sha256.Size]byte {
 	s := *spec
 	s.Name, s.Command, s.Dir, s.Env, s.Inherited, s.Queue = "", nil, "", nil, nil, ""
+	s.Snapshot, s.FreshAt = "", 0
 	s.Steps, s.Priority, s.Deadline, s.StartAfter, s.TargetLoss = 0, 0, 0, 0, 0
 	encoded, _ := json.Marshal([]any{&s, known, running}) // they are stored this way
 	return sha256.Sum256(encoded)

@@ -57,7 +57,11 @@ func (l *Loop) review(t *task, g *gang, event *Event) {
 }
 
 func (l *Loop) spendRetry(t *task, g *gang, exit *backend.Exit) bool {
-	if l.Clock()-g.Started > steadyRun {
+	ran := l.Clock() - g.Started
+	if g.wasHung() {
+		ran -= t.Pause
+	}
+	if ran > steadyRun {
 		t.Setbacks = 0
 	}
 	t.Setbacks++

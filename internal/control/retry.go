@@ -100,4 +100,6 @@ func (l *Loop) requeued(earlier *job.Record, spec *job.Spec) *job.Record {
 func forgetScript(r *job.Record) { r.Learned, r.Resizes = job.Learned{}, job.Resizes{} }
 
 // forgetFailures lets a job try again the plans and sizes that did not work.
-func forgetFailures(r *job.Record) { r.Refused, r.TooBig, r.Resizes = nil, nil, job.Resizes{} }
+func forgetFailures(r *job.Record) {
+	r.Refused, r.TooBig, r.HostTooSmall, r.Resizes = nil, nil, false, job.Resizes{}
+}

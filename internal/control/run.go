@@ -97,13 +97,10 @@ func (l *Loop) continued(fresh *job.Record, reuse Reuse) (*job.Record, error) {
 		return earlier, nil
 	}
 	r := l.requeued(earlier, spec)
-	if !same {
-		forgetFailures(r)
-	}
 	if spec.Batch != earlier.Spec.Batch || spec.GrowBatch != earlier.Spec.GrowBatch || spec.Precision != earlier.Spec.Precision {
 		r.Speeds = nil
 	}
-	if earlier.Spec.Snapshot != "" && spec.Snapshot != earlier.Spec.Snapshot {
+	if !same || earlier.Spec.Snapshot != "" && spec.Snapshot != earlier.Spec.Snapshot {
 		forgetScript(r)
 	}
 	return r, nil

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -129,6 +130,8 @@ func (s *Server) removeOldJobs() error {
 	return errors.Join(err, s.store.PruneSnapshots())
 }
 
+var worrying = []control.Kind{control.Quarantined, control.Troubled, control.Refused, control.Warned, control.ResizeFailed, control.WentBack}
+
 // note logs and counts an event of the loop.
 func (s *Server) note(e control.Event) {
 	s.metrics.count(e)
@@ -136,7 +139,7 @@ func (s *Server) note(e control.Event) {
 	if e.Job != nil {
 		about = append(about, "job", e.Job.ID, "owner", e.Job.Owner)
 	}
-	if e.Kind == control.Quarantined || e.Kind == control.Troubled || e.Kind == control.Refused {
+	if slices.Contains(worrying, e.Kind) {
 		level = slog.LevelWarn
 	} else if stillWaits := e.Kind == control.Decided && e.From.GPUs+e.To.GPUs == 0; stillWaits {
 		level = slog.LevelDebug

@@ -55,7 +55,7 @@ func whatHappened(e control.Event) string {
 	case control.Limited:
 		return describeLimits(e.Limits)
 	case control.Stalled:
-		return fmt.Sprintf("has made no step for %s, so it is stopped and will start again; stall_after sets this limit", e.Wait)
+		return fmt.Sprintf("has made no progress for %s, so it is stopped; stall_after sets this limit", e.Wait)
 	case control.AlreadyDone:
 		return "succeeded in an earlier run; --fresh runs it again"
 	case control.Recovering:
@@ -142,7 +142,7 @@ func Reason(r sched.Reason) string {
 		job.Unfit:        "the cluster has changed, and has no place for it",
 		job.Displaced:    "its node was drained, quarantined, shrunk or removed",
 		job.NoNodes:      "the nodes that it needs are out of use; see motley nodes",
-		job.Stalled:      "it had stopped making steps",
+		job.Stalled:      "it had stopped making progress",
 		job.Signalled:    "the machine restarted, or something else sent it a signal",
 		job.Withdrawn:    "it was cancelled",
 		job.InLine:       "it waits for the cluster to give it GPUs",

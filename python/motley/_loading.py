@@ -1,4 +1,4 @@
-"""Runs a DataLoader whose processes outlast a signal to stop, and tells batches of samples apart."""
+"""Runs a DataLoader whose processes outlast a signal to stop, and carries and compares samples."""
 
 import atexit
 import copyreg
@@ -51,18 +51,41 @@ def to_device(batch: Any, device: torch.device) -> Any:
     return batch
 
 
+def pack(samples: list[Any]) -> torch.Tensor:
+    """Sent from a loader's process as they are, samples would hold a file open for each of their tensors."""
+    return torch.frombuffer(_pickled(samples, shares=True).getbuffer(), dtype=torch.uint8)
+
+
+def unpack(packed: torch.Tensor) -> list[Any]:
+    samples: list[Any] = pickle.loads(packed.numpy().data)
+    return samples
+
+
 def fingerprint(samples: list[Any]) -> int:
     """Return a number that is the same for equal samples in any process. It looks at a few of them."""
-    text = io.BytesIO()
-    pickler = pickle.Pickler(text)
-    pickler.fast = True  # or it would matter which equal values are one object
-    pickler.dispatch_table = copyreg.dispatch_table | {torch.Tensor: _by_value}
     try:
-        pickler.dump((len(samples), samples[:2], samples[-2:]))
+        return zlib.crc32(_pickled((len(samples), samples[:2], samples[-2:]), shares=False).getbuffer())
     except Exception:  # a sample may be anything
         return 0
-    return zlib.crc32(text.getbuffer())
 
 
-def _by_value(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return bytes, (tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes(),)
+def _pickled(value: Any, shares: bool) -> io.BytesIO:
+    """With `shares`, it matters which equal values are one object."""
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file)
+    pickler.fast = not shares
+    pickler.dispatch_table = copyreg.dispatch_table | {torch.Tensor: _by_value}
+    pickler.dump(value)
+    return file
+
+
+def _by_value(tensor: torch.Tensor) -> Any:
+    """PyTorch's own way would take along all of the tensor that this one is a view of, and its address."""
+    if tensor.layout != torch.strided:
+        return tensor.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    octets = tensor.detach().cpu().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8).numpy()
+    return _tensor, (octets, tensor.dtype, tuple(tensor.shape))
+
+
+def _tensor(octets: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(octets).view(dtype).view(shape) if octets.size else torch.empty(shape, dtype=dtype)

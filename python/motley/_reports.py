@@ -51,11 +51,15 @@ def report_import() -> None:
         report("imported")
 
 
+def log(text: str) -> None:
+    if own_rank() == 0:
+        with suppress(OSError):  # the log may be on the disk that is full
+            print(f"motley: {text}", file=sys.stderr, flush=True)
+
+
 def warn(cause: str, text: str, **fields: object) -> None:
     """Tell the user of trouble that training goes on from, in the log and through the scheduler."""
-    if own_rank() == 0:
-        with suppress(OSError):
-            print(f"motley: {text}", file=sys.stderr, flush=True)
+    log(text)
     report("warning", cause=cause, **fields)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from motley._disk import is_loadable
-from motley._loading import fingerprint, iterate
+from motley._loading import fingerprint, iterate, pack, unpack
 from motley._random import RandomState, random_state, set_random_state
 
 
@@ -113,8 +113,8 @@ class Stream:
 
             def next_of(worker: int) -> tuple[Mark, list[Any]] | None:
                 while not waiting[worker]:
-                    sender, item = next(loaded)
-                    waiting[sender].append(item)
+                    sender, mark, chunk = next(loaded)
+                    waiting[sender].append(mark and (mark, chunk if isinstance(chunk, list) else unpack(chunk)))
                 return waiting[worker].popleft() if waiting[worker][0] else None
 
             if marks:
@@ -143,14 +143,14 @@ class Stream:
 
 @dataclass
 class _Reader(IterableDataset[Any]):
-    """In each of the loader's processes, this yields that one's number with each chunk, and at last with None."""
+    """In each of the loader's processes, this yields that one's number with each mark and chunk, and then None."""
 
     dataset: Any
     size: int | None
     drop_last: bool
     marks: dict[int, Mark] = field(default_factory=dict)
 
-    def __iter__(self) -> Iterator[tuple[int, tuple[Mark, list[Any]] | None]]:
+    def __iter__(self) -> Iterator[tuple[int, Mark | None, Any]]:
         worker = info.id if (info := get_worker_info()) else 0
         mark, first = self.marks.get(worker), 0
         if mark and mark.before:
@@ -166,8 +166,8 @@ class _Reader(IterableDataset[Any]):
             before = mark.before if mark and number == mark.number else self._snapshot(number)
             if not (chunk := self._chunk(samples)):
                 break
-            yield worker, (Mark(number, fingerprint(chunk), before), chunk)
-        yield worker, None
+            yield worker, Mark(number, fingerprint(chunk), before), pack(chunk) if info else chunk
+        yield worker, None, None
 
     def _snapshot(self, number: int) -> tuple[Any, RandomState] | None:
         """Before its first sample, a dataset may still show the last epoch's state."""

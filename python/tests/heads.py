@@ -165,7 +165,7 @@ llama = model(hf.LlamaForCausalLM, **DECODER)
 t5 = model(hf.T5ForConditionalGeneration, d_kv=8, d_ff=16, num_layers=1, num_heads=2, dropout_rate=0.0, **PAIR)
 vision = ENCODER | {"image_size": 8, "patch_size": 4}
 segformer = {"num_encoder_blocks": 1, "depths": [1], "hidden_sizes": [8], "decoder_hidden_size": 8}
-segformer |= {"drop_path_rate": 0.0, "classifier_dropout_prob": 0.0}
+segformer |= {"sr_ratios": [1], "drop_path_rate": 0.0, "classifier_dropout_prob": 0.0}
 ACCUMULATED = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4}
 ODD = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 3}
 
@@ -209,7 +209,15 @@ PAUSED = {
         Script(llama, answer, STREAMED | {"accelerator_config": {"dispatch_batches": False}}, Stream),
         3,
     ),
-    "stream, with loader processes": (Script(llama, answer, STREAMED | {"dataloader_num_workers": 2}, InOrder), 1),
+    "stream, with loader processes": (
+        Script(
+            llama,
+            answer,
+            STREAMED | {"dataloader_num_workers": 2, "dataloader_multiprocessing_context": "fork"},
+            InOrder,
+        ),
+        1,
+    ),
     "streamed set": (Script(llama, answer, STREAMED, streamed), 5),
 }
 clip = model(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import multiprocessing
 import os
 import random
 import signal
@@ -138,7 +139,7 @@ def test_a_streamed_set_is_not_read_again(tmp_path):
     read = []
 
     def counted():
-        return streamed().map(lambda row: read.append(row["number"]))
+        return streamed().map(lambda row: read.append(row["number"]) or row)
 
     seen_in(counted(), tmp_path, stop_at=[9], steps=10)
     read.clear()
@@ -186,6 +187,7 @@ def test_evaluation_takes_a_stream_or_a_loader():
 
 
 def on_two_workers(folder):
+    multiprocessing.set_start_method("fork", force=True)
     with Start(folder / "shared").here():
         shared = seen_in(Shared(), folder / "saved", num_workers=2)
     own_part = Numbers()

@@ -195,7 +195,7 @@ func (s *supervisor) askToStop() bool {
 
 // ownGrace is for a stop that the scheduler did not order through the folder.
 func (s *supervisor) ownGrace() units.Seconds {
-	if s.Saves || s.askToStop() {
+	if s.Saves || s.GraceGiven || s.askToStop() {
 		return s.Grace
 	}
 	return min(s.Grace, leftoverGrace)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_map_only
+from transformers.trainer_pt_utils import find_batch_size
 
 from motley._huggingface.epochs import for_one_process
 from motley._huggingface.settings import changed
@@ -33,16 +34,17 @@ def _as_in_one_process(trainer: Any, evaluate: Callable[..., Any], *args: Any, *
 
 
 def _loop(trainer: Any, loop: Callable[..., Any], loader: Any, *args: Any, **options: Any) -> Any:
-    dealt = _Dealt(loader, trainer.prediction_step, trainer.args.device)
-    with changed(trainer, prediction_step=dealt.predict, gather_function=lambda value, **_: value):
+    dealt = _Dealt(loader, trainer.prediction_step, trainer.args)
+    with changed(trainer, prediction_step=dealt.predict, gather_function=dealt.trim):
         return loop(trainer, dealt, *args, **options)
 
 
 class _Dealt:
     """Every worker goes through every batch. Each computes one of the next few, and they trade results."""
 
-    def __init__(self, loader: Any, predict: Callable[..., Any], device: torch.device) -> None:
-        self._loader, self._predict, self._device = loader, predict, device
+    def __init__(self, loader: Any, predict: Callable[..., Any], args: Any) -> None:
+        self._loader, self._predict, self._device = loader, predict, args.device
+        self._full_size = self._size = args.eval_batch_size
         self._hand: list[Any] = []
         self._results: deque[Any] = deque()
 
@@ -58,7 +60,13 @@ class _Dealt:
             self._hand = hand
             yield from hand
 
-    def predict(self, model: Any, _inputs: Any, *args: Any, **options: Any) -> Any:
+    def trim(self, value: Any, **_: Any) -> Any:
+        """The Trainer repeats a batch's loss for as many samples as a full one has."""
+        is_loss = isinstance(value, torch.Tensor) and value.shape == (self._full_size,)
+        return value[: self._size] if is_loss else value
+
+    def predict(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
+        self._size = find_batch_size(inputs)
         if not self._results:
             # A worker with no batch repeats one, since a subclass may hold a collective here.
             own = self._predict(model, self._hand[dist.get_rank() % len(self._hand)], *args, **options)

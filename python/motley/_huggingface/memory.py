@@ -30,9 +30,13 @@ class Memory:
             "first_step": getattr(trainer, "_initial_global_step", 0),
             "logged_step": trainer._globalstep_last_logged,
             "logged_loss": trainer._total_loss_scalar,
-            "unlogged_loss": self._gang.sum([float(getattr(trainer, "_tr_loss", 0))])[0] / self._gang.size,
+            "unlogged_loss": self.unlogged_loss(),
             "seconds": self.earlier_s + time.time() - self._started,
         }
+
+    def unlogged_loss(self) -> float:
+        """Every worker must call this."""
+        return self._gang.sum([float(getattr(self._trainer, "_tr_loss", 0))])[0] / self._gang.size
 
     def restore(self, state: dict[str, Any]) -> None:
         trainer = self._trainer

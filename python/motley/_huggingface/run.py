@@ -219,6 +219,7 @@ class Run:
         return self._steps.train(model, items)
 
     def _finalize(self, finalize: Callable[..., Any], trial: Any, samples: Any, started: float) -> Any:
+        self._trainer._tr_loss.fill_(self._memory.unlogged_loss())  # or train_loss would end with rank 0's alone
         return finalize(trial, samples, started - self._memory.earlier_s)
 
     def _save(self, how: Callable[[Progress], float | None]) -> None:

@@ -19,6 +19,7 @@ from motley._losses.terms import Reading
 from motley._losses.undo import unchanged
 from motley._losses.weighing import Totals
 from motley._random import forked_generators, random_state, seed_all
+from motley._reports import log
 from motley._sources import Source
 
 # A loss scale for fp16 that suits most models.
@@ -123,6 +124,8 @@ class Check:
                 except Exception as error:
                     if cause_of(error) or not self.catches_errors:
                         raise
+                    sizes = " and ".join(str(len(one)) for one in passes)
+                    log(f"the loss is taken not to split, as it fails in passes of {sizes} samples: {error!r}")
                     return None
             drew = random_state()[1:] != before
         # A GPU may round 32-bit products to 10 bits.
