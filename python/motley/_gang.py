@@ -5,14 +5,16 @@ import importlib
 import os
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 
 from motley._environment import own_rank
 from motley._plan import Plan
@@ -45,11 +47,22 @@ class Gang:
 
     def gather(self, values: Sequence[float]) -> list[list[float]]:
         """Return, for each of the values, what every worker gave for it."""
+        return list(self.start_gather(values)().tolist())
+
+    def start_gather(self, values: Sequence[float]) -> Callable[[], NDArray[numpy.float64]]:
+        """As gather, but only the function that this returns is a barrier."""
+        numbers = numpy.array(values, dtype=numpy.float64)
         if self.size == 1:
-            return [[value] for value in values]
-        rows = torch.empty(self.size, len(values), dtype=torch.float64, device=self.device)
-        dist.all_gather(list(rows), torch.tensor(values, dtype=torch.float64, device=self.device))
-        return rows.T.tolist()
+            return lambda: numbers[:, None]
+        own = torch.from_numpy(numbers).to(self.device)
+        rows = own.new_empty(self.size, len(values))
+        work = dist.all_gather(list(rows), own, async_op=True)
+
+        def finish() -> NDArray[numpy.float64]:
+            work.wait()
+            return rows.cpu().numpy().T
+
+        return finish
 
     def from_first(self, value: T) -> T:
         """Return the value that rank 0 gave."""

@@ -18,7 +18,7 @@ from motley._progress import Progress
 from motley._reports import Measured, StepReports, peak_bytes, report
 from motley._saver import Saver
 from motley._schedules import Schedules
-from motley._stepper import Stepper
+from motley._stepper import Outcome, Stepper
 
 Steps = Generator[tuple[int, float], None, bool]
 
@@ -44,6 +44,8 @@ class Loop:
     def __post_init__(self) -> None:
         self.in_body = self.save_wanted = False
         self._reports = StepReports()
+        # Of the last step.
+        self._busy_s, self._shares = 0.0, list[int]()
         self._trainable = _trainable(self.script.model)
 
     @property
@@ -89,19 +91,15 @@ class Loop:
             if (seconds := how(self.saver, self.progress)) is not None:
                 self.report_saved(seconds)
 
-    def _compute(self, update: Update, loading_s: float) -> list[list[float]]:
-        """Return what every worker has found: its doubt, the loss, its peak memory, its replica and its busy time."""
-        loss = self.stepper.compute(update)
-        if self.max_grad_norm is not None:
-            self.engine.clip_gradients(self.max_grad_norm)
-        return self.orders.exchange(
-            self.stepper.doubt(update),
-            loss,
-            peak_bytes(self.feed.device),
-            self.engine.replica,
-            loading_s + self.engine.busy_s(),
-            save=self.saver is not None and self.saver.is_due,
-        )
+    def _compute(self, update: Update) -> Outcome:
+        """What is gathered is each worker's peak memory, replica, and busy time in the step before."""
+
+        def values() -> list[float]:
+            news = self.orders.news(save=self.saver is not None and self.saver.is_due)
+            return [*news, peak_bytes(self.feed.device), self.engine.replica, self._busy_s]
+
+        outcome = self.stepper.compute(update, values)
+        return outcome._replace(gathered=self.orders.agree(outcome.gathered))
 
     def _cut_anew(self, update: Update) -> Update:
         """If the plan no longer suits the script, all steps before this one are kept for the next."""
@@ -119,13 +117,16 @@ class Loop:
             started = time.monotonic() - loading_s
         if self.feed.split is not split:
             update = self._cut_anew(update)
-        doubts, losses, peaks, replicas, busy = self._compute(update, loading_s)
-        if any(doubts):
+        outcome = self._compute(update)
+        if outcome.in_doubt:
             self.stepper.undo()
-            self.stepper.check(update.keys, int(max(doubts)))
+            self.stepper.check(update.keys, outcome.disproved)
             update, started = self._cut_anew(update), time.monotonic() - loading_s
-            _, losses, peaks, replicas, busy = self._compute(update, loading_s)
-        step, loss = self.progress.step, losses[-1]
+            outcome = self._compute(update)
+        if self.max_grad_norm is not None:
+            self.engine.clip_gradients(self.max_grad_norm)
+        step, loss = self.progress.step, outcome.loss
+        self._busy_s = loading_s + self.engine.busy_s()
         self.feed.seed_alike(self.progress.position)
         self.progress, self.in_body = self.progress.after(update.steps, loss, self.target_loss), True
         try:
@@ -135,12 +136,18 @@ class Loop:
         finally:
             self.in_body = False
         self.finite.after_step(self.progress.step, loss, is_last=not self.remaining)
+        self._measure(update, outcome, (time.monotonic() - started) / update.steps)
+
+    def _measure(self, update: Update, outcome: Outcome, step_s: float) -> None:
+        peaks, replicas, busy = outcome.gathered
         busy_s = [0.0] * self.engine.replicas
         for replica, seconds in zip(map(int, replicas), busy, strict=True):
             busy_s[replica] = max(busy_s[replica], seconds)
-        step_s = (time.monotonic() - started) / update.steps
         shares = [sum(map(len, own)) for own in update.passes]
-        self._reports.add(Measured(self.progress.step, step_s, loss, int(max(peaks)), shares, busy_s))
+        if shares != self._shares:  # the times were taken with others
+            busy_s = []
+        self._shares = shares
+        self._reports.add(Measured(self.progress.step, step_s, outcome.loss, int(max(peaks)), shares, busy_s))
 
     def _check_trainable(self) -> None:
         if any(parameter.requires_grad != was for parameter, was in self._trainable):

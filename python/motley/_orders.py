@@ -35,6 +35,7 @@ class Orders:
         self._unread = b""
         self._reopen_at = 0.0
         self._signalled: set[str] = set()
+        self._posted: list[Order] = []
         self._agreed: list[Order] = []  # alike on every worker
 
     @contextmanager
@@ -52,18 +53,24 @@ class Orders:
 
     def exchange(self, *values: float, save: bool = False) -> list[list[float]]:
         """Agree on what any worker has heard. The values share the collective, and come back as from Gang.gather."""
-        posted = self._read()
-        if posted and self._gang.rank > 0:
+        return self.agree(self._gang.gather([*self.news(save), *values]))
+
+    def news(self, save: bool) -> list[float]:
+        """Return what this worker has heard. Gather it from all workers, and pass it to agree()."""
+        self._posted = self._read()
+        if self._posted and self._gang.rank > 0:
             self._signalled.add("stop")
         heard = self._signalled.copy()
         self._signalled -= heard
-        stops, saves, posts, *gathered = self._gang.gather(
-            ["stop" in heard, save or "save" in heard, len(posted), *values]
-        )
+        return ["stop" in heard, save or "save" in heard, len(self._posted)]
+
+    def agree(self, gathered: list[list[float]]) -> list[list[float]]:
+        """Return whatever was gathered after the news."""
+        stops, saves, posts, *rest = gathered
         if any(posts):
-            self._agreed += self._gang.from_first(posted)
+            self._agreed += self._gang.from_first(self._posted)
         self._agreed += [{"order": name} for name, asked in (("save", saves), ("stop", stops)) if any(asked)]
-        return gathered
+        return rest
 
     def take(self, name: str) -> Order | None:
         """Remove all the agreed orders of one kind, and return the last."""

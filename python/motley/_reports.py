@@ -104,7 +104,8 @@ class StepReports:
         last = self._steps[-1]
         losses = [step.loss for step in self._steps if step.loss is not None]
         loss = sum(losses) / len(losses) if losses else math.nan
-        busy_s = [statistics.median(times) for times in zip(*(step.busy_s for step in self._steps), strict=True)]
+        timed = [step.busy_s for step in self._steps if step.busy_s]
+        busy_s = [statistics.median(times) for times in zip(*timed, strict=True)]
         report(
             "step",
             step=last.step,

@@ -1,89 +1,91 @@
 """Computes each update's gradients as the script means them, however the plan cuts the batch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from itertools import islice, tee
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
 
-from motley._engine import Engine
+from motley._engine import Engine, Script
 from motley._feed import Feed, Pass, Update, load, pick
 from motley._gang import Gang
 from motley._loading import to_device
+from motley._losses.blocks import Blocks
 from motley._losses.check import Check, Observed
 from motley._losses.doubts import Doubts
 from motley._losses.terms import Reading
 from motley._losses.undo import Buffers, unchanged
-from motley._losses.weighing import Totals, Weighing
+from motley._losses.weighing import TALLY_LENGTH, Totals, Weighing, tally
+from motley._parallel.blocks import find_blocks
 from motley._random import RandomState
 from motley._sources import Source
 
-# How strongly a worker doubts, after a step, that the loss splits.
-NO_DOUBT, IN_DOUBT, DISPROVED = 0, 1, 2
+
+class Outcome(NamedTuple):
+    """It is alike on every worker."""
+
+    loss: float
+    # Whether the gradients can be trusted only after a check, and whether the loss has shown that it does not split.
+    in_doubt: bool
+    disproved: bool
+    # For each of the caller's values, what every worker gave for it.
+    gathered: list[list[float]]
 
 
 class Stepper:
     """Every worker must make the same calls."""
 
-    def __init__(self, model: nn.Module, engine: Engine, feed: Feed, gang: Gang) -> None:
-        self._model, self._engine, self._feed, self._gang = model, engine, feed, gang
+    def __init__(self, script: Script, engine: Engine, feed: Feed, gang: Gang, has_stages: bool) -> None:
+        self._model, self._engine, self._feed, self._gang = script.model, engine, feed, gang
+        self._blocks = Blocks(find_blocks(script))
+        self._has_stages, self._has_buffers = has_stages, any(True for _ in script.model.buffers())
         self._doubts = Doubts()
         self._before: Buffers | None = None
-        self._is_stated = self._is_disproved = self._overflowed = False
-        # Set once the loss has shown means whose counts are not in proportion.
+        self._is_stated = False
+        # From earlier steps: a guess that will do, or that none will, as the counts are not in proportion.
+        self._guess: Totals | None = None
         self._counts_first = False
 
-    def compute(self, update: Update) -> float:
-        """Leave the gradients in place. Return the batch's loss, which only the last worker is sure to know."""
-        shares = self._feed.shares(update)
-        if self._gang.size == 1 and len(shares) == 1:
-            loss = self._differentiate(update, Weighing(shares, follows=False)).readings[0].loss
-            if math.isfinite(loss):
-                return self._loss(loss)
-            update = self._feed.again(update)  # it may be a mean of nothing
-        self._before = Buffers(self._model)
-        if len(shares) == 1:
-            weighing = self._differentiate(update, Weighing(shares))
-            return self._conclude(weighing.totals or Totals.of(weighing.readings, shares))
-        if self._counts_first:
-            return self._again(update, self._count(update))
-        weighing = self._differentiate(update, Weighing(shares))
-        totals = self._totals(weighing.readings, shares)
-        factor = weighing.correction(totals)
-        if self._engine.replicas < self._gang.size:
-            factor = self._gang.gather([factor])[0][-1]
+    def compute(self, update: Update, values: Callable[[], list[float]]) -> Outcome:
+        """Leave the gradients in place. The values are taken once, and gathered in the step's own collective."""
+        shares, values = self._feed.shares(update), cache(values)
+        is_whole = self._gang.size == 1 and len(shares) == 1
+        self._before = Buffers(self._model) if self._has_buffers and not is_whole else None
+        guess = self._guess
+        if self._counts_first and len(shares) > 1:
+            guess, update = self._count(update), self._feed.again(update)
+        totals, factor, outcome = self._differentiate(update, guess, values, follows=not is_whole)
+        if is_whole and math.isnan(outcome.loss):  # it may be a mean of nothing
+            totals, factor, outcome = self._differentiate(self._feed.again(update), None, values)
         if math.isnan(factor):
-            self._counts_first = len(totals.counts) + totals.has_rest > 1
-            return self._again(update, totals)
-        if not math.isclose(factor, 1, rel_tol=1e-9):
+            self._counts_first = not totals.has_one_weight
+            self.undo()
+            totals, factor, outcome = self._differentiate(self._feed.again(update), totals, values)
+        if factor != 1:
             self._engine.scale_gradients(factor)
-        return self._conclude(totals)
+        self._learn_from(totals)
+        return outcome
 
     def needs_trust(self, update: Update) -> bool:
         """Whether the update is right only if the loss splits, and the script has not said that it does."""
         return self._feed.split.loss_splits and not self._is_stated and not self._feed.split.is_own(len(update.keys))
-
-    def doubt(self, update: Update) -> int:
-        """Return this worker's doubt about the update that it has just computed."""
-        if self._is_disproved and self._feed.split.loss_splits:
-            return DISPROVED
-        return IN_DOUBT if self._doubts.raised and self.needs_trust(update) else NO_DOUBT
 
     def undo(self) -> None:
         """Put back the buffers that the last update changed."""
         if self._before:
             self._before.restore()
 
-    def check(self, keys: list[Any], doubt: int = IN_DOUBT) -> None:
+    def check(self, keys: list[Any], disproved: bool = False) -> None:
         """Try the loss on some of these samples. If it does not split, keep to the script's own passes from now on."""
         feed, batch = self._feed, self._feed.order.batch
+        self._blocks.look_again()
         is_whole = self._engine.replicas == self._gang.size
         check = Check(self._model, self._engine.norms, self._gang, feed.split.largest_pass(batch), is_whole)
-        if doubt == DISPROVED or not check.splits(self._try_out, check.choose(feed.source, keys, batch)):
+        if disproved or not check.splits(self._try_out, check.choose(feed.source, keys, batch)):
             feed.split = replace(feed.split, loss_splits=False)
         self._doubts.raised = False
 
@@ -104,12 +106,43 @@ class Stepper:
             raise ValueError("the dataset is empty")
         return totals.loss
 
-    def _differentiate(self, update: Update, weighing: Weighing) -> Weighing:
+    def _differentiate(
+        self, update: Update, guess: Totals | None, values: Callable[[], list[float]], follows: bool = True
+    ) -> tuple[Totals, float, Outcome]:
+        """Also return what the gradients must be multiplied by, which is NaN if they have to be computed again."""
+        started: list[Callable[[], Any]] = []
+
+        def start_exchange(weighing: Weighing) -> None:
+            """It runs beside the last backward pass, where waiting for it would cost every step a pause."""
+            if not started:
+                if follows and self._doubts.see_losses(weighing.readings):
+                    self._blocks.look_again()
+                own = tally(weighing.readings if self._engine.holds_loss else [], weighing.shares)
+                doubts = [self._doubts.raised and self.needs_trust(update), self._doubts.lost_track]
+                started.append(self._gang.start_gather([*own, *doubts, *values()]))
+
+        at_last = None if self._has_stages else start_exchange
+        shares = self._feed.shares(update)
+        weighing = Weighing(shares, guess if follows else None, follows, _first_guess, at_last, self._blocks)
         self._feed.seed_model(update)
         self._engine.compute_gradients(self._on_device(self._watched(update.batches)), weighing)
-        self._doubts.see_losses(weighing.readings)
-        self._overflowed = weighing.overflowed
-        return weighing
+        start_exchange(weighing)
+        gathered, width = started[0](), TALLY_LENGTH
+        totals = Totals.from_tally(gathered[:width].sum(1).tolist())
+        raised, lost_track, *rest = gathered[width:].tolist()
+        factor = weighing.correction(totals)
+        if self._has_stages:  # only the last knows what was guessed
+            factor = self._gang.gather([factor])[0][-1]
+        loss = math.inf if weighing.overflowed and math.isfinite(totals.loss) else totals.loss
+        disproved = self._feed.split.loss_splits and (any(lost_track) or not totals.alike)
+        return totals, factor, Outcome(loss, any(raised) or disproved, disproved, rest)
+
+    def _learn_from(self, totals: Totals) -> None:
+        """The largest count so far is the guess, since too small a one might overflow in 16 bits."""
+        if not totals.has_one_weight:
+            self._guess = None
+        elif not self._guess or totals.counts > self._guess.counts or totals.has_rest:
+            self._guess = totals.rounded()
 
     def _count(self, update: Update) -> Totals:
         """Each mean's count has to be known before the first backward pass, so go through the batch without one."""
@@ -118,19 +151,6 @@ class Stepper:
         with unchanged(self._model):
             self._engine.evaluate(self._on_device(update.batches), weighing)
         return self._totals(weighing.readings, weighing.shares)
-
-    def _again(self, update: Update, totals: Totals) -> float:
-        self.undo()
-        update = self._feed.again(update)
-        self._differentiate(update, Weighing(self._feed.shares(update), totals))
-        return self._conclude(totals)
-
-    def _conclude(self, totals: Totals) -> float:
-        self._is_disproved = not totals.alike or self._doubts.lost_track
-        return self._loss(totals.loss) if totals.share else 0.0
-
-    def _loss(self, loss: float) -> float:
-        return math.inf if self._overflowed and math.isfinite(loss) else loss
 
     def _totals(self, readings: Sequence[Reading], shares: Sequence[float]) -> Totals:
         return Totals.of(readings if self._engine.holds_loss else [], shares, self._gang.sum)
@@ -159,3 +179,7 @@ class Stepper:
 
     def _on_device(self, batches: Any) -> Iterator[Any]:
         return (to_device(batch, self._feed.device) for batch in batches)
+
+
+def _first_guess(first_passes: Totals) -> Totals:
+    return first_passes.extended().rounded()

@@ -140,7 +140,7 @@ class Trainer:
         self._checkpoints = self._open(Path(folder), plan, order, keep) if folder else None
         engine = spread(script, plan, gang)
         feed = Feed(source, order, split_for(plan, engine.replicas, micro_batch), engine.replica, self.device)
-        stepper = Stepper(model, engine, feed, gang)
+        stepper = Stepper(script, engine, feed, gang, has_stages=plan.pp > 1)
         self._state = State(gang, engine, script, extras)
         self._loop = Loop(
             script,

@@ -17,9 +17,9 @@ from motley._plan import PlanError
 @contextmanager
 def under_motley(folder, **plan):
     _environment._trainers.clear()
-    with Start(folder, max_gpus=4, **plan).here() as start:
-        with mock.patch.dict(os.environ, MOTLEY_CHECKPOINTS=str(folder / "saved"), ACCELERATE_USE_CPU="true"):
-            yield start
+    variables = {"MOTLEY_CHECKPOINTS": str(folder / "saved"), "ACCELERATE_USE_CPU": "true"}
+    with Start(folder, max_gpus=4, **plan).here() as start, mock.patch.dict(os.environ, variables):
+        yield start
 
 
 def train_all(folder):

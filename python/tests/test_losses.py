@@ -123,6 +123,25 @@ def test_a_batch_wide_term_that_comes_later_is_found_in_its_first_step(tmp_path)
     assert model.steps_done == 2
 
 
+def test_a_term_that_a_block_computes_is_seen(tmp_path):
+    model, optimizer = build()
+    spreads = []
+    model.blocks[0].up.register_forward_hook(lambda _, __, x: spreads.append(x[:, 0].mean(0).square().sum()))
+
+    def loss_of(model, batch):
+        return of_samples(model, batch) + 1e-4 * spreads.pop()
+
+    with Start(tmp_path, micro_batch=4, precision="bf16").here(), pytest.raises(PlanError):
+        train("", loss_of=loss_of, parts=(model, optimizer))
+
+
+@pytest.mark.parametrize("name", ["masked", "two heads"])
+def test_a_resumed_run_weighs_its_passes_alike_to_the_bit(tmp_path, name):
+    train(name, micro_batch=3, steps=3, checkpoints=tmp_path)
+    resumed, unbroken = train(name, micro_batch=3, checkpoints=tmp_path)[1], train(name, micro_batch=3)[1]
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), atol=0, rtol=0)
+
+
 def diffusion(model, batch):
     scores = model(batch["tokens"])[:, :2]
     noise, level = torch.randn_like(scores), torch.randint(1, 10, (len(scores), 1, 1))
@@ -145,10 +164,11 @@ def test_random_draws_are_not_taken_for_a_difference(tmp_path, loss_of):
 
 
 def test_a_check_leaves_no_trace(tmp_path):
-    with Start(tmp_path, max_gpus=2).here():
+    with Start(tmp_path, max_gpus=2).here() as start:
         checked = train("normalised", parts=build("normalised", dropout=0.3))[1]
     unchecked = train("normalised", parts=build("normalised", dropout=0.3))[1]
     torch.testing.assert_close(checked.state_dict(), unchecked.state_dict(), atol=0, rtol=0)
+    assert limits(start) == {"keeps_passes": "batch_norm"}
 
 
 def test_batch_normalisation_is_never_given_smaller_passes(tmp_path):
@@ -158,8 +178,9 @@ def test_batch_normalisation_is_never_given_smaller_passes(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["class weights", "by hand"])
-def test_a_compiled_loss_is_cut_only_if_that_is_right(tmp_path, name):
+def test_a_compiled_loss_is_cut_only_if_that_is_right(request, tmp_path, name):
     compiled = torch.compile(LOSSES[name], backend="aot_eager", fullgraph=True, dynamic=True)
+    request.addfinalizer(torch.compiler.reset)
     with Start(tmp_path, micro_batch=5).here(), pytest.raises(PlanError) if name == "by hand" else nullcontext():
         assert_same(train("", loss_of=compiled)[1], train_plainly(name, batches(DATA))[0])
 

@@ -173,7 +173,7 @@ class Steps:
         scale = CHECK_SCALE if self._trainer.args.fp16 else 1
         for number, batch in enumerate(batches if differentiates else ()):
             loss = weighing.read(number, partial(self._loss_of, batch, items))
-            (weighing.weigh(number, loss, list) * scale).backward()
+            weighing.weigh(number, loss, list, scale).backward()
         self._doubts.see_losses(weighing.readings, in_check=True)
         return Observed(weighing.readings, sketch(model.parameters(), scale) if differentiates else ())
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from itertools import cycle, islice
 from typing import Any
 
+import numpy
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -13,6 +14,7 @@ _STEPS_APART = 512
 _MOST_GROUPS = 4
 # Counting in longer rows, such as images, would slow every step.
 _LONGEST_COUNTED = 1 << 16
+_COUNTED = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64}
 
 
 class Doubts:
@@ -32,8 +34,9 @@ class Doubts:
                 self._varied.add(name)
                 self.raised = True
 
-    def see_losses(self, readings: Iterable[Reading], in_check: bool = False) -> None:
-        """A term may be added, or its weight leave 0, at any step."""
+    def see_losses(self, readings: Iterable[Reading], in_check: bool = False) -> bool:
+        """Return whether the loss has a new form. A term may be added, or its weight leave 0, at any step."""
+        known = len(self._forms)
         for reading in readings:
             if in_check:
                 self._checked_means |= bool(reading.counts)
@@ -43,6 +46,7 @@ class Doubts:
             if reading.loss and form not in self._forms:
                 self._forms.add(form)
                 self.raised = True
+        return len(self._forms) > known
 
 
 def is_time_to_check(step: int) -> bool:
@@ -79,9 +83,10 @@ def _features(batch: Any, known: Container[Hashable] = ()) -> Iterator[tuple[Has
         row = leaf.numel() // len(leaf)
         if (at, "size") not in known:
             yield (at, "size"), row
-        if row > _LONGEST_COUNTED or leaf.is_complex():
+        if row > _LONGEST_COUNTED or leaf.dtype not in _COUNTED or not leaf.is_cpu:
             continue
+        values = leaf.detach().numpy()  # NumPy is quicker on so few
         if (at, "zeros") not in known:
-            yield (at, "zeros"), int(leaf.count_nonzero()) / leaf.numel()
-        if (at, "negative") not in known and leaf.dtype.is_signed:
-            yield (at, "negative"), int((leaf < 0).sum()) / leaf.numel()
+            yield (at, "zeros"), numpy.count_nonzero(values) / values.size
+        if (at, "negative") not in known:
+            yield (at, "negative"), numpy.count_nonzero(values < 0) / values.size

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -21,6 +22,7 @@ _OF_ELEMENTS = (
 _LOSSES = {getattr(functional, name) for name in (*_OF_CLASSES, *_OF_ELEMENTS)}
 _SIGNATURES = {loss: inspect.signature(loss) for loss in _LOSSES}
 _DIVISIONS = {Tensor.div, Tensor.div_, Tensor.__truediv__, Tensor.__itruediv__, torch.div, torch.true_divide}
+_WATCHED = {*_DIVISIONS, functional.cross_entropy}
 _UNCHANGED = {"clone", "to", "type", "type_as", "float", "double", "cpu", "cuda", "nan_to_num"}
 _UNCHANGED |= {"contiguous", "reshape", "view", "squeeze", "mean", "sum"}
 _LEARNED = "_motley_learned"
@@ -90,19 +92,22 @@ class Tracker(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return self._run_compiled(func, args, kwargs)
-        if func is functional.cross_entropy and _in_compiled_function():
-            return self._run_compiled(func, args, kwargs)
-        if func in _DIVISIONS and self._divides_by_count(args, kwargs):
-            result = self._divide(func, *args)
+        if func in _WATCHED:
+            result = self._run_watched(func, args, kwargs)
         else:
             result = func(*args, **kwargs)
-            if _is_number(result) and not _in_compiled_function():
+            if isinstance(result, Tensor) and not result.ndim:
                 result = self._follow(func, args, kwargs, result)
         if self._marks_learned and func is not Tensor.detach:
             _mark_learned(result, (args, kwargs))
         return result
+
+    @property
+    def noted(self) -> int:
+        """How many single numbers it has followed so far."""
+        return len(self._sums)
 
     def read(self, loss: Tensor, stated_weight: Any = None) -> Reading:
         whole = float(loss.detach())
@@ -125,6 +130,13 @@ class Tracker(TorchFunctionMode):
         other = float(sum((term.source.detach() * term.scale).abs() for term in terms if term.divisor is None))
         return Reading(whole, tuple(term.source for term in means), values, counts, other, opaque)
 
+    def _run_watched(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func is functional.cross_entropy and _in_compiled_function():
+            return self._run_compiled(func, args, kwargs)
+        if func in _DIVISIONS and self._divides_by_count(args, kwargs):
+            return self._divide(func, *args)
+        return self._follow(func, args, kwargs, func(*args, **kwargs))
+
     def _run_compiled(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Arithmetic cannot be followed without breaking the graph. One cross-entropy can, if it is the whole loss."""
         result = func(*args, **kwargs)
@@ -140,6 +152,8 @@ class Tracker(TorchFunctionMode):
         return 0 if may_be_empty and any(one is not term.source and not one for one in self._totals) else count
 
     def _follow(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Tensor:
+        if not _is_number(result) or _in_compiled_function():
+            return result
         name = getattr(func, "__name__", "").strip("_")
         if name in ("sum", "any", "count_nonzero"):
             self._totals.append(result)

@@ -9,7 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from motley._losses.blocks import Blocks
 from motley._losses.terms import MOST_MEANS, Reading, Tracker, unpack
+
+TALLY_LENGTH = 7 + 2 * MOST_MEANS
 
 # Adds up a list of numbers over the replicas.
 AddUp = Callable[[list[float]], list[float]]
@@ -33,12 +36,19 @@ class Totals:
     @staticmethod
     def of(readings: Sequence[Reading], shares: Sequence[float], add_up: AddUp = list) -> "Totals":
         """Every replica must call this if add_up is given."""
-        rows = [_row(reading, share) for reading, share in zip(readings, shares, strict=False) if share]
-        totals = [sum(column) for column in zip(_row(Reading(0, opaque=False), 0), *rows, strict=True)]
-        share, by_samples, rest, with_rest, passes, means, squares, *both = add_up(totals)
+        return Totals.from_tally(add_up(tally(readings, shares)))
+
+    @staticmethod
+    def from_tally(added_up: list[float]) -> "Totals":
+        share, by_samples, rest, with_rest, passes, means, squares, *both = added_up
         used = round(means / passes) if passes else 0
         counts, sums = both[:used], both[MOST_MEANS : MOST_MEANS + used]
         return Totals(share, by_samples, rest, counts, sums, passes * squares == means**2, bool(with_rest))
+
+    @property
+    def has_one_weight(self) -> bool:
+        """Whether the whole loss is weighed alike, so that gradients from a wrong guess need only be scaled."""
+        return self.alike and len(self.counts) + self.has_rest <= 1
 
     @property
     def values(self) -> list[float]:
@@ -49,8 +59,14 @@ class Totals:
         return (self.rest / self.share + sum(self.values)) if self.alike else self.by_samples / self.share
 
     def extended(self) -> "Totals":
-        """Guess the whole batch's counts from those of its first passes."""
+        """Return the whole batch's counts if these are all its passes, and otherwise a guess at them."""
         return replace(self, counts=[count / (self.share or 1) for count in self.counts])
+
+    def rounded(self) -> "Totals":
+        """Scaling by a power of 2 is exact, so which one is guessed leaves no trace, and a resumed run is the same."""
+        if not self.has_one_weight:
+            return self
+        return replace(self, counts=[2.0 ** math.ceil(math.log2(count or 1)) for count in self.counts])
 
 
 class Weighing:
@@ -58,39 +74,51 @@ class Weighing:
 
     Args:
         shares: Each pass's part of the batch's samples.
-        totals: The whole batch's, if they are known. Otherwise the replicas guess them together, after one pass.
+        totals: The whole batch's, or a guess at them. Without any, the replicas add up their first passes'.
         follows: Whether to look for means. Without that, passes count by their samples.
+        guess: Makes the totals to use from those of the first passes.
+        at_last: Called when all losses have been read, which is before the last backward pass.
     """
 
-    def __init__(self, shares: Sequence[float], totals: Totals | None = None, follows: bool = True) -> None:
+    def __init__(
+        self,
+        shares: Sequence[float],
+        totals: Totals | None = None,
+        follows: bool = True,
+        guess: Callable[[Totals], Totals] = Totals.extended,
+        at_last: Callable[["Weighing"], None] | None = None,
+        blocks: Blocks | None = None,
+    ) -> None:
         self.shares, self.totals = shares, totals
         self.readings: list[Reading] = []
         self.overflowed = False
-        self._guesses, self._follows = totals is None and follows, follows
+        self._follows, self._guess, self._at_last = follows, guess, at_last
+        self._blocks = blocks or Blocks()
 
     def read(self, number: int, loss_of: Callable[[], Any]) -> Tensor:
         """Compute a pass's loss. Beginning again at 0 forgets the earlier ones."""
         tracker = Tracker()
         if self._follows:
-            with tracker:
-                loss, weight = unpack(loss_of())
+            loss, weight = unpack(self._blocks.track(tracker, loss_of))
         else:
             loss, weight = unpack(loss_of())
         self.readings[number:] = [tracker.read(loss, weight)]
         return loss.clone()  # DDP and FSDP hook what they are handed
 
-    def weigh(self, number: int, loss: Tensor, add_up: AddUp) -> Tensor:
-        """Return what to differentiate, so that all passes' gradients add up to the batch's."""
+    def weigh(self, number: int, loss: Tensor, add_up: AddUp, scale: float = 1) -> Tensor:
+        """Return what to differentiate, so that all passes' gradients add up to the batch's, times the scale."""
         reading, share = self.readings[number], self.shares[number]
-        if number == 0 and self._guesses:
-            self.totals = Totals.of(self.readings, self.shares, add_up).extended()
+        if self._follows and not self.totals:
+            self.totals = self._guess(Totals.of(self.readings, self.shares, add_up))
+        if self._at_last and number == len(self.shares) - 1:
+            self._at_last(self)
         if self.totals and self.totals.alike:
             for source, count, total in zip(reading.sources, reading.counts, self.totals.counts, strict=False):
                 factor = count / total / share if total and share else 0.0
                 if source.requires_grad and not math.isclose(factor, 1, rel_tol=1e-9):
                     source.register_hook(partial(torch.mul, other=factor))
         self.readings[number] = replace(reading, sources=())
-        return loss * share
+        return loss * (share * scale)
 
     def part(self, number: int) -> float:
         """Return what a pass that has been weighed adds to the batch's loss."""
@@ -105,13 +133,21 @@ class Weighing:
         guess = self.totals
         if guess is None or not (guess.alike or totals.alike):
             return 1
+        if not totals.counts and not totals.has_rest:  # no pass had any labels
+            return 1
         if not (guess.alike and totals.alike) or len(guess.counts) != len(totals.counts):
             return math.nan
         pairs = list(zip(guess.counts, totals.counts, strict=True))
         factors = [guessed / count for guessed, count in pairs if count] + [1.0] * totals.has_rest
         if not all(factor and math.isclose(factor, factors[0], rel_tol=1e-6) for factor in factors):
             return math.nan
-        return factors[0] if factors else 1
+        return factors[0] if factors and not math.isclose(factors[0], 1, rel_tol=1e-9) else 1
+
+
+def tally(readings: Sequence[Reading], shares: Sequence[float]) -> list[float]:
+    """Return numbers that add up, over the replicas, to what Totals are made from."""
+    rows = [_row(reading, share) for reading, share in zip(readings, shares, strict=False) if share]
+    return list(map(sum, zip([0.0] * TALLY_LENGTH, *rows, strict=True)))
 
 
 def _row(reading: Reading, share: float) -> list[float]:

@@ -171,7 +171,7 @@ class PlanEngine:
                 return result
             # Times the loss scale, 16 bits would overflow.
             loss = result.float() if self._scale else result
-            return weighing.weigh(number, loss.reshape(()), self._grid.add_over_replicas) * scale
+            return weighing.weigh(number, loss, self._grid.add_over_replicas, scale)
 
         def backward(number: int, outputs: list[torch.Tensor], gradients: list[torch.Tensor] | None) -> None:
             if layout.sharding:

@@ -103,6 +103,7 @@ class ProgramEngine:
         self._shards.mark_gradients()
         self._is_first_step, self._busy_s = False, time.monotonic() - started
         weighing.readings = [Reading(self._gang.sum([own_part])[0])]
+        weighing.totals = None  # the batch was whole, so nothing was guessed
 
     def scale_gradients(self, factor: float) -> None:
         raise AssertionError("a single pass needs no correction")
