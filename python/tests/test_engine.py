@@ -122,6 +122,16 @@ def routed_gradients():
     return found
 
 
+def unused_after_a_check():
+    """A check uses an expert that the next step does not."""
+    model = nn.Sequential(Experts())
+    engine = engine_for(model, mean_square, None, {}, find_unused_parameters=True)
+    for _ in range(3):
+        engine.sketch_gradients(iter([torch.full((1, 4), 2.5)]), Weighing([1.0]))
+        differentiate(engine, [torch.full((1, 4), 0.5)], [0.5])
+    return [parameter.grad is not None for parameter in model.parameters()]
+
+
 def normalised(seed=0):
     torch.manual_seed(seed)
     return nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout()) for _ in range(2)))
@@ -174,6 +184,7 @@ CASES = (
     busy_times,
     noise_seen,
     routed_gradients,
+    unused_after_a_check,
     statistics_under_pp,
     dropout_under_tp,
     overflow_on_one_stage,
@@ -225,6 +236,10 @@ def test_stages_draw_the_same_noise_outside_their_blocks(found):
 def test_replicas_may_use_different_parameters(found, zero):
     for gradients in found[routed_gradients]:
         assert gradients[zero] == [[0.5**2 * 1 / 4] * 4, [1.5**2 * 2 / 4] * 4, None]
+
+
+def test_a_check_gives_no_parameter_a_gradient_in_the_next_step(found):
+    assert found[unused_after_a_check] == ([True, False, False],) * 2
 
 
 def test_running_statistics_follow_their_stage(found):

@@ -18,7 +18,7 @@ from motley._huggingface.settings import changed
 from motley._huggingface.teams import Teams
 from motley._losses.check import CHECK_SCALE, Check, Observed, sketch
 from motley._losses.doubts import Doubts, is_time_to_check
-from motley._losses.undo import unchanged
+from motley._losses.undo import apart_from_ddp, unchanged
 from motley._losses.weighing import Totals, Weighing
 from motley._random import forked_generators
 
@@ -169,13 +169,14 @@ class Steps:
         items, weighing = self._items_in(batches), Weighing(shares, Totals.of([], []))
         if not differentiates or (len(parts) > 1 and not self._adds_up):
             weighing.totals = Totals.of(self._read(copy.deepcopy(batches), weighing, items).readings, shares)
-        model.zero_grad()
         scale = CHECK_SCALE if self._trainer.args.fp16 else 1
-        for number, batch in enumerate(batches if differentiates else ()):
-            loss = weighing.read(number, partial(self._loss_of, batch, items))
-            weighing.weigh(number, loss, list, scale).backward()
+        with apart_from_ddp(model):
+            for number, batch in enumerate(batches if differentiates else ()):
+                loss = weighing.read(number, partial(self._loss_of, batch, items))
+                weighing.weigh(number, loss, list, scale).backward()
+            gradients = sketch(model.parameters(), scale) if differentiates else []
         self._doubts.see_losses(weighing.readings, in_check=True)
-        return Observed(weighing.readings, sketch(model.parameters(), scale) if differentiates else ())
+        return Observed(weighing.readings, gradients)
 
     def _account_for(self, batch: Any) -> None:
         self._trainer.current_flos += float(self._flops_of(batch))

@@ -40,3 +40,19 @@ def unchanged(model: nn.Module) -> Iterator[None]:
         buffers.restore()
         for module, values in numbers.items():
             vars(module).update(values)
+
+
+@contextmanager
+def apart_from_ddp(model: nn.Module) -> Iterator[None]:
+    """Put other parameters on the same weights, as DDP would expect each that gets a gradient in its next step."""
+    trained = {one: nn.Parameter(one.detach()) for one in model.parameters() if one.requires_grad}
+    held = [
+        (module, name, one) for module in model.modules() for name, one in module._parameters.items() if one in trained
+    ]
+    for module, name, parameter in held:
+        module._parameters[name] = trained[parameter]
+    try:
+        yield
+    finally:
+        for module, name, parameter in held:
+            module._parameters[name] = parameter

@@ -18,7 +18,7 @@ from motley._batchnorm import BatchNorms
 from motley._engine import Script
 from motley._gang import Gang
 from motley._losses.check import CHECK_SCALE, sketch
-from motley._losses.undo import Buffers
+from motley._losses.undo import Buffers, apart_from_ddp
 from motley._losses.weighing import Weighing
 from motley._parallel.blocks import without_cache
 from motley._parallel.clock import BusyClock
@@ -82,8 +82,9 @@ class PlanEngine:
         self._show_gradients()
         self._clear_gradients()
         scale = CHECK_SCALE if self._scale else 1
-        self._run_passes(batches, weighing, scale, None)
-        return sketch(self._parameters, scale)
+        with apart_from_ddp(self._script.model) if self._ddp else nullcontext():
+            self._run_passes(batches, weighing, scale, None)
+            return sketch(self._script.model.parameters() if self._ddp else self._parameters, scale)
 
     def busy_s(self) -> float:
         return self._clock.seconds()
