@@ -56,6 +56,8 @@ type Loop struct {
 	// again is set when the next pass has work that need not wait.
 	again    bool
 	draining bool
+	// diskAwaitedUntil is when a run gives up on a state folder that cannot be written to, or 0 while it can be.
+	diskAwaitedUntil units.Seconds
 }
 
 // New returns a loop with no jobs.

@@ -34,7 +34,7 @@ const (
 	Draining    Kind = "draining"    // all jobs are being stopped
 	Quarantined Kind = "quarantined" // Node is out of use, for the Failure in Exit
 	Deliberated Kind = "deliberated" // a decision Took this long
-	Troubled    Kind = "troubled"    // a service's loop has begun to fail as Exit says, or works again if that is empty
+	Troubled    Kind = "troubled"    // the loop has begun to fail as Exit says, or works again if that is empty
 )
 
 // Event is a change. Which fields are set depends on its Kind.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/store"
@@ -14,6 +15,9 @@ import (
 )
 
 // This file is for motley run, which has one set of jobs and ends with them. service.go is for motley serve.
+
+// diskPatience is how long a run with no workers waits for room in its state folder.
+const diskPatience units.Seconds = 600
 
 // Reuse says what a run does with an earlier job of the same name.
 type Reuse int
@@ -133,7 +137,9 @@ func (l *Loop) Run(ctx, abort context.Context, show func([]Status)) error {
 func (l *Loop) stepWhile(ctx context.Context, show func([]Status), needs func(*task) bool) error {
 	for ctx.Err() == nil {
 		err := l.Step()
-		if show(l.Statuses()); err != nil || !slices.ContainsFunc(l.tasks, needs) {
+		waits := l.waitsForDisk(err)
+		show(l.Statuses())
+		if !waits && (err != nil || !slices.ContainsFunc(l.tasks, needs)) {
 			return err
 		}
 		select {
@@ -143,6 +149,26 @@ func (l *Loop) stepWhile(ctx context.Context, show func([]Status), needs func(*t
 		}
 	}
 	return nil
+}
+
+// waitsForDisk reports whether to go on after a pass that could not be stored. Checkpoints share the disk, so
+// stopping the jobs now would lose their work.
+func (l *Loop) waitsForDisk(err error) bool {
+	if !errors.Is(err, store.ErrUnwritable) {
+		if err == nil && l.diskAwaitedUntil > 0 {
+			l.OnEvent(Event{Kind: Troubled})
+		}
+		l.diskAwaitedUntil = 0
+		return false
+	}
+	isNews, running := l.diskAwaitedUntil == 0, slices.ContainsFunc(l.tasks, (*task).hasWorkers)
+	if isNews {
+		l.OnEvent(Event{Kind: Troubled, Exit: backend.Exit{Failure: err.Error() + "; until then, running jobs go on and none starts"}})
+	}
+	if isNews || running {
+		l.diskAwaitedUntil = l.Clock() + diskPatience
+	}
+	return running || !l.draining && l.Clock() < l.diskAwaitedUntil
 }
 
 // Status is a job of a run. Its record changes with the loop's next pass.
