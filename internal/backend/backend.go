@@ -33,6 +33,8 @@ type Launch struct {
 	Snapshot snapshot.Snapshot
 	// SavedStep is the step of the job's latest checkpoint, or 0 if it has reported none.
 	SavedStep int
+	// ExpectsFiles is set if a script that reports no saves has left files in its folder for checkpoints.
+	ExpectsFiles bool
 	// KeepsPasses is what its earlier workers found out, and the next may not find out at once.
 	KeepsPasses plan.LimitCause
 	// StandBy has the workers wait for Release before they touch a GPU or a checkpoint.
@@ -102,6 +104,8 @@ type Exit struct {
 	Evicted sched.Cause
 	// HadAllTime is set with job.TimeLimit if starting afresh would give it little longer.
 	HadAllTime bool
+	// LeftFiles is set if the job's folder for checkpoints was not empty.
+	LeftFiles bool
 	// Log is the path of the log that best explains the failure, and LogTail its end.
 	Log, LogTail string
 }

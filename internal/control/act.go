@@ -65,6 +65,8 @@ func (l *Loop) launch(t *task, g *gang) {
 	}
 	if t.UsesPackage() {
 		launch.KeepsPasses = t.Abilities.KeepsPasses
+	} else {
+		launch.ExpectsFiles = t.LeftFiles && t.SavedStep == 0 && t.Resumable()
 	}
 	if g.Remote = l.Link != nil; g.Remote {
 		launch.Link = l.Link(g.id)

@@ -11,6 +11,7 @@ import (
 func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
 	at, generation := max(g.Started, min(l.Clock(), cmp.Or(exit.At, l.Clock()))), &t.History[g.Generation-1]
 	t.dropGang(g)
+	t.LeftFiles = t.LeftFiles || exit.LeftFiles
 	if generation.Ended, t.refusals, t.refusedGPUs, t.askAfter = at, 0, 0, 0; g.Stop != nil {
 		generation.StoppedFor = g.Stop.Reason
 	}

@@ -72,6 +72,8 @@ type Progress struct {
 	Steps     int      `json:"steps,omitempty"`
 	SavedStep int      `json:"saved_step,omitempty"`
 	Loss      *float64 `json:"loss,omitempty"`
+	// LeftFiles is set once a gang has left something in the folder for checkpoints. A plain script gives no other sign of a save.
+	LeftFiles bool `json:"left_files,omitempty"`
 }
 
 // Learned is what a job's runs have shown of it.

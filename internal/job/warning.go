@@ -6,11 +6,12 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// The causes of warnings. Workers report the first three. They are stored.
+// The causes of warnings. Workers report the first three, and their supervisor the fourth. They are stored.
 const (
 	SaveFailed        Cause = "save-failed"        // the periodic checkpoint of Step could not be written
 	DamagedCheckpoint Cause = "damaged-checkpoint" // that of Step could not be read, so it went Back
 	StreamChanged     Cause = "stream-changed"     // on resuming at Step, its stream gave other samples than before
+	FolderEmptied     Cause = "folder-emptied"     // the files that a plain script left in its folder for checkpoints have gone
 	WentBack          Cause = "went-back"          // it had saved Step, and resumed from Back with no word of why
 	PlanIgnored       Cause = "plan-ignored"       // it succeeded under a plan that counted on the package, which it never used
 )
@@ -28,7 +29,7 @@ type Warning struct {
 func (r *Record) WarningIn(g *Gang, report Report) (w Warning, ok bool) {
 	switch report.Event {
 	case Warned:
-		known := slices.Contains([]Cause{SaveFailed, DamagedCheckpoint, StreamChanged}, report.Cause)
+		known := slices.Contains([]Cause{SaveFailed, DamagedCheckpoint, StreamChanged, FolderEmptied}, report.Cause)
 		return Warning{Cause: report.Cause, Step: report.Step, Back: report.Steps, Generation: g.Generation}, known
 	case Ready:
 		// Each of a script's Trainers counts its own steps, and a copy may have read its checkpoint before the others' last merge.

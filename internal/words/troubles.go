@@ -16,6 +16,8 @@ func Warning(w job.Warning) string {
 		return fmt.Sprintf("The checkpoint of step %d was damaged or cut off, so it went back to that of step %d.", w.Step, w.Back)
 	case job.StreamChanged:
 		return fmt.Sprintf("On resuming at step %d, its stream did not give the samples that it gave before, so some may be repeated or missed.", w.Step)
+	case job.FolderEmptied:
+		return "The files that it had saved in MOTLEY_CHECKPOINTS have gone, so it may have started from the beginning."
 	case job.WentBack:
 		return fmt.Sprintf("It had saved step %d, but resumed from step %d. Check whether its checkpoints were removed.", w.Step, w.Back)
 	case job.PlanIgnored:

@@ -19,6 +19,8 @@ type Outcome struct {
 	// Ending is when it was told to stop or a worker failed, and Ended when its last process had gone.
 	Ending units.Seconds `json:"ending_s"`
 	Ended  units.Seconds `json:"ended_s"`
+	// LeftFiles is set if the folder for checkpoints was not empty by then.
+	LeftFiles bool `json:"left_files,omitempty"`
 }
 
 // Failure is the end of a worker that did not succeed.
@@ -60,6 +62,7 @@ func Judge(outcomes []Outcome, crashes []job.Crash) (exit *backend.Exit, rank in
 	var failures []Failure
 	for _, outcome := range slices.SortedStableFunc(slices.Values(outcomes), func(a, b Outcome) int { return cmp.Compare(a.Ending, b.Ending) }) {
 		exit.Interrupted = exit.Interrupted || outcome.Interrupted && len(failures) == 0
+		exit.LeftFiles = exit.LeftFiles || outcome.LeftFiles
 		exit.At, failures = max(exit.At, outcome.Ended), append(failures, outcome.Failures...)
 	}
 	culprit, ok := blame(failures, crashes)

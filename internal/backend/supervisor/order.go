@@ -40,6 +40,8 @@ type Order struct {
 	GraceGiven bool `json:"grace_given,omitempty"`
 	// Saves is set if the command saves on SIGTERM, so that it gets its Grace even without the Python package.
 	Saves bool `json:"saves,omitempty"`
+	// ExpectsFiles is set if an empty folder for checkpoints calls for a warning.
+	ExpectsFiles bool `json:"expects_files,omitempty"`
 	// LogLimit is the bytes to keep of each worker's output; 0 for all.
 	LogLimit int64 `json:"log_limit_bytes,omitempty"`
 }
@@ -55,7 +57,7 @@ func NewOrder(launch *backend.Launch, folder Folder, device, checkpoints string)
 		Version: formatVersion, Folder: folder, Workdir: spec.Dir, Command: spec.Command, Snapshot: launch.Snapshot, Env: map[string]string{},
 		// The launch's grace is short until the job is known to save, which its supervisor may find out first.
 		Grace: max(launch.Grace, spec.Grace), GraceGiven: spec.HasGrace(),
-		Saves: spec.Resumable != nil && *spec.Resumable && !launch.StandBy,
+		Saves: spec.Resumable != nil && *spec.Resumable && !launch.StandBy, ExpectsFiles: launch.ExpectsFiles,
 	}
 	for _, share := range launch.Shares {
 		order.Parts = append(order.Parts, share.GPUs)

@@ -81,7 +81,7 @@ func Run(order Order, part Part) (Outcome, error) {
 	}
 	s.closeOutputs()
 	s.trimLogs()
-	s.outcome.Ended = backend.Now()
+	s.outcome.Ended, s.outcome.LeftFiles = backend.Now(), s.hasCheckpointFiles()
 	s.outcome.Interrupted = s.outcome.Interrupted || part.SignalledAlike && s.sharesSignal()
 	return s.outcome, s.Folder.WriteSlip(exitName(part.Index), 0, s.outcome)
 }

@@ -23,6 +23,9 @@ func (s *supervisor) start() {
 			return
 		}
 		s.logs[rank] = log
+		if rank == 0 {
+			s.warnOfEmptiedFolder(log)
+		}
 		pid, err := s.startWorker(local, log)
 		if err != nil {
 			fmt.Fprintln(log, "motley:", err) // it may quote the command, which is as private as the log
