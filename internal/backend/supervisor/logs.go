@@ -63,6 +63,31 @@ func Tail(text []byte) string {
 	return string(bytes.Join(lines[max(0, len(lines)-mostLines):], []byte("\n")))
 }
 
+// logRoom is kept allocated past the end of each log. Without it, a script's next print would end it as soon as the disk was full.
+const logRoom = 256 << 10
+
+// reserveLogRoom renews the room of each log that has used half of it.
+func (s *supervisor) reserveLogRoom() {
+	for rank, log := range s.logs {
+		info, err := log.Stat()
+		if err != nil || !info.Mode().IsRegular() || s.reserved[rank]-info.Size() > logRoom/2 {
+			continue
+		}
+		s.reserved[rank] = info.Size() + logRoom
+		_ = reserve(log, info.Size(), logRoom) // not every file system can
+	}
+}
+
+// closeLogs gives back the room that they did not use.
+func (s *supervisor) closeLogs() {
+	for rank, log := range s.logs {
+		if info, err := log.Stat(); err == nil && s.reserved[rank] > 0 {
+			_ = log.Truncate(info.Size()) // at worst the room stays taken
+		}
+		log.Close()
+	}
+}
+
 // trimLogs frees the space of old output. Offsets stay as they are, so neither a worker nor a reader notices.
 func (s *supervisor) trimLogs() {
 	for rank := s.FirstRank(s.part.Index); rank < s.FirstRank(s.part.Index+1) && s.LogLimit > 0; rank++ {

@@ -67,7 +67,5 @@ func (s *supervisor) closeOutputs() {
 	for _, pipe := range s.pipes {
 		pipe.file.Close()
 	}
-	for _, log := range s.logs {
-		log.Close()
-	}
+	s.closeLogs()
 }

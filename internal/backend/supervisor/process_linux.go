@@ -27,6 +27,11 @@ func dropStart(file *os.File, size int64) error {
 	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, size)
 }
 
+// reserve allocates a range of the file on its disk, and leaves its size as it is.
+func reserve(file *os.File, offset, length int64) error {
+	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length)
+}
+
 // listProcesses returns all of the machine's, with what is cheap to read.
 func listProcesses() (listed []*process) {
 	// These are the numbers of the fields in proc_pid_stat(5).

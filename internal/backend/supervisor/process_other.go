@@ -13,7 +13,8 @@ func workerAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpg
 // Only Linux lets a process adopt its descendants. Elsewhere, orphans are known by their process groups.
 func adoptOrphans() {}
 
-func dropStart(*os.File, int64) error { return errors.ErrUnsupported }
+func dropStart(*os.File, int64) error      { return errors.ErrUnsupported }
+func reserve(*os.File, int64, int64) error { return errors.ErrUnsupported }
 
 // These need Linux's /proc.
 func pipeOf(*os.File) pipeID                      { return 0 }

@@ -62,7 +62,8 @@ func Run(order Order, part Part) (Outcome, error) {
 
 	s := &supervisor{
 		Order: order, part: part, signals: signals, outcome: Outcome{Version: formatVersion}, oom: newOOMWatch(systemRoot),
-		ranks: map[int]int{}, groups: map[int]int{}, dropped: map[int]int64{}, logs: map[int]*os.File{}, pipes: map[pipeID]*heldPipe{},
+		ranks: map[int]int{}, groups: map[int]int{}, dropped: map[int]int64{}, reserved: map[int]int64{},
+		logs: map[int]*os.File{}, pipes: map[pipeID]*heldPipe{},
 		termination: termination{signalled: map[int][]int{}, needed: map[int]time.Time{}},
 	}
 	s.start()
@@ -107,6 +108,7 @@ type supervisor struct {
 	oom         *oomWatch
 	logs        map[int]*os.File // by rank
 	dropped     map[int]int64    // bytes of each rank's log
+	reserved    map[int]int64    // the offset up to which each rank's log has room
 	pipes       map[pipeID]*heldPipe
 	drains      sync.WaitGroup
 }
@@ -122,6 +124,7 @@ func (s *supervisor) sweep() {
 	if !s.ending() && time.Now().After(s.inspectAt) {
 		s.inspect()
 	}
+	s.reserveLogRoom()
 	s.trimLogs()
 }
 
