@@ -95,3 +95,19 @@ func TestAJobThatKeepsItsPassesIsToldWhyItRanOutOfPlans(t *testing.T) {
 		t.Errorf("it is %s: %s", r.State, r.Failure)
 	}
 }
+
+func TestARunWithOtherPassesForgetsTheReplicasOfTheOldOnes(t *testing.T) {
+	w := newWorld(t, "motley", 2)
+	id := w.submit(fake.Trains, "gpus: 1-2, steps: 300")
+	w.until("it trains", w.trains(id))
+	w.Say(w.latest(id).Gang, contrastive(1))
+	w.run(1, 1)
+	for microBatch, want := range map[int][]int{0: {1}, 2: nil} {
+		spec := *w.job(id).Spec
+		spec.MicroBatch = microBatch
+		r := must(w.service.loop.continued(job.NewRecord(&spec, "", w.Now()), IfUnchanged))
+		if !slices.Equal(r.Abilities.Replicas, want) || !r.Abilities.FixesPasses() {
+			t.Errorf("with a micro_batch of %d, it starts out with %+v", microBatch, r.Abilities)
+		}
+	}
+}

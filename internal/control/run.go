@@ -104,6 +104,9 @@ func (l *Loop) continued(fresh *job.Record, reuse Reuse) (*job.Record, error) {
 	if spec.Batch != earlier.Spec.Batch || spec.GrowBatch != earlier.Spec.GrowBatch || spec.Precision != earlier.Spec.Precision {
 		r.Speeds = nil
 	}
+	if spec.MicroBatch != earlier.Spec.MicroBatch || spec.MinGPUs != earlier.Spec.MinGPUs {
+		r.Abilities = r.Abilities.WithOtherPasses()
+	}
 	if !same || earlier.Spec.Snapshot != "" && spec.Snapshot != earlier.Spec.Snapshot {
 		forgetScript(r)
 	}

@@ -84,6 +84,16 @@ func (a Abilities) After(earlier *Abilities) *Abilities {
 	return &a
 }
 
+// WithOtherPasses returns what still holds once the job's file has changed its passes, from which its numbers of replicas follow.
+func (a *Abilities) WithOtherPasses() *Abilities {
+	if a == nil {
+		return nil
+	}
+	kept := *a
+	kept.MicroBatch, kept.Replicas, kept.ReplicasCause = 0, nil, ""
+	return &kept
+}
+
 // Sanitise bounds the limits that came from a user's process, and makes their text plain.
 func (a *Abilities) Sanitise() {
 	const mostReplicas = 1024
