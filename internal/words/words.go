@@ -34,6 +34,9 @@ func Event(e control.Event) string {
 func whatHappened(e control.Event) string {
 	switch e.Kind {
 	case control.Decided:
+		if e.Reason.Cause == sched.Pinned && e.From.GPUs > 0 && e.To.GPUs > 0 && e.From != e.To {
+			return "stays on " + Shape(e.To) + ": it can no longer be moved" // From is where it was to go
+		}
 		return describeChange(e) + describeCopies(e.Copies) + ": " + Reason(e.Reason)
 	case control.Stopped:
 		return strings.TrimSuffix(describeStop(e)+": "+Reason(e.Reason), ": ")
@@ -252,7 +255,7 @@ func Progress(s control.Status) string {
 	if s.Phase == job.Working {
 		parts[0] = Shape(s.Current().Shape) + describeCopies(len(s.Live)-1)
 	}
-	if s.UsesPackage() {
+	if s.UsesPackage() && s.Steps > 0 {
 		parts = append(parts, fmt.Sprintf("step %d/%d", s.Step, s.Steps))
 	}
 	if s.Phase == job.Working && s.StepTime() > 0 {

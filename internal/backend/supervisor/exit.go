@@ -115,7 +115,7 @@ func describeCrash(crash job.Crash) string {
 		return fmt.Sprintf("found that the loss or the weights became NaN or infinite at step %d; the last good checkpoints are kept", crash.Step)
 	case job.NoCheckpoint:
 		return fmt.Sprintf("found no checkpoint that can be read, though step %d had been saved; "+
-			"put the checkpoint folder back and use motley retry, or start again with motley retry --fresh or motley run --fresh", crash.Step)
+			"put the checkpoints back and run or retry the job again, or add --fresh to start from step 0", crash.Step)
 	}
 	return "raised an exception"
 }
