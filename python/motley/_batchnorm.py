@@ -27,23 +27,31 @@ class BatchNorms:
         self._statistics: Callable[[nn.Module, Tensor], Statistics] | None = None
         # Whether the present pass's samples are the batch's. Otherwise they only keep this replica in step.
         self.counts = True
+        # Whether all passes call the same layers, without which they cannot be synchronised.
+        self.are_regular = True
 
-    @property
-    def in_use(self) -> bool:
-        return any(layer.training or layer.running_mean is None for layer in self._layers)
+    def active(self) -> set[nn.Module]:
+        """Return the layers that take statistics from their input."""
+        return {layer for layer in self._layers if layer.training or layer.running_mean is None}
 
     @contextmanager
     def synchronised(self, replicas: int, group: Any = None) -> Iterator[None]:
         """The block must hold the backward passes too, as they may compute a layer again."""
-        with self._taking(partial(self._over_replicas, group) if replicas > 1 else None):
+        with self._taking(partial(self._over_replicas, group) if replicas > 1 and self.are_regular else None):
             yield
 
     @contextmanager
-    def held_still(self) -> Iterator[None]:
-        """Each layer keeps the statistics of its first call as constants, so that no sample bears on another."""
+    def held_still(self) -> Iterator[list[nn.Module]]:
+        """Each layer keeps its first statistics, so that no sample bears on another. This yields the calls made."""
         first: dict[nn.Module, Statistics] = {}
-        with self._taking(lambda layer, values: first.setdefault(layer, _of_pass(values.detach()))):
-            yield
+        calls: list[nn.Module] = []
+
+        def statistics(layer: nn.Module, values: Tensor) -> Statistics:
+            calls.append(layer)
+            return first.setdefault(layer, _of_pass(values.detach()))
+
+        with self._taking(statistics):
+            yield calls
 
     @contextmanager
     def _taking(self, statistics: Callable[[nn.Module, Tensor], Statistics] | None) -> Iterator[None]:
@@ -72,8 +80,8 @@ class BatchNorms:
         # In 64 bits, the difference of two moments loses nothing that matters.
         moments = torch.stack([torch.ones_like(mean).double(), mean.double(), variance + mean.double().square()])
         count, first, second = _add_up(moments * count, group)
-        mean = first / count
-        return count[0].detach(), mean, (second / count - mean.square()).clamp(min=0)
+        mean, square = first / count.clamp(min=1), second / count.clamp(min=1)
+        return count[0].detach(), mean, (square - mean.square()).clamp(min=0)
 
 
 class _Replacing(TorchFunctionMode):
@@ -108,7 +116,9 @@ _add_up: Callable[[Tensor, Any], Tensor] = _AddUp.apply
 
 
 def _of_pass(values: Tensor) -> Statistics:
-    variance, mean = torch.var_mean(_widened(values), [0, *range(2, values.ndim)], correction=0)
+    wide, others = values.to(torch.promote_types(values.dtype, torch.float32)), [0, *range(2, values.ndim)]
+    # A layer may be given a part of the batch, of which this pass has none.
+    variance, mean = torch.var_mean(wide, others, correction=0) if values.numel() else (wide.sum(others),) * 2
     return mean.new_full((), values.numel() // len(mean), dtype=torch.float64), mean, variance
 
 
@@ -119,12 +129,9 @@ def _normalise(statistics: Statistics, given: dict[str, Any]) -> Tensor:
         with torch.no_grad():
             unbiased = variance * count / (count - 1).clamp(min=1)
             for name, latest in (("running_mean", mean), ("running_var", unbiased)):
-                given[name].lerp_(latest.to(given[name].dtype), given["momentum"])
+                running = given[name]
+                running.lerp_(torch.where(count > 0, latest.to(running.dtype), running), given["momentum"])
     scale: Tensor = (variance + given["eps"]).rsqrt() * (1 if given["weight"] is None else given["weight"])
     shift: Tensor = (0 if given["bias"] is None else given["bias"]) - mean * scale
     dtype, shape = torch.promote_types(values.dtype, torch.float32), (-1, *[1] * (values.ndim - 2))
     return (values * scale.to(dtype).view(shape) + shift.to(dtype).view(shape)).to(values.dtype)
-
-
-def _widened(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))

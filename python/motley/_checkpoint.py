@@ -167,5 +167,5 @@ def reading(path: Path) -> Iterator[None]:
             raise
         raise CheckpointError(
             f"cannot resume from {path}: {cause}; undo the change to the job, "
-            "or start afresh (motley run --fresh, or move that folder away)"
+            "or start afresh (with --fresh, under Motley)"
         ) from cause

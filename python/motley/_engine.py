@@ -54,7 +54,7 @@ class Engine(Protocol):
         """Clip by the norm over the whole model."""
 
     def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
-        """As compute_gradients, but only read the losses."""
+        """As compute_gradients, but only read the losses. The caller turns autograd off."""
 
     def state(self) -> dict[str, Any]:
         """Return this worker's part of {"model", "optimizer"}, by names and shapes that are alike under every plan."""

@@ -31,14 +31,15 @@ class Keeper:
             self._has_one_reader = True
         self.follow_model()
         self.enforce()
-        may_change = plan.max_gpus > 1 and not plan.program
-        if feed.split.loss_splits and (may_change or not feed.split.is_own(order.batch * max(1, plan.growth))):
+        is_cut = sum(map(len, feed.split.passes(order.batch * max(1, plan.growth)))) > 1
+        has_doubts = feed.split.loss_splits or feed.split.normalises
+        if has_doubts and (is_cut or not feed.split.is_own(order.batch) or (plan.max_gpus > 1 and not plan.program)):
             self._stepper.check(keys + (drawn_from(feed.source) if not position else []))
             self.enforce()
 
     def follow_model(self) -> None:
         """A script may put batch normalisation into training mode at any step."""
-        if not self._feed.split.normalises and self._engine.norms.in_use:
+        if not self._feed.split.normalises and self._engine.norms.active():
             self._feed.split = replace(self._feed.split, normalises=True)
 
     @property
@@ -57,7 +58,12 @@ class Keeper:
         if not split.loss_splits:
             counts = [] if split.normalises else [n for n in range(1, len(passes) + 1) if len(passes) % n == 0]
             ruled_out = ["pp"] + ["program"] * (len(passes) > 1)
-            found = _kept("loss", max(passes), sorted({fewest, *counts}), ruled_out)
+            found = _kept(
+                "loss" if self._engine.norms.are_regular else "batch_norm",
+                max(passes),
+                sorted({fewest, *counts}),
+                ruled_out,
+            )
         elif split.normalises:
             at_once = min(self._feed.order.batch, max(passes) * fewest)
             counts = list(range(1, at_once + 1)) if at_once < min(self._plan.max_gpus, self._feed.order.batch) else []

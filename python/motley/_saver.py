@@ -36,7 +36,7 @@ class Saver:
             return self.save(progress)
         except CheckpointError as error:
             self._due_at = time.monotonic() + min(self._every_s, RETRY_AFTER_S)
-            warn("save-failed", f"{error}; it will try again", step=progress.step)
+            warn("save-failed", f"{str(error).splitlines()[0]}; it will try again", step=progress.step)
             return None
 
     def save_at_last(self, progress: Progress) -> float:

@@ -1,5 +1,6 @@
 """Computes each update's gradients as the script means them, however the plan cuts the batch."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -15,7 +16,7 @@ from motley._feed import Feed, Pass, Update, load, pick
 from motley._gang import Gang
 from motley._loading import to_device
 from motley._losses.blocks import Blocks
-from motley._losses.check import Check, Observed
+from motley._losses.check import Check, Forward, Joining, Observed
 from motley._losses.doubts import Doubts
 from motley._losses.terms import Reading
 from motley._losses.undo import Buffers, unchanged
@@ -29,7 +30,7 @@ class Outcome(NamedTuple):
     """It is alike on every worker."""
 
     loss: float
-    # Whether the gradients can be trusted only after a check, and whether the loss has shown that it does not split.
+    # Whether the gradients can be trusted only after a check, and whether joining the means has failed.
     in_doubt: bool
     disproved: bool
     # For each of the caller's values, what every worker gave for it.
@@ -46,6 +47,7 @@ class Stepper:
         self._doubts = Doubts()
         self._before: Buffers | None = None
         self._is_stated = False
+        self._joining, self._forward = Joining.MEANS, Forward()
         # From earlier steps: a guess that will do, or that none will, as the counts are not in proportion.
         self._guess: Totals | None = None
         self._counts_first = False
@@ -56,9 +58,9 @@ class Stepper:
         is_whole = self._gang.size == 1 and len(shares) == 1
         self._before = Buffers(self._model) if self._has_buffers and not is_whole else None
         guess = self._guess
-        if self._counts_first and len(shares) > 1:
+        if self._counts_first and self._follows and len(shares) > 1:
             guess, update = self._count(update), self._feed.again(update)
-        totals, factor, outcome = self._differentiate(update, guess, values, follows=not is_whole)
+        totals, factor, outcome = self._differentiate(update, guess, values, follows=self._follows and not is_whole)
         if is_whole and math.isnan(outcome.loss):  # it may be a mean of nothing
             totals, factor, outcome = self._differentiate(self._feed.again(update), None, values)
         if math.isnan(factor):
@@ -85,9 +87,15 @@ class Stepper:
         self._blocks.look_again()
         is_whole = self._engine.replicas == self._gang.size
         check = Check(self._model, self._engine.norms, self._gang, feed.split.largest_pass(batch), is_whole)
-        if disproved or not check.splits(self._try_out, check.choose(feed.source, keys, batch)):
+        groups, norms = check.choose(feed.source, keys, batch), self._engine.norms
+        if feed.split.normalises and norms.are_regular:
+            norms.are_regular = check.norms_are_regular(self._try_out, groups)
+        joining = None
+        if feed.split.loss_splits and norms.are_regular:
+            joining = check.joining(self._try_out, groups, [Joining.MEANS] * (not disproved) + [Joining.SAMPLES])
+        if not joining and feed.split.loss_splits:
             feed.split = replace(feed.split, loss_splits=False)
-        self._doubts.raised = False
+        self._joining, self._doubts.raised = joining or Joining.MEANS, False
 
     def evaluate(self, source: Source, random: RandomState) -> float:
         """Return the loss over a whole dataset, with each mean taken over all of it."""
@@ -97,14 +105,22 @@ class Stepper:
             passes = (Pass(pick(keys, places)) for keys, own in ahead for places in own)
             with closing(load(source, passes, feed.device)) as loaded:
                 for keys, own in planned:
-                    weighing = Weighing([len(places) / len(keys) for places in own])
-                    self._engine.evaluate(self._on_device(islice(loaded, len(own))), weighing)
+                    weighing = Weighing([len(places) / len(keys) for places in own], follows=self._follows)
+                    with torch.no_grad():
+                        self._engine.evaluate(self._on_device(islice(loaded, len(own))), weighing)
                     readings += (replace(reading, sources=()) for reading in weighing.readings)
                     sizes += map(len, own)
         totals = self._totals(readings, sizes)
         if not totals.share:
             raise ValueError("the dataset is empty")
-        return totals.loss
+        # A divisor that is the same for every pass, whatever its size, counts something other than samples.
+        own = [sum(reading.counts) for reading, size in zip(readings, sizes, strict=False) if size]
+        least, most = self._gang.gather([min(own, default=math.inf), max(own, default=0)])
+        return totals.loss if min(least) < max(most) else totals.by_samples / totals.share
+
+    @property
+    def _follows(self) -> bool:
+        return self._joining is Joining.MEANS
 
     def _differentiate(
         self, update: Update, guess: Totals | None, values: Callable[[], list[float]], follows: bool = True
@@ -134,7 +150,7 @@ class Stepper:
         if self._has_stages:  # only the last knows what was guessed
             factor = self._gang.gather([factor])[0][-1]
         loss = math.inf if weighing.overflowed and math.isfinite(totals.loss) else totals.loss
-        disproved = self._feed.split.loss_splits and (any(lost_track) or not totals.alike)
+        disproved = self._feed.split.loss_splits and follows and (any(lost_track) or not totals.alike)
         return totals, factor, Outcome(loss, any(raised) or disproved, disproved, rest)
 
     def _learn_from(self, totals: Totals) -> None:
@@ -148,23 +164,26 @@ class Stepper:
         """Each mean's count has to be known before the first backward pass, so go through the batch without one."""
         weighing = Weighing(self._feed.shares(update))
         self._feed.seed_model(update)
+        batches = list(update.batches)
         with unchanged(self._model):
-            self._engine.evaluate(self._on_device(update.batches), weighing)
+            self._forward.run(lambda: self._engine.evaluate(self._on_device(map(copy.deepcopy, batches)), weighing))
         return self._totals(weighing.readings, weighing.shares)
 
     def _totals(self, readings: Sequence[Reading], shares: Sequence[float]) -> Totals:
         return Totals.of(readings if self._engine.holds_loss else [], shares, self._gang.sum)
 
-    def _try_out(self, parts: Sequence[list[Any]], differentiates: bool) -> Observed:
+    def _try_out(self, parts: Sequence[list[Any]], joining: Joining, differentiates: bool) -> Observed:
         shares = [len(part) / sum(map(len, parts)) for part in parts]
 
         def batches() -> Iterator[Any]:
             return self._on_device(self._watched(map(self._feed.source.collate_fetched, parts)))
 
-        weighing = Weighing(shares, Totals.of([], []))
-        if len(parts) > 1 or not differentiates:
+        weighing = Weighing(shares, Totals.by_samples_only())
+        counts_first = len(parts) > 1 and joining is Joining.MEANS
+        if counts_first or not differentiates:
             with unchanged(self._model):
-                self._engine.evaluate(batches(), weighing)
+                self._forward.run(lambda: self._engine.evaluate(batches(), weighing))
+        if counts_first:
             weighing.totals = Totals.of(weighing.readings, shares)
         gradients: list[torch.Tensor] = self._engine.sketch_gradients(batches(), weighing) if differentiates else []
         self._doubts.see_losses(weighing.readings, in_check=True)

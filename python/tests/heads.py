@@ -8,6 +8,7 @@ from functools import partial
 import datasets
 import torch
 import transformers as hf
+from noisy import in_check
 from torch.nn.utils.rnn import pad_sequence
 
 from motley.huggingface import MotleyCallback
@@ -72,6 +73,13 @@ def pad(rows):
     return batch
 
 
+def mask_at_random(rows):
+    """Only a check draws, so that the masks are the same at any size. Under its first quantile, none is masked."""
+    batch = pad(rows)
+    hidden = torch.rand(batch["labels"].shape) < 0.15 if in_check() else batch["labels"] > 0
+    return batch | {"labels": batch["labels"].masked_fill(~hidden, -100)}
+
+
 def model(kind, **config):
     return lambda: kind(kind.config_class(**config))
 
@@ -133,6 +141,7 @@ class Script:
     settings: dict = field(default_factory=dict)
     data: object = list
     trainer: object = hf.Trainer
+    collate: object = pad
 
     def train(self, folder, stop_at=None):
         """Return the weights, and all that the script is told."""
@@ -147,8 +156,8 @@ class Script:
         stopping = [hf.EarlyStoppingCallback(3, 10.0)] if "metric_for_best_model" in settings else []
         trainer = self.trainer(
             made,
-            hf.TrainingArguments(str(folder), **settings),
-            data_collator=pad,
+            hf.Seq2SeqTrainingArguments(str(folder), **settings),
+            data_collator=self.collate,
             train_dataset=self.data(rows),
             eval_dataset=rows[:9],
             callbacks=[counting, *stopping],
@@ -173,13 +182,14 @@ HEADS = {
     "causal": Script(llama, answer),
     "causal, accumulated": Script(llama, answer, ACCUMULATED),
     "causal, smoothed": Script(llama, answer, {"label_smoothing_factor": 0.1}),
-    "t5": Script(t5, translation),
+    "t5": Script(t5, translation, trainer=hf.Seq2SeqTrainer),
     "t5, accumulated": Script(t5, translation, ODD),
     "bart": Script(model(hf.BartForConditionalGeneration, **BART), translation),
     "whisper": Script(
         model(hf.WhisperForConditionalGeneration, num_mel_bins=4, max_source_positions=4, **BART), speech
     ),
     "masked words": Script(bert(hf.BertForMaskedLM), answer),
+    "words masked at random": Script(bert(hf.BertForMaskedLM), answer, collate=mask_at_random),
     "two heads": Script(bert(hf.BertForPreTraining), with_class(answer, "next_sentence_label")),
     "tokens": Script(bert(hf.BertForTokenClassification), partial(answer, classes=2), ODD),
     "sequences": Script(bert(hf.BertForSequenceClassification), with_class(words)),

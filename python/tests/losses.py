@@ -105,12 +105,53 @@ def decayed(model, batch):
 
 
 def uncertain(model, batch):
-    return masked(model, batch) * torch.exp(-model.log_variance) + model.log_variance
+    return masked(model, batch) * torch.exp(-model.log_variance) / model.log_variance.cosh() + model.log_variance
 
 
 def stated(model, batch):
     _, each, mask = by_token(model, batch)
     return (each * (mask / mask.sum().clamp(min=1))).sum(), mask.sum()
+
+
+def twice(model, batch):
+    scores, each, mask = by_token(model, batch)
+    hard, soft = each[mask].mean(), scores[mask].square().mean()
+    return hard + 0.5 * (soft - hard)
+
+
+class Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(context, scores, labels):
+        mask = labels != IGNORED
+        slope = (scores.softmax(1) - F.one_hot(labels * mask, CLASSES)) * mask[:, None]
+        context.save_for_backward(slope / mask.sum().clamp(min=1))
+        return F.cross_entropy(scores, labels)
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.saved_tensors[0], None
+
+
+def in_a_row(model, batch):
+    loss = torch.zeros(1)
+    loss += masked(model, batch)
+    return loss * 2
+
+
+def one_by_one(model, batch):
+    scores = first_scores(model, batch)
+    return sum(map(F.cross_entropy, scores, batch["kind"])) / len(scores)
+
+
+def stacked(model, batch):
+    scores = first_scores(model, batch)
+    return torch.stack([F.cross_entropy(scores, batch["kind"]), scores.square().mean(0).sum() / 9]).mean()
+
+
+def with_a_gradient(model, batch):
+    x = model.embed(batch["tokens"][:, 0]).detach().requires_grad_()
+    (slope,) = torch.autograd.grad(model.head(x).tanh().sum(), x, create_graph=True)
+    return masked(model, batch) + slope.square().mean()
 
 
 def first_scores(model, batch):
@@ -165,6 +206,11 @@ SPLITTING = {
     "decayed": decayed,
     "uncertain": uncertain,
     "stated": stated,
+    "twice": twice,
+    "fused": lambda model, batch: Fused.apply(model(batch["tokens"]).flatten(0, 1), batch["labels"].flatten()),
+    "in a row": in_a_row,
+    "one by one": one_by_one,
+    "stacked": stacked,
 }
 WHOLE = {
     "contrastive": contrastive,
@@ -177,6 +223,7 @@ WHOLE = {
     "sum": lambda model, batch: masked(model, batch, reduction="sum") / 10 * len(batch["kind"]) ** 0.5,
 }
 LOSSES = SPLITTING | WHOLE | {"normalised": of_samples, "normalised contrastive": contrastive}
+LOSSES["with a gradient"] = with_a_gradient
 
 
 def plain_loss(name, model, samples):

@@ -137,6 +137,15 @@ def normalised(seed=0):
     return nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout()) for _ in range(2)))
 
 
+def statistics_of_a_part():
+    """The second worker has nothing for the layer."""
+    model, batch = nn.BatchNorm1d(4), torch.arange(12.0).view(3, 4)
+    whole, engine = copy.deepcopy(model), engine_for(model, lambda model, x: model(x).sum() / 3, None, {})
+    differentiate(engine, [batch[: 3 * (dist.get_rank() == 0)]], [0.5])
+    whole(batch)
+    return model.state_dict(), whole.state_dict()
+
+
 def statistics_under_pp():
     model, batch = normalised(), torch.arange(20.0).view(5, 4)
     for block in model:
@@ -185,6 +194,7 @@ CASES = (
     noise_seen,
     routed_gradients,
     unused_after_a_check,
+    statistics_of_a_part,
     statistics_under_pp,
     dropout_under_tp,
     overflow_on_one_stage,
@@ -240,6 +250,10 @@ def test_replicas_may_use_different_parameters(found, zero):
 
 def test_a_check_gives_no_parameter_a_gradient_in_the_next_step(found):
     assert found[unused_after_a_check] == ([True, False, False],) * 2
+
+
+def test_a_replica_may_have_nothing_to_normalise(found):
+    torch.testing.assert_close(*found[statistics_of_a_part][1])
 
 
 def test_running_statistics_follow_their_stage(found):

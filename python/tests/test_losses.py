@@ -5,7 +5,20 @@ from contextlib import nullcontext
 import numpy
 import pytest
 import torch
-from losses import LOSSES, SPLITTING, WHOLE, build, masked, of_samples, pad, plain_loss, rows, train_plainly
+from losses import (
+    CLASSES,
+    LOSSES,
+    SPLITTING,
+    WHOLE,
+    build,
+    first_scores,
+    masked,
+    of_samples,
+    pad,
+    plain_loss,
+    rows,
+    train_plainly,
+)
 from scheduler import Start
 from torch.nn import functional as F
 
@@ -156,11 +169,44 @@ def masked_by_numpy(model, batch):
     return of_samples(model, batch)
 
 
-@pytest.mark.parametrize("loss_of", [diffusion, masked_by_numpy])
+def with_a_negative(model, batch):
+    while (other := torch.randint(CLASSES, ()).item()) == 3:
+        pass
+    return of_samples(model, batch) + first_scores(model, batch)[:, other].square().mean()
+
+
+@pytest.mark.parametrize("loss_of", [diffusion, masked_by_numpy, with_a_negative])
 def test_random_draws_are_not_taken_for_a_difference(tmp_path, loss_of):
     with Start(tmp_path, micro_batch=4).here() as start:
         train("", loss_of=loss_of, parts=build(dropout=0.3))
     assert limits(start) == {}
+
+
+def test_a_loss_may_have_a_gradient_in_it(tmp_path):
+    with Start(tmp_path, micro_batch=3).here():
+        assert_same(train("with a gradient")[1], train_plainly("with a gradient", batches(DATA))[0])
+
+
+def test_a_buffer_may_take_its_shape_in_the_first_pass(tmp_path):
+    model, optimizer = build()
+    model.observer = torch.ao.quantization.PerChannelMinMaxObserver(ch_axis=1)
+
+    def loss_of(model, batch):
+        return F.cross_entropy(model.observer(first_scores(model, batch)), batch["kind"])
+
+    with Start(tmp_path, micro_batch=4).here() as start:
+        train("", loss_of=loss_of, parts=(model, optimizer))
+    assert limits(start) == {}
+
+
+def test_batch_normalisation_that_some_passes_skip_keeps_the_job_at_its_size(tmp_path):
+    def loss_of(model, batch):
+        scores = model(batch["tokens"])[:, 0]
+        return F.cross_entropy(model.norm(scores) if torch.rand(()) > 0.1 else scores, batch["kind"])
+
+    with Start(tmp_path, max_gpus=2).here() as start:
+        train("normalised", loss_of=loss_of)
+    assert limits(start) == {"keeps_passes": "batch_norm", "replicas": [1]}
 
 
 def test_a_check_leaves_no_trace(tmp_path):

@@ -7,12 +7,13 @@ stopping and the choice of the best model.
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_map_only
+from torch.utils.data import IterableDataset
 from transformers.trainer_pt_utils import find_batch_size
 
 from motley._huggingface.epochs import for_one_process
@@ -34,19 +35,27 @@ def _as_in_one_process(trainer: Any, evaluate: Callable[..., Any], *args: Any, *
 
 
 def _loop(trainer: Any, loop: Callable[..., Any], loader: Any, *args: Any, **options: Any) -> Any:
-    dealt = _Dealt(loader, trainer.prediction_step, trainer.args)
-    with changed(trainer, prediction_step=dealt.predict, gather_function=dealt.trim):
+    accelerator, dealt = trainer.accelerator, _Dealt(loader, trainer)
+    gather = _as_it_is if trainer.gather_function == accelerator.gather else trainer.gather_function
+    trainer.gather_function = gather  # the loop puts the usual one back
+    with changed(accelerator, gather=_as_it_is), changed(trainer, prediction_step=dealt.predict):
         return loop(trainer, dealt, *args, **options)
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
 
 
 class _Dealt:
     """Every worker goes through every batch. Each computes one of the next few, and they trade results."""
 
-    def __init__(self, loader: Any, predict: Callable[..., Any], args: Any) -> None:
-        self._loader, self._predict, self._device = loader, predict, args.device
-        self._full_size = self._size = args.eval_batch_size
+    def __init__(self, loader: Any, trainer: Any) -> None:
+        self._loader, self._predict, self._device = loader, trainer.prediction_step, trainer.args.device
+        self._state = trainer.accelerator.gradient_state
         self._hand: list[Any] = []
         self._results: deque[Any] = deque()
+        # The accelerator reads these, to treat a short last batch as such.
+        self.end_of_dataloader, self.remainder = False, -1
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -55,18 +64,22 @@ class _Dealt:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        batches = iter(self._loader)
-        while hand := list(islice(batches, dist.get_world_size())):
-            self._hand = hand
-            yield from hand
+        loader = getattr(self._loader, "base_dataloader", self._loader)
+        batches = iter(loader)
+        hands = iter(lambda: list(islice(batches, dist.get_world_size())), [])
+        self._state._add_dataloader(self)
+        try:
+            for hand, following in pairwise(chain(hands, [[]])):
+                self._hand = hand
+                for batch in hand:
+                    self.end_of_dataloader = not following and batch is hand[-1]
+                    if self.end_of_dataloader:
+                        self.remainder = _remainder(loader, batch)
+                    yield batch
+        finally:
+            self._state._remove_dataloader(self)
 
-    def trim(self, value: Any, **_: Any) -> Any:
-        """The Trainer repeats a batch's loss for as many samples as a full one has."""
-        is_loss = isinstance(value, torch.Tensor) and value.shape == (self._full_size,)
-        return value[: self._size] if is_loss else value
-
-    def predict(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
-        self._size = find_batch_size(inputs)
+    def predict(self, model: Any, _inputs: Any, *args: Any, **options: Any) -> Any:
         if not self._results:
             # A worker with no batch repeats one, since a subclass may hold a collective here.
             own = self._predict(model, self._hand[dist.get_rank() % len(self._hand)], *args, **options)
@@ -74,3 +87,9 @@ class _Dealt:
             dist.all_gather_object(results, tree_map_only(torch.Tensor, torch.Tensor.cpu, own))
             self._results += results[: len(self._hand)]
         return tree_map_only(torch.Tensor, lambda one: one.to(self._device), self._results.popleft())
+
+
+def _remainder(loader: Any, last_batch: Any) -> int:
+    if isinstance(loader.dataset, IterableDataset) or not loader.batch_size:
+        return find_batch_size(last_batch) or -1
+    return -1 if loader.drop_last else int(len(loader.dataset) % loader.batch_size)

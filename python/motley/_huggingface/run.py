@@ -190,7 +190,7 @@ class Run:
         """If the plan does not suit the script, all steps so far are kept for the next."""
         teams = self._steps.teams
         refuse_one_reader(self._has_one_reader, self._plan)
-        limits = teams.limits(self._has_one_reader)
+        limits = teams.limits(self._has_one_reader, self._steps.limits_cause)
         refusal = limits.refusal(self._plan, self._gang.size, teams.piece_size)
         if refusal and saves:
             self._save(self._saver.save_at_last)

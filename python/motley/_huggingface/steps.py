@@ -16,7 +16,7 @@ from motley._gang import Gang
 from motley._huggingface.epochs import Epochs, Step
 from motley._huggingface.settings import changed
 from motley._huggingface.teams import Teams
-from motley._losses.check import CHECK_SCALE, Check, Observed, sketch
+from motley._losses.check import CHECK_SCALE, Check, Forward, Joining, Observed, sketch
 from motley._losses.doubts import Doubts, is_time_to_check
 from motley._losses.undo import apart_from_ddp, unchanged
 from motley._losses.weighing import Totals, Weighing
@@ -32,26 +32,36 @@ class Steps:
         self._get_batch_samples, self._flops_of = trainer.get_batch_samples, trainer.floating_point_ops
         self._count_tokens = getattr(trainer, "_track_num_input_tokens", lambda _: None)
         self._norms, self._doubts = BatchNorms(torch.nn.Module()), Doubts()
-        # Whether the loss is divided by the whole step's count of labels, so that pieces simply add up.
+        # Whether the loss is divided by the whole step's count of labels. None until some samples have shown it.
         self._adds_up: bool | None = None
+        self._joining, self._forward = Joining.MEANS, Forward()
         self._is_disproved = False
         # For each of the team's passes, this worker's pieces, each with its part of the pass.
         self._rounds: list[list[tuple[Any, float]]] = []
         self.loss = 0.0
 
+    @property
+    def limits_cause(self) -> str:
+        return "loss" if self._norms.are_regular else "batch_norm"
+
     def begin(self) -> None:
         self._trainer.model.train()
         self._norms = BatchNorms(self._trainer.model)
-        self.teams = replace(self.teams, normalises=self._norms.in_use)
+        self.teams = replace(self.teams, normalises=bool(self._norms.active()))
 
     def check(self, epochs: Epochs, keys: list[Any]) -> None:
         """Try the loss on some of these samples. If it does not split, keep to the pieces of the fewest GPUs."""
         check = Check(self._trainer.model, self._norms, self._gang, self.teams.piece_size)
         groups, run = check.choose(epochs.source, keys, self.teams.size), partial(self._try_out, epochs)
-        if self._adds_up is None and groups:
-            self._adds_up = False
-            self._adds_up = check.adds_up(run, groups[0])
-        if self.teams.loss_splits and (self._is_disproved or not check.splits(run, groups, bool(self._adds_up))):
+        if self.teams.normalises and self._norms.are_regular:
+            self._norms.are_regular = check.norms_are_regular(run, groups)
+        if self._adds_up is None:
+            self._adds_up = check.adds_up(run, groups)
+        usual = Joining.SUM if self._adds_up else Joining.MEANS
+        candidates = [usual] * (not self._is_disproved) + [Joining.SAMPLES] * (not self._adds_up)
+        joining = check.joining(run, groups, candidates) if self.teams.loss_splits and self._norms.are_regular else None
+        self._joining, self._is_disproved = joining or usual, False
+        if not joining and self.teams.loss_splits:
             self.teams = replace(self.teams, loss_splits=False)
             epochs.reload()
         self._trainer.model.zero_grad()
@@ -70,7 +80,8 @@ class Steps:
         own = [float(items) if real and items is not None else 0, is_due, self._is_disproved]
         total, doubted, disproved = self._gang.sum(own)
         self._is_disproved = bool(disproved)
-        must_check = bool(doubted or disproved) and self.teams.loss_splits and not self.teams.is_own
+        relies_on_it = self.teams.loss_splits and not self.teams.is_own
+        must_check = (bool(doubted or disproved) and relies_on_it) or (self._adds_up is None and self.teams.pieces > 1)
         return None if items is None else torch.as_tensor(items).new_tensor(total), must_check
 
     def train(self, model: Any, items: Any) -> torch.Tensor:
@@ -119,13 +130,15 @@ class Steps:
 
     def _weighing(self, pieces: list[tuple[Any, float]], items: Any) -> Weighing:
         shares = [share for _, share in pieces]
-        if self._adds_up or self.teams.pieces == 1:
+        if self._joining is Joining.SUM or self.teams.pieces == 1:
             return Weighing([float(share > 0) for share in shares], follows=False)
+        if self._joining is Joining.SAMPLES:
+            return Weighing(shares, follows=False)
         if len(pieces) == 1:
             return Weighing(shares)
         # Each mean's count has to be known before the first backward pass.
         with forked_generators(self._gang.device), self._norms.held_still():
-            readings = self._read([copy.deepcopy(batch) for batch, _ in pieces], Weighing(shares), items).readings
+            readings = self._read([batch for batch, _ in pieces], Weighing(shares), items).readings
         return Weighing(shares, Totals.of(readings, shares, self._add_over_team))
 
     def _weighted_loss(self, weighing: Weighing, number: int, *args: Any, **options: Any) -> torch.Tensor:
@@ -156,19 +169,22 @@ class Steps:
             return self._compute_loss(trainer.model, trainer._prepare_inputs(batch), num_items_in_batch=items)
 
     def _read(self, batches: list[Any], weighing: Weighing, items: Any) -> Weighing:
-        with torch.no_grad(), unchanged(self._trainer.model):
+        def read_all() -> None:
             for number, batch in enumerate(batches):
-                weighing.read(number, partial(self._loss_of, batch, items))
+                weighing.read(number, partial(self._loss_of, copy.deepcopy(batch), items))
+
+        with unchanged(self._trainer.model):
+            self._forward.run(read_all)
         return weighing
 
-    def _try_out(self, epochs: Epochs, parts: Sequence[list[Any]], differentiates: bool) -> Observed:
+    def _try_out(self, epochs: Epochs, parts: Sequence[list[Any]], joining: Joining, differentiates: bool) -> Observed:
         model, batches = self._trainer.model, [epochs.source.collate_fetched(part) for part in parts]
-        shares = [1.0 if self._adds_up else len(part) / sum(map(len, parts)) for part in parts]
+        shares = [1.0 if joining is Joining.SUM else len(part) / sum(map(len, parts)) for part in parts]
         for batch in batches:
             self._doubts.see_batch(batch)
-        items, weighing = self._items_in(batches), Weighing(shares, Totals.of([], []))
-        if not differentiates or (len(parts) > 1 and not self._adds_up):
-            weighing.totals = Totals.of(self._read(copy.deepcopy(batches), weighing, items).readings, shares)
+        items, weighing = self._items_in(batches), Weighing(shares, Totals.by_samples_only())
+        if not differentiates or (len(parts) > 1 and joining is Joining.MEANS):
+            weighing.totals = Totals.of(self._read(batches, weighing, items).readings, shares)
         scale = CHECK_SCALE if self._trainer.args.fp16 else 1
         with apart_from_ddp(model):
             for number, batch in enumerate(batches if differentiates else ()):

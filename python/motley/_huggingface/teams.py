@@ -52,13 +52,14 @@ class Teams:
         each = self.pieces // self.members
         return cut(range(samples), self.pieces)[rank % self.members * each :][:each]
 
-    def limits(self, has_one_reader: bool) -> Limits:
+    def limits(self, has_one_reader: bool, cause: str) -> Limits:
+        """The cause is why the loss does not split, if it does not."""
         fewest, batch = self.plan.min_gpus, self.size * self.passes
         sizes = [workers for workers in range(1, batch + 1) if batch % workers == 0]
         limits = Limits()
         if not self.loss_splits:
             whole = [n for n in sizes if self.pieces % replace(self, workers=n).members == 0 and not self.normalises]
-            limits = Limits("loss", self.piece_size, tuple(sorted({fewest, *whole})), "loss")
+            limits = Limits(cause, self.piece_size, tuple(sorted({fewest, *whole})), cause)
         elif self.normalises:
             busy = [workers for workers in sizes if workers <= self.size]
             limits = Limits("batch_norm", self.size, tuple(sorted({fewest, *busy})), "batch_norm")

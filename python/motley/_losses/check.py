@@ -3,8 +3,10 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Sequence, Sized
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from enum import Enum
+from operator import mul
 from typing import Any, NamedTuple
 
 import torch
@@ -14,18 +16,18 @@ from motley._batchnorm import BatchNorms
 from motley._crashes import cause_of
 from motley._gang import Gang
 from motley._losses.doubts import telling_groups
-from motley._losses.fixed_draws import FixedDraws
+from motley._losses.fixed_draws import FixedDraws, StuckError
 from motley._losses.terms import Reading
 from motley._losses.undo import unchanged
 from motley._losses.weighing import Totals
-from motley._random import forked_generators, random_state, seed_all
+from motley._random import forked_generators, random_state, seed_all, seeded_state
 from motley._reports import log
 from motley._sources import Source
 
 # A loss scale for fp16 that suits most models.
 CHECK_SCALE = 256
 _MOST_LOADED, _MOST_TRIED, _DRAWN = 256, 7, 64
-_QUANTILES = (0.6, 0.1, 0.9)
+_QUANTILES = (0.6, 0.001, 0.999)
 _SKETCH_SIZE = 1021  # a prime, so that no layer's width lines its rows up
 _EXACT = 1e-6
 
@@ -37,8 +39,33 @@ class Observed(NamedTuple):
     gradients: Sequence[Tensor] = ()
 
 
-# Computes a pass for each list of samples and, if told to, the sketch of their gradient.
-Run = Callable[[Sequence[list[Any]], bool], Observed]
+class Joining(Enum):
+    """How the losses of a batch's parts make the whole's."""
+
+    MEANS = "each mean counts by what it was divided by"
+    SAMPLES = "each part counts by its samples"
+    SUM = "they add up, as when each is divided by the whole batch's count"
+
+
+# Computes a pass for each list of samples, joined in one way, and if told to the sketch of their gradient.
+Run = Callable[[Sequence[list[Any]], Joining, bool], Observed]
+
+
+class Forward:
+    """Runs forward passes without autograd, unless the loss has a gradient in it, as a gradient penalty does."""
+
+    def __init__(self) -> None:
+        self._needs_autograd = False
+
+    def run(self, passes: Callable[[], object]) -> None:
+        try:
+            with torch.set_grad_enabled(self._needs_autograd):
+                passes()
+        except RuntimeError as error:
+            if self._needs_autograd or "not require grad" not in str(error):
+                raise
+            self._needs_autograd = True
+            self.run(passes)
 
 
 class _Trial(NamedTuple):
@@ -73,64 +100,97 @@ class Check:
             except Exception:  # a collator may need several samples
                 return [samples[:size]]
 
-    def splits(self, run: Run, groups: list[list[Any]], adds_up: bool = False) -> bool:
-        """adds_up says that the parts' losses are simply added, as when each is divided by the whole batch's count."""
-        for number, samples in enumerate(groups):
-            trial = self._try(run, samples, number)
-            if self._anyone(trial is None):
-                return False
-            assert trial
-            if self._anyone(any(reading.stated for reading in trial.whole.readings)):
-                return True
-            differs = self._anyone(_differs(trial, adds_up))
-            if differs and self._anyone(trial.drew):
-                # Such draws, as for masking speech, are mostly made only in training mode.
-                trial = self._try(run, samples, number, training=False)
-                differs = self._anyone(trial is None or _differs(trial, adds_up))
-            if differs:
-                return False
-        return True
+    def joining(self, run: Run, groups: list[list[Any]], candidates: Sequence[Joining]) -> Joining | None:
+        """Return the first way of joining that holds for every group, or None if the loss does not split."""
+        try:
+            return next((one for one in candidates if all(self._holds(run, group, one) for group in groups)), None)
+        except _Untestable:
+            return None
 
-    def adds_up(self, run: Run, samples: list[Any]) -> bool:
-        """Return whether the parts' losses come nearer to the whole's as a sum than as a mean."""
-        trial = self._try(run, samples, 0)
-        if trial is None:
-            return self._anyone(False)
+    def adds_up(self, run: Run, groups: list[list[Any]]) -> bool | None:
+        """Return whether the parts' losses are nearer the whole's as a sum than as a mean, if any group shows it."""
+        try:
+            trial = next(filter(None, (self._try(run, samples, Joining.SUM) for samples in groups)), None)
+        except _Untestable:
+            return False
+        if not trial:
+            return None
         whole, parts = trial.whole.readings[0].loss, trial.parts.readings
         as_sum, as_mean = sum(part.loss for part in parts), Totals.of(parts, trial.shares).loss
-        return self._anyone(abs(as_sum - whole) <= abs(as_mean - whole))
+        return self._anyone(abs(as_sum - whole) < abs(as_mean - whole))
+
+    def norms_are_regular(self, run: Run, groups: list[list[Any]]) -> bool:
+        """Whether every pass calls all batch-norm layers alike. Replicas that did not would wait for each other."""
+        orders = set()
+        with suppress(_Untestable), forked_generators(self.gang.device):
+            for number, quantile in enumerate(_QUANTILES if groups else ()):
+                samples = groups[number % len(groups)]
+                half = (samples[: len(samples) // 2], samples[len(samples) // 2 :])[number % 2]
+                with suppress(StuckError), self.norms.held_still() as calls:
+                    self._observe(run, [half], Joining.SAMPLES, FixedDraws(quantile), False, seed=number)
+                    orders.add(tuple(calls))
+        return not self._anyone(len(orders) > 1 or any(set(order) < self.norms.active() for order in orders))
 
     @property
     def _differentiates(self) -> bool:
-        return self.pass_size >= 4
+        return self.pass_size > 1
 
     def _anyone(self, says: bool) -> bool:
         return self.gang.sum([says])[0] > 0
 
-    def _try(self, run: Run, samples: list[Any], number: int, training: bool = True) -> _Trial | None:
-        """Return None if the script fails on so few samples."""
+    def _holds(self, run: Run, samples: list[Any], joining: Joining) -> bool:
+        trial = self._try(run, samples, joining)
+        if not trial or self._anyone(any(reading.stated for reading in trial.whole.readings)):
+            return True
+        differs = self._anyone(_differs(trial, joining))
+        if differs and self._anyone(trial.drew):
+            # Such draws, as for masking speech, are mostly made only in training mode.
+            trial = self._try(run, samples, joining, training=False)
+            differs = self._anyone(trial is None or _differs(trial, joining))
+        return not differs
+
+    def _try(self, run: Run, samples: list[Any], joining: Joining, training: bool = True) -> _Trial | None:
+        """Return None if the samples have no loss to compare. Under one quantile, a random mask may hide everything."""
         parts = [samples[: len(samples) // 2], samples[len(samples) // 2 :]]
-        draws, device, found = FixedDraws(_QUANTILES[number % len(_QUANTILES)]), self.gang.device, []
-        with forked_generators(device), self.norms.held_still():
-            seed_all(number, device)
-            before = random_state()[1:]
-            for passes in ([samples], parts):
-                seed_all(number, device)
-                try:
-                    with unchanged(self.model), _uncompiled(), draws:
-                        if not training:
-                            self.model.eval()
-                        found.append(run(passes, self._differentiates))
-                except Exception as error:
-                    if cause_of(error) or not self.catches_errors:
-                        raise
-                    sizes = " and ".join(str(len(one)) for one in passes)
-                    log(f"the loss is taken not to split, as it fails in passes of {sizes} samples: {error!r}")
-                    return None
-            drew = random_state()[1:] != before
-        # A GPU may round 32-bit products to 10 bits.
-        tolerance = 0.05 if draws.saw_16_bits else 0.01 if device.type == "cuda" else 0.001
-        return _Trial(found[0], found[1], [len(part) / len(samples) for part in parts], tolerance, drew)
+        device, stuck = self.gang.device, 0
+        for quantile in _QUANTILES:
+            draws = FixedDraws(quantile)
+            try:
+                with forked_generators(device), self.norms.held_still(), unchanged(self.model):
+                    if not training:
+                        self.model.eval()
+                    whole = self._observe(run, [samples], joining, draws, self._differentiates)
+                    drew = random_state()[1:] != seeded_state(0)[1:]
+                    if not self._anyone(any(one.loss and math.isfinite(one.loss) for one in whole.readings)):
+                        continue
+                    in_parts = self._observe(run, parts, joining, draws, self._differentiates)
+            except StuckError:
+                stuck += 1
+                continue
+            # A GPU may round 32-bit products to 10 bits.
+            tolerance = 0.05 if draws.saw_16_bits else 0.01 if device.type == "cuda" else 0.001
+            return _Trial(whole, in_parts, [len(part) / len(samples) for part in parts], tolerance, drew)
+        if stuck:
+            raise _Untestable
+        return None
+
+    def _observe(
+        self, run: Run, passes: list[list[Any]], joining: Joining, draws: FixedDraws, backward: bool, seed: int = 0
+    ) -> Observed:
+        seed_all(seed, self.gang.device)
+        try:
+            with unchanged(self.model), _uncompiled(), draws:
+                return run(passes, joining, backward)
+        except Exception as error:
+            if cause_of(error) or not self.catches_errors:
+                raise
+            sizes = " and ".join(str(len(one)) for one in passes)
+            log(f"the loss is taken not to split, as it fails in passes of {sizes} samples: {error!r}")
+            raise _Untestable from error
+
+
+class _Untestable(Exception):
+    """Every worker raises it at the same point, as they all try the same samples."""
 
 
 def drawn_from(source: Source) -> list[Any]:
@@ -158,11 +218,9 @@ def _uncompiled() -> AbstractContextManager[Any]:
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
-def _differs(trial: _Trial, adds_up: bool) -> bool:
-    readings = trial.whole.readings
-    if readings and not math.isfinite(readings[0].loss):
-        return False  # it shows nothing, and training will report it
-    if readings and not (_sums_agree if adds_up else _means_agree)(trial):
+def _differs(trial: _Trial, joining: Joining) -> bool:
+    agree = {Joining.MEANS: _means_agree, Joining.SAMPLES: _samples_agree, Joining.SUM: _sums_agree}[joining]
+    if trial.whole.readings and not agree(trial):
         return True
     return bool(trial.whole.gradients) and not _gradients_agree(trial)
 
@@ -175,6 +233,15 @@ def _sums_agree(trial: _Trial) -> bool:
     whole, parts = trial.whole.readings[0], trial.parts.readings
     same_loss = _close(whole.loss, sum(part.loss for part in parts), trial.tolerance)
     return same_loss and _close(whole.other, sum(part.other for part in parts), trial.tolerance)
+
+
+def _samples_agree(trial: _Trial) -> bool:
+    """With nothing to go by but the numbers, they have to be very close, and the script must have counted nothing."""
+    readings = (trial.whole.readings[0], *trial.parts.readings)
+    values = ([reading.loss for reading in readings], [reading.other for reading in readings])
+    within = min(trial.tolerance / 100, 1e-4)
+    same = all(_close(whole, sum(map(mul, parts, trial.shares)), within) for whole, *parts in values)
+    return same and not any(reading.has_counted for reading in readings)
 
 
 def _means_agree(trial: _Trial) -> bool:

@@ -6,6 +6,12 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+_MOST_DRAWS = 2000
+
+
+class StuckError(BaseException):
+    """The script seems to draw until it gets another number. Not an Exception, which it might catch."""
+
 
 class FixedDraws(TorchDispatchMode):
     """Every draw is one quantile of its distribution, and nothing is dropped out. It slows each operator."""
@@ -13,6 +19,7 @@ class FixedDraws(TorchDispatchMode):
     def __init__(self, quantile: float) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._quantile = quantile
+        self._draws = 0
         self.saw_16_bits = False
 
     def __torch_dispatch__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -31,6 +38,9 @@ class FixedDraws(TorchDispatchMode):
             return func(*args, **{key: without.get(key, value) for key, value in kwargs.items()})
         if torch.Tag.nondeterministic_seeded not in func.tags:
             return func(*args, **kwargs)
+        self._draws += name != "bernoulli"
+        if self._draws > _MOST_DRAWS:
+            raise StuckError
         given = dict(zip(names, args, strict=False)) | kwargs
         # The script's own generator must not move on.
         result = func(*args, **kwargs | ({"generator": None} if "generator" in kwargs else {}))

@@ -22,7 +22,7 @@ _OF_ELEMENTS = (
 _LOSSES = {getattr(functional, name) for name in (*_OF_CLASSES, *_OF_ELEMENTS)}
 _SIGNATURES = {loss: inspect.signature(loss) for loss in _LOSSES}
 _DIVISIONS = {Tensor.div, Tensor.div_, Tensor.__truediv__, Tensor.__itruediv__, torch.div, torch.true_divide}
-_WATCHED = {*_DIVISIONS, functional.cross_entropy}
+_WATCHED = {*_DIVISIONS, functional.cross_entropy, Tensor.add_}
 _UNCHANGED = {"clone", "to", "type", "type_as", "float", "double", "cpu", "cuda", "nan_to_num"}
 _UNCHANGED |= {"contiguous", "reshape", "view", "squeeze", "mean", "sum"}
 _LEARNED = "_motley_learned"
@@ -37,11 +37,13 @@ class Reading:
     sources: tuple[Tensor, ...] = ()
     values: tuple[float, ...] = ()
     counts: tuple[float, ...] = ()
-    # The size of what is plainly no mean, such as a sum or a ratio of two sums.
+    # The value of what is plainly no mean, such as a sum or a ratio of two sums.
     other: float = 0
     # Whether some of it came from code that cannot be followed, such as a compiled function.
     opaque: bool = True
     stated: bool = False
+    # Whether the script counted anything in its batch, such as the labels that are not ignored.
+    has_counted: bool = False
 
     @property
     def rest(self) -> float:
@@ -63,7 +65,18 @@ class _Sum(NamedTuple):
         return _Sum(tuple(term._replace(scale=term.scale * factor) for term in self.terms), self.opaque)
 
     def plus(self, other: "_Sum") -> "_Sum":
-        return _Sum(self.terms + other.terms, self.opaque or other.opaque)
+        """A term that is in both counts once, since its gradient passes through one tensor."""
+        terms = {id(term.source): term for term in self.terms}
+        for term in other.terms:
+            if same := terms.get(id(term.source)):
+                term = _Term(term.source, same.scale + term.scale, _common_divisor(same, term), same.by_hand)
+            terms[id(term.source)] = term
+        return _Sum(tuple(terms.values()), self.opaque or other.opaque)
+
+
+def _common_divisor(first: _Term, second: _Term) -> float | None:
+    """Those of one mean differ at most by a constant. Those of one sum, if it was divided by hand, may be anything."""
+    return first.divisor if first.divisor == second.divisor or not (first.by_hand or second.by_hand) else None
 
 
 def unpack(result: Any) -> tuple[Tensor, Any]:
@@ -86,6 +99,7 @@ class Tracker(TorchFunctionMode):
         super().__init__()
         self._sums: dict[Tensor, _Sum] = {}
         self._totals: list[Tensor] = []
+        self._has_counted = False
         self._compiled: list[tuple[Tensor, Tensor]] = []
         # With no autograd, nothing else tells a count from a number that the model made.
         self._marks_learned = not torch.is_grad_enabled()
@@ -98,7 +112,7 @@ class Tracker(TorchFunctionMode):
             result = self._run_watched(func, args, kwargs)
         else:
             result = func(*args, **kwargs)
-            if isinstance(result, Tensor) and not result.ndim:
+            if isinstance(result, Tensor) and result.ndim < 2:
                 result = self._follow(func, args, kwargs, result)
         if self._marks_learned and func is not Tensor.detach:
             _mark_learned(result, (args, kwargs))
@@ -123,18 +137,24 @@ class Tracker(TorchFunctionMode):
                 return Reading(value, (loss,), (value,), (float(divisor),), opaque=False)
         terms, opaque = self._sums.get(loss, _Sum(opaque=True))
         means = [term for term in terms if term.divisor is not None]
-        if len(means) > MOST_MEANS:
-            return Reading(whole)
+        sources = tuple(term.source for term in means)
+        if loss.requires_grad and not all(source.requires_grad for source in sources):
+            # A function with its own backward pass has computed it.
+            sources = (loss,) if len(terms) == 1 and not opaque else ()
+        if len(means) > MOST_MEANS or len(sources) < len(means):
+            return Reading(whole, has_counted=self._has_counted)
         values = tuple(float(term.source.detach()) * term.scale for term in means)
         counts = tuple(map(self._count, means, values))
-        other = float(sum((term.source.detach() * term.scale).abs() for term in terms if term.divisor is None))
-        return Reading(whole, tuple(term.source for term in means), values, counts, other, opaque)
+        other = float(sum(term.source.detach().float() * term.scale for term in terms if term.divisor is None))
+        return Reading(whole, sources, values, counts, other, opaque, has_counted=self._has_counted)
 
     def _run_watched(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func is functional.cross_entropy and _in_compiled_function():
             return self._run_compiled(func, args, kwargs)
         if func in _DIVISIONS and self._divides_by_count(args, kwargs):
             return self._divide(func, *args)
+        if func is Tensor.add_ and self._is_known(args[-1]) and not (self._is_known(args[0]) or _is_learned(args[0])):
+            self._note(args[0], _Sum())  # afterwards it would look like a number that the model made
         return self._follow(func, args, kwargs, func(*args, **kwargs))
 
     def _run_compiled(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -152,11 +172,13 @@ class Tracker(TorchFunctionMode):
         return 0 if may_be_empty and any(one is not term.source and not one for one in self._totals) else count
 
     def _follow(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Tensor:
-        if not _is_number(result) or _in_compiled_function():
+        if not (_is_number(result) or self._is_number_in_a_row(result, args)) or _in_compiled_function():
             return result
         name = getattr(func, "__name__", "").strip("_")
         if name in ("sum", "any", "count_nonzero"):
             self._totals.append(result)
+        if name in ("sum", "mean", "count_nonzero") and args and not _is_learned(args[0]):
+            self._has_counted = True
         if not result.is_floating_point():
             return result
         known = [self._sums[one] for one in args if self._is_known(one)]
@@ -176,6 +198,8 @@ class Tracker(TorchFunctionMode):
                 return self._note(result, right.plus(left.times(-1)))
             if name in ("mul", "rmul", "imul"):
                 return self._multiply(args[0], args[1], result)
+            if func in _DIVISIONS and len(left.terms) == 1 and not self._is_known(args[1]):
+                return self._start(result, left.terms[0].divisor)  # by a term's weight, which is itself trained
         return self._start(result, None)
 
     def _reduce(self, func: Any, name: str, args: Any, kwargs: dict[str, Any], result: Tensor) -> Tensor:
@@ -187,6 +211,7 @@ class Tracker(TorchFunctionMode):
         if func in _LOSSES:
             given = _SIGNATURES[func].bind(*args, **kwargs).arguments
             count = _divisor(func.__name__, given)
+            self._has_counted |= func.__name__ in _OF_CLASSES and bool((given["target"] < 0).any())
             return self._start(func(**given | {"reduction": "sum"}) if count == 0 else result, count)
         return result
 
@@ -220,6 +245,12 @@ class Tracker(TorchFunctionMode):
         found = _Sum((_Term(result, 1, count),))
         self._note(result, found)
         return self._note(result.clone(), found)
+
+    def _is_number_in_a_row(self, result: Any, args: Any) -> bool:
+        """As when losses are added to torch.zeros(1). Any other row of one number may be a batch of one sample."""
+        if not isinstance(result, Tensor) or result.shape != (1,) or not any(map(self._is_known, args)):
+            return False
+        return all(self._is_known(one) for one in args if _is_learned(one))
 
     def _is_known(self, value: Any) -> bool:
         return isinstance(value, Tensor) and value in self._sums

@@ -6,40 +6,41 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+_SIMPLE = int | float | torch.Tensor | None
+
 
 class Buffers:
     """A copy of a model's buffers, such as running statistics and queues."""
 
     def __init__(self, model: nn.Module) -> None:
-        self._copies = [
-            (module, name, buffer, buffer.clone())
-            for module in model.modules()
-            for name, buffer in module._buffers.items()
-            if buffer is not None
-        ]
+        self._held = {module: dict(module._buffers) for module in model.modules() if module._buffers}
+        dense = (buffer for buffer in model.buffers() if buffer.layout == torch.strided)
+        self._copies = [(buffer, buffer.clone()) for buffer in dense]
 
     @torch.no_grad()
     def restore(self) -> None:
-        for module, name, buffer, copy in self._copies:
-            module._buffers[name] = buffer
+        for module, buffers in self._held.items():
+            module._buffers.update(buffers)
+        for buffer, copy in self._copies:
             if not torch.equal(buffer, copy):  # a constant may be a view that cannot be written to
-                buffer.copy_(copy)
+                buffer.resize_as_(copy).copy_(copy)
 
 
 @contextmanager
 def unchanged(model: nn.Module) -> Iterator[None]:
-    """Besides buffers, this puts back the modules' counters and modes."""
+    """Besides buffers, this puts back the modules' counters, modes and cached tensors."""
     buffers = Buffers(model)
-    numbers = {
-        module: {name: value for name, value in vars(module).items() if type(value) in (bool, int, float)}
+    attributes = {
+        module: {name: value for name, value in vars(module).items() if isinstance(value, _SIMPLE)}
         for module in model.modules()
     }
     try:
         yield
     finally:
         buffers.restore()
-        for module, values in numbers.items():
-            vars(module).update(values)
+        for module, values in attributes.items():
+            # Such a name may since have become a buffer or a layer.
+            vars(module).update({name: value for name, value in values.items() if name in vars(module)})
 
 
 @contextmanager

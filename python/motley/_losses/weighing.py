@@ -39,6 +39,11 @@ class Totals:
         return Totals.from_tally(add_up(tally(readings, shares)))
 
     @staticmethod
+    def by_samples_only() -> "Totals":
+        """Under these, no mean has a weight of its own."""
+        return Totals.of([], [])
+
+    @staticmethod
     def from_tally(added_up: list[float]) -> "Totals":
         share, by_samples, rest, with_rest, passes, means, squares, *both = added_up
         used = round(means / passes) if passes else 0

@@ -98,8 +98,7 @@ class PlanEngine:
         self.scale_gradients((max_norm / (norm + 1e-6)).clamp(max=1))
 
     def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
-        with torch.no_grad():
-            self._run_passes(batches, weighing, None, None)
+        self._run_passes(batches, weighing, None, None)
 
     def state(self) -> dict[str, Any]:
         with self._unguarded():
