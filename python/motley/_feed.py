@@ -80,8 +80,12 @@ class Feed:
 
     def share(self, weights: Any) -> None:
         """Divide the batch anew, from the next update on. Weights that make no sense are ignored."""
-        if can_share(weights, len(self.split.weights)) and weights != self.split.weights:
-            self.split = replace(self.split, weights=weights)
+        if not can_share(weights, len(self.split.weights)) or weights == self.split.weights:
+            return
+        split = replace(self.split, weights=weights)
+        # Under batch normalisation a larger share is a larger pass.
+        if not split.micro_batch or split.largest_pass(self.order.batch) <= split.micro_batch:
+            self.split = split
 
     def _plan(self, start: int, end: int, growth: int, split: Split) -> Iterator[Update]:
         batches, cuts = self.order.batches(start, end), {}

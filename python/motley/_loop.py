@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from motley._engine import Engine, Script
 from motley._feed import Feed, Update
 from motley._finite import Finite
-from motley._keeper import Keeper
+from motley._limiter import Limiter
 from motley._losses.doubts import is_time_to_check
 from motley._orders import Orders
 from motley._progress import Progress
@@ -29,7 +29,7 @@ class Loop:
     engine: Engine
     feed: Feed
     stepper: Stepper
-    keeper: Keeper
+    limiter: Limiter
     orders: Orders
     schedules: Schedules
     finite: Finite
@@ -103,15 +103,15 @@ class Loop:
 
     def _cut_anew(self, update: Update) -> Update:
         """If the plan no longer suits the script, all steps before this one are kept for the next."""
-        if self.keeper.refusal:
+        if self.limiter.refusal:
             self._save(Saver.save_at_last)
-        self.keeper.enforce()
+        self.limiter.enforce()
         return self.feed.again(update)
 
     def _take(self, update: Update, started: float) -> Iterator[tuple[int, float]]:
         self._check_trainable()
         loading_s, split = time.monotonic() - started, self.feed.split
-        self.keeper.follow_model()
+        self.limiter.follow_model()
         if is_time_to_check(self.progress.step) and self.stepper.needs_trust(update):
             self.stepper.check(update.keys)
             started = time.monotonic() - loading_s

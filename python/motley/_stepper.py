@@ -46,7 +46,7 @@ class Stepper:
         self._has_stages, self._has_buffers = has_stages, any(True for _ in script.model.buffers())
         self._doubts = Doubts()
         self._before: Buffers | None = None
-        self._is_stated = False
+        self._is_stated = self._has_passed = False
         self._joining, self._forward = Joining.MEANS, Forward()
         # From earlier steps: a guess that will do, or that none will, as the counts are not in proportion.
         self._guess: Totals | None = None
@@ -85,8 +85,8 @@ class Stepper:
         """Try the loss on some of these samples. If it does not split, keep to the script's own passes from now on."""
         feed, batch = self._feed, self._feed.order.batch
         self._blocks.look_again()
-        is_whole = self._engine.replicas == self._gang.size
-        check = Check(self._model, self._engine.norms, self._gang, feed.split.largest_pass(batch), is_whole)
+        has_whole_model = self._engine.replicas == self._gang.size
+        check = Check(self._model, self._engine.norms, self._gang, feed.split.largest_pass(batch), has_whole_model)
         groups, norms = check.choose(feed.source, keys, batch), self._engine.norms
         if feed.split.normalises and norms.are_regular:
             norms.are_regular = check.norms_are_regular(self._try_out, groups)
@@ -95,7 +95,8 @@ class Stepper:
             joining = check.joining(self._try_out, groups, [Joining.MEANS] * (not disproved) + [Joining.SAMPLES])
         if not joining and feed.split.loss_splits:
             feed.split = replace(feed.split, loss_splits=False)
-        self._joining, self._doubts.raised = joining or Joining.MEANS, False
+        self._joining, self._has_passed = joining or Joining.MEANS, joining is not None
+        self._doubts.raised = False
 
     def evaluate(self, source: Source, random: RandomState) -> float:
         """Return the loss over a whole dataset, with each mean taken over all of it."""
@@ -113,9 +114,11 @@ class Stepper:
         totals = self._totals(readings, sizes)
         if not totals.share:
             raise ValueError("the dataset is empty")
-        # A divisor that is the same for every pass, whatever its size, counts something other than samples.
-        own = [sum(reading.counts) for reading, size in zip(readings, sizes, strict=False) if size]
-        least, most = self._gang.gather([min(own, default=math.inf), max(own, default=0)])
+        if self._has_passed:
+            return totals.loss
+        # With no check to go by, a divisor that is the same for passes of any size counts something other than samples.
+        counts = [sum(reading.counts) for reading, size in zip(readings, sizes, strict=False) if size]
+        least, most = self._gang.gather([min(counts, default=math.inf), max(counts, default=0)])
         return totals.loss if min(least) < max(most) else totals.by_samples / totals.share
 
     @property
@@ -143,9 +146,9 @@ class Stepper:
         self._feed.seed_model(update)
         self._engine.compute_gradients(self._on_device(self._watched(update.batches)), weighing)
         start_exchange(weighing)
-        gathered, width = started[0](), TALLY_LENGTH
-        totals = Totals.from_tally(gathered[:width].sum(1).tolist())
-        raised, lost_track, *rest = gathered[width:].tolist()
+        gathered = started[0]()
+        totals = Totals.from_tally(gathered[:TALLY_LENGTH].sum(1).tolist())
+        raised, lost_track, *rest = gathered[TALLY_LENGTH:].tolist()
         factor = weighing.correction(totals)
         if self._has_stages:  # only the last knows what was guessed
             factor = self._gang.gather([factor])[0][-1]

@@ -22,7 +22,7 @@ from motley._environment import next_checkpoint_folder, path_from
 from motley._feed import Feed, Pass, collated
 from motley._finite import Finite
 from motley._handover import can_stand_by, enter, exit_stopped
-from motley._keeper import Keeper
+from motley._limiter import Limiter
 from motley._limits import Hello
 from motley._loop import Loop
 from motley._orders import Orders
@@ -147,7 +147,7 @@ class Trainer:
             engine,
             feed,
             stepper,
-            Keeper(plan, gang, engine, feed, stepper, hello),
+            Limiter(plan, gang, engine, feed, stepper, hello),
             Orders(gang, path_from("MOTLEY_MAILBOX")),
             schedules,
             Finite(model, gang, precision),
@@ -180,7 +180,7 @@ class Trainer:
         loop = self._loop
         self._check_schedule_is_saved()
         if loop.remaining:
-            loop.keeper.begin(loop.progress.position)
+            loop.limiter.begin(loop.progress.position)
         # With nowhere to save, signals keep their usual meaning.
         with loop.orders.listening() if self._checkpoints else nullcontext():
             report("ready", step=loop.progress.step, steps=loop.last_step)
@@ -212,8 +212,8 @@ class Trainer:
         """Return the loss over all of a dataset, stream or DataLoader, in eval mode. Every worker must call it."""
         model, own = self._loop.script.model, self._loop.feed.source
         source = self._source_of(dataset, collate_fn=None if isinstance(dataset, DataLoader) else own.collate_fn)
-        if not self._loop.keeper.has_begun:
-            self._loop.keeper.begin(self._loop.progress.position)
+        if not self._loop.limiter.has_begun:
+            self._loop.limiter.begin(self._loop.progress.position)
         modes = [(module, module.training) for module in model.modules()]
         model.eval()
         try:

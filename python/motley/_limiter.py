@@ -14,7 +14,7 @@ from motley._plan import Plan
 from motley._stepper import Stepper
 
 
-class Keeper:
+class Limiter:
     """Every worker must make the same calls. Each raises PlanError if the plan turns out not to suit the script."""
 
     def __init__(self, plan: Plan, gang: Gang, engine: Engine, feed: Feed, stepper: Stepper, hello: Hello) -> None:
