@@ -82,7 +82,7 @@ func (u *user) commit() (repository, commit string) {
 	git := func(args ...string) string {
 		return u.run("git", append([]string{"-C", checkout, "--git-dir", u.path("motley.git"), "--work-tree", checkout}, args...)...)
 	}
-	git("add", ".gitignore", "LICENSE", "README.md", "go.mod", "go.sum", "cmd", "deploy", "docs", "examples", "internal", "python", "scripts")
+	git("add", ".gitignore", "LICENSE", "README.md", "CHANGELOG.md", "go.mod", "go.sum", "cmd", "deploy", "docs", "examples", "internal", "python", "scripts")
 	git("-c", "user.name=Motley", "-c", "user.email=motley@example.invalid", "commit", "--quiet", "--message", "Snapshot")
 	return u.path("motley.git"), git("rev-parse", "--short=12", "HEAD")
 }

@@ -66,7 +66,7 @@ func filesUnder(roots []string, extensions ...string) (paths []string) {
 }
 
 func manual() (pages []page) {
-	for _, path := range filesUnder([]string{"README.md", "docs", "deploy", "examples"}, ".md") {
+	for _, path := range filesUnder([]string{"README.md", "CHANGELOG.md", "docs", "deploy", "examples"}, ".md") {
 		pages = append(pages, parsePage(path, read(checkout, path)))
 	}
 	return pages
