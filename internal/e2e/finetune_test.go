@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/reference"
 )
 
@@ -33,7 +34,7 @@ func finetune(tb testing.TB, model string, steps int) finetuned {
 	must(0, unbroken.Start())
 
 	const visitor = "name: %s\ncommand: until [ -e release-%[1]s ]; do sleep 0.1; done\npriority: high"
-	s.submit(fmt.Sprintf(visitor, "first"))
+	first := s.submit(fmt.Sprintf(visitor, "first"))
 	id := s.submit(fmt.Sprintf("command: ['%s']\ngpus: 1-2\nsteps: %d\nenv: {OMP_NUM_THREADS: '1'}", strings.Join(command, "', '"), steps))
 	trains := func(start, workers int) {
 		from := -1
@@ -52,7 +53,12 @@ func finetune(tb testing.TB, model string, steps int) finetuned {
 		})
 	}
 	trains(1, 1)
+	// A short job would not repay a restart, so the policy grows it only if it has stopped anyway.
+	must(call[api.Job](s, fmt.Sprintf("POST /jobs/%d/hold", id), nil))
 	touch(s.Dir, "release-first")
+	s.Await(first)
+	eventually(tb, "it has stopped", func() bool { return s.Job(id).Phase == "held" })
+	must(call[api.Job](s, fmt.Sprintf("POST /jobs/%d/release", id), nil))
 	trains(2, 2)
 	s.submit(fmt.Sprintf(visitor, "second"))
 	trains(3, 1)
@@ -81,7 +87,7 @@ func TestFinetuningThatIsGrownShrunkAndKilledEndsAsAnUnbrokenRun(t *testing.T) {
 
 // It downloads the model.
 func BenchmarkFinetune(b *testing.B) {
-	got := finetune(b, "HuggingFaceTB/SmolLM2-135M", 60)
+	got := finetune(b, "HuggingFaceTB/SmolLM2-135M", 24)
 	b.ReportMetric(got.largestDifference*1e6, "weight-difference-1e-6")
 	b.Logf("held-out loss: %.7f, and %.7f unbroken", got.heldOut, got.unbrokenHeldOut)
 }

@@ -7,8 +7,8 @@ import (
 )
 
 var (
-	// inheritable are the variables that choose a job's interpreter and libraries, and tune them.
-	inheritable = regexp.MustCompile(`^(PATH|(DY)?LD_LIBRARY_PATH|VIRTUAL_ENV|CONDA_(PREFIX|DEFAULT_ENV)|CUDA_(HOME|PATH)|LANG|TZ|PYTHON\w*|(LC|NCCL|GLOO|TORCH|PYTORCH|OMP|MKL|HF)_\w+)$`)
+	// inheritable are the variables that choose a job's interpreter, libraries and trusted certificates, and tune them.
+	inheritable = regexp.MustCompile(`^(PATH|(DY)?LD_LIBRARY_PATH|VIRTUAL_ENV|CONDA_(PREFIX|DEFAULT_ENV)|CUDA_(HOME|PATH)|LANG|TZ|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|PYTHON\w*|(LC|NCCL|GLOO|TORCH|PYTORCH|OMP|MKL|HF)_\w+)$`)
 	secretName  = regexp.MustCompile(`TOKEN|SECRET|PASSW|CREDENTIAL|KEY`)
 )
 
