@@ -37,17 +37,20 @@ class Gang:
     size: int
     device: torch.device
 
-    def sum(self, values: list[float]) -> list[float]:
-        """Add up the values over all workers."""
+    def sum(self, values: list[float], group: dist.ProcessGroup | None = None) -> list[float]:
+        """Add up the values over all workers, or over those of a group."""
         if self.size == 1:
             return values
         totals = torch.tensor(values, dtype=torch.float64, device=self.device)
-        dist.all_reduce(totals)
+        dist.all_reduce(totals, group=group)
         return totals.tolist()
 
     def gather(self, values: Sequence[float]) -> list[list[float]]:
         """Return, for each of the values, what every worker gave for it."""
         return list(self.start_gather(values)().tolist())
+
+    def all_agree(self, value: float) -> bool:
+        return len(set(self.gather([value])[0])) == 1
 
     def start_gather(self, values: Sequence[float]) -> Callable[[], NDArray[numpy.float64]]:
         """As gather, but only the function that this returns is a barrier."""

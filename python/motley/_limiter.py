@@ -27,7 +27,7 @@ class Limiter:
         plan, feed, order = self._plan, self._feed, self._feed.order
         self.has_begun = True
         keys = next(order.batches(position, position + 1))
-        if not isinstance(order, SampleOrder) and len(set(self._gang.gather([fingerprint(keys)])[0])) > 1:
+        if not isinstance(order, SampleOrder) and not self._gang.all_agree(fingerprint(keys)):
             self._has_one_reader = True
         self.follow_model()
         self.enforce()

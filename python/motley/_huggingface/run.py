@@ -178,7 +178,7 @@ class Run:
     def _try_script(self) -> None:
         step, source = self._epochs.peek(), self._epochs.source
         keys = [key for chunk in step.chunks for key in chunk] if step else []
-        differs = len(set(self._gang.gather([fingerprint(keys)])[0])) > 1
+        differs = not self._gang.all_agree(fingerprint(keys))
         self._has_one_reader = differs or (source.prebatched and self._steps.teams.passes == 1)
         self._steps.begin()
         self._enforce()

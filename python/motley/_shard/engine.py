@@ -44,7 +44,7 @@ class ProgramEngine:
         self._traces: dict[object, Interpreter | PlanError] = {}
         self._is_first_step, self._busy_s = True, 0.0
         name = torch.cuda.get_device_name(gang.device) if gang.device.type == "cuda" else ""
-        self._draws_alike = len(set(gang.gather([mix(name) % (1 << 48)])[0])) == 1
+        self._draws_alike = gang.all_agree(mix(name) % (1 << 48))
         # The script may call the model itself, on every worker, as it can under FSDP.
         guard = Guard(script.model, Grid(Plan(), gang), self._on_whole_model) if gang.size > 1 else None
         self._unguarded: Callable[[], AbstractContextManager[None]] = guard.lifted if guard else nullcontext
