@@ -21,21 +21,21 @@ linters:
             - go.yaml.in/yaml
             - golang.org/x/text
             - gonum.org/v1/gonum
-            - github.com/motley-scheduler/motley/internal/calibrate
+            - github.com/motley-scheduler/motley/internal/estimate/calibrate
             - github.com/motley-scheduler/motley/internal/cluster
-            - github.com/motley-scheduler/motley/internal/cost
-            - github.com/motley-scheduler/motley/internal/curve
+            - github.com/motley-scheduler/motley/internal/plan/cost
+            - github.com/motley-scheduler/motley/internal/estimate/curve
             - github.com/motley-scheduler/motley/internal/input
             - github.com/motley-scheduler/motley/internal/job
             - github.com/motley-scheduler/motley/internal/model
             - github.com/motley-scheduler/motley/internal/plan
-            - github.com/motley-scheduler/motley/internal/report
-            - github.com/motley-scheduler/motley/internal/runs
-            - github.com/motley-scheduler/motley/internal/scenario
+            - github.com/motley-scheduler/motley/internal/sim/report
+            - github.com/motley-scheduler/motley/internal/estimate/runs
+            - github.com/motley-scheduler/motley/internal/sim/scenario
             - github.com/motley-scheduler/motley/internal/sched
-            - github.com/motley-scheduler/motley/internal/shard
+            - github.com/motley-scheduler/motley/internal/plan/shard
             - github.com/motley-scheduler/motley/internal/sim
-            - github.com/motley-scheduler/motley/internal/trace
+            - github.com/motley-scheduler/motley/internal/sim/trace
             - github.com/motley-scheduler/motley/internal/units
         core-does-no-io:
           list-mode: lax
@@ -52,7 +52,7 @@ linters:
           list-mode: lax
           files: ["**/internal/sched/**", "!$test"]
           deny:
-            - {pkg: github.com/motley-scheduler/motley/internal/scenario, desc: a policy knows only its State}
+            - {pkg: github.com/motley-scheduler/motley/internal/sim/scenario, desc: a policy knows only its State}
             - {pkg: github.com/motley-scheduler/motley/internal/sim, desc: a policy knows only its State}
     forbidigo:
       forbid:

@@ -60,7 +60,7 @@ lint-go:
 lint-python:
 	"$(DEV_PYTHON)" -m ruff check
 	"$(DEV_PYTHON)" -m ruff format --check
-	MYPYPATH=python:python/benchmarks "$(DEV_PYTHON)" -m mypy --config-file python/pyproject.toml --explicit-package-bases python/motley python/benchmarks examples internal/snapshot/sitecustomize.py
+	MYPYPATH=python:python/benchmarks "$(DEV_PYTHON)" -m mypy --config-file python/pyproject.toml --explicit-package-bases python/motley python/benchmarks examples internal/backend/snapshot/sitecustomize.py
 
 test-go:
 	$(HIGHS) $(GO_TEST) $$("$(GO)" list ./... | grep -vxF "$$("$(GO)" list ./internal/e2e $(CONCURRENT) $(ON_KUBERNETES) $(ON_SLURM))")
@@ -100,4 +100,4 @@ bench: build
 
 # The README's picture of the dashboard. It needs Chromium.
 screenshot:
-	"$(GO)" test ./internal/dashboard -count=1 -run Screenshot -screenshot "$(CURDIR)/docs/dashboard.png"
+	"$(GO)" test ./internal/server/dashboard -count=1 -run Screenshot -screenshot "$(CURDIR)/docs/dashboard.png"

@@ -8,13 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/motley-scheduler/motley/internal/calibrate"
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cluster/site"
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/cluster/importer"
+	"github.com/motley-scheduler/motley/internal/estimate/calibrate"
+	"github.com/motley-scheduler/motley/internal/estimate/runs"
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/load"
-	"github.com/motley-scheduler/motley/internal/runs"
+	"github.com/motley-scheduler/motley/internal/input/load"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -88,7 +88,7 @@ func (f *calibrateFlags) fitRuns(w io.Writer, path string, table []runs.Run, sta
 	return nil
 }
 
-func (f *calibrateFlags) fitLinks(w io.Writer, path string, benchmarks []site.Benchmark, c *cluster.Cluster, profile *cost.Profile) error {
+func (f *calibrateFlags) fitLinks(w io.Writer, path string, benchmarks []importer.Benchmark, c *cluster.Cluster, profile *cost.Profile) error {
 	used, err := calibrateLinks(path, benchmarks, c, f.cluster.names, profile)
 	if err != nil {
 		return err

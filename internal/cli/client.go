@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // The exit statuses of commands that call a server, beside exitFailed.

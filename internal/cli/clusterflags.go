@@ -7,11 +7,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cluster/site"
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/cluster/importer"
+	"github.com/motley-scheduler/motley/internal/estimate/runs"
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/load"
-	"github.com/motley-scheduler/motley/internal/runs"
+	"github.com/motley-scheduler/motley/internal/input/load"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -61,7 +61,7 @@ func (f *clusterFlags) loadKnown(cmd *cobra.Command, profile *cost.Profile) (*cl
 	if len(known.Nodes) == 0 {
 		name := c.Types[0].Name
 		return nil, input.Place{File: f.name}.Refuse("none of its GPUs is in the catalog, so no speed can be predicted",
-			fmt.Sprintf("say what they are, as in %s (%s)", site.Mapping(name, "TYPE"), cluster.Builtin().Suggest(name)))
+			fmt.Sprintf("say what they are, as in %s (%s)", importer.Mapping(name, "TYPE"), cluster.Builtin().Suggest(name)))
 	}
 	if unknown := c.GPUs() - known.GPUs(); unknown > 0 {
 		say(cmd.ErrOrStderr(), "Note: Using only the %s that the catalog knows, and not the other %d.", units.Plural(known.GPUs(), "GPU"), unknown)

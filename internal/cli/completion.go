@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 func (s *session) completeJobs(_ *cobra.Command, _ []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {

@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/motley-scheduler/motley/internal/calibrate"
-	"github.com/motley-scheduler/motley/internal/cost"
-	"github.com/motley-scheduler/motley/internal/load"
-	"github.com/motley-scheduler/motley/internal/runs"
+	"github.com/motley-scheduler/motley/internal/estimate/calibrate"
+	"github.com/motley-scheduler/motley/internal/estimate/runs"
+	"github.com/motley-scheduler/motley/internal/input/load"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

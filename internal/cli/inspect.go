@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/motley-scheduler/motley/internal/cluster/site"
-	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/cluster/importer"
+	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/model"
-	"github.com/motley-scheduler/motley/internal/trace"
+	"github.com/motley-scheduler/motley/internal/sim/trace"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -63,25 +63,25 @@ func (f *inspectFlags) run(cmd *cobra.Command, name string) error {
 	if err != nil {
 		return err
 	}
-	if _, isCluster := found.(*site.Inventory); f.out != "" && !isCluster {
+	if _, isCluster := found.(*importer.Inventory); f.out != "" && !isCluster {
 		return errors.New("--out writes a cluster, and " + name + " is not one; leave it out")
 	}
 	w := cmd.OutOrStdout()
 	switch found := found.(type) {
-	case *site.Inventory:
+	case *importer.Inventory:
 		if err := inspectCluster(w, found, f.json); err != nil || f.out == "" {
 			return err
 		}
 		return f.writeCluster(cmd, name, found)
 	case *trace.Trace:
 		return f.trace.inspect(w, found, f.json)
-	case []site.Benchmark:
+	case []importer.Benchmark:
 		return inspectBenchmarks(w, found, f.json)
 	}
 	return inspectModel(w, found.(model.Model), f.json)
 }
 
-func (f *inspectFlags) writeCluster(cmd *cobra.Command, name string, inv *site.Inventory) error {
+func (f *inspectFlags) writeCluster(cmd *cobra.Command, name string, inv *importer.Inventory) error {
 	c, err := inv.Usable(name)
 	if err != nil {
 		return err

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/motley-scheduler/motley/internal/cluster/site"
+	"github.com/motley-scheduler/motley/internal/cluster/importer"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -41,7 +41,7 @@ type unusableJSON struct {
 	State string `json:"state"`
 }
 
-func describeInventory(inv *site.Inventory) clusterJSON {
+func describeInventory(inv *importer.Inventory) clusterJSON {
 	d := clusterJSON{
 		Kind: "cluster", Format: inv.Format, GPUs: inv.GPUs(), Usable: inv.Cluster.GPUs(),
 		Nodes: inv.Nodes, GPUNodes: inv.GPUNodes, Types: []gpuGroupJSON{}, Notes: inv.Cluster.Notes,
@@ -51,7 +51,7 @@ func describeInventory(inv *site.Inventory) clusterJSON {
 			GPUType: g.Type.Name, SiteName: g.Label, Known: g.Type.HasFigures(), Could: g.Could, Form: cmp.Or(string(g.Form), "whole"),
 			Usable: g.Usable, Nodes: g.Nodes, Memory: g.Type.Memory.InGiB(), LeftOut: g.LeftOut,
 		}
-		if g.Form == site.MIG {
+		if g.Form == importer.MIG {
 			group.Slices, d.Slices = g.Count, d.Slices+g.Count
 		} else {
 			group.GPUs = g.Count
@@ -64,7 +64,7 @@ func describeInventory(inv *site.Inventory) clusterJSON {
 	return d
 }
 
-func inspectCluster(w io.Writer, inv *site.Inventory, asJSON bool) error {
+func inspectCluster(w io.Writer, inv *importer.Inventory, asJSON bool) error {
 	d := describeInventory(inv)
 	if asJSON {
 		return printJSON(w, d)
@@ -97,7 +97,7 @@ func inspectCluster(w io.Writer, inv *site.Inventory, asJSON bool) error {
 	return nil
 }
 
-func printGroups(w io.Writer, groups []site.Group) {
+func printGroups(w io.Writer, groups []importer.Group) {
 	rows := make([][]any, len(groups))
 	for i, g := range groups {
 		name, own, memory, peak, link := "unknown", g.Label, "", "", ""
@@ -105,9 +105,9 @@ func printGroups(w io.Writer, groups []site.Group) {
 			name, peak, link = g.Type.Name, fmt.Sprintf("%.4g", cmp.Or(g.Type.FP16, g.Type.FP32)/1e12), fmt.Sprintf("%.4g", g.Type.LinkBandwidth/1e9)
 		}
 		switch {
-		case g.Form != site.Whole && !g.Type.HasFigures():
+		case g.Form != importer.Whole && !g.Type.HasFigures():
 			name = string(g.Form)
-		case g.Form != site.Whole:
+		case g.Form != importer.Whole:
 			name += bracketed(string(g.Form))
 		case len(g.Could) > 0:
 			name += bracketed("assumed")

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/sim"
-	"github.com/motley-scheduler/motley/internal/trace"
+	"github.com/motley-scheduler/motley/internal/sim/trace"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

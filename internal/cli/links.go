@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/motley-scheduler/motley/internal/calibrate"
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cluster/site"
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/cluster/importer"
+	"github.com/motley-scheduler/motley/internal/estimate/calibrate"
 	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -32,12 +32,12 @@ type benchmarkJSON struct {
 	LargestBus float64       `json:"largest_bus_gb_s"`
 }
 
-func describeBenchmark(b site.Benchmark) benchmarkJSON {
+func describeBenchmark(b importer.Benchmark) benchmarkJSON {
 	line := calibrate.FitLine(b.Timings)
 	return benchmarkJSON{b.Collective, b.GPU, b.Ranks, b.Nodes, len(b.Timings), line.Latency, line.Bus / 1e9, line.Largest.Bytes, line.Largest.Bus / 1e9}
 }
 
-func inspectBenchmarks(w io.Writer, benchmarks []site.Benchmark, asJSON bool) error {
+func inspectBenchmarks(w io.Writer, benchmarks []importer.Benchmark, asJSON bool) error {
 	d := benchmarksJSON{Kind: "nccl-tests"}
 	for _, b := range benchmarks {
 		d.Runs = append(d.Runs, describeBenchmark(b))
@@ -68,9 +68,9 @@ func printBenchmarks(w io.Writer, runs []benchmarkJSON) {
 }
 
 // calibrateLinks fits runs within a node first, since those across nodes rest on them, and all-reduces last, since training does most of those.
-func calibrateLinks(path string, benchmarks []site.Benchmark, c *cluster.Cluster, names cluster.Names, profile *cost.Profile) (used []benchmarkJSON, err error) {
+func calibrateLinks(path string, benchmarks []importer.Benchmark, c *cluster.Cluster, names cluster.Names, profile *cost.Profile) (used []benchmarkJSON, err error) {
 	type fit struct {
-		site.Benchmark
+		importer.Benchmark
 		kind  cost.Collective
 		nodes cost.Nodes
 	}
@@ -101,19 +101,19 @@ func calibrateLinks(path string, benchmarks []site.Benchmark, c *cluster.Cluster
 }
 
 // benchmarkNodes finds what a run was made on: from its list of devices, and for what that does not say, from the cluster.
-func benchmarkNodes(place input.Place, b site.Benchmark, c *cluster.Cluster, names cluster.Names, catalog cluster.Catalog) (cost.Nodes, error) {
+func benchmarkNodes(place input.Place, b importer.Benchmark, c *cluster.Cluster, names cluster.Names, catalog cluster.Catalog) (cost.Nodes, error) {
 	const fix = "say what it ran on, as in --cluster 16xh100"
 	nodes := cost.Nodes{Count: b.Nodes}
 	if c != nil {
 		catalog = slices.Concat(c.Types, catalog)
 	}
-	nodes.GPU = site.Identify(site.Node{GPUs: []site.GPUs{{Name: b.GPU}}}, catalog, names)[0].Type
+	nodes.GPU = importer.Identify(importer.Node{GPUs: []importer.GPUs{{Name: b.GPU}}}, catalog, names)[0].Type
 	if !nodes.GPU.HasFigures() && c != nil && len(c.Types) == 1 {
 		nodes.GPU = c.Types[0]
 	}
 	switch {
 	case !nodes.GPU.HasFigures() && b.GPU != "":
-		return nodes, place.Refuse("the catalog has no GPU named "+input.Quote(b.GPU), "say which it is, as in "+site.Mapping(b.GPU, "h100"))
+		return nodes, place.Refuse("the catalog has no GPU named "+input.Quote(b.GPU), "say which it is, as in "+importer.Mapping(b.GPU, "h100"))
 	case !nodes.GPU.HasFigures():
 		return nodes, place.Refuse("it does not name one type of GPU", fix)
 	case b.Nodes > 0:

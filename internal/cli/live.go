@@ -12,8 +12,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/control"
-	"github.com/motley-scheduler/motley/internal/cost"
-	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/input/load"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 )

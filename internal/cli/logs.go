@@ -11,7 +11,7 @@ import (
 	"github.com/jedib0t/go-pretty/v6/text"
 	"github.com/spf13/cobra"
 
-	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 type logsFlags struct {

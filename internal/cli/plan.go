@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/launch"
-	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/plan/export"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -79,7 +79,7 @@ type planning struct {
 	plan.Search
 	cluster   *cluster.Cluster
 	prices    map[string]float64 // of a GPU-hour, by type
-	framework *launch.Framework
+	framework *export.Framework
 	// The length of training. The steps count if they are not 0.
 	givenSteps, givenTokens float64
 
@@ -88,7 +88,7 @@ type planning struct {
 	remedies  []plan.Remedy
 	breakdown *cost.Breakdown
 	chosen    plan.Candidate // the plan that is explained or launched
-	files     []launch.File
+	files     []export.File
 	roomier   *plan.Candidate // set if the fastest plan is close to the memory limit, and another on as many GPUs is not
 }
 

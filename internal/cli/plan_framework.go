@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/launch"
+	"github.com/motley-scheduler/motley/internal/plan/export"
 )
 
 func frameworkNames() (names []string) {
-	for _, f := range launch.Frameworks {
+	for _, f := range export.Frameworks {
 		names = append(names, f.Name)
 	}
 	return names
@@ -30,7 +30,7 @@ func (f *planFlags) chooseFramework(p *planning, notes io.Writer) error {
 	if err := oneOf("framework", f.framework, frameworkNames()...); err != nil {
 		return err
 	}
-	p.framework = &launch.Frameworks[slices.Index(frameworkNames(), f.framework)]
+	p.framework = &export.Frameworks[slices.Index(frameworkNames(), f.framework)]
 	if f.gradPrecision == "" || p.framework.Autocast { // whose gradients are in 32 bits already
 		p.Workload.FP32Gradients = p.framework.FP32Gradients
 	}
@@ -50,7 +50,7 @@ func (f *planFlags) chooseFramework(p *planning, notes io.Writer) error {
 	return nil
 }
 
-func writeSettings(dir string, files []launch.File) error {
+func writeSettings(dir string, files []export.File) error {
 	if dir == "" {
 		return nil
 	}

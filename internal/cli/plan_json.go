@@ -1,9 +1,9 @@
 package cli
 
 import (
-	"github.com/motley-scheduler/motley/internal/cost"
-	"github.com/motley-scheduler/motley/internal/launch"
 	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/plan/export"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -112,7 +112,7 @@ type plansJSON struct {
 	Steps     float64        `json:"steps"`
 	Plans     []planJSON     `json:"plans"`
 	Breakdown *breakdownJSON `json:"breakdown,omitempty"`
-	Launch    []launch.File  `json:"launch,omitempty"`
+	Launch    []export.File  `json:"launch,omitempty"`
 	Closest   *planJSON      `json:"closest,omitempty"`
 	WouldFit  []planJSON     `json:"would_fit,omitempty"`
 }

@@ -13,10 +13,10 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/load"
-	"github.com/motley-scheduler/motley/internal/scenario"
+	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/sim"
-	"github.com/motley-scheduler/motley/internal/trace"
+	"github.com/motley-scheduler/motley/internal/sim/scenario"
+	"github.com/motley-scheduler/motley/internal/sim/trace"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

@@ -16,8 +16,8 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/load"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"

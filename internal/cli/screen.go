@@ -14,8 +14,8 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/server/explain"
 	"github.com/motley-scheduler/motley/internal/units"
-	"github.com/motley-scheduler/motley/internal/words"
 )
 
 // screen shows a run as it goes. Events scroll. Progress is a live bar for each job on a terminal,
@@ -50,9 +50,9 @@ func newScreen(out io.Writer, clock func() units.Seconds) *screen {
 func (s *screen) Event(e control.Event) {
 	if e.Kind == control.Limited { // whoever runs a job may see its script's own words
 		for _, limit := range e.Limits {
-			s.line(e.Job.Spec.Name + ": " + words.Limit(limit, true))
+			s.line(e.Job.Spec.Name + ": " + explain.Limit(limit, true))
 		}
-	} else if said := words.Event(e); said != "" {
+	} else if said := explain.Event(e); said != "" {
 		s.line(said)
 	}
 }
@@ -85,7 +85,7 @@ func (s *screen) Progress(statuses []control.Status) {
 		s.lastLines = now
 		for _, status := range statuses {
 			if status.State == job.Running {
-				s.line("  " + status.Spec.Name + ": " + words.Progress(status))
+				s.line("  " + status.Spec.Name + ": " + explain.Progress(status))
 			}
 		}
 	}
@@ -104,7 +104,7 @@ func (s *screen) draw(status control.Status) {
 			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return bar.text.Load().(string) })))
 		s.bars[status.ID] = bar
 	}
-	bar.text.Store(printable(words.Progress(status)))
+	bar.text.Store(printable(explain.Progress(status)))
 	if status.State == job.Succeeded {
 		bar.SetCurrent(barUnits)
 	} else if status.Steps > 0 {

@@ -20,10 +20,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend"
-	"github.com/motley-scheduler/motley/internal/dashboard"
 	"github.com/motley-scheduler/motley/internal/server"
+	"github.com/motley-scheduler/motley/internal/server/api"
+	"github.com/motley-scheduler/motley/internal/server/dashboard"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/load"
-	"github.com/motley-scheduler/motley/internal/shard"
+	"github.com/motley-scheduler/motley/internal/input/load"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/plan/shard"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

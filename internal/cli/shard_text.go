@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/shard"
+	"github.com/motley-scheduler/motley/internal/plan/shard"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

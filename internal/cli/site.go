@@ -12,7 +12,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/control"
-	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/server"
 	"github.com/motley-scheduler/motley/internal/store"
 )

@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/slurm"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/server"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // slurmFlags have a server run its jobs on Slurm. Giving a budget turns that on.

@@ -8,13 +8,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/server"
+	"github.com/motley-scheduler/motley/internal/server/api"
+	"github.com/motley-scheduler/motley/internal/server/explain"
 	"github.com/motley-scheduler/motley/internal/units"
-	"github.com/motley-scheduler/motley/internal/words"
 )
 
 func (f *runFlags) summarise(w io.Writer, statuses []control.Status) error {
@@ -30,7 +30,7 @@ func (f *runFlags) summarise(w io.Writer, statuses []control.Status) error {
 	printTable(w, []string{"Job", "Result", ">Steps", ">Loss", ">Took", "GPUs held", "Logs and checkpoints"}, rows)
 	for _, s := range statuses {
 		for _, warning := range s.Warnings { // they may have scrolled away days ago
-			say(w, "Warning for %s: %s", s.Spec.Name, words.Warning(warning))
+			say(w, "Warning for %s: %s", s.Spec.Name, explain.Warning(warning))
 		}
 	}
 	if slices.ContainsFunc(statuses, func(s control.Status) bool { return !s.State.Ended() }) {

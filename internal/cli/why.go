@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/server/api"
+	"github.com/motley-scheduler/motley/internal/server/explain"
 	"github.com/motley-scheduler/motley/internal/units"
-	"github.com/motley-scheduler/motley/internal/words"
 )
 
 func whyCommand() *cobra.Command {
@@ -107,7 +107,7 @@ func (s *session) explainTroubles(j api.Job, t api.Troubles) {
 		if failed.Generation > 0 {
 			s.say("    For its output, see motley logs %d --generation %d.", j.ID, failed.Generation)
 		} else if failed.LogTail != "" {
-			s.say("    The end of their log:%s", words.QuoteLog(failed.LogTail))
+			s.say("    The end of their log:%s", explain.QuoteLog(failed.LogTail))
 		}
 	}
 	if !t.SettledUntil.IsZero() {
@@ -144,7 +144,7 @@ func describeEstimate(e *api.Estimate) string {
 func describeShape(s api.Shape) string {
 	shape := plan.Shape{GPU: s.GPU, GPUs: s.GPUs}
 	_ = shape.Recipe.UnmarshalText([]byte(s.Plan)) // a newer server's plan is shown as far as it is understood
-	return words.Shape(shape)
+	return explain.Shape(shape)
 }
 
 func describeGangs(gangs []api.Gang, withNodes bool) string {

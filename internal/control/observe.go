@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 // observe takes in the reports of a job's gangs and, once a gang's workers are gone, its exit.

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/reference"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // finetuned is how examples/finetune ends when it is disturbed, beside an unbroken run in one process.

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // reportTimes gives the median and the worst.

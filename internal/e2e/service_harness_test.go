@@ -3,8 +3,8 @@ package e2e
 import (
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/cli/clitest"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // service is a server whose jobs run in its own folder.

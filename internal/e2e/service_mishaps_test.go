@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // tellsPIDs starts a job file's command. It leaves the process IDs of the supervisor and the worker for pids.

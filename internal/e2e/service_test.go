@@ -19,8 +19,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/reference"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 func TestJobsOutliveTheServerAndTheNextOneSteersThem(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // Commit c729e00 wrote the database. Its job flaky fails only in its first start.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/plan"
-	"github.com/motley-scheduler/motley/internal/shard"
+	"github.com/motley-scheduler/motley/internal/plan/shard"
 )
 
 func (s *Spec) readGraph(v input.Value, open func(name string, limit int) (*input.File, error)) error {

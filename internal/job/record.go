@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/curve"
+	"github.com/motley-scheduler/motley/internal/estimate/curve"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/units"
 )

@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/kubernetes"
 	"github.com/motley-scheduler/motley/internal/kube"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // BenchmarkScale creates 2,000 TrainingJobs in a burst on 500 Nodes, and then one at a time. The servers are real, and the pods hollow.

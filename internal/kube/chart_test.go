@@ -23,8 +23,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/kube"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // The guide's namespace, and a second queue.

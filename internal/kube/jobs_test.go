@@ -17,10 +17,10 @@ import (
 	"go.yaml.in/yaml/v3"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/kube"
 	"github.com/motley-scheduler/motley/internal/reference"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // endless is a job that can be stopped, and otherwise holds a GPU for ever.

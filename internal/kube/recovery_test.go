@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/kube"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // startSleeper returns once the job's command has begun. Its state is "running" sooner, while a launch can still be cut short.

@@ -15,7 +15,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/words"
+	"github.com/motley-scheduler/motley/internal/server/explain"
 )
 
 func summarise(r *job.Record, before Status, refused bool) Status {
@@ -25,9 +25,9 @@ func summarise(r *job.Record, before Status, refused bool) Status {
 	}
 	var shapes []string
 	for _, g := range r.Live {
-		shapes = append(shapes, words.Shape(g.Shape))
-		if s.Why = words.Reason(lasting(r.History[g.Generation-1].Reason)); g.Stop != nil {
-			s.Why = words.Reason(lasting(g.Stop.Reason))
+		shapes = append(shapes, explain.Shape(g.Shape))
+		if s.Why = explain.Reason(lasting(r.History[g.Generation-1].Reason)); g.Stop != nil {
+			s.Why = explain.Reason(lasting(g.Stop.Reason))
 		} else if r.Pending != "" {
 			s.Why = r.Pending
 		}
@@ -93,7 +93,7 @@ func (h *home) explainOne(e *entry, standing control.Standing) error {
 		return nil
 	}
 	standing.Reason = lasting(standing.Reason)
-	if status.Why = shorten(words.Standing(standing)); status.Phase == string(job.Delayed) && standing.Reason.Cause != job.NotDue {
+	if status.Why = shorten(explain.Standing(standing)); status.Phase == string(job.Delayed) && standing.Reason.Cause != job.NotDue {
 		status.Phase = string(job.Waiting)
 	}
 	if status.Why == e.status.Why {
@@ -122,6 +122,6 @@ func (h *home) Note(event control.Event) {
 	}
 	event.Reason = lasting(event.Reason)
 	if object, _, gone := h.look(e); !gone {
-		h.events.Eventf(object, nil, kind, capital(reason), "Schedule", "%s", shorten(words.Event(event)))
+		h.events.Eventf(object, nil, kind, capital(reason), "Schedule", "%s", shorten(explain.Event(event)))
 	}
 }

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/backendtest"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 func TestPyTorchTrainsThroughEverything(t *testing.T) {

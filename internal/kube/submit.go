@@ -17,11 +17,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/kubernetes"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/server"
+	"github.com/motley-scheduler/motley/internal/server/api"
 	"github.com/motley-scheduler/motley/internal/store"
 )
 

@@ -10,8 +10,8 @@ import (
 	authorization "k8s.io/api/authorization/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/kubernetes"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 const brief = `{"command": "true", "resumable": false}`

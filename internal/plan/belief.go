@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/calibrate"
-	"github.com/motley-scheduler/motley/internal/cost"
-	"github.com/motley-scheduler/motley/internal/curve"
+	"github.com/motley-scheduler/motley/internal/estimate/calibrate"
+	"github.com/motley-scheduler/motley/internal/estimate/curve"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 // threeTypes has 256 each of H100, A100-80 and A100-40, with this network on every node.

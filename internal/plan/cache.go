@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/motley-scheduler/motley/internal/cost"
-	"github.com/motley-scheduler/motley/internal/shard"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/plan/shard"
 )
 
 // Cache remembers the best plan for each workload and shape of nodes, so that jobs which train the

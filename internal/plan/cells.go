@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 // mostCellStages bounds the 2^S plans that a Cell's estimate is assembled from.

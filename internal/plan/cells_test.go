@@ -8,7 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 func drawCell(t *rapid.T) (*searcher, cell) {

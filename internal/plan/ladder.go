@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/cost"
 	"github.com/motley-scheduler/motley/internal/model"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 // families lists the ways to split a job over a gang. The best of each family goes on the menu.

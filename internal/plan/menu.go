@@ -5,11 +5,11 @@ import (
 	"math"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/calibrate"
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/estimate/calibrate"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/plan/shard"
 	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/shard"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

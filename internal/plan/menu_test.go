@@ -9,8 +9,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/motley-scheduler/motley/internal/cost"
-	"github.com/motley-scheduler/motley/internal/curve"
+	"github.com/motley-scheduler/motley/internal/estimate/curve"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 // pool is the nodes of one GPU type that can each give perNode GPUs, fastest network first.

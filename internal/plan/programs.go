@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/cost"
-	"github.com/motley-scheduler/motley/internal/shard"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/plan/shard"
 )
 
 // Graph is a job's exported model, from which programs are synthesised.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/shard"
+	"github.com/motley-scheduler/motley/internal/plan/shard"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cost"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 // Remedy is one change that makes a workload fit, with the plan that shows it.

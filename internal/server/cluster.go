@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 func totals(v *control.View) (queued, running int) {

@@ -10,13 +10,13 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/server/api"
+	"github.com/motley-scheduler/motley/internal/server/explain"
 	"github.com/motley-scheduler/motley/internal/store"
-	"github.com/motley-scheduler/motley/internal/words"
 )
 
 // JobPath names a job in a route. It is exported only so that huma can see it when it is embedded.
@@ -105,7 +105,7 @@ func (s *Server) describe(to caller, r *job.Record, f *forecast) api.Job {
 	if r.State.Ended() {
 		j.Ended, j.ExitCode = moment(r.Since), r.ExitCode
 	} else {
-		j.Why = words.Standing(s.standing(r))
+		j.Why = explain.Standing(s.standing(r))
 	}
 	if to.owns(r) {
 		j.Command, j.Workdir = spec.Command, spec.Dir
@@ -131,7 +131,7 @@ func History(r *job.Record) []api.Generation {
 	for i, g := range r.History {
 		generations[i] = api.Generation{
 			Number: i + 1, Gang: placed(g.Place), Started: moment(g.Started), Ended: moment(g.Ended),
-			Why: words.Reason(g.Reason), Outcome: words.Outcome(g), StepTime: float64(r.Measured(g.Shape).Step),
+			Why: explain.Reason(g.Reason), Outcome: explain.Outcome(g), StepTime: float64(r.Measured(g.Shape).Step),
 		}
 	}
 	return generations

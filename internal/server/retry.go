@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/server/api"
 	"github.com/motley-scheduler/motley/internal/store"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/fake"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 func TestOnlyAnOwnersFailedOrCancelledJobIsRetried(t *testing.T) {

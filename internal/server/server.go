@@ -15,12 +15,12 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/motley-scheduler/motley/internal/backend/snapshot"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/snapshot"
+	"github.com/motley-scheduler/motley/internal/server/explain"
 	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
-	"github.com/motley-scheduler/motley/internal/words"
 )
 
 // Config is what a Server works with. It sets Control's OnEvent and Link itself.
@@ -148,7 +148,7 @@ func (s *Server) note(e control.Event) {
 	if s.Home != nil {
 		s.Home.Note(e)
 	}
-	if said := words.Event(e); said != "" {
+	if said := explain.Event(e); said != "" {
 		s.Log.Log(context.Background(), level, said, about...)
 	}
 }

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/words"
+	"github.com/motley-scheduler/motley/internal/server/api"
+	"github.com/motley-scheduler/motley/internal/server/explain"
 )
 
 func (s *Server) why(ctx context.Context, in *JobPath) (api.Why, error) {
@@ -182,7 +182,7 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 		default:
 			option.Verdict, option.TakenBy = "taken", holders[o.Type][:min(3, len(holders[o.Type]))]
 		}
-		option.Text = words.Verdict(option.Verdict, option.TakenBy, own.Pinned())
+		option.Text = explain.Verdict(option.Verdict, option.TakenBy, own.Pinned())
 		list = append(list, option)
 	}
 	if at < 0 { // the least that it could start on matters most

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/fake"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 func TestWhySaysWhatIsNotOfferedAndKeepsTheScriptsWordsForItsOwner(t *testing.T) {

@@ -1,8 +1,8 @@
 package sim
 
 import (
-	"github.com/motley-scheduler/motley/internal/scenario"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sim/scenario"
 )
 
 // Recorded returns what really happened as a schedule, to be measured like the simulated ones, or nil if that is not known.

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/load"
+	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/plan"
-	"github.com/motley-scheduler/motley/internal/scenario"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
+	"github.com/motley-scheduler/motley/internal/sim/scenario"
 )
 
 // BenchmarkSimulate comes first, so that the memory it reports is its own.

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/motley-scheduler/motley/internal/scenario"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sim/scenario"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

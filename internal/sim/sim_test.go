@@ -9,11 +9,11 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/motley-scheduler/motley/internal/scenario"
-	"github.com/motley-scheduler/motley/internal/scenario/scenariotest"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/sched/policy/fifo"
+	"github.com/motley-scheduler/motley/internal/sim/scenario"
+	"github.com/motley-scheduler/motley/internal/sim/scenario/scenariotest"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

@@ -19,8 +19,8 @@ import (
 	"github.com/pressly/goose/v3"
 	_ "modernc.org/sqlite" // registers the driver
 
+	"github.com/motley-scheduler/motley/internal/backend/snapshot"
 	"github.com/motley-scheduler/motley/internal/lockfile"
-	"github.com/motley-scheduler/motley/internal/snapshot"
 )
 
 //go:embed migrations/*.sql

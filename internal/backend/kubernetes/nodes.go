@@ -12,7 +12,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cluster/site"
+	"github.com/motley-scheduler/motley/internal/cluster/importer"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -61,11 +61,11 @@ func (b *Backend) readNode(from *corev1.Node) node {
 	for name, amount := range from.Status.Allocatable {
 		allocatable[string(name)] = amount.String()
 	}
-	described := site.FromKubernetes(from.Labels, allocatable)
-	for _, found := range site.Identify(described, b.Catalog, b.GPUNames) {
+	described := importer.FromKubernetes(from.Labels, allocatable)
+	for _, found := range importer.Identify(described, b.Catalog, b.GPUNames) {
 		if found.LeftOut == "" {
 			n.available, n.resource = min(found.Count, cluster.MaxGPUsPerNode), corev1.ResourceName(found.Resource)
-		} else if found.Form != site.Withheld {
+		} else if found.Form != importer.Withheld {
 			continue
 		}
 		n.gpu, n.gpus, n.host = found.Type, min(n.gpus+found.Count, cluster.MaxGPUsPerNode), described.Host

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // saver notes each start and each save, and runs until the file NAME.end is there.

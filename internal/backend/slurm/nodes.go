@@ -11,7 +11,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/cluster/site"
+	"github.com/motley-scheduler/motley/internal/cluster/importer"
 	"github.com/motley-scheduler/motley/internal/input"
 )
 
@@ -38,7 +38,7 @@ type node struct {
 
 // readNodes reads scontrol's text. ours has the GPUs that Motley's own jobs held at the time.
 func readNodes(text string, partitions []string, settings Settings, ours map[device]int) (*nodes, error) {
-	listed, err := site.ReadScontrol(input.NewFile("scontrol show node", text))
+	listed, err := importer.ReadScontrol(input.NewFile("scontrol show node", text))
 	if err != nil {
 		return nil, err
 	}
@@ -65,13 +65,13 @@ func readNodes(text string, partitions []string, settings Settings, ours map[dev
 	return n, nil
 }
 
-func (n *nodes) add(host site.SlurmNode, settings Settings, ours map[device]int) {
+func (n *nodes) add(host importer.SlurmNode, settings Settings, ours map[device]int) {
 	note := func(format string, args ...any) {
 		if text := fmt.Sprintf(format, args...); !slices.Contains(n.notes, text) {
 			n.notes = append(n.notes, text)
 		}
 	}
-	for _, gpus := range site.Identify(host.Node, settings.Catalog, settings.Names) {
+	for _, gpus := range importer.Identify(host.Node, settings.Catalog, settings.Names) {
 		d, name := device{host.Name, gpus.Name}, host.Name
 		switch {
 		case gpus.LeftOut != "":

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"github.com/motley-scheduler/motley/internal/cluster/site"
+	"github.com/motley-scheduler/motley/internal/cluster/importer"
 )
 
 // lastReading lets a server start while Slurm is silent.
@@ -86,7 +86,7 @@ func (b *Backend) occupied(queue map[string]*queued) map[device]int {
 	ours := map[device]int{}
 	for id, q := range queue {
 		for i, g := range cmp.Or(b.allocation(id), &allocation{}).Groups {
-			hosts, _ := site.Hosts(q.hosts[strconv.Itoa(i)]) // Slurm wrote it
+			hosts, _ := importer.Hosts(q.hosts[strconv.Itoa(i)]) // Slurm wrote it
 			for _, host := range hosts {
 				ours[device{host, g.GRES}] += g.GPUs
 			}

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // owner is the ordinary user who runs Motley.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/api"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 func TestARetryOnSlurmRunsTheSubmittedCode(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/backend/backendtest"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 func TestPyTorchTrainsThroughEverything(t *testing.T) {

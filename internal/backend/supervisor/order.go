@@ -9,8 +9,8 @@ import (
 	"strconv"
 
 	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/backend/snapshot"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/snapshot"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/motley-scheduler/motley/internal/api"
 	"github.com/motley-scheduler/motley/internal/cli"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // StandIn makes the test binary act as motley, and exit, if it was given one of motley's commands. Call it first in TestMain.

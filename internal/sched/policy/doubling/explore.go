@@ -3,7 +3,7 @@ package doubling
 import (
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/curve"
+	"github.com/motley-scheduler/motley/internal/estimate/curve"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
 	"github.com/motley-scheduler/motley/internal/units"

@@ -12,11 +12,11 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/motley-scheduler/motley/internal/scenario"
-	"github.com/motley-scheduler/motley/internal/scenario/scenariotest"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/motley"
 	"github.com/motley-scheduler/motley/internal/sim"
+	"github.com/motley-scheduler/motley/internal/sim/scenario"
+	"github.com/motley-scheduler/motley/internal/sim/scenario/scenariotest"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 

@@ -1,0 +1,87 @@
+// Package importer reads what a site's own tools say of its hardware: Kubernetes, Slurm, nvidia-smi and
+// published node lists. The readers of saved files and the live backends share it.
+package importer
+
+import (
+	"regexp"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Node is a machine in the site's own words.
+type Node struct {
+	Name string
+	Line int // of the file that describes it
+	GPUs []GPUs
+	cluster.Host
+	// Hints are other words that may tell what the GPUs are, such as Slurm's features.
+	Hints []string
+	// Unusable says why no job can start here, such as "drained". It is empty if one can.
+	Unusable string
+}
+
+// GPUs is a node's devices of one kind.
+type GPUs struct {
+	Name         string // the site's name for the type; empty if it gives none
+	Count, InUse int
+	Memory       units.Bytes // of each; zero if not stated
+	Form         Form
+	Resource     string // what a pod requests to get one, on Kubernetes
+}
+
+// Form is how a site offers a device.
+type Form string
+
+// The forms. Count is of slices for MIG, of virtual devices for Virtual, and otherwise of cards.
+const (
+	Whole      Form = ""
+	MIG        Form = "mig"
+	SplitCard  Form = "split" // a card in MIG mode, whose slices are not listed
+	Virtual    Form = "virtual"
+	TimeSliced Form = "time-sliced"
+	Withheld   Form = "withheld"
+)
+
+// whyLeftOut completes "left out: ".
+var whyLeftOut = map[Form]string{
+	MIG:        "MIG slices, not whole GPUs",
+	SplitCard:  "in MIG mode, so not offered whole",
+	Virtual:    "virtual GPUs, which may have only a share of a card",
+	TimeSliced: "shared between jobs by time-slicing or MPS",
+	Withheld:   "not allocatable: unhealthy, or the device plugin is not running",
+}
+
+var (
+	migName     = regexp.MustCompile(`(?i)((^|[^a-z0-9])(\dg[._-]?\d+gb|mig)|[ahb]\d+0.*[^a-z0-9][1-47]g)($|[^a-z])`)
+	virtualName = regexp.MustCompile(`(?i)^grid[ _-]|\d.*-\d{1,3}[abcq]$`)
+	sharedName  = regexp.MustCompile(`(?i)[-_]shared$`)
+)
+
+// formOf tells a device's form from its name, as NVIDIA's driver and labels spell it or sites shorten it.
+func formOf(name string) Form {
+	switch {
+	case migName.MatchString(name):
+		return MIG
+	case virtualName.MatchString(name):
+		return Virtual
+	case sharedName.MatchString(name):
+		return TimeSliced
+	}
+	return Whole
+}
+
+// add puts devices with those of their kind that the list already has.
+func add(list []GPUs, more GPUs) []GPUs {
+	if more.Count <= 0 {
+		return list
+	}
+	for i, have := range list {
+		if have.Name == more.Name && have.Form == more.Form {
+			list[i].Count, list[i].InUse = have.Count+more.Count, have.InUse+more.InUse
+			list[i].Memory = min(have.Memory, more.Memory)
+			return list
+		}
+	}
+	return append(list, more)
+}

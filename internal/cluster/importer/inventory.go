@@ -1,0 +1,154 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Inventory is all that a file says of a cluster, and the part of it that Motley can use.
+type Inventory struct {
+	Format string
+	// Nodes counts them all, and GPUNodes those with devices of any form.
+	Nodes, GPUNodes int
+	Groups          []Group
+	// Unusable has the nodes with GPUs on which no job can start.
+	Unusable []Node
+	// Cluster has the whole GPUs of usable nodes, so it may be empty.
+	Cluster *cluster.Cluster
+}
+
+// Group is a cluster's devices of one kind. Its Count is of all of them.
+type Group struct {
+	Identified
+	Nodes, Usable int
+}
+
+// GPUs returns the number of GPUs, usable or not. MIG slices are not among them.
+func (inv *Inventory) GPUs() (total int) {
+	for _, group := range inv.Groups {
+		if group.Form != MIG {
+			total += group.Count
+		}
+	}
+	return total
+}
+
+// Usable returns the Cluster, or refuses the file if that is empty.
+func (inv *Inventory) Usable(file string) (*cluster.Cluster, error) {
+	switch {
+	case len(inv.Cluster.Nodes) > 0:
+		return inv.Cluster, nil
+	case len(inv.Groups) == 0:
+		return nil, input.Place{File: file}.Refuse("it lists "+units.Plural(inv.Nodes, "node")+" but no GPUs", "give a description that has the GPU nodes")
+	}
+	return nil, input.Place{File: file}.Refuse("it has no whole GPU that a job can use. "+strings.Join(inv.Cluster.Notes, ". "), "give a description that has some")
+}
+
+// listing is what a format's reader found.
+type listing struct {
+	nodes []Node
+	notes []string
+}
+
+// inventoryOf describes a cluster that was given in one of Motley's own forms.
+func inventoryOf(c *cluster.Cluster) *Inventory {
+	inv := &Inventory{Nodes: len(c.Nodes), GPUNodes: len(c.Nodes), Groups: make([]Group, len(c.Types)), Cluster: c}
+	for _, node := range c.Nodes {
+		group := &inv.Groups[node.Type]
+		group.Type, group.Label = c.Types[node.Type], c.Types[node.Type].Name
+		group.Count, group.Usable, group.Nodes = group.Count+node.GPUs, group.Usable+node.GPUs, group.Nodes+1
+	}
+	c.Notes = inv.notes()
+	return inv
+}
+
+// mostShapes bounds the work of looking names up in the catalog.
+const mostShapes = 5000
+
+func (r Reader) inventory(file *input.File, found listing) *Inventory {
+	inv := &Inventory{Nodes: len(found.nodes), Cluster: &cluster.Cluster{}}
+	shapes, lineOf, gpus := map[string][]Identified{}, map[string]int{}, 0
+	for i, node := range found.nodes {
+		node.Name = cmp.Or(node.Name, fmt.Sprintf("node-%d", i))
+		checkName(file, node, lineOf)
+		shape := fmt.Sprint(node.GPUs, node.Hints)
+		if _, known := shapes[shape]; !known && len(node.GPUs) > 0 {
+			shapes[shape] = Identify(node, r.catalog(), r.Names)
+		}
+		for _, id := range shapes[shape] {
+			if gpus += id.Count; id.Count > cluster.MaxGPUsPerNode {
+				file.Refuse(node.Line, fmt.Sprintf("%s has more than the limit of %d GPUs", input.Quote(node.Name), cluster.MaxGPUsPerNode), "check the count")
+			}
+		}
+		inv.add(node, shapes[shape])
+		if i >= cluster.MaxNodes || gpus > cluster.MaxGPUs || len(inv.Groups) > cluster.MaxTypes || len(shapes) > mostShapes {
+			file.Refuse(node.Line, fmt.Sprintf("past the limit of %d nodes, %d GPUs, %d GPU types or %d kinds of node",
+				cluster.MaxNodes, cluster.MaxGPUs, cluster.MaxTypes, mostShapes), "describe a smaller cluster")
+		}
+		if file.Err() != nil {
+			return nil
+		}
+	}
+	inv.Cluster.Notes = slices.Concat(found.notes, inv.notes())
+	if len(inv.Cluster.Nodes) > 1 {
+		inv.Cluster.Notes = append(inv.Cluster.Notes, "The file gives no network rates, so those usual with its GPUs are assumed")
+	}
+	return inv
+}
+
+func checkName(file *input.File, node Node, lineOf map[string]int) {
+	if _, taken := lineOf[node.Name]; taken {
+		file.Refuse(node.Line, "the node "+input.Quote(node.Name)+" is listed twice", "keep one of them")
+	} else if !cluster.IsNodeName(node.Name) || strings.Contains(node.Name, partMark) {
+		file.Refuse(node.Line, input.Quote(node.Name)+" is not a host's name", "use letters, digits, dots and dashes")
+	}
+	lineOf[node.Name] = node.Line
+}
+
+// partMark joins a node's name to the number of one of its types, since each of a cluster's nodes has one type.
+const partMark = "/"
+
+func (inv *Inventory) add(node Node, kinds []Identified) {
+	devices, parts := 0, 0
+	for _, id := range kinds {
+		if devices += id.Count; id.LeftOut == "" {
+			parts++
+		}
+	}
+	if devices == 0 {
+		return
+	}
+	if inv.GPUNodes++; node.Unusable != "" {
+		inv.Unusable = append(inv.Unusable, node)
+	}
+	for i, id := range kinds {
+		group := inv.group(id)
+		group.Count, group.Nodes = group.Count+id.Count, group.Nodes+1
+		if id.LeftOut != "" || node.Unusable != "" {
+			continue
+		}
+		group.Usable += id.Count
+		part := cluster.Node{Name: node.Name, GPUs: id.Count, Network: id.Type.UsualNetwork(id.Count), Host: node.Share(id.Count, devices)}
+		if parts > 1 {
+			part.Name += fmt.Sprint(partMark, i)
+		}
+		inv.Cluster.AddNode(part, id.Type)
+	}
+}
+
+func (inv *Inventory) group(id Identified) *Group {
+	i := slices.IndexFunc(inv.Groups, func(g Group) bool {
+		return strings.EqualFold(g.Label, id.Label) && g.Form == id.Form && strings.EqualFold(g.Type.Name, id.Type.Name) && len(g.Could) == len(id.Could)
+	})
+	if i < 0 {
+		id.Count, id.InUse = 0, 0
+		i, inv.Groups = len(inv.Groups), append(inv.Groups, Group{Identified: id})
+	}
+	return &inv.Groups[i]
+}

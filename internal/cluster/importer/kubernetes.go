@@ -1,0 +1,157 @@
+package importer
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/input"
+)
+
+func readKubernetesJSON(_ Reader, file *input.File) listing {
+	return readObjects(file, jsonObjects(file, "items"))
+}
+
+func readKubernetesYAML(_ Reader, file *input.File) listing {
+	return readObjects(file, yamlObjects(file))
+}
+
+// readObjects takes Nodes, bare sets of a node's labels, and ResourceSlices. Objects of other kinds are passed over.
+func readObjects(file *input.File, objects iter.Seq[tree]) listing {
+	var nodes []Node
+	var resourceSlices []resourceSlice
+	count := 0
+	for object := range objects {
+		switch kind := strings.ToLower(object.at("kind").text()); {
+		case kind == "resourceslice" || kind == "" && object.at("spec", "driver").value != nil:
+			resourceSlices = append(resourceSlices, readResourceSlice(object.at("spec")))
+		case kind == "node" || kind == "" && object.at("metadata").value != nil:
+			nodes = append(nodes, readNode(object))
+		case kind == "" && object.at("labels").value != nil:
+			nodes = append(nodes, labelled(object.at("name").text(), object.at("labels").pairs(), object.at("allocatable").pairs()))
+		case kind == "" && len(object.pairs()) > 0 && object.at("apiVersion").value == nil:
+			nodes = append(nodes, labelled("", object.pairs(), nil))
+		}
+		if count++; count > 4*cluster.MaxNodes {
+			refuseSize(file, 0)
+		}
+	}
+	if nodes = withDevices(nodes, resourceSlices); len(nodes) == 0 {
+		file.Refuse(0, "there is no Node or ResourceSlice in it", kubectlFix)
+	}
+	return listing{nodes: nodes}
+}
+
+func labelled(name string, labels, allocatable map[string]string) Node {
+	node := FromKubernetes(labels, allocatable)
+	node.Name = cmp.Or(name, labels["kubernetes.io/hostname"])
+	return node
+}
+
+func readNode(object tree) Node {
+	status := object.at("status")
+	resources := status.at("allocatable").pairs()
+	if resources == nil {
+		resources = status.at("capacity").pairs()
+	}
+	node := labelled(object.at("metadata", "name").text(), object.at("metadata", "labels").pairs(), resources)
+	if strings.EqualFold(object.at("spec", "unschedulable").text(), "true") {
+		node.Unusable = "cordoned"
+	}
+	for _, condition := range status.at("conditions").list() {
+		if strings.EqualFold(condition.at("type").text(), "Ready") && !strings.EqualFold(condition.at("status").text(), "True") {
+			node.Unusable = "not ready"
+		}
+	}
+	return node
+}
+
+// resourceSlice is the devices that one driver of dynamic resource allocation publishes for a node.
+type resourceSlice struct {
+	node, pool string
+	generation int
+	gpus       []GPUs
+}
+
+func readResourceSlice(spec tree) resourceSlice {
+	driver := spec.at("driver").text()
+	slice := resourceSlice{
+		node:       cmp.Or(spec.at("nodeName").text(), spec.at("pool", "name").text()),
+		pool:       driver + " " + spec.at("pool", "name").text(),
+		generation: countOf(spec.at("pool", "generation").text()),
+	}
+	if !strings.HasPrefix(driver, "gpu.") {
+		return slice
+	}
+	for _, device := range spec.at("devices").list() {
+		if basic := device.at("basic"); basic.value != nil { // before version v1beta2
+			device = basic
+		}
+		attribute := func(name string) string { return device.at("attributes", name, "string").text() }
+		memory := device.at("capacity", "memory")
+		gpu := GPUs{Name: attribute("productName"), Count: 1, Memory: bytesOf(cmp.Or(memory.at("value").text(), memory.text()))}
+		switch gpu.Form = formOf(gpu.Name); attribute("type") {
+		case "mig", "amdgpu-partition":
+			gpu.Name, gpu.Form = strings.TrimSpace(gpu.Name+" "+cmp.Or(attribute("profile"), attribute("partitionProfile"))), MIG
+		case "vfio": // a card that is listed as a GPU too
+			continue
+		}
+		if len(slice.gpus) <= mostKinds {
+			slice.gpus = add(slice.gpus, gpu)
+		}
+	}
+	return slice
+}
+
+// withDevices gives nodes the GPUs of their pools' newest slices, in place of those that their labels tell of.
+func withDevices(nodes []Node, all []resourceSlice) []Node {
+	newest, index, replaced := map[string]int{}, map[string]int{}, map[string]bool{}
+	for _, slice := range all {
+		newest[slice.pool] = max(newest[slice.pool], slice.generation)
+	}
+	for i, node := range nodes {
+		index[node.Name] = i
+	}
+	for _, slice := range all {
+		if _, known := index[slice.node]; !known {
+			index[slice.node], nodes = len(nodes), append(nodes, Node{Name: slice.node})
+		}
+		node := &nodes[index[slice.node]]
+		if len(slice.gpus) == 0 || slice.generation < newest[slice.pool] || len(node.GPUs) > mostKinds {
+			continue
+		}
+		if !replaced[slice.node] {
+			replaced[slice.node], node.GPUs = true, nil
+		}
+		for _, gpus := range slice.gpus {
+			node.GPUs = add(node.GPUs, gpus)
+		}
+	}
+	return nodes
+}
+
+// readShownLabels reads `kubectl get nodes --show-labels`, whose first columns are the name and status, and whose last is the labels.
+func readShownLabels(_ Reader, file *input.File) (found listing) {
+	for number, line := range lines(file) {
+		cells := strings.Fields(line)
+		if len(cells) < 3 || !strings.Contains(cells[len(cells)-1], "=") {
+			continue
+		}
+		labels := map[string]string{}
+		for label := range strings.SplitSeq(cells[len(cells)-1], ",") {
+			key, value, _ := strings.Cut(label, "=")
+			labels[key] = value
+		}
+		node := labelled(cells[0], labels, nil)
+		if node.Line = number; !strings.EqualFold(cells[1], "Ready") {
+			node.Unusable = cells[1]
+		}
+		found.add(file, node)
+	}
+	if !slices.ContainsFunc(found.nodes, func(n Node) bool { return len(n.GPUs) > 0 }) {
+		file.Refuse(0, "no label gives a count of GPUs", kubectlFix)
+	}
+	return found
+}

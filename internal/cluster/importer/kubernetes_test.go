@@ -1,0 +1,64 @@
+package importer
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func kubeNode(labels, allocatable string) string {
+	return strings.ReplaceAll(fmt.Sprintf("kind: Node\nmetadata: {name: a, labels: {%s}}\nstatus: {allocatable: {%s}}\n", labels, allocatable), "@", "nvidia.com/")
+}
+
+func TestWhatLabelsAndResourcesSayOfANodesGPUs(t *testing.T) {
+	const t4, gke = "@gpu.product: Tesla-T4, ", "cloud.google.com/gke-accelerator: nvidia-tesla-a100"
+	checkReadings(t, Reader{}, map[string]string{
+		kubeNode("", "@gpu: 2"):                                                          "1: 2/2 gpu?",
+		kubeNode(t4+"@gpu.count: 4", "@gpu: 3"):                                          "1: 3/3 T4, 0/1 T4 withheld",
+		kubeNode(t4+"@gpu.count: 4", "cpu: 8"):                                           "1: 0/4 T4 withheld",
+		kubeNode(t4+"@gpu.count: 2, @gpu.replicas: 4", "@gpu: 0, @gpu.shared: 8"):        "1: 0/2 T4 time-sliced",
+		kubeNode(t4+"@gpu.count: 2", "@gpu: 20"):                                         "1: 0/2 T4 time-sliced",
+		kubeNode(t4+"@gpu.count: 1, @vgpu.present: 'true'", "@gpu: 1"):                   "1: 0/1 Tesla-T4 virtual",
+		kubeNode("@gpu.product: NVIDIA-RTX6000-Ada-8Q", "@gpu: 1"):                       "1: 0/1 NVIDIA-RTX6000-Ada-8Q virtual",
+		kubeNode("@gpu.product: A100-SXM4-40GB-MIG-1g.5gb, @gpu.count: 7", "@gpu: 7"):    "1: 0/7 A100-SXM4-40GB-MIG-1g.5gb mig",
+		kubeNode("@gpu.product: NVIDIA-H100, @gpu.memory: 95830", "@gpu: 4"):             "1: 4/4 H100-SXM-96GB-HBM2e",
+		kubeNode(gke, "@gpu: 2"):                                                         "1: 2/2 A100-SXM-40GB",
+		kubeNode(gke+", cloud.google.com/gke-gpu-partition-size: 1g.5gb", "@gpu: 7"):     "1: 0/7 A100-SXM-40GB-MIG-1g.5gb mig",
+		kubeNode(gke+", cloud.google.com/gke-max-shared-clients-per-gpu: 4", "@gpu: 8"):  "1: 0/2 A100-SXM-40GB time-sliced",
+		kubeNode("node.kubernetes.io/instance-type: g5.12xlarge", "@gpu: 4"):             "1: 4/4 A10G",
+		kubeNode("amd.com/gpu.product-name: AMD_Instinct_MI300X_OAM", "amd.com/gpu: 8"):  "1: 8/8 MI300X",
+		kubeNode("alibabacloud.com/gpu-card-model: T4", "alibabacloud.com/gpu-count: 2"): "1: 2/2 T4",
+	})
+}
+
+func TestTheShapesThatKubectlAndJqPrint(t *testing.T) {
+	const (
+		labels = `{"nvidia.com/gpu.product": "NVIDIA-L4", "nvidia.com/gpu.count": "2"}`
+		node   = `{"metadata": {"name": "a", "labels": ` + labels + `}, "status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`
+	)
+	checkReadings(t, Reader{}, map[string]string{
+		labels + "\n" + labels:                          "2: 4/4 L4",
+		"[" + labels + "," + labels + "]":               "2: 4/4 L4",
+		`{"kind": "NodeList", "items": [` + node + `]}`: "1: 0/2 L4",
+		kubeNode("", "@gpu: 1") + "---\nkind: Pod\nmetadata: {name: p}\n---\n" + fixture(t, "resourceslices.yaml"):                            "2: 1/1 gpu?, 2/2 L4",
+		fixture(t, "resourceslices.yaml") + "---\n" + strings.Replace(fixture(t, "resourceslices.yaml"), "generation: 2", "generation: 1", 1): "1: 2/2 L4",
+		"NAME STATUS ROLES AGE VERSION LABELS\na Ready <none> 3d v1.31.0 nvidia.com/gpu.count=2,nvidia.com/gpu.product=NVIDIA-L4\n" +
+			"b Ready,SchedulingDisabled <none> 3d v1.31.0 nvidia.com/gpu.count=2,nvidia.com/gpu.product=NVIDIA-L4": "2: 2/4 L4",
+	})
+	checkRefusals(t, Reader{}, map[string]string{
+		fixture(t, "nodes.json")[:900]:                "the JSON ends too soon",
+		"{\"kind\": \"Node\",\n\"a\": 1,\n}":          "f:3: not valid JSON",
+		kubeNode("", "") + "---\nkind: Node\nx: y: z": "f:6: not valid YAML",
+		kubeNode("", "") + "---\n" + kubeNode("", ""): `the node "a" is listed twice`,
+	})
+}
+
+func TestAListLargerThanOneDocumentIsReadInPieces(t *testing.T) {
+	const nodes = 500
+	var list strings.Builder
+	list.WriteString("apiVersion: v1\nitems:\n")
+	for i := range nodes {
+		fmt.Fprintf(&list, "- kind: Node\n  metadata:\n    name: n%d\n    annotations: {a: %s}\n  status: {allocatable: {nvidia.com/gpu: 1}}\n", i, strings.Repeat("x", 10_000))
+	}
+	checkReadings(t, Reader{}, map[string]string{list.String() + "kind: List\nmetadata:\n  resourceVersion: \"\"\n": "500: 500/500 gpu?"})
+}

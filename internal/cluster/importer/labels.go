@@ -1,0 +1,183 @@
+package importer
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+const (
+	nvidiaResource = "nvidia.com/gpu"
+	gkeAccelerator = "cloud.google.com/gke-accelerator"
+	migPrefix      = "nvidia.com/mig-"
+	slicesInCard   = 7
+)
+
+// The labels and resources that say each thing, the most exact first.
+var (
+	nameLabels = []string{
+		"nvidia.com/gpu.product", "amd.com/gpu.product-name", "beta.amd.com/gpu.product-name", "aliyun.accelerator/nvidia_name",
+		"alibabacloud.com/gpu-card-model", gkeAccelerator, "gpu.nvidia.com/model", "gpu.nvidia.com/class",
+		"karpenter.k8s.aws/instance-gpu-name", "eks.amazonaws.com/instance-gpu-name", "k8s.amazonaws.com/accelerator",
+		"karpenter.azure.com/sku-gpu-name",
+	}
+	memoryLabels = []string{
+		"nvidia.com/gpu.memory", "amd.com/gpu.vram", "beta.amd.com/gpu.vram", "aliyun.accelerator/nvidia_mem",
+		"karpenter.k8s.aws/instance-gpu-memory", "eks.amazonaws.com/instance-gpu-memory",
+	}
+	countLabels = []string{
+		"nvidia.com/gpu.count", "aliyun.accelerator/nvidia_count", "cloud.google.com/gke-accelerator-count", "gpu.nvidia.com/count",
+		"karpenter.k8s.aws/instance-gpu-count", "eks.amazonaws.com/instance-gpu-count", "karpenter.azure.com/sku-gpu-count",
+	}
+	hintLabels   = []string{"accelerator", "gpu", "gpu-type", "gpu_type", "gpu-model"}
+	gpuResources = []string{nvidiaResource, nvidiaResource + ".shared", "amd.com/gpu", "alibabacloud.com/gpu-count", "aliyun.com/gpu-count"}
+)
+
+// cloudGPUs has the GPUs of GKE's accelerator names and EC2's instance families, where the name alone does not tell.
+var cloudGPUs = map[string]string{
+	"nvidia-tesla-a100": "A100-SXM-40GB", "nvidia-a100-80gb": "A100-SXM-80GB", "nvidia-tesla-v100": "V100-SXM2-16GB",
+	"nvidia-h100-80gb": "H100-SXM-80GB", "nvidia-h100-mega-80gb": "H100-SXM-80GB", "nvidia-tesla-p100": "P100-PCIE-16GB",
+	"p2": "K80", "p3": "V100-SXM2-16GB", "p3dn": "V100-SXM2-32GB", "p4d": "A100-SXM-40GB", "p4de": "A100-SXM-80GB",
+	"p5": "H100-SXM-80GB", "p5e": "H200-SXM-141GB", "p5en": "H200-SXM-141GB", "p6-b200": "B200-SXM-180GB",
+	"g4dn": "T4", "g5": "A10G", "g6": "L4", "gr6": "L4", "g6e": "L40S",
+}
+
+// FromKubernetes describes a node by its labels and its allocatable resources, which are nil if only the labels are known.
+// The caller sets its Name, and whether it is Unusable.
+func FromKubernetes(labels, allocatable map[string]string) Node {
+	node := Node{Host: cluster.Host{CPUs: cpusOf(allocatable["cpu"]), Memory: bytesOf(allocatable["memory"])}}
+	family, _, _ := strings.Cut(labels["node.kubernetes.io/instance-type"], ".")
+	for _, key := range hintLabels {
+		if labels[key] != "" {
+			node.Hints = append(node.Hints, labels[key])
+		}
+	}
+	name := first(labels, nameLabels)
+	if known := cmp.Or(cloudGPUs[labels[gkeAccelerator]], cloudGPUs[family]); known != "" && labels[nameLabels[0]] == "" {
+		name = known
+	}
+	gpus := GPUs{Name: name, Form: formOf(name), Memory: memoryOf(first(labels, memoryLabels))}
+	cards := countOf(first(labels, countLabels))
+	offered := 0
+	for _, resource := range gpuResources {
+		if offered = countOf(allocatable[resource]); offered > 0 {
+			gpus.Resource = resource
+			break
+		}
+	}
+	cut, cutCards := migSlices(labels, allocatable)
+	replicas := countOf(cmp.Or(labels["nvidia.com/gpu.replicas"], labels["cloud.google.com/gke-max-shared-clients-per-gpu"]))
+	if size := labels["cloud.google.com/gke-gpu-partition-size"]; size != "" && gpus.Form != MIG {
+		gpus.Name, gpus.Form, gpus.Memory = name+"-MIG-"+size, MIG, 0
+	}
+	if labels["nvidia.com/gpu.replicas"] == "0" {
+		cutCards = cards
+	}
+	if cards = max(0, cards-cutCards); gpus.Form == Whole && labels["nvidia.com/vgpu.present"] == "true" {
+		gpus.Form = Virtual
+	}
+	// Without the discovery labels' word for it, more on offer than there are cards gives sharing away.
+	shared := replicas > 1 || strings.HasSuffix(gpus.Resource, ".shared") || cards > 0 && offered > cards && len(cut) == 0
+	switch {
+	case shared && gpus.Form != MIG || gpus.Form == TimeSliced:
+		gpus.Form, gpus.Count = TimeSliced, cmp.Or(cards, offered/max(1, replicas))
+	case allocatable == nil:
+		gpus.Count = cards
+	default:
+		gpus.Count = offered
+	}
+	node.GPUs = add(nil, gpus)
+	if gpus.Form == Whole && len(cut) == 0 {
+		gpus.Form, gpus.Count = Withheld, cards-gpus.Count
+		node.GPUs = add(node.GPUs, gpus)
+	}
+	node.GPUs = append(node.GPUs, cut...)
+	return node
+}
+
+// migSlices lists the slices that the "mixed" strategy offers under names of their own, and the fewest cards that could hold them.
+func migSlices(labels, allocatable map[string]string) (cut []GPUs, cards int) {
+	counts := map[string]int{}
+	for key, value := range labels {
+		if resource, ok := strings.CutSuffix(key, ".count"); ok && strings.HasPrefix(key, migPrefix) {
+			counts[resource] = countOf(value)
+		}
+	}
+	for resource, value := range allocatable {
+		if strings.HasPrefix(resource, migPrefix) && counts[strings.TrimSuffix(resource, ".shared")] == 0 {
+			counts[resource] = countOf(value)
+		}
+	}
+	sevenths := 0
+	for _, resource := range slices.Sorted(maps.Keys(counts)) {
+		profile := strings.TrimPrefix(resource, migPrefix)
+		size, _, _ := strings.Cut(profile, "g")
+		sevenths += countOf(size) * counts[resource]
+		cut = add(cut, GPUs{
+			Name: cmp.Or(labels[resource+".product"], "MIG-"+profile), Form: MIG,
+			Count: counts[resource], Memory: memoryOf(labels[resource+".memory"]), Resource: resource,
+		})
+	}
+	return cut, (sevenths + slicesInCard - 1) / slicesInCard
+}
+
+func first(values map[string]string, keys []string) string {
+	for _, key := range keys {
+		if values[key] != "" {
+			return values[key]
+		}
+	}
+	return ""
+}
+
+// Amounts are capped far above those of any machine, so that sums of them cannot overflow.
+const (
+	mostCount  = 1e9
+	mostCPUs   = 1e6
+	mostMemory = 1e5 * units.GiB
+)
+
+func countOf(text string) int { return int(min(quantity(text), mostCount)) }
+
+func bytesOf(text string) units.Bytes { return min(units.Bytes(quantity(text)), mostMemory) }
+
+func cpusOf(text string) int { return min(countOf(text), mostCPUs) }
+
+var (
+	quantityPattern = regexp.MustCompile(`^(\d{1,20}(?:\.\d{0,20})?(?:[eE]\d{1,2})?) ?([a-zA-Z]*)$`)
+	suffixes        = map[string]float64{
+		"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15, "Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40, "Pi": 1 << 50,
+	}
+)
+
+// quantity reads Kubernetes's form of a number, such as 63500m or 40Gi. Anything else is zero.
+func quantity(text string) float64 {
+	number, suffix := splitUnit(text)
+	return number * suffixes[suffix]
+}
+
+// memoryOf reads a GPU's memory as drivers give it: in MiB, unless it ends in a unit, which is a power of two even in "24GB".
+func memoryOf(text string) units.Bytes {
+	number, unit := splitUnit(text)
+	power := slices.Index([]string{"k", "m", "g", "t"}, strings.TrimRight(strings.ToLower(cmp.Or(unit, "m")), "ib"))
+	if power < 0 {
+		return 0
+	}
+	return min(units.Bytes(number*math.Pow(1024, float64(power+1))), mostMemory)
+}
+
+func splitUnit(text string) (number float64, unit string) {
+	parts := quantityPattern.FindStringSubmatch(strings.TrimSpace(text))
+	if parts == nil {
+		return 0, ""
+	}
+	number, _ = strconv.ParseFloat(parts[1], 64) // the pattern admits only numbers in range
+	return number, parts[2]
+}

@@ -1,0 +1,67 @@
+package importer
+
+import (
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// nodeListColumns names the columns of a published list of machines. Those with none are absent.
+type nodeListColumns struct{ name, gpus, model, gpuMemory, cpus, milliCPUs, memoryMiB, memoryGiB string }
+
+var nodeLists = []nodeListColumns{
+	{name: "sn", gpus: "gpu", model: "model", milliCPUs: "cpu_milli", memoryMiB: "memory_mib"},   // Alibaba, 2023
+	{name: "node_name", gpus: "gpu_capacity_num", model: "gpu_model", cpus: "cpu_num"},           // Alibaba, 2026
+	{name: "machine", gpus: "cap_gpu", model: "gpu_type", cpus: "cap_cpu", memoryGiB: "cap_mem"}, // Alibaba, 2020
+	{name: "machineid", gpus: "number_of_gpus", gpuMemory: "single_gpu_mem"},                     // Philly
+}
+
+func findNodeList(file *input.File) (*input.Table, nodeListColumns) {
+	for _, columns := range nodeLists {
+		table := file.FindTable(func(t *input.Table) int {
+			if t.Column(columns.name) != "" && t.Column(columns.gpus) != "" {
+				return 1
+			}
+			return 0
+		})
+		if table != nil {
+			return table, columns
+		}
+	}
+	return nil, nodeListColumns{}
+}
+
+func isNodeList(file *input.File) bool {
+	table, _ := findNodeList(file)
+	return table != nil
+}
+
+func readNodeList(_ Reader, file *input.File) (found listing) {
+	table, columns := findNodeList(file)
+	for row := range table.Rows() {
+		if !row.Fits() {
+			break
+		}
+		get := func(column string) input.Value {
+			if column == "" {
+				return row.Get("")
+			}
+			return row.Get(table.Column(column))
+		}
+		if strings.EqualFold(get(columns.name).Text(""), "total") { // a spreadsheet's sum of the rows above
+			continue
+		}
+		gpus := GPUs{Name: get(columns.model).Text(""), Count: get(columns.gpus).Required("8").Int(0, 0, cluster.MaxGPUsPerNode)}
+		gpus.Form, gpus.Memory = formOf(gpus.Name), readMemory(get(columns.gpuMemory))
+		found.add(file, Node{
+			Name: get(columns.name).Required("node-0").Text(""), Line: row.Line, GPUs: add(nil, gpus),
+			Host: cluster.Host{
+				CPUs:   get(columns.cpus).Int(get(columns.milliCPUs).Int(0, 0, mostCount)/1000, 0, mostCPUs),
+				Memory: units.Bytes(get(columns.memoryGiB).Float(get(columns.memoryMiB).Float(0, 0, 1e10)/1024, 0, 1e7)) * units.GiB,
+			},
+		})
+	}
+	return found
+}

@@ -1,0 +1,60 @@
+package importer
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// notes words what was left out or assumed, and how to put it right.
+func (inv *Inventory) notes() []string {
+	var notes, unknown []string
+	var firstUnknown string
+	for _, g := range inv.Groups {
+		amount := fmt.Sprintf("%d × %s", g.Count, g.Label)
+		switch {
+		case g.Form == Virtual && g.LeftOut != "":
+			notes = append(notes, fmt.Sprintf("Left out %s: %s. To count each as a whole card with its own memory, give %s", amount, g.LeftOut, Mapping(g.Label, "TYPE")))
+		case g.LeftOut != "":
+			notes = append(notes, fmt.Sprintf("Left out %s: %s", amount, g.LeftOut))
+		case !g.Type.HasFigures():
+			if unknown = append(unknown, amount); firstUnknown == "" {
+				firstUnknown = g.Label
+			}
+		case len(g.Could) > 0:
+			notes = append(notes, fmt.Sprintf("Took %s for %s, but the name is ambiguous: it also fits %s. To choose, give %s",
+				amount, g.Type.Name, strings.Join(g.Could[1:], ", "), Mapping(g.Label, g.Could[1])))
+		case g.Hint != "":
+			notes = append(notes, fmt.Sprintf("Took %s for %s, since their nodes are marked %s. If they are not, give %s", amount, g.Type.Name, g.Hint, Mapping(g.Label, "TYPE")))
+		}
+	}
+	if len(unknown) > 0 {
+		notes = append(notes, fmt.Sprintf("Unknown to the catalog: %s. To say what one is, give %s", some(unknown), Mapping(firstUnknown, "TYPE")))
+	}
+	if len(inv.Unusable) > 0 {
+		var nodes []string
+		for _, node := range inv.Unusable {
+			nodes = append(nodes, fmt.Sprintf("%s (%s)", node.Name, node.Unusable))
+		}
+		notes = append(notes, fmt.Sprintf("Left out %s on which no job can start: %s", units.Plural(len(nodes), "node"), some(nodes)))
+	}
+	return notes
+}
+
+// Mapping returns the flag that maps a name, ready for a shell: a mapping ignores punctuation, so dashes can stand for it.
+func Mapping(label, to string) string {
+	if strings.ContainsFunc(label, func(r rune) bool { return r <= ' ' || r > 'z' || strings.ContainsRune("!\"#$%&'()*,;<=>?[\\]^`", r) }) {
+		label = strings.Join(cluster.Words(label), "-")
+	}
+	return "--gpu-name " + label + "=" + to
+}
+
+func some(items []string) string {
+	const most = 8
+	if len(items) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+	}
+	return strings.Join(items, ", ")
+}

@@ -1,0 +1,117 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/input"
+)
+
+// sinfoHeader is the line that names the columns.
+type sinfoHeader struct {
+	names     []string
+	starts    []int // of each name in the line
+	delimiter rune
+}
+
+func newSinfoHeader(line string) *sinfoHeader {
+	h := &sinfoHeader{delimiter: delimiterOf(line)}
+	h.names = splitCells(strings.ToUpper(line), h.delimiter)
+	for _, at := range word.FindAllStringIndex(line, -1) {
+		h.starts = append(h.starts, at[0])
+	}
+	return h
+}
+
+var (
+	word     = regexp.MustCompile(`\S+`)
+	resource = regexp.MustCompile(`^\w+:\S*\d`)
+)
+
+func (h *sinfoHeader) column(names ...string) int {
+	for _, name := range names {
+		if i := slices.Index(h.names, name); i >= 0 {
+			return i + 1
+		}
+	}
+	return 0
+}
+
+func (h *sinfoHeader) columns() sinfoColumns {
+	c := sinfoColumns{
+		hosts: h.column("NODELIST", "HOSTNAMES", "NODE_ADDR"), count: h.column("NODES", "NODES(A/I/O/T)", "NODES(A/I)"), gres: h.column("GRES"),
+		state: h.column("STATECOMPLETE", "STATE"), cpus: h.column("CPUS", "CPUS(A/I/O/T)"), memory: h.column("MEMORY"), partition: h.column("PARTITION"),
+	}
+	c.hints = []int{h.column("ACTIVE_FEATURES", "AVAIL_FEATURES", "FEATURES", "AVAIL_FE"), c.partition}
+	return c
+}
+
+// split falls back on the header's positions where a value has spaces in it, or runs into the next as those of --Format can.
+func (h *sinfoHeader) split(file *input.File, number int, line string) []string {
+	cells := splitCells(line, h.delimiter)
+	extra := len(cells) - len(h.names)
+	if text := cmp.Or(h.column("REASON"), h.column("COMMENT")); extra > 0 && text > 0 {
+		return slices.Delete(cells, text, text+extra)
+	}
+	if at := h.column("GRES") - 1; at >= 0 && extra > 0 && h.delimiter == ',' && sinfoColumn(cells[at:at+extra+1]).all(resource) {
+		return slices.Replace(cells, at, at+extra+1, strings.Join(cells[at:at+extra+1], ","))
+	}
+	if extra == 0 || h.delimiter != ' ' && extra < 0 {
+		return cells
+	}
+	last := len(h.names) - 1
+	if extra == -1 && h.column("NODELIST") > 0 && slices.Contains(cells, "0") && slices.Contains(cells, "n/a") { // a partition with no nodes
+		return nil
+	}
+	if h.delimiter != ' ' || len(h.starts) != len(h.names) || last == 0 || h.starts[1] <= len(h.names[0])+1 || len(line) <= h.starts[last] {
+		file.Refuse(number, fmt.Sprintf("%d values under a header of %d", len(cells), len(h.names)), sinfoFix)
+		return nil
+	}
+	cells = nil
+	for i, start := range h.starts[:last] {
+		cell := line[start:h.starts[i+1]]
+		if full := !strings.HasSuffix(cell, " "); full && h.names[i] == "GRES" && !strings.ContainsAny(cell, "(,") {
+			refuseCut(file, number, cell)
+		}
+		cells = append(cells, strings.TrimSpace(cell))
+	}
+	return append(cells, strings.TrimSpace(line[h.starts[last]:]))
+}
+
+// delimiterOf takes a comma only in a line with no spaces, since lists within a value have commas too.
+func delimiterOf(line string) rune {
+	for _, delimiter := range "|;\t" {
+		if strings.ContainsRune(strings.TrimSpace(line), delimiter) {
+			return delimiter
+		}
+	}
+	if line = strings.ReplaceAll(strings.TrimSpace(line), ", ", ","); !strings.Contains(line, " ") {
+		return ','
+	}
+	return ' '
+}
+
+func splitCells(line string, delimiter rune) []string {
+	if delimiter == ' ' {
+		return strings.Fields(line)
+	}
+	var cells []string
+	depth, quoted, start := 0, false, 0
+	for i, r := range line + string(delimiter) {
+		switch {
+		case r == '"':
+			quoted = !quoted
+		case delimiter == ',' && (r == '[' || r == '('):
+			depth++
+		case delimiter == ',' && (r == ']' || r == ')'):
+			depth--
+		}
+		if r == delimiter && depth <= 0 && !quoted || i == len(line) {
+			cells, start = append(cells, strings.Trim(line[start:i], ` "`)), i+1
+		}
+	}
+	return cells
+}

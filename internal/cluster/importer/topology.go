@@ -1,0 +1,49 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+var (
+	topologyRow = regexp.MustCompile(`^GPU\d+\s`)
+	topologyWay = regexp.MustCompile(`^(?:NV\d+|PIX|PXB|PHB|NODE|SYS|SOC)$`)
+)
+
+// readTopology reads `nvidia-smi topo -m`, which counts a machine's GPUs and says how they are joined, but not what they are.
+func readTopology(_ Reader, file *input.File) listing {
+	var rows [][]string
+	for number, line := range lines(file) {
+		if cells := strings.Fields(line); topologyRow.MatchString(line) && len(cells) > 1 && (cells[1] == "X" || topologyWay.MatchString(cells[1])) {
+			if rows = append(rows, cells[1:]); len(rows) > cluster.MaxGPUsPerNode || len(rows) > 1 && cells[0] == "GPU0" {
+				file.Refuse(number, "a second machine's matrix starts here", "give one machine's")
+			}
+		}
+	}
+	pairs, linked, fewest := len(rows)*(len(rows)-1)/2, 0, 0
+	for i, ways := range rows {
+		for _, way := range ways[:min(i, len(ways))] {
+			if links, ok := strings.CutPrefix(way, "NV"); ok {
+				linked, fewest = linked+1, min(cmp.Or(fewest, countOf(links)), countOf(links))
+			}
+		}
+	}
+	found := listing{nodes: []Node{{GPUs: add(nil, GPUs{Count: len(rows)})}}}
+	switch {
+	case pairs == 0:
+	case linked == pairs:
+		found.notes = []string{fmt.Sprintf("Every pair of GPUs is joined by at least %s", units.Plural(fewest, "NVLink"))}
+	case linked == 0:
+		found.notes = []string{"No GPUs are joined by NVLink, so they talk over PCIe"}
+	default:
+		found.notes = []string{fmt.Sprintf("NVLink joins %d of the %d pairs of GPUs; the rest talk over PCIe", linked, pairs)}
+	}
+	found.notes = append(found.notes, "A topology names no GPU and gives no rates. For the type, "+smiFix+". For the rates, give motley calibrate the output of nccl-tests")
+	return found
+}

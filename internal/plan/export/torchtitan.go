@@ -1,0 +1,103 @@
+package export
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/plan/cost"
+)
+
+var torchTitan = Framework{
+	Name: "torchtitan", noFP16: true,
+	lacks: func(w *cost.Workload) string {
+		return firstLack(lack{w.LoRARank > 0, "LoRA"}, lack{w.FP8, "fp8"}, lack{!isDecoder(w), "a model that is not a decoder"})
+	},
+	// Its replicas are either whole or under FSDP. Context parallelism needs another attention module in the
+	// model's own recipe, and it spreads experts over the TP ranks in a way that Motley does not predict.
+	allows: func(w *cost.Workload, p cost.Plan) bool {
+		s := w.Model.Shape
+		return (p.ZeRO == 3 || p.ZeRO == 0 && (p.DP == 1 || p.DP == p.GPUs()) && p.EP <= 1) && p.OffloadCPUs == 0 && p.CP <= 1 &&
+			(p.TP == 1 || p.SeqParallel && s.Experts.Count == 0) && (p.PP == 1 || !s.Tied)
+	},
+	files: func(s setup) []File {
+		return []File{{"motley_plan.py", s.titanRecipe()}, s.script(
+			[]string{"RECIPE names the function that configures the model and its data, such as torchtitan_recipes.models.llama3:llama3_8b."},
+			`RECIPE="${RECIPE:?give module:function}" PYTHONPATH="$(dirname "$0")${PYTHONPATH:+:$PYTHONPATH}" exec `+s.torchrun(),
+			`-m torchtitan.train --module motley_plan --config planned "$@"`,
+		)}
+	},
+}
+
+const titanRecipe = `"""Applies a plan from Motley to the torchtitan recipe that $RECIPE names."""
+
+import dataclasses
+import importlib
+import os
+
+from torchtitan.distributed import activation_remat
+
+
+def planned():
+    module, function = os.environ["RECIPE"].split(":")
+    config = getattr(importlib.import_module(module), function)(seq_len=%d)
+    return dataclasses.replace(
+        config,
+        parallelism=dataclasses.replace(
+            config.parallelism,
+            %s,
+        ),
+        training=dataclasses.replace(
+            config.training,
+            %s,
+        ),
+        activation_remat=%s,
+    )
+`
+
+func (s setup) titanRecipe() string {
+	var parallelism, training lines
+	replicated, sharded := s.DP, 1
+	if s.ZeRO == 3 {
+		replicated, sharded = 1, s.DP
+	}
+	parallelism.add(true, "data_parallel_replicate_degree=%d", replicated)
+	parallelism.add(true, "data_parallel_shard_degree=%d", sharded)
+	parallelism.add(true, "tensor_parallel_degree=%d", s.TP)
+	parallelism.add(true, "expert_parallel_degree=%d", s.EP)
+	parallelism.add(true, "pipeline_parallel_degree=%d", s.PP)
+	parallelism.add(s.PP > 1, "num_pp_microbatches=%d", s.Passes(s.GlobalBatch))
+	parallelism.add(s.PP > 1, "pipeline_parallel_schedule=%q", [...]string{"1F1B", "Interleaved1F1B"}[min(1, s.Chunks-1)])
+	parallelism.add(s.PP > 1, "pipeline_parallel_layers_per_stage=None")
+	parallelism.add(s.PP > 1, "pipeline_parallel_module_fqns_per_model_part=[\n%s            ]", s.titanParts())
+
+	training.add(true, "num_tokens_per_microbatch_per_dp_rank=%d", s.MicroBatch*s.SeqLen)
+	training.add(true, "num_tokens_per_train_step=%d", s.GlobalBatch*s.SeqLen)
+	training.add(true, "mixed_precision_param=%q", titanType(s.FP32))
+	training.add(true, "mixed_precision_reduce=%q", titanType(s.FP32 || s.FP32Gradients))
+	training.add(s.EP > 1, "disable_cuda_graphs=True")
+
+	const next = ",\n            "
+	remat := [...]string{"None", "activation_remat.DefaultActivationRematConfig()", "activation_remat.FullActivationRematConfig()"}
+	return fmt.Sprintf(titanRecipe, s.SeqLen, strings.Join(parallelism, next), strings.Join(training, next), remat[s.Recompute])
+}
+
+func titanType(wide bool) string {
+	if wide {
+		return "float32"
+	}
+	return "bfloat16"
+}
+
+func (s setup) titanParts() string {
+	modules := []string{`"tok_embeddings"`}
+	for i := range len(s.Model.Order) - 2 {
+		modules = append(modules, fmt.Sprintf(`"layers.%d"`, i))
+	}
+	modules = append(modules, `"norm", "lm_head"`)
+	var text strings.Builder
+	for _, size := range s.pieces() {
+		fmt.Fprintf(&text, "                [%s],\n", strings.Join(modules[:size], ", "))
+		modules = modules[size:]
+	}
+	return text.String()
+}

@@ -1,0 +1,268 @@
+// Package explain puts reasons and events into words, once, for the terminal, the logs and the dashboard.
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/jedib0t/go-pretty/v6/text"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Event words an event, with the end of the log that explains it. It is empty if there is nothing to say.
+func Event(e control.Event) string {
+	switch e.Kind {
+	case control.Draining:
+		return "Stopping. Jobs that can resume save first; a second Ctrl-C kills them."
+	case control.Quarantined:
+		return "node " + e.Node + " is quarantined: " + e.Exit.Failure
+	case control.Troubled:
+		return cmp.Or(e.Exit.Failure, "the scheduler works again")
+	case control.Deliberated:
+		return ""
+	}
+	return e.Job.Spec.Name + " " + whatHappened(e)
+}
+
+func whatHappened(e control.Event) string {
+	switch e.Kind {
+	case control.Decided:
+		if e.Reason.Cause == sched.Pinned && e.From.GPUs > 0 && e.To.GPUs > 0 && e.From != e.To {
+			return "stays on " + Shape(e.To) + ": it can no longer be moved" // From is where it was to go
+		}
+		return describeChange(e) + describeCopies(e.Copies) + ": " + Reason(e.Reason)
+	case control.Stopped:
+		return strings.TrimSuffix(describeStop(e)+": "+Reason(e.Reason), ": ")
+	case control.Retrying:
+		return describeRetry(e)
+	case control.Reshared:
+		return "has a slower worker, so its batch is now divided " + strings.ReplaceAll(strings.Trim(fmt.Sprint(e.Shares), "[]"), " ", " + ")
+	case control.Refused:
+		if e.Reason.Cause == job.InLine {
+			return fmt.Sprintf("did not get the GPUs that it asked for, and asks again in %s: %s", e.Wait, e.Exit.Failure)
+		}
+		return fmt.Sprintf("is set aside for %s: %s", e.Wait, e.Exit.Failure)
+	case control.ResizeFailed:
+		return describeFailedStandby(e)
+	case control.WentBack:
+		return describeReturn(e)
+	case control.Warned:
+		return "has a warning. " + Warning(e.Warning)
+	case control.Limited:
+		return describeLimits(e.Limits)
+	case control.Stalled:
+		return fmt.Sprintf("has made no progress for %s, so it is stopped; stall_after sets this limit", e.Wait)
+	case control.AlreadyDone:
+		return "succeeded in an earlier run; --fresh runs it again"
+	case control.Recovering:
+		return "was running when Motley last ended; waiting until its workers are gone"
+	}
+	switch e.Job.State {
+	case job.Failed:
+		return "failed: " + e.Job.Failure + describeLog(e)
+	case job.Cancelled:
+		return "is cancelled"
+	}
+	return "succeeded"
+}
+
+func describeChange(e control.Event) string {
+	from, to := e.From, e.To
+	switch {
+	case to.GPUs == 0 && from.GPUs == 0:
+		return "waits"
+	case to.GPUs == 0:
+		return "pauses"
+	case from.GPUs == 0 && e.Job.Step > 0:
+		return fmt.Sprintf("resumes from step %d on %s", e.Job.Step, Shape(to))
+	case from.GPUs == 0:
+		return "starts on " + Shape(to)
+	case from == to:
+		return "runs on " + Shape(to)
+	case from.GPU == to.GPU && to.GPUs > from.GPUs:
+		return fmt.Sprintf("grows from %d to %s", from.GPUs, Shape(to))
+	case from.GPU == to.GPU && to.GPUs < from.GPUs:
+		return fmt.Sprintf("shrinks from %d to %s", from.GPUs, Shape(to))
+	default:
+		return fmt.Sprintf("moves from %s to %s", Shape(from), Shape(to))
+	}
+}
+
+func describeCopies(copies int) string {
+	switch copies {
+	case 0:
+		return ""
+	case 1:
+		return ", with a copy elsewhere"
+	}
+	return fmt.Sprintf(", with %d copies elsewhere", copies)
+}
+
+// Shape words some GPUs and the plan on them.
+func Shape(s plan.Shape) string {
+	gpus := fmt.Sprintf("%d × %s", s.GPUs, s.GPU)
+	if s.GPU == cluster.CPU {
+		gpus = units.Plural(s.GPUs, "CPU slot")
+	}
+	if strings.Contains(s.GPU, " + ") {
+		gpus = fmt.Sprintf("%d GPUs (%s)", s.GPUs, s.GPU)
+	}
+	if s.Recipe != (plan.Recipe{}) {
+		gpus += " as " + s.Recipe.String()
+	}
+	return gpus
+}
+
+// Reason words why a job holds what it does, or nothing.
+func Reason(r sched.Reason) string {
+	words := map[sched.Cause]string{
+		sched.Pinned:     "it is not known to be able to resume, so it keeps its place",
+		sched.Requested:  "it is next in line",
+		sched.Backfilled: "it fits now, and " + r.Rival + " does not",
+		sched.Fastest:    "that is its fastest option",
+		sched.BestValue:  "a faster option would cost other jobs more than it gains",
+		sched.Settled:    "moving would not repay the restart",
+		sched.Yielded:    "to make room for " + r.Rival + ", which gains more from it",
+		sched.Entitled:   "its queue's quota or its guarantee covers that",
+		sched.Reclaimed:  r.Rival + " has a stronger claim to the room",
+		sched.Overdue:    "it has waited as long as a job may",
+		sched.OnTime:     "that is predicted to meet its deadline",
+		sched.HeldBack:   "it could not be stopped, and the free room is kept for " + r.Rival,
+		sched.HoldingOut: "it is not known to be able to resume, and waiting for more room should finish it sooner",
+		sched.Turn:       "it is its turn",
+		sched.Unchanged:  "the policy's next round has not come",
+		sched.NoRoom:     "the room it needs is taken",
+		job.OnHold:       "it is on hold",
+		job.NotDue:       "its start_after has not passed",
+		job.BackingOff:   "its last launch was refused, and it will be tried again",
+		job.Unfit:        "the cluster has changed, and has no place for it",
+		job.Displaced:    "its node was drained, quarantined, shrunk or removed",
+		job.NoNodes:      "the nodes that it needs are out of use; see motley nodes",
+		job.Stalled:      "it had stopped making progress",
+		job.Signalled:    "the machine restarted, or something else sent it a signal",
+		job.Withdrawn:    "it was cancelled",
+		job.InLine:       "it waits for the cluster to give it GPUs",
+		job.Growing:      "it runs on while it waits for more or faster GPUs",
+		job.OverBudget:   "too little of the GPU budget is left",
+		job.TimeLimit:    "its allocation reached the time limit",
+		job.Preempted:    "the cluster took its allocation back",
+		job.Revoked:      "its allocation was cancelled outside Motley, which puts a job on hold until motley release",
+	}[r.Cause]
+	switch {
+	case r.RivalLeft > 0 && r.Before > 0:
+		return fmt.Sprintf("%s (predicted %s to go, against %s)", words, r.RivalLeft, r.Before)
+	case r.After > 0 && r.After < r.Before:
+		return fmt.Sprintf("%s (predicted %s to go, down from %s)", words, r.After, r.Before)
+	}
+	return words
+}
+
+// Standing words a reason with its detail.
+func Standing(s control.Standing) string {
+	if s.Detail != "" {
+		return Reason(s.Reason) + ": " + s.Detail
+	}
+	return Reason(s.Reason)
+}
+
+// Verdict words why a job does or does not run on one of its options.
+func Verdict(verdict string, takenBy []string, pinned bool) string {
+	switch {
+	case verdict == "taken" && len(takenBy) > 0:
+		return "taken, by " + strings.Join(takenBy, ", ")
+	case verdict == "free" && pinned:
+		return "free, but the job cannot be moved"
+	case verdict == "unavailable":
+		return "its GPUs cannot be had just now"
+	}
+	return verdict
+}
+
+// Outcome words how a generation ended.
+func Outcome(g job.Generation) string {
+	switch {
+	case g.Ended == 0:
+		return ""
+	case g.Failure != "":
+		return "failed: " + g.Failure
+	case g.StoppedFor.Cause != "":
+		return "stopped: " + Reason(g.StoppedFor)
+	}
+	return "exited"
+}
+
+func describeStop(e control.Event) string {
+	switch r := e.Job; {
+	case r.Spec.Fork && e.LostSteps == 0:
+		return "had a copy stop, with its steps handed in"
+	case e.LostSteps > 0:
+		return fmt.Sprintf("stopped without saving, and goes back %s to step %d%s", units.Plural(e.LostSteps, "step"), r.Step, describeLog(e))
+	case r.UsesPackage():
+		return fmt.Sprintf("stopped, with step %d saved", r.Step)
+	case r.Resumable():
+		return "stopped"
+	default:
+		return "stopped; it has no checkpoint, so it will start from the beginning"
+	}
+}
+
+// describeLoss words a failure with the steps that it cost.
+func describeLoss(e control.Event) string {
+	if e.LostSteps > 0 {
+		return e.Exit.Failure + ", which loses " + units.Plural(e.LostSteps, "step")
+	}
+	return e.Exit.Failure
+}
+
+func describeRetry(e control.Event) string {
+	words := describeLoss(e)
+	switch e.Exit.Cause {
+	case job.OutOfMemory:
+		return "needs a leaner plan: " + words
+	case job.WrongPlan:
+		return "needs another plan: " + words + describeLog(e)
+	}
+	return "starts again: " + words
+}
+
+func describeLog(e control.Event) string {
+	if strings.TrimSpace(e.Exit.LogTail) == "" {
+		return ""
+	}
+	return "\n    The end of " + e.Exit.Log + ":" + QuoteLog(e.Exit.LogTail)
+}
+
+// QuoteLog sets off each line of a log's end, and starts with a line break.
+func QuoteLog(tail string) (quoted string) {
+	for line := range strings.SplitSeq(text.StripEscape(tail), "\n") {
+		// A progress bar redraws its line; only its last state is worth showing.
+		line = strings.TrimRight(line, "\r")
+		quoted += "\n    | " + line[strings.LastIndexByte(line, '\r')+1:]
+	}
+	return quoted
+}
+
+// Progress is the part of a job's progress line after its name.
+func Progress(s control.Status) string {
+	parts := []string{string(s.Phase)}
+	if s.Phase == job.Working {
+		parts[0] = Shape(s.Current().Shape) + describeCopies(len(s.Live)-1)
+	}
+	if s.UsesPackage() && s.Steps > 0 {
+		parts = append(parts, fmt.Sprintf("step %d/%d", s.Step, s.Steps))
+	}
+	if s.Phase == job.Working && s.StepTime() > 0 {
+		parts = append(parts, (units.Seconds(s.Length()-s.Step)*s.StepTime()).String()+" left")
+	}
+	if s.Loss != nil {
+		parts = append(parts, fmt.Sprintf("loss %.3g", *s.Loss))
+	}
+	return strings.Join(parts, ", ")
+}
