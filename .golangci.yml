@@ -14,14 +14,14 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{api,server,dashboard,words,cli,load,control,store,backend,kube,lockfile,reference,hub,snapshot,e2e}/**"
+            - "!**/internal/{app,backend,cli,control,e2e,input/hub,input/load,kube,lockfile,reference,server,sim/experiment,store}/**"
           allow:
             - $gostd
             - github.com/agnivade/levenshtein
             - go.yaml.in/yaml
             - golang.org/x/text
             - gonum.org/v1/gonum
-            - github.com/motley-scheduler/motley/internal/estimate/calibrate
+            - github.com/motley-scheduler/motley/internal/estimate
             - github.com/motley-scheduler/motley/internal/cluster
             - github.com/motley-scheduler/motley/internal/plan/cost
             - github.com/motley-scheduler/motley/internal/estimate/curve
@@ -42,7 +42,7 @@ linters:
           files:
             - "**/internal/**"
             - "!$test"
-            - "!**/internal/{api,server,dashboard,words,cli,load,control,store,backend,kube,lockfile,reference,hub,snapshot,e2e}/**"
+            - "!**/internal/{app,backend,cli,control,e2e,input/hub,input/load,kube,lockfile,reference,server,sim/experiment,store}/**"
           deny:
             - {pkg: os, desc: the core opens no files and starts no processes}
             - {pkg: net, desc: the core opens no sockets}
@@ -62,7 +62,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path: internal/(api|server|dashboard|store|lockfile|cli|control|backend|kube|e2e)/
+        path: internal/(app|backend|cli|control|e2e|kube|lockfile|server|sim/experiment|store)/
       - linters: [revive, staticcheck]
         path: _test\.go
         text: dot.imports

@@ -85,7 +85,8 @@ func (f *compareFlags) run(cmd *cobra.Command, args []string) error {
 func (f *compareFlags) try(cmd *cobra.Command, w *workload) ([]*trial, error) {
 	policies := f.policies
 	if len(policies) == 0 {
-		if policies = policy.Names(); len(f.additions) > 0 {
+		policies = policy.Names()
+		if len(f.additions) > 0 {
 			policies = []string{policy.Default}
 		}
 	}
@@ -182,7 +183,8 @@ func replayTable(w *workload, results []*resultJSON, baseline *resultJSON) (head
 	}
 	baseline = cmp.Or(baseline, results[0])
 	versus := "vs " + baseline.Policy
-	if headings = []string{"Policy", "Avg JCT", versus, "Avg wait"}; both {
+	headings = []string{"Policy", "Avg JCT", versus, "Avg wait"}
+	if both {
 		headings = []string{"Policy", "Rigid JCT", versus, "Elastic JCT", versus, "Rigid wait", "Elastic wait"}
 	}
 	for _, r := range results {

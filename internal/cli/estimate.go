@@ -58,7 +58,8 @@ func warnOfMisfits(w io.Writer, table []runs.Run) {
 	count := 0
 	for i := range table {
 		if misfit := table[i].Misfit(); misfit != "" {
-			if count++; count <= mostShown {
+			count++
+			if count <= mostShown {
 				say(w, "Warning: in %s, %s. It is predicted as if the model split evenly.", table[i].ID, misfit)
 			}
 		}

@@ -76,7 +76,8 @@ func inspectCluster(w io.Writer, inv *importer.Inventory, asJSON bool) error {
 	if d.Slices > 0 {
 		summary += " and " + units.Plural(d.Slices, "MIG slice")
 	}
-	if summary += " on "; d.GPUNodes < d.Nodes {
+	summary += " on "
+	if d.GPUNodes < d.Nodes {
 		summary += fmt.Sprintf("%d of ", d.GPUNodes)
 	}
 	summary += units.Plural(d.Nodes, "node")

@@ -61,7 +61,8 @@ func TestInspectGivesTheTotalsOfRealClusters(t *testing.T) {
 		inspectReference(t, path, &got)
 		types := make([]string, len(got.Types))
 		for i, g := range got.Types {
-			if types[i] = fmt.Sprint(g.GPUs+g.Slices, " ", g.GPUType); !g.Known && g.Memory > 0 {
+			types[i] = fmt.Sprint(g.GPUs+g.Slices, " ", g.GPUType)
+			if !g.Known && g.Memory > 0 {
 				types[i] += fmt.Sprintf(" %.0f GiB", g.Memory)
 			}
 		}

@@ -64,17 +64,20 @@ func (s *session) printJobs(list api.Jobs, all bool) {
 		if j.ExitCode != nil && *j.ExitCode != 0 {
 			state += fmt.Sprintf(" (%d)", *j.ExitCode)
 		}
-		if gpus = describeGangs(j.Holds, false); gpus == "" && j.Ended.IsZero() {
+		gpus = describeGangs(j.Holds, false)
+		if gpus == "" && j.Ended.IsZero() {
 			gpus = "wants " + strings.TrimSuffix(fmt.Sprintf("%d-%d", j.MinGPUs, j.MaxGPUs), fmt.Sprint("-", j.MinGPUs))
 		}
 		if j.Step > 0 {
 			steps = strings.TrimSuffix(fmt.Sprintf("%d/%d", j.Step, j.Steps), "/0")
 		}
 		if e := j.Predicted; e != nil {
-			if finish = "~" + clock(e.Finish); !e.Start.IsZero() {
+			finish = "~" + clock(e.Finish)
+			if !e.Start.IsZero() {
 				start = "~" + clock(e.Start)
 			}
-			if legend = cmp.Or(legend, "~ is predicted."); e.Basis == string(job.Guessed) || e.Rough {
+			legend = cmp.Or(legend, "~ is predicted.")
+			if e.Basis == string(job.Guessed) || e.Rough {
 				finish, legend = finish+"?", "~ is predicted. ? is a guess: a job's length or speed is unknown, or the time lies far ahead."
 			}
 			if e.Rough && !e.Start.IsZero() {
@@ -125,7 +128,8 @@ func (s *session) eachJob(names []string, do func(name string) (api.Job, error))
 		} else if err != nil {
 			return done, errors.Join(err, s.show(done, nil, func() {}))
 		}
-		if done.Jobs = append(done.Jobs, j); !s.json {
+		done.Jobs = append(done.Jobs, j)
+		if !s.json {
 			s.say("%s", headline(j))
 		}
 	}
@@ -176,7 +180,8 @@ func waitCommand() *cobra.Command {
 			names[i] = fmt.Sprint(j.ID)
 			seen[names[i]] = j
 		}
-		if s.Patience = followPatience; timeout != 0 {
+		s.Patience = followPatience
+		if timeout != 0 {
 			ctx, cancel := context.WithTimeout(s.cmd.Context(), timeout)
 			defer cancel()
 			s.cmd.SetContext(ctx)

@@ -126,7 +126,8 @@ func benchmarkNodes(place input.Place, b importer.Benchmark, c *cluster.Cluster,
 		nodes.GPUs = min(ranks, c.Nodes[slices.IndexFunc(c.Nodes, func(n cluster.Node) bool { return n.Type == kind })].GPUs)
 		nodes.Count = (ranks + nodes.GPUs - 1) / nodes.GPUs
 	}
-	if nodes.Network = cluster.DefaultNetwork; nodes.Count*nodes.GPUs < 2 {
+	nodes.Network = cluster.DefaultNetwork
+	if nodes.Count*nodes.GPUs < 2 {
 		return nodes, place.Refuse("it ran on one GPU, so it measures no link", "run it on all of a node's GPUs, as with -g 8")
 	}
 	return nodes, nil

@@ -73,7 +73,8 @@ func (f *logsFlags) read(s *session, j api.Job, write func(string)) error {
 			s.note("[%d bytes of older output were not kept]", log.Offset-offset)
 		}
 		write(log.Text)
-		switch offset = log.Next; {
+		offset = log.Next
+		switch {
 		case log.Text != "":
 		case f.generation == 0 && generation < log.Starts && (log.End || !f.follow):
 			generation, offset = generation+1, 0

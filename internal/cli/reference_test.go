@@ -123,7 +123,8 @@ func (r *commandReference) describeFlags(command string, flags *pflag.FlagSet) {
 			r.flags[row], rows = command, append(rows, row)
 			return
 		}
-		if shared[first] = append(shared[first], "`--"+f.Name+"`"); !slices.Contains(others, first) {
+		shared[first] = append(shared[first], "`--"+f.Name+"`")
+		if !slices.Contains(others, first) {
 			others = append(others, first)
 		}
 	})

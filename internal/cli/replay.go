@@ -56,7 +56,8 @@ func (f *replayFlags) check(cmd *cobra.Command, isTrace bool) (err error) {
 }
 
 func (f *replayFlags) parseSpeeds() error {
-	if f.assumed.PeakSpeeds = f.gpuSpeeds == "peak"; f.assumed.PeakSpeeds || f.gpuSpeeds == "equal" {
+	f.assumed.PeakSpeeds = f.gpuSpeeds == "peak"
+	if f.assumed.PeakSpeeds || f.gpuSpeeds == "equal" {
 		return nil
 	}
 	f.assumed.Speeds = map[string]float64{}
@@ -141,7 +142,8 @@ func (f *worldFlags) describeReplay(w *workload, c *cluster.Cluster, notes []str
 	}
 	lines = append(slices.Concat(lines, notes), "A trace does not say how its jobs scale, so the rest is assumed, not measured.")
 	for _, kind := range f.replay.kinds() {
-		if lines = append(lines, kind.DescribeJobs()); !kind.Rigid {
+		lines = append(lines, kind.DescribeJobs())
+		if !kind.Rigid {
 			lines[len(lines)-1] += " Set this with --restart-time, --resize-factor and --scaling-efficiency."
 		}
 	}

@@ -74,7 +74,8 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) (err error) {
 		Policy: f.policy, LocalToken: server.NewSecret(), LocalUser: userName(), WorkerURL: f.workerURL,
 		Keep: f.keep, MostJobs: f.maxJobs, MostGraphs: units.GiB,
 	}
-	if config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)); f.logFormat == "json" {
+	config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	if f.logFormat == "json" {
 		config.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
 	}
 	var state string
@@ -162,7 +163,8 @@ func (f *serveFlags) bind(cmd *cobra.Command, endpoint *api.Endpoint, config *se
 	if here.IP.IsUnspecified() {
 		here.IP = net.IPv4(127, 0, 0, 1)
 	}
-	if endpoint.URL = "http://" + here.String(); f.certificate == "" {
+	endpoint.URL = "http://" + here.String()
+	if f.certificate == "" {
 		return listener, nil
 	}
 	endpoint.URL, endpoint.Certificate = "https://"+here.String(), certificate.Certificate[0]

@@ -70,7 +70,8 @@ func (f *worldFlags) register(flags *pflag.FlagSet) {
 // check completes the simulator's options and the policies' settings.
 func (f *worldFlags) check(cmd *cobra.Command, isTrace bool) (err error) {
 	if f.lengths == "" {
-		if f.lengths = "known"; isTrace {
+		f.lengths = "known"
+		if isTrace {
 			f.lengths = "unknown"
 		}
 	}

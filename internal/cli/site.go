@@ -93,7 +93,8 @@ func (s *ownSite) connect(cmd *cobra.Command, state string, config *control.Conf
 }
 
 func (s *ownSite) use(b backend.Backend, config *control.Config) error {
-	if config.Backend = b; s.queues == "" {
+	config.Backend = b
+	if s.queues == "" {
 		return nil
 	}
 	quotas, err := load.Quotas(s.queues, b.Inventory().Cluster)

@@ -89,7 +89,8 @@ func (f *submitFlags) fromCommand(command []string) (api.Submission, error) {
 	for _, variable := range f.env {
 		name, value, given := strings.Cut(variable, "=")
 		if !given {
-			if value, given = os.LookupEnv(name); !given {
+			value, given = os.LookupEnv(name)
+			if !given {
 				return api.Submission{}, fmt.Errorf("--env %s: you have no such variable; export it, or write %s=VALUE", name, name)
 			}
 		}

@@ -68,7 +68,8 @@ func (t *trial) run(ctx context.Context, bar *mpb.Bar) (err error) {
 	}
 	options, ended := t.options, 0
 	options.OnDecision = func(state *sched.State, decision *sched.Decision) {
-		if ended += len(state.Ended); ended > len(t.truth.Jobs)/100 {
+		ended += len(state.Ended)
+		if ended > len(t.truth.Jobs)/100 {
 			bar.IncrBy(ended)
 			ended = 0
 		}

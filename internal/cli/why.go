@@ -33,7 +33,8 @@ func headline(j api.Job) string {
 	if j.State != string(job.Succeeded) && j.State != string(job.Failed) {
 		line += "is "
 	}
-	if line += j.Phase; len(j.Holds) > 0 {
+	line += j.Phase
+	if len(j.Holds) > 0 {
 		line += " on " + describeGangs(j.Holds, true)
 	}
 	if j.Why != "" && j.Phase != string(job.Held) {
@@ -150,7 +151,8 @@ func describeShape(s api.Shape) string {
 func describeGangs(gangs []api.Gang, withNodes bool) string {
 	parts := make([]string, len(gangs))
 	for i, g := range gangs {
-		if parts[i] = describeShape(g.Shape); withNodes {
+		parts[i] = describeShape(g.Shape)
+		if withNodes {
 			parts[i] += " at " + strings.Join(slices.Sorted(maps.Keys(g.Nodes)), " + ")
 		}
 	}

@@ -83,7 +83,8 @@ func (f *worldFlags) changes(cmd *cobra.Command, additions []string, isTrace boo
 		Offload: !slices.Contains(f.without, "offload"), Mixed: !slices.Contains(f.without, "mixed"), Cache: &f.menus,
 	}}
 	var err error
-	switch base.Planner.Profile, err = load.Profile(f.profile); {
+	base.Planner.Profile, err = load.Profile(f.profile)
+	switch {
 	case err != nil || f.cluster.name == "":
 	case isTrace: // whose assumptions have the cluster's notes
 		base.Cluster, err = f.cluster.usable(base.Planner.Profile)

@@ -100,7 +100,8 @@ func (c *Cluster) Add(name string, gpu GPU, gpus int, network float64) {
 
 // AddNode is Add for a node with more to it. Its type gains any aliases that it lacked.
 func (c *Cluster) AddNode(node Node, gpu GPU) {
-	if node.Type = c.TypeNamed(gpu.Name); node.Type < 0 {
+	node.Type = c.TypeNamed(gpu.Name)
+	if node.Type < 0 {
 		node.Type, c.Types = len(c.Types), append(c.Types, gpu)
 	}
 	if kind := &c.Types[node.Type]; !slices.Equal(kind.Aliases, gpu.Aliases) {

@@ -18,7 +18,8 @@ type Names map[string]string
 func (n *Names) Set(pairs string) error {
 	for pair := range strings.SplitSeq(pairs, ",") {
 		own, known, _ := strings.Cut(pair, "=")
-		if own, known = strings.TrimSpace(own), strings.TrimSpace(known); own == "" || known == "" {
+		own, known = strings.TrimSpace(own), strings.TrimSpace(known)
+		if own == "" || known == "" {
 			return errors.New("write your site's name, then the catalog's, as in titan=rtx-3090")
 		}
 		if *n == nil {

@@ -39,7 +39,8 @@ func (l *Loop) steer(t *task, g *gang, stored bool) (err error) {
 		err = l.Backend.Stop(g.id, g.Stop.Grace)
 		g.toldToStop = err == nil
 	case g.Stop == nil && stored && g.StoodBy && g != t.standby && !g.released:
-		if g.released = l.Backend.Release(g.id) == nil; !g.released {
+		g.released = l.Backend.Release(g.id) == nil
+		if !g.released {
 			l.stop(t, g, 0, sched.Reason{})
 		}
 	}
@@ -68,7 +69,8 @@ func (l *Loop) launch(t *task, g *gang) {
 	} else {
 		launch.ExpectsFiles = t.LeftFiles && t.SavedStep == 0 && t.Resumable()
 	}
-	if g.Remote = l.Link != nil; g.Remote {
+	g.Remote = l.Link != nil
+	if g.Remote {
 		launch.Link = l.Link(g.id)
 	}
 	if err := l.Backend.Start(launch); err != nil {

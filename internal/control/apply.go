@@ -31,7 +31,8 @@ func (l *Loop) apply() {
 				l.vacate(t, g, free())
 			}
 		}
-		if l.fill(t, free); t.Spec.Fork && t.enlisted {
+		l.fill(t, free)
+		if t.Spec.Fork && t.enlisted {
 			l.directCopies(t)
 		}
 	}
@@ -66,7 +67,8 @@ func (t *task) standbyClaim() sched.Allocation {
 func beyond(a, other sched.Allocation) sched.Allocation {
 	rest := sched.Allocation{PerGPU: a.PerGPU}
 	for _, share := range a.Shares {
-		if share.GPUs -= other.On(share.Node); share.GPUs > 0 {
+		share.GPUs -= other.On(share.Node)
+		if share.GPUs > 0 {
 			rest.Shares = append(rest.Shares, share)
 		}
 	}
@@ -155,7 +157,8 @@ func (l *Loop) begin(t *task, g *gang) {
 // stop can shorten an earlier stop's grace.
 func (l *Loop) stop(t *task, g *gang, grace units.Seconds, why sched.Reason) {
 	if g.Stop == nil {
-		if g.Stop = (&job.StopOrder{Asked: l.Clock(), Reason: why}); g.Remote {
+		g.Stop = (&job.StopOrder{Asked: l.Clock(), Reason: why})
+		if g.Remote {
 			g.Give(job.Order{Kind: job.Stop})
 		}
 	} else if grace >= g.Stop.Grace {

@@ -30,7 +30,8 @@ func (l *Loop) ask(goal *target, now units.Seconds) (awaits map[*task]backend.Re
 				needed[r.ID], awaits[t] = true, r
 			}
 		}
-		if lacks = coming.cover(lacks); !lacks.Held() {
+		lacks = coming.cover(lacks)
+		if !lacks.Held() {
 			continue
 		}
 		// A job that has nothing asks for a whole gang, since no part of one should lie idle until the rest comes.
@@ -38,7 +39,8 @@ func (l *Loop) ask(goal *target, now units.Seconds) (awaits map[*task]backend.Re
 			if l.hasIdleLoan(t) {
 				continue // it may start on that, or else it goes back first
 			}
-			if lacks = meant; lacks.GPUs() > room || slices.ContainsFunc(requests, func(r backend.Request) bool { return r.Job == t.ID }) {
+			lacks = meant
+			if lacks.GPUs() > room || slices.ContainsFunc(requests, func(r backend.Request) bool { return r.Job == t.ID }) {
 				lacks = goal.added[i]
 			}
 		}

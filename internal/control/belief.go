@@ -80,7 +80,8 @@ func (l *Loop) place(t *task) {
 	}
 	t.wantWhatIsHeld()
 	t.menu, l.stale = nil, true
-	if t.unfit = l.replan(t); t.unfit != nil && len(t.gangs) > 0 {
+	t.unfit = l.replan(t)
+	if t.unfit != nil && len(t.gangs) > 0 {
 		g := t.gangs[0]
 		only := sched.Option{Type: l.cluster.Nodes[g.held.Shares[0].Node].Type, Layout: g.held.Layout(), Plan: g.held.Plan, Step: 1, PerGPU: g.PerGPU}
 		t.menu = newMenu(plan.Entries{{Option: only, Shape: g.Shape}}, t.Speeds)

@@ -71,7 +71,8 @@ func (l *Loop) suits(loan backend.Loan) bool {
 		if underWay && t.Resumable() && slices.ContainsFunc(t.wanted.Shares, func(s sched.Share) bool { return loan.Nodes[l.cluster.Nodes[s.Node].Name].GPUs > 0 }) {
 			return true // the job may have given up others for these
 		}
-		if ownerLives = ownerLives || t.ID == loan.Job; len(working) == 0 {
+		ownerLives = ownerLives || t.ID == loan.Job
+		if len(working) == 0 {
 			demand, waits[t.Resumable()] = demand+t.Spec.MaxGPUs, true
 		} else if t.Resumable() {
 			demand += t.Spec.MaxGPUs - working[0].GPUs
@@ -196,7 +197,8 @@ func (l *Loop) revisitFor(now units.Seconds) (at units.Seconds) {
 
 // earliest returns the first of the times that are after now, or 0.
 func earliest(now units.Seconds, times ...units.Seconds) units.Seconds {
-	if times = slices.DeleteFunc(times, func(at units.Seconds) bool { return at <= now }); len(times) == 0 {
+	times = slices.DeleteFunc(times, func(at units.Seconds) bool { return at <= now })
+	if len(times) == 0 {
 		return 0
 	}
 	return slices.Min(times)

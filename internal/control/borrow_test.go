@@ -68,7 +68,8 @@ func TestARunningJobKeepsItsGPUsUntilMoreAreGranted(t *testing.T) {
 	w.Limit("n0", 4)
 	w.granting("it has grown", w.runsOn(id, 4))
 	must(0, w.service.loop.cancel(id))
-	if w.until("it ends", w.is(id, cancelled)); w.spent() != 0 {
+	w.until("it ends", w.is(id, cancelled))
+	if w.spent() != 0 {
 		t.Fatalf("%d GPUs are kept with no job left", w.spent())
 	}
 }
@@ -97,7 +98,8 @@ func TestARefusalOfMoreGPUsDoesNotHoldUpTheJobsNextStart(t *testing.T) {
 	w.run(100, 10)
 	urgent := w.submit(fake.Plain, "priority: high, steps: 100")
 	w.run(10, 1)
-	if w.expect(urgent, job.Working); !w.runsOn(id, 1)() {
+	w.expect(urgent, job.Working)
+	if !w.runsOn(id, 1)() {
 		t.Fatalf("it stands as %+v", w.service.View().Standings[id])
 	}
 }
@@ -108,7 +110,8 @@ func TestASmallJobDoesNotKeepALargeLoan(t *testing.T) {
 	w.granting("it runs", w.runsOn(large, 8))
 	similar, small := w.submit(fake.Plain, "gpus: 8, steps: 40, priority: high"), w.submit(fake.Plain, "steps: 100")
 	w.until("the next has had the same loan", w.is(similar, succeeded))
-	if w.granting("the small one runs", w.runsOn(small, 1)); w.spent() != 1 || len(w.lender.Loans) != 2 {
+	w.granting("the small one runs", w.runsOn(small, 1))
+	if w.spent() != 1 || len(w.lender.Loans) != 2 {
 		t.Fatalf("it spends %d GPUs, after %d requests", w.spent(), len(w.lender.Loans))
 	}
 }
@@ -145,10 +148,12 @@ func TestAJobThatIsKeptWaitingTakesOtherGPUsThatFallIdle(t *testing.T) {
 	w.pass()
 	id := w.submit(fake.Plain, "steps: 100")
 	w.Limit("v", 1)
-	if w.granting("it runs", w.runsOn(id, 1)); w.job(id).Current().Nodes["v"] != 1 {
+	w.granting("it runs", w.runsOn(id, 1))
+	if w.job(id).Current().Nodes["v"] != 1 {
 		t.Fatalf("it runs on %v", w.job(id).Current().Nodes)
 	}
-	if w.run(2, 1); w.spent() != 1 {
+	w.run(2, 1)
+	if w.spent() != 1 {
 		t.Fatal("its first request still stands")
 	}
 }
@@ -180,13 +185,15 @@ func TestAnyHistoryOfLoansKeepsTheBudgetStrandsNobodyAndWastesLittle(t *testing.
 						must(0, w.service.loop.hold(t.ID, false))
 					}
 				}
-				if w.grantAll(); ticks > 600 {
+				w.grantAll()
+				if ticks > 600 {
 					t.Fatalf("these never end: %+v", w.service.View().Standings)
 				}
 				w.watchedPass(20)
 			}
 			unused := len(slices.DeleteFunc(slices.Clone(w.lender.Loans), func(l *fake.Loan) bool { return l.Nodes == nil || l.Used > 0 }))
-			if w.pass(); w.spent() != 0 || unused > len(accepted) {
+			w.pass()
+			if w.spent() != 0 || unused > len(accepted) {
 				t.Errorf("%d GPUs are kept with no job left, and %d loans for %d jobs were never used", w.spent(), unused, len(accepted))
 			}
 		})

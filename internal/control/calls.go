@@ -24,7 +24,8 @@ func (s *Service) Hear(ctx context.Context, from backend.Gang, call Call) (order
 		t, g, err = s.loop.hearCall(from, call)
 		return err
 	}, func() error {
-		if orders, heard = slices.Clone(g.Outbox), g.Called; t.changed {
+		orders, heard = slices.Clone(g.Outbox), g.Called
+		if t.changed {
 			return store.ErrUnwritable
 		}
 		return nil
@@ -45,7 +46,8 @@ func (l *Loop) hearCall(from backend.Gang, call Call) (*task, *gang, error) {
 	g, number := all[i], call.Sent
 	for _, report := range call.Reports {
 		if report.Event != job.Crashed {
-			if number++; number <= g.Called {
+			number++
+			if number <= g.Called {
 				continue
 			}
 			g.Called = number

@@ -64,7 +64,8 @@ type Loop struct {
 func New(config Config) (*Loop, error) {
 	marks, err := config.Store.Marks()
 	l := &Loop{Config: config, nodes: nodes{marks: marks, strikes: map[string]map[int64]string{}}}
-	if l.lender, _ = config.Backend.(backend.Lender); l.lender != nil {
+	l.lender, _ = config.Backend.(backend.Lender)
+	if l.lender != nil {
 		l.stock = l.lender.Stock()
 	}
 	l.survey()
@@ -90,7 +91,8 @@ func (l *Loop) Step() (err error) {
 		l.conclude(t)
 		l.enlist(t, now)
 	}
-	if l.takeStock(); !l.draining {
+	l.takeStock()
+	if !l.draining {
 		err = cmp.Or(err, l.decide())
 		l.apply()
 	}

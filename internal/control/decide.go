@@ -22,7 +22,8 @@ func (l *Loop) decide() error {
 	state, enlisted := l.state(now)
 	l.displace(state, enlisted)
 	decision, enlisted, awaits, err := l.deliberate(state, enlisted)
-	if l.stale, l.undecided = false, err; err != nil {
+	l.stale, l.undecided = false, err
+	if err != nil {
 		const retryAfter = 5
 		l.policy, l.revisit = nil, now+retryAfter
 		return err

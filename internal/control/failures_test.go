@@ -19,11 +19,13 @@ func TestQuotaUseFollowsLiveWorkersWhenANodeDies(t *testing.T) {
 	used := func() float64 { return w.service.View().Queues[0].Used }
 	w.Limit("n0", 0)
 	w.Limit("n1", 0)
-	if w.pass(); used() != 0 || w.job(id).Step != 40 {
+	w.pass()
+	if used() != 0 || w.job(id).Step != 40 {
 		t.Fatalf("with no workers left, it uses %v GPUs, at step %d", used(), w.job(id).Step)
 	}
 	w.Limit("n1", 4)
-	if w.pass(); used() != 4 {
+	w.pass()
+	if used() != 4 {
 		t.Fatalf("back at work, it uses %v GPUs", used())
 	}
 	w.until("it succeeds", w.is(id, succeeded))
@@ -41,7 +43,8 @@ func TestARestartInTheMiddleOfACancelRevivesNothing(t *testing.T) {
 		w.restart()
 		w.run(3, 1)
 		w.expect(running, cancelled)
-		if w.expect(queued, cancelled); w.starts(running) != 1 || w.starts(queued) != 0 {
+		w.expect(queued, cancelled)
+		if w.starts(running) != 1 || w.starts(queued) != 0 {
 			t.Fatalf("killed at point %d, they started %d and %d times", point, w.starts(running), w.starts(queued))
 		}
 		w.Interrupt = nil
@@ -68,10 +71,12 @@ func TestAJobOverAQuotaRunsSmallerAndLaterTriesForMore(t *testing.T) {
 			w.Quota = 3
 			id := w.submit(fake.Trains, "gpus: 1-8, steps: 1000000, resumable: true")
 			w.until("it runs within the quota", func() bool { return w.runsOn(id, 2)() && w.job(id).Step > 0 })
-			if w.run(50, 60); w.starts(id) != 1 {
+			w.run(50, 60)
+			if w.starts(id) != 1 {
 				t.Fatalf("it was started %d times within the hour", w.starts(id))
 			}
-			if w.Quota = 0; policy == "motley" { // fifo resizes nothing
+			w.Quota = 0
+			if policy == "motley" { // fifo resizes nothing
 				w.run(20, 60)
 				w.until("it has grown", w.runsOn(id, 8))
 			}
@@ -85,7 +90,8 @@ func TestAQuotaThatRefusesOnlyOnceCostsNoGPUs(t *testing.T) {
 	id := w.submit(fake.Trains, "gpus: 1-8, steps: 1000000, resumable: true")
 	w.until("it is refused", func() bool { return w.saw(Refused) })
 	w.Quota = 0
-	if w.until("it trains", func() bool { return w.job(id).Step > 0 }); !w.runsOn(id, 8)() {
+	w.until("it trains", func() bool { return w.job(id).Step > 0 })
+	if !w.runsOn(id, 8)() {
 		t.Fatalf("it runs as %+v", w.job(id).Current())
 	}
 }
@@ -94,7 +100,8 @@ func TestAJobThatCannotResumeGetsAnotherPlanIfItRefusesItsFirst(t *testing.T) {
 	w := newWorld(t, "fifo", 2)
 	id := w.submit(fake.Trains, "gpus: 1-2, plans: fsdp, resumable: false, steps: 10")
 	w.run(20, 1)
-	if w.expect(id, succeeded); w.starts(id) != 2 {
+	w.expect(id, succeeded)
+	if w.starts(id) != 2 {
 		t.Fatalf("it ran as %v", w.job(id).History)
 	}
 }
@@ -136,7 +143,8 @@ func TestANodeThatFailsEveryJobIsQuarantinedVisibly(t *testing.T) {
 		t.Fatalf("the node's mark is %+v", mark)
 	}
 	w.until("the next job succeeds elsewhere", w.is(w.submit(fake.Plain, "steps: 2"), succeeded))
-	if w.run(1, quarantine); w.service.View().Nodes[0].Mark != nil {
+	w.run(1, quarantine)
+	if w.service.View().Nodes[0].Mark != nil {
 		t.Fatal("the node is never tried again")
 	}
 }
@@ -197,7 +205,8 @@ func TestAJobThatStopsMakingStepsIsRestartedFromItsCheckpoint(t *testing.T) {
 	w := newWorld(t, "motley", 1)
 	id := w.submit(fake.Hangs, "steps: 30")
 	w.run(20, 1)
-	if w.run(5, 600); w.saw(Stalled) {
+	w.run(5, 600)
+	if w.saw(Stalled) {
 		t.Fatal("it was given less than an hour")
 	}
 	w.run(3, 600)
@@ -211,7 +220,8 @@ func TestALongEvaluationIsNotAStallUnlessTheSpecSaysSo(t *testing.T) {
 	w := newWorld(t, "motley", 2)
 	patient, strict := w.submit(fake.Evaluates, "steps: 30"), w.submit(fake.Evaluates, "steps: 30, stall_after: 2m")
 	w.run(20, 1)
-	if w.run(36, 600); w.starts(patient) != 1 || w.starts(strict) != 2 {
+	w.run(36, 600)
+	if w.starts(patient) != 1 || w.starts(strict) != 2 {
 		t.Fatalf("after six hours, they have started %d and %d times", w.starts(patient), w.starts(strict))
 	}
 }
@@ -224,7 +234,8 @@ func TestADrainMovesWhatCanResumeAndLetsTheRestFinish(t *testing.T) {
 	w.until("it has moved", func() bool { return w.job(moving).Current().Nodes["n1"] == 1 })
 	big := w.submit(fake.Plain, "gpus: 2, steps: 2")
 	w.until("the rigid job ends", w.is(rigid, succeeded))
-	if w.until("the big one ends", w.is(big, succeeded)); w.job(big).Current().Nodes["n1"] != 2 || w.starts(rigid) != 1 {
+	w.until("the big one ends", w.is(big, succeeded))
+	if w.job(big).Current().Nodes["n1"] != 2 || w.starts(rigid) != 1 {
 		t.Fatalf("the big job ran on %v", w.job(big).Current().Nodes)
 	}
 }

@@ -20,7 +20,8 @@ func TestARunTrainsOnWhileItsDiskIsFull(t *testing.T) {
 	id, loop := w.submit(fake.Trains, "steps: 6"), w.service.loop
 	loop.Store = w.unwritable()
 	err := loop.Run(t.Context(), t.Context(), func(statuses []Status) {
-		if w.Tick(diskPatience / 2); statuses[0].State.Ended() {
+		w.Tick(diskPatience / 2)
+		if statuses[0].State.Ended() {
 			loop.Store = w.config.Store
 		}
 	})

@@ -63,7 +63,8 @@ type killed struct{}
 // killAfter has the scheduler killed once it has passed this many points, which are before and after each call to the backend.
 func (w *world) killAfter(points int) {
 	w.Interrupt = func() {
-		if points--; points == -1 {
+		points--
+		if points == -1 {
 			panic(killed{})
 		}
 	}
@@ -107,7 +108,8 @@ func (w *world) run(ticks int, each units.Seconds) {
 func (w *world) until(what string, holds func() bool) {
 	w.Helper()
 	for ticks := 0; !holds(); ticks++ {
-		if w.run(1, 1); ticks > 500 {
+		w.run(1, 1)
+		if ticks > 500 {
 			w.Fatalf("gave up waiting until %s", what)
 		}
 	}
@@ -128,7 +130,8 @@ func (w *world) check() {
 	queueOf := map[int64]string{}
 	for _, g := range w.Gangs() {
 		for node, gpus := range g.Nodes {
-			if queueOf[g.Job] = g.Spec.Queue; g.Exit == nil && g.Gated {
+			queueOf[g.Job] = g.Spec.Queue
+			if g.Exit == nil && g.Gated {
 				gated[holding{g.Job, node}] = gpus
 			} else if g.Exit == nil {
 				really[holding{g.Job, node}] += gpus

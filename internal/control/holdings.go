@@ -50,7 +50,8 @@ func (h holdings) add(a sched.Allocation) {
 func (h holdings) cover(a sched.Allocation) sched.Allocation {
 	rest := sched.Allocation{PerGPU: a.PerGPU}
 	for _, share := range a.Shares {
-		if share.GPUs -= h.take(share.Node, share.GPUs, a.PerGPU); share.GPUs > 0 {
+		share.GPUs -= h.take(share.Node, share.GPUs, a.PerGPU)
+		if share.GPUs > 0 {
 			rest.Shares = append(rest.Shares, share)
 		}
 	}

@@ -42,14 +42,16 @@ func (l *Loop) judge(t *task, g *gang, exit backend.Exit) Event {
 // judgeEviction starts a job again, at no cost to its retries unless it may never get to its end that way.
 func (l *Loop) judgeEviction(t *task, g *gang, event Event) Event {
 	exit := &event.Exit
-	switch event.Reason.Cause = exit.Evicted; {
+	event.Reason.Cause = exit.Evicted
+	switch {
 	case exit.Evicted == job.Revoked:
 		t.Held, t.Revoked = true, true
 	case exit.Evicted == job.TimeLimit && !t.Resumable() && exit.HadAllTime:
 		exit.Failure = "it cannot resume, and did not finish within the time limit"
 		return event
 	case exit.Evicted == job.TimeLimit && (!t.Resumable() || t.UsesPackage() && !g.StoppedEarly):
-		if exit.Failure, exit.Cause = "it reached the time limit without saving", job.Lost; !l.getsPast(t, g, exit) {
+		exit.Failure, exit.Cause = "it reached the time limit without saving", job.Lost
+		if !l.getsPast(t, g, exit) {
 			return event
 		}
 	}

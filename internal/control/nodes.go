@@ -38,7 +38,8 @@ func (l *Loop) survey() {
 	if !rebuilt && maps.Equal(inventory.Faults, l.faults) {
 		return
 	}
-	if l.faults = inventory.Faults; rebuilt {
+	l.faults = inventory.Faults
+	if rebuilt {
 		c := inventory.Cluster.Clone()
 		l.planner, l.cluster, l.index = NewPlanner(inventory.Cluster, l.Queues, l.Profile), c, map[string]int{}
 		l.planner.budget = l.stock.Budget
@@ -61,7 +62,8 @@ func (l *Loop) nodeNamed(name, gpu string) int {
 		return i
 	}
 	c := l.cluster.Clone() // a view may be reading the old one
-	if c.Add(name, cluster.GPU{Name: gpu}, 0, cluster.DefaultNetwork); len(c.Types) > len(l.worth) {
+	c.Add(name, cluster.GPU{Name: gpu}, 0, cluster.DefaultNetwork)
+	if len(c.Types) > len(l.worth) {
 		l.worth = append(slices.Clip(l.worth), 1)
 	}
 	l.cluster, l.index[name], l.policy = c, len(c.Nodes)-1, nil
@@ -112,7 +114,8 @@ func (l *Loop) mark(name string, mark *store.Mark) error {
 	if err := l.Store.SetMark(name, mark); err != nil {
 		return err
 	}
-	if delete(l.marks, name); mark != nil {
+	delete(l.marks, name)
+	if mark != nil {
 		l.marks[name] = *mark
 	}
 	delete(l.strikes, name)

@@ -18,11 +18,14 @@ func (l *Loop) observe(t *task) (err error) {
 			continue
 		}
 		seen, failed := l.Backend.Observe(g.id, g.Heard)
-		if err = cmp.Or(err, failed); failed != nil {
+		err = cmp.Or(err, failed)
+		if failed != nil {
 			continue
 		}
-		if g.absent, g.present = seen.Absent, !seen.Absent; g.absent {
-			if g.Heard = (job.Heard{}); g.launched && (g.Stop == nil || g == t.standby) {
+		g.absent, g.present = seen.Absent, !seen.Absent
+		if g.absent {
+			g.Heard = (job.Heard{})
+			if g.launched && (g.Stop == nil || g == t.standby) {
 				l.refuse(t, g, seen)
 			}
 			continue
@@ -37,7 +40,8 @@ func (l *Loop) observe(t *task) (err error) {
 		case seen.Exit != nil:
 			l.settle(t, g, *seen.Exit)
 		case seen.Waiting != "":
-			if g.stepped = l.Clock(); len(t.gangs) == 1 && g != t.standby {
+			g.stepped = l.Clock()
+			if len(t.gangs) == 1 && g != t.standby {
 				pending, g.Started, t.Since = seen.Waiting, l.Clock(), l.Clock() // waiting is not running
 			}
 		case g == t.standby:
@@ -83,7 +87,8 @@ func (l *Loop) hear(t *task, g *gang, report job.Report) {
 		report = l.hearCopy(t, g, report)
 	}
 	saved := t.SavedStep
-	if t.Learn(g.Generation, report); report.Event == job.Saved && t.SavedStep > saved {
+	t.Learn(g.Generation, report)
+	if report.Event == job.Saved && t.SavedStep > saved {
 		t.Setbacks = 0
 	}
 	switch report.Event {
@@ -103,7 +108,8 @@ func (l *Loop) hear(t *task, g *gang, report job.Report) {
 		g.StoppedEarly = true
 	case job.Stepped:
 		l.clearStrikes(g.Gang)
-		if l.sample(t, g, report); g.Stop == nil {
+		l.sample(t, g, report)
+		if g.Stop == nil {
 			l.follow(t, g, report)
 		}
 	}
@@ -137,7 +143,8 @@ func (l *Loop) reconsider(t *task) {
 func (l *Loop) follow(t *task, g *gang, report job.Report) {
 	if report.StepTime > 0 && !g.Timed {
 		// The first measurement replaces a guess.
-		if g.Timed = true; t.Spec.Model == nil && len(t.Speeds) == 1 && t.Speeds[0].Reports == 1 && g.entry.Step > 0 {
+		g.Timed = true
+		if t.Spec.Model == nil && len(t.Speeds) == 1 && t.Speeds[0].Reports == 1 && g.entry.Step > 0 {
 			l.pace.learn(report.StepTime, g.entry.Step)
 			l.planner.setPace(l.pace.applied)
 		}

@@ -121,7 +121,8 @@ func (p *Planner) menu(spec *job.Spec, known plan.Experience, running ...plan.Sh
 	if err != nil {
 		return nil, err
 	}
-	if m = newMenu(entries, known.Speeds); len(known.Speeds) == 0 {
+	m = newMenu(entries, known.Speeds)
+	if len(known.Speeds) == 0 {
 		p.mutex.Lock()
 		defer p.mutex.Unlock()
 		if p.shared == nil || len(p.shared) >= mostShared {

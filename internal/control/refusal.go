@@ -21,7 +21,8 @@ const (
 // refuse takes back a gang whose launch was refused.
 func (l *Loop) refuse(t *task, g *gang, seen backend.Observation) {
 	early, why := g == t.standby, cmp.Or(seen.Refusal, "it ended before any worker began")
-	if l.withdraw(t, g); early {
+	l.withdraw(t, g)
+	if early {
 		if g.Stop == nil {
 			l.failStandby(t, g, backend.Exit{Failure: notStarted + why}, false)
 		}

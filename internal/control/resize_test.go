@@ -103,7 +103,8 @@ func TestAFailureAfterAResizeGoesBackToTheSizeThatWorked(t *testing.T) {
 			w.runWith(id, 14, 1, w.endIf(c.exit, c.fails))
 			w.restart()
 			w.runWith(id, 200, 1, w.endIf(c.exit, c.fails))
-			if w.expect(id, succeeded); w.sizes(id) != c.sizes || w.count(WentBack) != 1 {
+			w.expect(id, succeeded)
+			if w.sizes(id) != c.sizes || w.count(WentBack) != 1 {
 				t.Errorf("it ran on %s, with events %v", w.sizes(id), w.events)
 			}
 		})

@@ -18,11 +18,13 @@ import (
 func TestAGenerationThatWasRecordedButNeverLaunchedIsSimplyStarted(t *testing.T) {
 	w := newWorld(t, "motley", 1)
 	id := must(w.queue("ada", fake.Plain, "steps: 3"))
-	if w.killAfter(0); survives(func() { w.service.pass() }) || len(w.job(id).History) != 1 || w.starts(id) != 0 {
+	w.killAfter(0)
+	if survives(func() { w.service.pass() }) || len(w.job(id).History) != 1 || w.starts(id) != 0 {
 		t.Fatal("the kill did not fall between the record and the launch")
 	}
 	w.restart()
-	if w.until("it succeeds", w.is(id, succeeded)); len(w.job(id).History) != 1 || w.starts(id) != 1 {
+	w.until("it succeeds", w.is(id, succeeded))
+	if len(w.job(id).History) != 1 || w.starts(id) != 1 {
 		t.Fatalf("it has %d generations and %d starts", len(w.job(id).History), w.starts(id))
 	}
 }
@@ -35,7 +37,8 @@ func TestJobsThatEndWhileNoSchedulerRunsGetTheirTrueEnds(t *testing.T) {
 	}
 	w.restart()
 	w.expect(good, succeeded)
-	if w.expect(bad, failed); *w.job(bad).ExitCode != 7 || w.job(good).Since != began+5 || w.job(good).Start != 0 {
+	w.expect(bad, failed)
+	if *w.job(bad).ExitCode != 7 || w.job(good).Since != began+5 || w.job(good).Start != 0 {
 		t.Fatalf("got %+v and %+v", w.job(good), w.job(bad))
 	}
 }
@@ -61,7 +64,8 @@ func TestForkedCopiesKeepTheirRoundsThroughRestarts(t *testing.T) {
 		w.killAfter(tick % 7)
 		w.run(1, 1)
 	}
-	if w.expect(id, succeeded); w.starts(id) != 2 || w.job(id).Step != 120 {
+	w.expect(id, succeeded)
+	if w.starts(id) != 2 || w.job(id).Step != 120 {
 		t.Fatalf("%d copies made %d steps", w.starts(id), w.job(id).Step)
 	}
 }
@@ -199,7 +203,8 @@ func (w *world) healAndFinish(ids []int64) {
 		_ = w.service.loop.hold(id, false)
 	}
 	for ticks := 0; len(w.service.loop.tasks) > 0; ticks++ {
-		if w.run(1, 20); ticks > 2000 {
+		w.run(1, 20)
+		if ticks > 2000 {
 			w.Fatalf("these never end: %+v", w.service.View().Standings)
 		}
 	}

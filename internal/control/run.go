@@ -71,7 +71,8 @@ func (l *Loop) Submit(reuse Reuse, specs ...*job.Spec) error {
 		if err != nil {
 			return err
 		}
-		if l.adopt(r); r.State == job.Succeeded {
+		l.adopt(r)
+		if r.State == job.Succeeded {
 			l.OnEvent(Event{Kind: AlreadyDone, Job: r})
 		}
 	}
@@ -186,7 +187,8 @@ type Status struct {
 func (l *Loop) Statuses() []Status {
 	statuses := make([]Status, len(l.tasks))
 	for i, t := range l.tasks {
-		if statuses[i] = (Status{Record: t.Record, Phase: t.Phase(l.Clock())}); t.State.Ended() {
+		statuses[i] = (Status{Record: t.Record, Phase: t.Phase(l.Clock())})
+		if t.State.Ended() {
 			statuses[i].Took = t.Since - t.Arrives
 		}
 	}

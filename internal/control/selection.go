@@ -66,7 +66,8 @@ func (s *selection) place(option *sched.Option, from source) (shares []sched.Sha
 				best, least = n, lacks
 			}
 		}
-		if added += least; best < 0 || added > s.room {
+		added += least
+		if best < 0 || added > s.room {
 			return nil, 0
 		}
 		shares = append(shares, sched.Share{Node: best, GPUs: gpus})
@@ -107,7 +108,8 @@ func (s *selection) reserve(options []sched.Option, sources ...source) (a sched.
 
 // forStart finds a waiting job a gang that is all spare or all new. Where none is idle, the smallest is the soonest to be had.
 func (s *selection) forStart(options []sched.Option) (a sched.Allocation, added bool) {
-	if a, added = s.reserve(options, source{spare: true}, source{more: s.idle}); a.Held() {
+	a, added = s.reserve(options, source{spare: true}, source{more: s.idle})
+	if a.Held() {
 		return a, added
 	}
 	return s.reserve(slices.SortedStableFunc(slices.Values(options), bySize), source{more: s.open})

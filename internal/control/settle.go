@@ -12,7 +12,8 @@ func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
 	at, generation := max(g.Started, min(l.Clock(), cmp.Or(exit.At, l.Clock()))), &t.History[g.Generation-1]
 	t.dropGang(g)
 	t.LeftFiles = t.LeftFiles || exit.LeftFiles
-	if generation.Ended, t.refusals, t.refusedGPUs, t.askAfter = at, 0, 0, 0; g.Stop != nil {
+	generation.Ended, t.refusals, t.refusedGPUs, t.askAfter = at, 0, 0, 0
+	if g.Stop != nil {
 		generation.StoppedFor = g.Stop.Reason
 	}
 	if g.StoppedEarly && g.Stop != nil && g.Stop.Reason.Cause != job.Stalled && !g.adopted {
@@ -23,7 +24,8 @@ func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
 		t.Since, t.Ran = at, t.Ran+max(0, at-t.Since)
 	}
 	// A stop that the last decision ordered is no news to it.
-	if l.stale = l.stale || g.Stop == nil; t.Fate != "" {
+	l.stale = l.stale || g.Stop == nil
+	if t.Fate != "" {
 		return
 	}
 	if !t.hasWorkers() {
@@ -78,7 +80,8 @@ func (l *Loop) conclude(t *task) {
 	if t.Fate == "" || t.hasWorkers() || t.State.Ended() {
 		return
 	}
-	if t.State, t.changed, l.stale = t.Fate, true, true; t.Fate == job.Cancelled {
+	t.State, t.changed, l.stale = t.Fate, true, true
+	if t.Fate == job.Cancelled {
 		t.Since = l.Clock()
 	}
 	if t.Fate == job.Succeeded && t.menu != nil && !t.leftover {

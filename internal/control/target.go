@@ -89,7 +89,8 @@ func (l *Loop) selectGPUs(state *sched.State, tasks []*task, asRequested bool) *
 		if j.Current.Held() || served[tasks[i].ID] || !obtainable(j.Menu) {
 			continue
 		}
-		if looked++; looked > l.stock.Budget {
+		looked++
+		if looked > l.stock.Budget {
 			break // no more than that could run
 		}
 		a, added := goal.forStart(options(i))
@@ -99,7 +100,8 @@ func (l *Loop) selectGPUs(state *sched.State, tasks []*task, asRequested bool) *
 		if added {
 			goal.added[i] = a
 		}
-		if goal.starved = !a.Held() && !sched.Placeable(goal.all.within(l.cluster))(j.Menu); goal.starved {
+		goal.starved = !a.Held() && !sched.Placeable(goal.all.within(l.cluster))(j.Menu)
+		if goal.starved {
 			return goal // later jobs must not take what it waits for
 		}
 	}

@@ -64,14 +64,16 @@ func (s *Service) publish(trouble error) {
 		l.OnEvent(Event{Kind: Troubled, Exit: backend.Exit{Failure: v.Trouble}})
 		l.revision++
 	}
-	if v.Revision = l.revision; old != nil && old.Revision == v.Revision {
+	v.Revision = l.revision
+	if old != nil && old.Revision == v.Revision {
 		return
 	}
 	v.Outdated, v.Nodes, v.Queues = make(chan struct{}), l.nodesInUse(), l.queuesInUse()
 	for _, t := range l.tasks {
 		v.Graphs += units.Bytes(len(t.Spec.Graph))
 	}
-	if s.view.Store(v); old != nil {
+	s.view.Store(v)
+	if old != nil {
 		close(old.Outdated)
 	}
 }
@@ -108,7 +110,8 @@ func (l *Loop) queuesInUse() (queues []Queue) {
 			queues, index[name] = append(queues, Queue{Queue: sched.Queue{Name: name}}), len(queues)
 		}
 		q := &queues[index[name]]
-		if t.eachHeld(func(a sched.Allocation, _ bool) { q.Used += a.Cost(l.cluster, l.worth) }); t.State == job.Running {
+		t.eachHeld(func(a sched.Allocation, _ bool) { q.Used += a.Cost(l.cluster, l.worth) })
+		if t.State == job.Running {
 			q.Running++
 		} else if t.State == job.Queued {
 			q.Queued++

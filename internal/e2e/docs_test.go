@@ -71,7 +71,8 @@ func checkExcerpt(excerpt, path string) error {
 	for line := range strings.Lines(excerpt) {
 		code, _, _ := strings.Cut(line, "  # ") // the page may add remarks
 		var found bool
-		if _, rest, found = strings.Cut(rest, strings.TrimSpace(code)); !found {
+		_, rest, found = strings.Cut(rest, strings.TrimSpace(code))
+		if !found {
 			return fmt.Errorf("%s does not go on with %q", path, code)
 		}
 	}
@@ -121,7 +122,8 @@ func TestDocsExamplesRun(t *testing.T) {
 				t.Fatal(err)
 			}
 			out, err := runScript(t, bin, script)
-			if t.Logf("\n%s", out); err != nil {
+			t.Logf("\n%s", out)
+			if err != nil {
 				t.Fatalf("the last block above failed: %v", err)
 			}
 		})

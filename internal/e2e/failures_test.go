@@ -118,7 +118,8 @@ func TestAJobSavesAndStopsWhenItsLoadersAreSignalledFirst(t *testing.T) {
 	signalWorker(dir, 1, 0, syscall.SIGTERM)
 	eventually(t, "it trains again", exists(dir, "trained-2"))
 	touch(dir, "hurry")
-	if run.expect(t, 0, "saved", "1 → 1 "); len(loaders) != 2 {
+	run.expect(t, 0, "saved", "1 → 1 ")
+	if len(loaders) != 2 {
 		t.Errorf("it had loaders %v", loaders)
 	}
 	requireBaselineWeights(t, dir)

@@ -24,7 +24,8 @@ func TestASlowWorkerGetsASmallerShareWithoutARestart(t *testing.T) {
 		return strings.Contains(read(dir, ".motley/jobs/1-train/start-1/reports.jsonl"), `"shares": [2, 5]`)
 	})
 	touch(dir, "hurry")
-	if run.expect(t, 0, "has a slower worker"); exists(dir, "trained-2")() {
+	run.expect(t, 0, "has a slower worker")
+	if exists(dir, "trained-2")() {
 		t.Error("it was restarted")
 	}
 	requireBaselineWeights(t, dir)

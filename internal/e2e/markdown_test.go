@@ -101,7 +101,8 @@ func TestDocsLinksLeadSomewhere(t *testing.T) {
 					target = p.path + match[1]
 				}
 				path, _, _ := strings.Cut(target, "#")
-				if linked[path] = linked[path] || path != p.path; !strings.Contains(match[1], "://") && !leadsSomewhere(target) {
+				linked[path] = linked[path] || path != p.path
+				if !strings.Contains(match[1], "://") && !leadsSomewhere(target) {
 					t.Errorf("%s:%d: the link %s leads nowhere", p.path, i+1, match[1])
 				}
 			}

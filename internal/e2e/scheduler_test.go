@@ -59,7 +59,8 @@ func (s scheduler) train() control.Status {
 
 func (s scheduler) trainsOn(workers int) {
 	eventually(s.t, fmt.Sprint("it trains on ", workers), func() bool {
-		if must(0, s.Step()); s.t.Failed() {
+		must(0, s.Step())
+		if s.t.Failed() {
 			s.t.FailNow()
 		}
 		train := s.train()

@@ -82,7 +82,8 @@ func TestAFullDiskRefusesSubmissionsAndHarmsNothing(t *testing.T) {
 	if j := s.Await(running); *j.ExitCode != 42 || s.Await(queued).State != "succeeded" || read(s.Dir, "runs") != "ran\n" {
 		t.Fatalf("got %+v and %+v", j, s.Job(queued))
 	}
-	if s.Await(s.submit("command: 'true'")); len(must(call[api.Jobs](s, "GET /jobs?all=true", nil)).Jobs) != 3 || exists(s.Dir, "refused")() {
+	s.Await(s.submit("command: 'true'"))
+	if len(must(call[api.Jobs](s, "GET /jobs?all=true", nil)).Jobs) != 3 || exists(s.Dir, "refused")() {
 		t.Fatal("the refused job was kept")
 	}
 }

@@ -140,7 +140,8 @@ func (d date) order() DateOrder {
 
 func (v Value) resolve(d date) float64 {
 	if f := v.file; d.inDoubt && d.day != d.month {
-		if f.DateOrder = cmp.Or(f.DateOrder, d.order()); f.DateOrder == "" {
+		f.DateOrder = cmp.Or(f.DateOrder, d.order())
+		if f.DateOrder == "" {
 			f.DateOrder = v.table.findDateOrder()
 		}
 		switch {

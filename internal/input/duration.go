@@ -29,7 +29,8 @@ var (
 func (v Value) Duration(unit float64) float64 {
 	text := strings.ToLower(v.text)
 	seconds, ok := v.parseNumber(text)
-	if seconds *= unit; !ok {
+	seconds *= unit
+	if !ok {
 		seconds, ok = parseDuration(text)
 	}
 	if !ok && shortDuration.MatchString(text) {

@@ -123,7 +123,8 @@ func TestJSONKeepsLines(t *testing.T) {
 		t.Errorf("got %v", file.Err())
 	}
 	broken := NewFile("j", "{\n\"a\": 1,\n}")
-	if broken.JSON(); !strings.HasPrefix(broken.Err().Error(), "j:3: not valid JSON") {
+	broken.JSON()
+	if !strings.HasPrefix(broken.Err().Error(), "j:3: not valid JSON") {
 		t.Errorf("got %v", broken.Err())
 	}
 }

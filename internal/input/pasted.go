@@ -28,7 +28,8 @@ func (f *File) Pasted() string {
 	}
 	start, offset, number, continued := 0, 0, 0, false
 	for line := range strings.Lines(text) {
-		if offset, number = offset+len(line), number+1; number > headerWithin {
+		offset, number = offset+len(line), number+1
+		if number > headerWithin {
 			break
 		}
 		if continued || IsPrompt(line) {

@@ -118,7 +118,8 @@ type scanner struct {
 
 func newScanner(t *Table) *scanner {
 	s := &scanner{Table: t, source: t.file.readFrom(t.offset), at: t.line}
-	if s.plain = bufio.NewReader(s.source); t.quoted {
+	s.plain = bufio.NewReader(s.source)
+	if t.quoted {
 		s.csv = newCSV(s.plain, t.delimiter)
 	}
 	return s
@@ -151,7 +152,8 @@ func (s *scanner) lookAhead(test func(Row) bool) {
 		if !ok {
 			return
 		}
-		if s.ahead, cells = append(s.ahead, row), cells+len(row.cells)+s.source.unended/16+4; test(row) {
+		s.ahead, cells = append(s.ahead, row), cells+len(row.cells)+s.source.unended/16+4
+		if test(row) {
 			return
 		}
 	}

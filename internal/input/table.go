@@ -55,7 +55,8 @@ func (f *File) Rows(required, optional []string) iter.Seq[Row] {
 func (f *File) FindTable(score func(*Table) int) (best *Table) {
 	most, number, offset := 0, 0, 0
 	for line := range strings.Lines(f.text) {
-		if number, offset = number+1, offset+len(line); number > headerWithin || offset > RecordLimit {
+		number, offset = number+1, offset+len(line)
+		if number > headerWithin || offset > RecordLimit {
 			break
 		}
 		for _, delimiter := range ",;\t|" {

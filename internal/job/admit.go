@@ -83,7 +83,8 @@ func (s *Spec) withHostNeeds(entries plan.Entries, c *cluster.Cluster) (plan.Ent
 		entries[i].PerGPU = cluster.Host{CPUs: s.PerGPU.CPUs, Memory: s.PerGPU.Memory + entries[i].PerGPU.Memory}
 	}
 	empty := sched.NewLedger(c)
-	if entries = slices.DeleteFunc(entries, func(e plan.Entry) bool { return !empty.CanPlace(&e.Option) }); len(entries) > 0 {
+	entries = slices.DeleteFunc(entries, func(e plan.Entry) bool { return !empty.CanPlace(&e.Option) })
+	if len(entries) > 0 {
 		return entries, nil
 	}
 	node, field := c.Nodes[0], "host_memory_gib"

@@ -19,7 +19,8 @@ func TestQuotasAddUpAndAreWithinOneOfProportional(t *testing.T) {
 			sum += weight
 		}
 		for i, part := range Divide(total, weights) {
-			if left -= part; math.Abs(float64(part)-float64(total)*weights[i]/sum) > 1 {
+			left -= part
+			if math.Abs(float64(part)-float64(total)*weights[i]/sum) > 1 {
 				t.Fatalf("part %d is %d", i, part)
 			}
 		}

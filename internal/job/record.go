@@ -122,7 +122,8 @@ func (r *Record) Learn(generation int, report Report) {
 	case Left:
 		r.Step = report.Step
 	case Stepped:
-		if r.Step, r.Loss = report.Step, report.Loss; report.Loss != nil {
+		r.Step, r.Loss = report.Step, report.Loss
+		if report.Loss != nil {
 			r.noteLoss(curve.Loss{Step: float64(report.Step), Value: *report.Loss})
 		}
 		if report.StepTime > 0 {
@@ -143,7 +144,8 @@ func (r *Record) noteLoss(loss curve.Loss) {
 
 // AppendSpread keeps a whole curve in bounded room, with its points evenly spread.
 func AppendSpread[Point any](points []Point, next Point, most int, at func(Point) float64) []Point {
-	if points = append(points, next); len(points) <= most {
+	points = append(points, next)
+	if len(points) <= most {
 		return points
 	}
 	gap := func(i int) float64 { return at(points[i+1]) - at(points[i-1]) }

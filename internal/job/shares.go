@@ -53,7 +53,8 @@ func (b *Balancer) Observe(report Report, most int) []int {
 	for i, share := range b.shares {
 		each[i], total = float64(report.Busy[i]/units.Seconds(share)), total+share
 	}
-	if b.recent = append(b.recent[max(0, len(b.recent)-reportsNeeded+1):], each); len(b.recent) < reportsNeeded {
+	b.recent = append(b.recent[max(0, len(b.recent)-reportsNeeded+1):], each)
+	if len(b.recent) < reportsNeeded {
 		return nil
 	}
 	shares := soonestShares(total, b.typical(), min(fewestSamples, slices.Min(b.shares)), max(most, slices.Max(b.shares)))

@@ -168,7 +168,8 @@ func TestAGangThatDoesNotFullyStartIsWithdrawnBeforeAnyWorkerRuns(t *testing.T) 
 	eventually(t, "the GPUs are taken", func() bool { return len(b.Inventory().Faults) > 0 })
 	withdrawnFor("Insufficient nvidia.com/gpu")
 	must(0, admin.Delete(t.Context(), other))
-	if p.image = missingImage; !withdrawnFor("ImagePullBackOff").NotForNodes {
+	p.image = missingImage
+	if !withdrawnFor("ImagePullBackOff").NotForNodes {
 		t.Error("a missing image counts against the nodes")
 	}
 	p.image, p.startTimeout = "any", time.Hour

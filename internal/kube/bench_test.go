@@ -61,11 +61,13 @@ func BenchmarkScale(b *testing.B) {
 		before = len(writes())
 		time.Sleep(time.Minute)
 		more := writes()[before:]
-		if b.ReportMetric(float64(len(more)), "settled-writes/min"); len(more) > 0 {
+		b.ReportMetric(float64(len(more)), "settled-writes/min")
+		if len(more) > 0 {
 			b.Errorf("a settled cluster caused the writes %s", tally(more))
 		}
 		peak := leadersPeakMB()
-		if b.ReportMetric(peak, "peak-MB"); peak > mostMB {
+		b.ReportMetric(peak, "peak-MB")
+		if peak > mostMB {
 			b.Errorf("the controller's memory reached %.0f MB", peak)
 		}
 	}

@@ -92,7 +92,8 @@ func (h *home) see(object *TrainingJob, gone bool) *entry {
 	if gone || object.Generation > e.object.Generation {
 		h.wishes.Add(object.UID)
 	}
-	if e.gone = e.gone || gone; object.Generation >= e.object.Generation {
+	e.gone = e.gone || gone
+	if object.Generation >= e.object.Generation {
 		e.object = object
 	}
 	return e

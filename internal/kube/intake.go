@@ -153,7 +153,8 @@ func (h *home) admit(ctx context.Context, object *TrainingJob) (*job.Record, err
 	}
 	owner, _ := h.submitter(object)
 	r := job.NewRecord(spec, owner, backend.Unix(object.CreationTimestamp.Time))
-	if r.Held = object.Spec.Suspend; refusal != nil {
+	r.Held = object.Spec.Suspend
+	if refusal != nil {
 		r.State, r.Fate, r.Failure, r.Since = job.Failed, job.Failed, describeRefusal(object, refusal), backend.Now()
 	}
 	return r, nil
@@ -167,7 +168,8 @@ func (h *home) check(spec *job.Spec) (refusal error) {
 		}
 	}()
 	// A job may come before the first GPU does.
-	if refusal = h.checkRoom(spec); refusal != nil || h.service.View().Planner.Cluster.GPUs() == 0 {
+	refusal = h.checkRoom(spec)
+	if refusal != nil || h.service.View().Planner.Cluster.GPUs() == 0 {
 		return refusal
 	}
 	return h.service.Admit(spec)

@@ -169,7 +169,8 @@ func TestKubectlMotleyAndTheDashboardShowAndSteerTheSameJobs(t *testing.T) {
 
 	sh(t, `kubectl patch -n research tj applied --type merge -p '{"spec": {"suspend": true}}'; motley hold sent`)
 	for _, j := range []*kube.TrainingJob{applied, sent} {
-		if await(t, j, "is held", func(s kube.Status) bool { return s.Phase == "held" }); !j.Spec.Suspend {
+		await(t, j, "is held", func(s kube.Status) bool { return s.Phase == "held" })
+		if !j.Spec.Suspend {
 			t.Errorf("%s is held, and not suspended", j.Name)
 		}
 	}
@@ -184,7 +185,8 @@ func TestADeletedJobSavesAndLeavesOnlyItsCheckpoints(t *testing.T) {
 		"mkdir -p $MOTLEY_CHECKPOINTS; cd $MOTLEY_CHECKPOINTS; trap 'sleep 0.3; touch saved; exit' TERM; touch up; while :; do sleep 0.1; done"}`))
 	checkpoints := filepath.Join(machines.dir, "claims/checkpoints", await(t, j, "runs", inState("running")).Checkpoints)
 	eventually(t, "its worker is up", func() bool { return exists(checkpoints + "/up") })
-	if deleteAllJobs(t); !exists(checkpoints + "/saved") {
+	deleteAllJobs(t)
+	if !exists(checkpoints + "/saved") {
 		t.Error("it did not save")
 	}
 	for _, node := range ask[api.Nodes]("/nodes").Nodes {

@@ -153,12 +153,14 @@ func (s *sandbox) live(ctx context.Context) {
 			s.report(ctx, main.ReadinessProbe == nil)
 		})
 		p, removed := s.news()
-		if again = s.Spec.RestartPolicy == corev1.RestartPolicyAlways && ctx.Err() == nil && !removed && p.DeletionTimestamp == nil; again {
+		again = s.Spec.RestartPolicy == corev1.RestartPolicyAlways && ctx.Err() == nil && !removed && p.DeletionTimestamp == nil
+		if again {
 			s.report(ctx, false)
 			time.Sleep(time.Second)
 			continue
 		}
-		if *state, s.Status.Phase = (corev1.ContainerState{Terminated: ended}), corev1.PodFailed; ended.ExitCode == 0 {
+		*state, s.Status.Phase = (corev1.ContainerState{Terminated: ended}), corev1.PodFailed
+		if ended.ExitCode == 0 {
 			s.Status.Phase = corev1.PodSucceeded
 		}
 		s.report(ctx, false)
@@ -178,7 +180,8 @@ func (s *sandbox) report(ctx context.Context, ready bool) {
 			status := s.Status.DeepCopy()
 			others := slices.DeleteFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady })
 			status.QOSClass, status.Conditions = p.Status.QOSClass, append(status.Conditions, others...)
-			if p.Status = *status; !apierrors.IsConflict(admin.Status().Update(ctx, p)) {
+			p.Status = *status
+			if !apierrors.IsConflict(admin.Status().Update(ctx, p)) {
 				return
 			}
 		}
@@ -220,7 +223,8 @@ func (s *sandbox) run(ctx context.Context, c corev1.Container, started func()) *
 			s.project(ctx, p, translate)
 			shown = p
 		case !ready:
-			if ready = s.probe(c.ReadinessProbe.HTTPGet); ready {
+			ready = s.probe(c.ReadinessProbe.HTTPGet)
+			if ready {
 				s.report(ctx, true)
 			}
 		}

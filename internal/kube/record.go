@@ -36,7 +36,8 @@ func pack(p packed) []byte {
 	p.Version, p.History = formatVersion, slices.Clone(p.History)
 	for whole := len(p.History); ; whole /= 2 {
 		text, _ := json.Marshal(p) // it is stored this way
-		if text = kubernetes.Compress(text); len(text) <= mostBytes || whole == 0 {
+		text = kubernetes.Compress(text)
+		if len(text) <= mostBytes || whole == 0 {
 			return text
 		}
 		for i := 1; i < len(p.History)-whole/2; i++ {

@@ -67,7 +67,8 @@ type TrainingJobList struct {
 // slim keeps what is read from the cache, which is less for a resource outside the queues.
 func (j *TrainingJob) slim(inQueue bool) *TrainingJob {
 	j.ManagedFields, j.Status = nil, Status{ID: j.Status.ID, Why: j.Status.Why}
-	if delete(j.Annotations, corev1.LastAppliedConfigAnnotation); !inQueue {
+	delete(j.Annotations, corev1.LastAppliedConfigAnnotation)
+	if !inQueue {
 		j.Annotations, j.Spec = nil, Spec{}
 	}
 	return j

@@ -69,7 +69,8 @@ func (h *home) reserve(count int) (first int64, err error) {
 func (h *home) restore(ctx context.Context) error {
 	secret, err := h.core.Secrets(h.namespace).Get(ctx, h.name, metav1.GetOptions{})
 	if text := secret.Data[stateKey]; err == nil && text != nil {
-		if err = json.Unmarshal(text, &h.kept.state); h.kept.Version > formatVersion {
+		err = json.Unmarshal(text, &h.kept.state)
+		if h.kept.Version > formatVersion {
 			err = errNewerFormat
 		}
 	}
@@ -150,7 +151,8 @@ func (h *home) revive(object *TrainingJob) (*arrival, error) {
 	r, e := p.Record, h.see(object, false)
 	r.ID, r.Spec, r.Samples, spec.GPUTypes = object.Status.ID, spec, p.Samples, p.GPUTypes
 	e.status, e.refused, e.samples = object.Status, p.Refused, slices.Clone(p.Samples)
-	if e.remember(r, essence(r)); object.Status.Checkpoints != "" { // one that was restored from a backup has a new UID
+	e.remember(r, essence(r))
+	if object.Status.Checkpoints != "" { // one that was restored from a backup has a new UID
 		e.owner.Folder = path.Dir(object.Status.Checkpoints)
 	}
 	if err = cmp.Or(err, unread); err != nil && r.Fate == "" {

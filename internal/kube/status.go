@@ -26,13 +26,15 @@ func summarise(r *job.Record, before Status, refused bool) Status {
 	var shapes []string
 	for _, g := range r.Live {
 		shapes = append(shapes, explain.Shape(g.Shape))
-		if s.Why = explain.Reason(lasting(r.History[g.Generation-1].Reason)); g.Stop != nil {
+		s.Why = explain.Reason(lasting(r.History[g.Generation-1].Reason))
+		if g.Stop != nil {
 			s.Why = explain.Reason(lasting(g.Stop.Reason))
 		} else if r.Pending != "" {
 			s.Why = r.Pending
 		}
 	}
-	if s.Holds = strings.Join(shapes, ", "); r.State == job.Queued && s.Phase == before.Phase {
+	s.Holds = strings.Join(shapes, ", ")
+	if r.State == job.Queued && s.Phase == before.Phase {
 		s.Why = before.Why
 	}
 	s.Why = shorten(s.Why)
@@ -93,7 +95,8 @@ func (h *home) explainOne(e *entry, standing control.Standing) error {
 		return nil
 	}
 	standing.Reason = lasting(standing.Reason)
-	if status.Why = shorten(explain.Standing(standing)); status.Phase == string(job.Delayed) && standing.Reason.Cause != job.NotDue {
+	status.Why = shorten(explain.Standing(standing))
+	if status.Phase == string(job.Delayed) && standing.Reason.Cause != job.NotDue {
 		status.Phase = string(job.Waiting)
 	}
 	if status.Why == e.status.Why {

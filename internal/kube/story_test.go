@@ -25,7 +25,8 @@ func TestPyTorchTrainsThroughEverything(t *testing.T) {
 	until := func(what string, holds func(api.Job) bool) (j api.Job) {
 		t.Helper()
 		eventually(t, "it "+what, func() bool {
-			if j = ask[api.Job](fmt.Sprint("/jobs/", id)); j.State == "failed" {
+			j = ask[api.Job](fmt.Sprint("/jobs/", id))
+			if j.State == "failed" {
 				t.Fatalf("%s\n%s", j.Why, sh(t, "motley why train; motley logs train || true"))
 			}
 			return holds(j)

@@ -43,7 +43,8 @@ func (h *home) Read(ctx context.Context, by store.Token, file *input.File, attac
 	if err != nil {
 		return nil, err
 	}
-	if spec.Queue = cmp.Or(spec.Queue, h.namespaces[0]); !slices.Contains(h.namespaces, spec.Queue) {
+	spec.Queue = cmp.Or(spec.Queue, h.namespaces[0])
+	if !slices.Contains(h.namespaces, spec.Queue) {
 		return nil, spec.Places["queue"].Refuse("there is no queue "+input.Quote(spec.Queue), input.Suggest(spec.Queue, h.namespaces))
 	}
 	if err := h.checkUser(ctx, by, spec.Queue); err != nil {
@@ -69,7 +70,8 @@ func (h *home) Submit(ctx context.Context, r *job.Record, sent api.Submission) (
 	object := resourceFor(r, sent)
 	object.Annotations[signatureAnnotation] = h.signature(object)
 	err = h.client.Create(ctx, object)
-	if added = err == nil; apierrors.IsAlreadyExists(err) {
+	added = err == nil
+	if apierrors.IsAlreadyExists(err) {
 		err = h.live.Get(ctx, client.ObjectKeyFromObject(object), object)
 	}
 	if err != nil {
@@ -81,7 +83,8 @@ func (h *home) Submit(ctx context.Context, r *job.Record, sent api.Submission) (
 		return false, ctx.Err()
 	case <-e.taken:
 	}
-	if _, r.ID, _ = h.look(e); r.ID == 0 {
+	_, r.ID, _ = h.look(e)
+	if r.ID == 0 {
 		return false, errors.New("its TrainingJob was deleted at once")
 	}
 	return added, nil

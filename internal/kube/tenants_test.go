@@ -28,7 +28,8 @@ func TestTheControllerMayDoNoMoreThanItNeeds(t *testing.T) {
 			User:               "system:serviceaccount:motley:motley",
 			ResourceAttributes: &authorization.ResourceAttributes{Verb: words[0], Resource: resource, Subresource: subresource, Namespace: words[2]},
 		}}
-		if must(0, admin.Create(t.Context(), review)); review.Status.Allowed {
+		must(0, admin.Create(t.Context(), review))
+		if review.Status.Allowed {
 			t.Errorf("it may %s", deed)
 		}
 	}

@@ -84,7 +84,8 @@ func (h *home) save(e *entry, r *job.Record) error {
 		}
 	}
 	e.status = status
-	if e.remember(r, sum); e.unwritten == nil {
+	e.remember(r, sum)
+	if e.unwritten == nil {
 		h.backend.Stored(r.ID, e.recorded)
 	}
 	return nil
@@ -96,7 +97,8 @@ func (h *home) catchUp(e *entry) error {
 	if e.unwritten == nil {
 		return nil
 	}
-	if e.unwritten = h.write(e, e.status); e.unwritten == nil {
+	e.unwritten = h.write(e, e.status)
+	if e.unwritten == nil {
 		h.backend.Stored(e.status.ID, e.recorded)
 	}
 	return e.unwritten

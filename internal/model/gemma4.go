@@ -21,10 +21,12 @@ func readGemma4(c config) Model {
 
 	block := func(i int) Layer {
 		b, global, borrows := s, !d.local(i) || i == s.Layers-1, i >= borrowFrom
-		if b.HeadDim, b.KVHeads = c.gemma4Heads(s, i, global, sameKV); global {
+		b.HeadDim, b.KVHeads = c.gemma4Heads(s, i, global, sameKV)
+		if global {
 			b.Window = 0
 		}
-		if b.FFN += when(borrows && c.flag("use_double_wide_mlp", false), b.FFN); b.Experts.Count > 0 {
+		b.FFN += when(borrows && c.flag("use_double_wide_mlp", false), b.FFN)
+		if b.Experts.Count > 0 {
 			b.Experts.SharedFFN = b.FFN
 		}
 		l := b.block()

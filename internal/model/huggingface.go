@@ -103,12 +103,15 @@ func (c config) shape(defaults Shape) Shape {
 	s.Hidden = c.width(c.spelling("hidden_size", "n_embd", "d_model"), s.Hidden)
 	heads := c.spelling("num_attention_heads", "n_head", "num_heads", "n_heads")
 	s.Heads = c.size(heads, s.Heads, MaxHeads)
-	if s.HeadDim = c.Get(c.spelling("head_dim", "d_kv")).Int(s.HeadDim, 0, MaxHeads); s.HeadDim == 0 {
-		if s.HeadDim = max(1, s.Hidden/s.Heads); s.Hidden%s.Heads != 0 && !c.Get("kv_lora_rank").Present() {
+	s.HeadDim = c.Get(c.spelling("head_dim", "d_kv")).Int(s.HeadDim, 0, MaxHeads)
+	if s.HeadDim == 0 {
+		s.HeadDim = max(1, s.Hidden/s.Heads)
+		if s.Hidden%s.Heads != 0 && !c.Get("kv_lora_rank").Present() {
 			c.Get(heads).Refuse(fmt.Sprintf("%d heads do not divide the hidden size %d", s.Heads, s.Hidden), "correct one of them")
 		}
 	}
-	if s.KVHeads = c.nullable("num_key_value_heads", s.KVHeads, MaxHeads); s.KVHeads == 0 {
+	s.KVHeads = c.nullable("num_key_value_heads", s.KVHeads, MaxHeads)
+	if s.KVHeads == 0 {
 		s.KVHeads = s.Heads
 	}
 	if s.Heads%s.KVHeads != 0 {
@@ -143,7 +146,8 @@ func (c config) experts(defaults Experts) Experts {
 	e := defaults
 	e.Count = c.size(c.spelling("num_experts", "num_local_experts", "n_routed_experts"), e.Count, maxExperts)
 	e.FFN = c.width("moe_intermediate_size", e.FFN)
-	if e.PerToken = c.size("num_experts_per_tok", e.PerToken, maxExperts); e.PerToken > e.Count {
+	e.PerToken = c.size("num_experts_per_tok", e.PerToken, maxExperts)
+	if e.PerToken > e.Count {
 		c.Get("num_experts_per_tok").Refuse(fmt.Sprintf("a token cannot visit %d of %d experts", e.PerToken, e.Count), "lower num_experts_per_tok")
 	}
 	return e
@@ -213,7 +217,8 @@ func (c config) readLayerTypes(d *decoder) {
 func (c config) perLayer(name string, layers int, known []string) []string {
 	var types []string
 	for _, item := range c.Get(name).List() {
-		if types = append(types, item.Text("")); !slices.Contains(known, item.Text("")) {
+		types = append(types, item.Text(""))
+		if !slices.Contains(known, item.Text("")) {
 			item.Refuse(fmt.Sprintf("Motley cannot plan the %s layers of the model_type %s", input.Quote(item.Text("")),
 				input.Quote(c.Get("model_type").Text(""))), describeAsLayers)
 		}

@@ -45,7 +45,8 @@ func TestRealConfigsAreCountedExactly(t *testing.T) {
 	for row := range counts.Rows([]string{"folder", "total_params", "active_params"}, nil) {
 		folder := row.Get("folder").Text("")
 		m, err := Read(folder, input.NewFile(folder, reference.Text(t, "data", "models", folder, "config.json")))
-		if read++; err != nil || m.Caveat != "" ||
+		read++
+		if err != nil || m.Caveat != "" ||
 			m.Params() != row.Get("total_params").Int(0, 0, 1<<50) || m.ActiveParams() != row.Get("active_params").Int(0, 0, 1<<50) {
 			t.Errorf("%s: got %d and %d active, %q, %v", folder, m.Params(), m.ActiveParams(), m.Caveat, err)
 		}

@@ -134,7 +134,8 @@ func TestOptionsAreDistinctPlaceableAndTheSameFromACache(t *testing.T) {
 			}
 			seen[key] = true
 		}
-		if set.Cache = cache; !reflect.DeepEqual(options, Options(w, c, set)) {
+		set.Cache = cache
+		if !reflect.DeepEqual(options, Options(w, c, set)) {
 			t.Fatal("the cache changed the options")
 		}
 	})

@@ -40,7 +40,8 @@ func NewQuotas(c *cluster.Cluster) Quotas {
 	}
 	alike := slices.Contains(worth, 0)
 	for kind := range worth {
-		if worth[kind] *= float64(c.GPUs()) / total; alike {
+		worth[kind] *= float64(c.GPUs()) / total
+		if alike {
 			worth[kind] = 1
 		}
 	}
@@ -68,7 +69,8 @@ func ReadQuotas(file *input.File, c *cluster.Cluster) (Quotas, error) {
 			q.Queues = append(q.Queues, Queue{Name: name})
 		}
 		q.Queues[q.Index(name)].Quota += quota
-		if total += quota; total > float64(c.GPUs())*(1+1e-9) {
+		total += quota
+		if total > float64(c.GPUs())*(1+1e-9) {
 			file.Refuse(row.Line, fmt.Sprintf("the quotas come to %.1f average GPUs, and the cluster has %d", total, c.GPUs()), "lower them")
 		}
 		if len(q.Queues) > mostQueues {

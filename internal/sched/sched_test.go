@@ -93,7 +93,8 @@ func TestPlacementSucceedsExactlyWhenBruteForceDoes(t *testing.T) {
 			if ok {
 				ledger.Take(got)
 				book(got, -1)
-				if held = append(held, got); slices.Min(free) < 0 || !slices.Equal(got.Layout(), layout) || ledger.Free(0) != cluster.Layout(free).GPUs() {
+				held = append(held, got)
+				if slices.Min(free) < 0 || !slices.Equal(got.Layout(), layout) || ledger.Free(0) != cluster.Layout(free).GPUs() {
 					t.Fatalf("%v was placed as %v, leaving %v", layout, got, free)
 				}
 			}

@@ -22,7 +22,8 @@ func (s *State) Use(usable *cluster.Cluster) {
 	for i, held := range pinned {
 		node := &s.Cluster.Nodes[i]
 		has := roomOf(*node)
-		if node.GPUs = max(node.GPUs, held.gpus); held.cpus > has.cpus {
+		node.GPUs = max(node.GPUs, held.gpus)
+		if held.cpus > has.cpus {
 			node.CPUs = held.cpus
 		}
 		if held.mebibytes > has.mebibytes {

@@ -109,7 +109,8 @@ func (f *forecast) estimate(r *job.Record, now units.Seconds) *api.Estimate {
 		e.Basis = string(job.Guessed)
 	}
 	if !running {
-		if e.Start = moment(max(now, outlook.Start)); outlook.On.Held() {
+		e.Start = moment(max(now, outlook.Start))
+		if outlook.On.Held() {
 			e.On = allocated(f.cluster, outlook.On)
 		}
 	}

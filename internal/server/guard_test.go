@@ -131,7 +131,8 @@ func TestABackupHasTheJobsAndNoToken(t *testing.T) {
 	restored := must(store.Open(dir))
 	defer restored.Close()
 	r := must(restored.Latest(store.Filter{Name: "precious"}))
-	if must(restored.Add(r, "")); r.ID < 1000 || must(restored.FindToken(token, 0)) == nil || strings.Contains(backup, token) {
+	must(restored.Add(r, ""))
+	if r.ID < 1000 || must(restored.FindToken(token, 0)) == nil || strings.Contains(backup, token) {
 		t.Errorf("the next job after a restore is %d, or the token is lost or in the clear", r.ID)
 	}
 }
@@ -175,7 +176,8 @@ func TestTheGraphsOfUnfinishedJobsAreLimitedTogether(t *testing.T) {
 	}
 	first, second := submit(), submit()
 	must(call[api.Job](s, adminToken, "POST /jobs/1/cancel", nil))
-	if s.run(1); first != 200 || second != 409 || submit() != 200 {
+	s.run(1)
+	if first != 200 || second != 409 || submit() != 200 {
 		t.Errorf("got %d and %d, or an ended job's graph still counts", first, second)
 	}
 }

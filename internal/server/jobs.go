@@ -173,7 +173,8 @@ func (s *Server) logs(ctx context.Context, in *struct {
 	text, start, err := s.Control.Backend.Log(ctx, backend.Gang{Job: r.ID, Name: r.Spec.Name, Generation: log.Generation}, in.Rank, in.Offset, piece)
 	// The record was read first, so an ended generation's log is all there.
 	ended := r.History[log.Generation-1].Ended > 0
-	if log.End = ended && len(text) == 0; !ended || len(text) == piece {
+	log.End = ended && len(text) == 0
+	if !ended || len(text) == piece {
 		text = wholeRunes(text)
 	}
 	log.Text, log.Offset, log.Next = string(text), start, start+int64(len(text))

@@ -42,7 +42,8 @@ func newMetrics(s *Server) *metrics {
 }
 
 func (m *metrics) count(e control.Event) {
-	switch m.events.WithLabelValues(string(e.Kind)).Inc(); e.Kind {
+	m.events.WithLabelValues(string(e.Kind)).Inc()
+	switch e.Kind {
 	case control.Deliberated:
 		m.decisions.Observe(e.Took.Seconds())
 	case control.Ended:

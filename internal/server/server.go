@@ -68,7 +68,8 @@ func New(config Config) (_ *Server, err error) {
 	if s.signingKey, err = s.store.SigningKey(); err != nil {
 		return nil, err
 	}
-	if s.Control.OnEvent = s.note; s.WorkerURL != "" {
+	s.Control.OnEvent = s.note
+	if s.WorkerURL != "" {
 		s.Control.Link = s.link
 	}
 	if s.service, err = control.NewService(s.Control); err != nil {
@@ -104,7 +105,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	})
 	err := web.Serve(listener)
 	stop()
-	if running.Wait(); errors.Is(err, http.ErrServerClosed) {
+	running.Wait()
+	if errors.Is(err, http.ErrServerClosed) {
 		return nil
 	}
 	return err

@@ -59,7 +59,8 @@ func TestPagesCoverEveryJobOnceAndHideOthersCommands(t *testing.T) {
 		for page := (api.Jobs{}); ids == nil || page.Next != 0; {
 			page = must(call[api.Jobs](s, bob, fmt.Sprintf("GET /jobs?%s&limit=2&after=%d", query, page.Next), nil))
 			for _, j := range page.Jobs {
-				if ids = append(ids, j.ID); j.Command != nil || j.Workdir != "" {
+				ids = append(ids, j.ID)
+				if j.Command != nil || j.Workdir != "" {
 					t.Errorf("bob sees %v in %s", j.Command, j.Workdir)
 				}
 			}

@@ -81,7 +81,8 @@ func checkSize(spec *job.Spec, whole input.Place) error {
 	}
 	size := 0
 	for _, text := range texts {
-		if size += len(text); size > mostText {
+		size += len(text)
+		if size > mostText {
 			return whole.Refuse(fmt.Sprintf("its command and environment pass the limit of %d KiB", mostText>>10), "move the text into a script")
 		} else if strings.ContainsRune(text, 0) {
 			return whole.Refuse(input.Quote(text)+" has a null character", "remove it")

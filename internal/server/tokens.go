@@ -71,7 +71,8 @@ func (s *Server) createSignIn(ctx context.Context, _ *nothing) (api.SignIn, erro
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if maps.DeleteFunc(s.signIns, func(_ string, t store.Token) bool { return t.Expires < now }); s.signIns == nil {
+	maps.DeleteFunc(s.signIns, func(_ string, t store.Token) bool { return t.Expires < now })
+	if s.signIns == nil {
 		s.signIns = map[string]store.Token{}
 	}
 	if len(s.signIns) >= mostOpen {

@@ -44,7 +44,8 @@ func (s *Server) explain(ctx context.Context, r *job.Record) (api.Why, error) {
 		reason := s.standing(r).Reason
 		why.Cause, why.Rival = string(reason.Cause), reason.Rival
 		// When the cluster's own scheduler will give way cannot be simulated.
-		if why.Options = options(&present, r, why.Job.Predicted); reason.Cause != job.InLine && reason.Cause != job.BackingOff {
+		why.Options = options(&present, r, why.Job.Predicted)
+		if reason.Cause != job.InLine && reason.Cause != job.BackingOff {
 			why.WouldHelp = s.improvements(ctx, &present, r, why.Job.Predicted)
 		}
 	}
@@ -96,7 +97,8 @@ func (s *Server) improvements(ctx context.Context, present *control.Present, r *
 			}
 		}
 	}
-	if try("release", "Release it", r.Held, func(r *job.Record, _ *control.Present) { r.Held = false }); r.Held {
+	try("release", "Release it", r.Held, func(r *job.Record, _ *control.Present) { r.Held = false })
+	if r.Held {
 		return found
 	}
 	waiting, spec := len(r.Live) == 0, r.Spec

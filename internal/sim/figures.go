@@ -52,7 +52,8 @@ func (s *Schedule) Waits() iter.Seq2[units.Seconds, units.Seconds] {
 		lastEnd := make([]units.Seconds, len(s.Scenario.Jobs))
 		for _, stint := range s.Stints {
 			from := max(lastEnd[stint.Job], s.Scenario.Jobs[stint.Job].Submit)
-			if lastEnd[stint.Job] = max(from, stint.End); stint.Start > from && !yield(from, stint.Start) {
+			lastEnd[stint.Job] = max(from, stint.End)
+			if stint.Start > from && !yield(from, stint.Start) {
 				return
 			}
 		}
@@ -85,7 +86,8 @@ func (s *Schedule) Figures() Figures {
 			guaranteed = append(guaranteed, jct)
 		}
 		if job.Deadline > 0 {
-			if f.Deadlines++; ends[i] <= job.Deadline {
+			f.Deadlines++
+			if ends[i] <= job.Deadline {
 				f.DeadlinesMet++
 			}
 		}

@@ -79,7 +79,8 @@ func resume(present *sched.State) *world {
 			const mostAssumed = 0.9
 			j.done = min(mostAssumed*j.Steps, float64(max(0, live.Ran-live.Restart)/j.gangs[0].step))
 		}
-		if j.ends = j.finishTime(); j.Submit > w.now && len(j.gangs) == 0 {
+		j.ends = j.finishTime()
+		if j.Submit > w.now && len(j.gangs) == 0 {
 			w.future = append(w.future, j)
 		} else {
 			w.active = append(w.active, j)
@@ -98,7 +99,8 @@ func (w *world) finishRoughly(outlooks map[int]Outlook) {
 	for _, j := range slices.Concat(w.active, w.future) {
 		o := outlooks[j.view.ID]
 		o.Rough, o.End = true, j.ends
-		if outlooks[j.view.ID] = o; len(j.gangs) == 0 {
+		outlooks[j.view.ID] = o
+		if len(j.gangs) == 0 {
 			waiting = append(waiting, j)
 		}
 		for _, g := range j.gangs {

@@ -84,7 +84,8 @@ func (w *world) hold(j *job, wanted []sched.Allocation) {
 		}
 		step, _ := j.Menu.Step(w.Scenario.Cluster, allocation) // the caller has checked
 		j.gangs[i] = gang{Allocation: allocation, start: w.now, ready: w.now + j.Restart, step: step}
-		if j.view.Starts++; j.view.Starts == 1 && j.FirstStartFree {
+		j.view.Starts++
+		if j.view.Starts == 1 && j.FirstStartFree {
 			j.gangs[i].ready = w.now
 		}
 	}

@@ -50,7 +50,8 @@ func Run(ctx context.Context, s *scenario.Scenario, policy sched.Policy, options
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		if w.now = w.nextEvent(); w.now == never {
+		w.now = w.nextEvent()
+		if w.now == never {
 			return nil, fmt.Errorf("the policy leaves job %q waiting on an idle cluster", w.active[0].Name)
 		}
 		if w.advance() {
@@ -164,7 +165,8 @@ func (w *world) decide(policy sched.Policy) error {
 	if err != nil {
 		return err
 	}
-	if w.decisions++; decision.Bound > 0 {
+	w.decisions++
+	if decision.Bound > 0 {
 		w.gaps, w.bounded = w.gaps+decision.Gap(), w.bounded+1
 	}
 	if w.options.OnDecision != nil {

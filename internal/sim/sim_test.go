@@ -100,7 +100,8 @@ func TestAWrongSpeedIsCorrectedOnceItIsSeen(t *testing.T) {
 		SpeedError: 2, LengthError: 2,
 		OnDecision: func(state *sched.State, _ *sched.Decision) {
 			for _, job := range state.Jobs {
-				if believed = append(believed, state.Now, job.Menu.Options[0].Step); job.Steps == 100 {
+				believed = append(believed, state.Now, job.Menu.Options[0].Step)
+				if job.Steps == 100 {
 					t.Error("the true length was told")
 				}
 			}
@@ -119,7 +120,8 @@ func TestAFailureLosesWhatWasNotSaved(t *testing.T) {
 		schedule := mustRun(t, build("n,a,2", "m,a,1,1,dp,1", "j,0,m,20000,0,1,0,"+preemptible), "fifo", sched.JCT, Options{MTBF: 10_000, Repair: 77, Seed: 3})
 		stints, done := schedule.Stints, 0.0
 		for i, stint := range stints[:len(stints)-1] {
-			if done += kept(float64(stint.End - stint.Start)); math.Abs(float64(stints[i+1].Start-stint.End)-77) > 1e-6 {
+			done += kept(float64(stint.End - stint.Start))
+			if math.Abs(float64(stints[i+1].Start-stint.End)-77) > 1e-6 {
 				t.Errorf("the node was not down for its repair: %+v", stints)
 			}
 		}
@@ -200,7 +202,8 @@ func checkProgress(t *rapid.T, policyName string, schedule *Schedule) {
 	for _, stint := range schedule.Stints {
 		job := s.Jobs[stint.Job]
 		step, ok := job.Menu.Step(s.Cluster, stint.Allocation)
-		if stints[stint.Job]++; !ok || stint.Start < job.Submit || !job.Preemptible && stints[stint.Job] > 1 {
+		stints[stint.Job]++
+		if !ok || stint.Start < job.Submit || !job.Preemptible && stints[stint.Job] > 1 {
 			t.Fatalf("%s: illegal stint %+v", policyName, stint)
 		}
 		done[stint.Job] += float64(max(0, stint.End-stint.Start-job.Restart) / step)

@@ -17,7 +17,8 @@ func (s *Store) Add(r *job.Record, key string) (added bool, err error) {
 	err = s.write(func(tx *sql.Tx) error {
 		if key != "" {
 			err := tx.QueryRow("SELECT id FROM jobs WHERE owner = ? AND key = ?", r.Owner, key).Scan(&id)
-			if added = false; !errors.Is(err, sql.ErrNoRows) {
+			added = false
+			if !errors.Is(err, sql.ErrNoRows) {
 				return err
 			}
 		}

@@ -105,7 +105,8 @@ func TestPruningKeepsWhatIsRecentOrUnfinished(t *testing.T) {
 	s := open(t, t.TempDir())
 	for _, ended := range []units.Seconds{10, 0, 40, 20, 30} {
 		r := add(t, s, &job.Spec{Name: "j"})
-		if r.Since, r.Samples = ended, []job.Sample{{Time: 1}}; ended > 0 {
+		r.Since, r.Samples = ended, []job.Sample{{Time: 1}}
+		if ended > 0 {
 			r.State = job.Failed
 		}
 		if err := s.Save(r); err != nil {

@@ -39,7 +39,8 @@ func (s *Store) write(do func(*sql.Tx) error) error {
 		err := s.commit(group)
 		for _, w := range group {
 			// One change that is too large for the room left must not take the others with it.
-			if w.done, w.err = true, err; err != nil && len(group) > 1 {
+			w.done, w.err = true, err
+			if err != nil && len(group) > 1 {
 				w.err = s.commit([]*write{w})
 			}
 		}

@@ -123,7 +123,8 @@ func (t *trial) exit(g *gang) (exit *backend.Exit) {
 	t.Helper()
 	t.until("the gang ends", func() bool {
 		seen := t.observe(g)
-		if exit = seen.Exit; seen.Absent {
+		exit = seen.Exit
+		if seen.Absent {
 			t.Fatalf("%v has vanished: %s", g.Gang, seen.Refusal)
 		}
 		return exit != nil
@@ -162,7 +163,8 @@ func (t *trial) until(what string, holds func() bool) {
 }
 
 func (t *trial) must(err error) {
-	if t.Helper(); err != nil {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
 }

@@ -177,7 +177,8 @@ func aGangStandsBy(t *trial) {
 
 	second := standBy()
 	t.touch("done")
-	if t.succeeds(first); t.has("released") {
+	t.succeeds(first)
+	if t.has("released") {
 		t.Error("it went on before it was released")
 	}
 	t.must(t.Release(second.Gang))

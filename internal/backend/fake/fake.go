@@ -138,7 +138,8 @@ func (b *Backend) start(launch backend.Launch) (*Gang, error) {
 	for _, share := range launch.Shares {
 		g.Nodes[b.inventory.Cluster.Nodes[share.Node].Name] = share.GPUs
 	}
-	if b.gangs = append(b.gangs, g); !g.Gated {
+	b.gangs = append(b.gangs, g)
+	if !g.Gated {
 		b.checkRoom(g)
 	}
 	return g, nil

@@ -119,7 +119,8 @@ func (l *Lender) Stock() backend.Stock {
 			}
 			shown.Nodes[node] = backend.Holding{}.Plus(gpus, loan.PerGPU)
 		}
-		if stock.Loans = slices.Insert(stock.Loans, 0, shown); !shown.Idle {
+		stock.Loans = slices.Insert(stock.Loans, 0, shown)
+		if !shown.Idle {
 			loan.Used = l.now
 		}
 	}

@@ -81,7 +81,8 @@ func (b *Backend) work(g *Gang) {
 		g.wrote = b.now
 		fallthrough
 	case program == Plain || program == Stubborn:
-		if g.step += g.Entry.Shape.GPUs; g.step >= cmp.Or(g.Spec.Steps, 1000) {
+		g.step += g.Entry.Shape.GPUs
+		if g.step >= cmp.Or(g.Spec.Steps, 1000) {
 			b.end(g, backend.Exit{})
 		}
 	case silent && program == Evaluates:
@@ -112,7 +113,8 @@ func (b *Backend) train(g *Gang) {
 	switch {
 	case !g.greeted:
 		g.greeted = true
-		if say(job.Report{Event: job.Hello, Abilities: &plan.Abilities{Features: []plan.Feature{plan.DDP, plan.Fork}, Standby: true}}); g.Gated {
+		say(job.Report{Event: job.Hello, Abilities: &plan.Abilities{Features: []plan.Feature{plan.DDP, plan.Fork}, Standby: true}})
+		if g.Gated {
 			say(job.Report{Event: job.StandingBy})
 		}
 	case g.Gated:
@@ -129,7 +131,8 @@ func (b *Backend) train(g *Gang) {
 		leave(job.Stopped)
 	case !g.Spec.Fork:
 		g.ticks, g.step = g.ticks+1, min(g.Spec.Steps, g.step+gpus)
-		if say(job.Report{Event: job.Stepped, Step: g.step, StepTime: pace / units.Seconds(gpus), Loss: new(1 / float64(g.step))}); g.step == g.Spec.Steps {
+		say(job.Report{Event: job.Stepped, Step: g.step, StepTime: pace / units.Seconds(gpus), Loss: new(1 / float64(g.step))})
+		if g.step == g.Spec.Steps {
 			save(g.step)
 			leave(job.Left)
 		} else if g.ticks%10 == 0 {
@@ -137,12 +140,14 @@ func (b *Backend) train(g *Gang) {
 		}
 	case g.round > 0:
 		g.roundDone = min(g.round, g.roundDone+gpus)
-		if say(job.Report{Event: job.Stepped, Step: b.saved[g.Job] + g.roundDone, StepTime: 1 / units.Seconds(gpus)}); g.roundDone == g.round {
+		say(job.Report{Event: job.Stepped, Step: b.saved[g.Job] + g.roundDone, StepTime: 1 / units.Seconds(gpus)})
+		if g.roundDone == g.round {
 			handIn()
 		}
 	case len(g.orders) > 0:
 		order := g.orders[0]
-		switch g.orders = g.orders[1:]; order.Kind {
+		g.orders = g.orders[1:]
+		switch order.Kind {
 		case job.RunRound:
 			g.round = order.Steps
 		case job.Merge:

@@ -65,7 +65,8 @@ func (b *Backend) addGang(k key, owner Owner) *gang {
 }
 
 func (b *Backend) dropGang(g *gang) {
-	if delete(b.gangs[g.job], g.generation); len(b.gangs[g.job]) == 0 {
+	delete(b.gangs[g.job], g.generation)
+	if len(b.gangs[g.job]) == 0 {
 		delete(b.gangs, g.job)
 	}
 }
@@ -179,7 +180,8 @@ func (g *gang) obstacle() string {
 // podOf returns nil if a worker has no log.
 func (g *gang) podOf(rank int) *corev1.Pod {
 	for part := 0; g != nil && part < len(g.layout); part++ {
-		if rank -= g.layout[part].GPUs; rank < 0 {
+		rank -= g.layout[part].GPUs
+		if rank < 0 {
 			if m := g.members[part]; m.started() && !m.gone {
 				return m.Pod
 			}
@@ -211,7 +213,8 @@ func (g *gang) exit(crashes []job.Crash) *backend.Exit {
 	}
 	exit, rank := supervisor.Judge(outcomes, crashes)
 	// A pod that went while no controller was watching may as well have been evicted, or never made.
-	if exit.Interrupted = exit.Interrupted || unseen; exit.Failure != "" {
+	exit.Interrupted = exit.Interrupted || unseen
+	if exit.Failure != "" {
 		exit.LogTail = tails[rank]
 	}
 	if slices.ContainsFunc(g.all(), (*member).evicted) {

@@ -140,7 +140,8 @@ func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation
 	case g == nil:
 		return backend.Observation{Absent: true}, nil
 	}
-	switch g.began = g.began || heard.Called > 0; {
+	g.began = g.began || heard.Called > 0
+	switch {
 	case !g.began && g.isGone():
 		b.dropGang(g)
 		return backend.Observation{Absent: true, Refusal: g.refusal, NotForNodes: g.notForNodes, OverQuota: g.overQuota}, nil

@@ -82,7 +82,8 @@ func (b *Backend) seeNode(from *corev1.Node, what change) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	before, known := b.known[from.Name]
-	if b.known[from.Name] = n; what == deleted {
+	b.known[from.Name] = n
+	if what == deleted {
 		delete(b.known, from.Name)
 	} else if known && reflect.DeepEqual(before, n) {
 		return
@@ -116,7 +117,8 @@ func (b *Backend) seeForeign(p *corev1.Pod, what change) {
 	case holds:
 		b.foreign[name] = over(b.foreign[name], map[types.UID]corev1.ResourceList{p.UID: held})
 	default:
-		if delete(b.foreign[name], p.UID); len(b.foreign[name]) == 0 {
+		delete(b.foreign[name], p.UID)
+		if len(b.foreign[name]) == 0 {
 			delete(b.foreign, name)
 		}
 	}

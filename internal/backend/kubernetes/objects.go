@@ -91,12 +91,14 @@ func (o *objects) secret() *corev1.Secret {
 	order, checkpoints := pod.Order{Outcome: corev1.TerminationMessagePathDefault}, ""
 	if volume := o.template.checkpointsPath(); volume != "" {
 		folder := path.Join(volume, o.owner.Folder)
-		if checkpoints = path.Join(folder, "checkpoints"); !o.launch.Spec.Fork { // copies write side by side, each as the server tells it
+		checkpoints = path.Join(folder, "checkpoints")
+		if !o.launch.Spec.Fork { // copies write side by side, each as the server tells it
 			order.Fence = &pod.Fence{Dir: path.Join(folder, "running"), Generation: o.launch.Generation, Launch: string(o.made.UID)}
 		}
 	}
 	order.Order = supervisor.NewOrder(o.launch, ownPath+"/gang", o.template.device(), checkpoints)
-	if order.Address, order.Port = supervisor.Loopback, firstPort+rand.IntN(ports); len(o.layout) > 1 {
+	order.Address, order.Port = supervisor.Loopback, firstPort+rand.IntN(ports)
+	if len(o.layout) > 1 {
 		order.Address = fmt.Sprintf("%s.%s.%s.svc", o.podName(0), o.name(), o.owner.Namespace)
 	}
 	secret := &corev1.Secret{ObjectMeta: o.meta(o.secretName()), Immutable: new(true), Data: map[string][]byte{pod.OrderName: []byte(asJSON(order))}}

@@ -209,7 +209,8 @@ func (b *Backend) create(ctx context.Context, g *gang) error {
 	}
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	if g.launch = nil; err != nil {
+	g.launch = nil
+	if err != nil {
 		g.refusal, g.notForNodes = err.Error(), true
 		g.overQuota = apierrors.IsForbidden(err) && strings.Contains(g.refusal, "exceeded quota") // only the words tell
 	}

@@ -80,7 +80,8 @@ func devices(spec *corev1.PodSpec) corev1.ResourceList {
 	}
 	for i, c := range slices.Concat(spec.InitContainers, spec.Containers) {
 		for name, amount := range c.Resources.Requests {
-			if most[name] = max(most[name], lasting[name]+amount.Value()); i >= len(spec.InitContainers) || c.RestartPolicy != nil {
+			most[name] = max(most[name], lasting[name]+amount.Value())
+			if i >= len(spec.InitContainers) || c.RestartPolicy != nil {
 				lasting[name] += amount.Value()
 			}
 		}
@@ -207,7 +208,8 @@ func (b *Backend) seePod(p *corev1.Pod, what change) {
 		g.tighten(new(*m.word.Stop))
 	}
 	g.began = g.began || m.word.Begin && m.started()
-	if b.queue.Add(g.key); !m.live() {
+	b.queue.Add(g.key)
+	if !m.live() {
 		b.wake()
 	}
 }

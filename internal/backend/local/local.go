@@ -153,7 +153,8 @@ func (b *Backend) pickDevices(launch backend.Launch) ([]device, error) {
 				free = append(free, d)
 			}
 		}
-		if free = append(own, free...); len(free) < share.GPUs {
+		free = append(own, free...)
+		if len(free) < share.GPUs {
 			return nil, fmt.Errorf("node %s has %d free GPUs, not %d", b.machine.Cluster.Nodes[share.Node].Name, len(free), share.GPUs)
 		}
 		picked = append(picked, free[:share.GPUs]...)

@@ -12,7 +12,8 @@ import (
 
 // stopOrphans stands in for a lost supervisor: it has the Python package save, and enforces a stop whose grace is over.
 func stopOrphans(folder supervisor.Folder) {
-	if folder.Post(job.Order{Kind: job.Stop}); folder.Overdue() {
+	folder.Post(job.Order{Kind: job.Stop})
+	if folder.Overdue() {
 		killHolders(folder.Path(workersLockName))
 	}
 }

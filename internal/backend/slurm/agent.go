@@ -55,7 +55,8 @@ func runAgent(self []string, f folder, group string) (err error) {
 			return nil
 		}
 		made := a.startNew()
-		if a.enforce(listed); made == "" {
+		a.enforce(listed)
+		if made == "" {
 			select {
 			case <-tick:
 			case <-terminate:
@@ -86,7 +87,8 @@ func (a *agent) startNew() (sign string) {
 		var devices []string
 		for _, slot := range t.Slots {
 			// Slurm names no devices where gres.conf gives it no files.
-			if devices = append(devices, strconv.Itoa(slot)); slot < len(a.devices) {
+			devices = append(devices, strconv.Itoa(slot))
+			if slot < len(a.devices) {
 				devices[len(devices)-1] = a.devices[slot]
 			}
 		}

@@ -103,7 +103,8 @@ func (b *Backend) loadAllocations() error {
 			return err
 		}
 		signs, _ := a.folder.signs() // it has just been read from
-		if a.see(signs); signs.has(returned) {
+		a.see(signs)
+		if signs.has(returned) {
 			a.returned = backend.Now()
 		}
 		b.allocations = append(b.allocations, a)
@@ -121,7 +122,8 @@ func (a *allocation) readSigns() {
 
 // see takes in a listing of its folder.
 func (a *allocation) see(listed signs) {
-	if a.signs = listed; a.began == 0 && listed.has(began) {
+	a.signs = listed
+	if a.began == 0 && listed.has(began) {
 		if info, err := os.Stat(a.folder.path(began)); err == nil {
 			a.began = backend.Unix(info.ModTime())
 		}

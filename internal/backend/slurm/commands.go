@@ -126,7 +126,8 @@ func readSqueue(text, mark string) map[string]*queued {
 		part := &queued{job: number, state: fields[1], hosts: map[string]string{}}
 		q := cmp.Or(jobs[id], part)
 		// Any state that is not final has the index -1, so a job is over only when all its components are.
-		if jobs[id] = q; part.state == completing || slices.Index(ends, part.state) < slices.Index(ends, q.state) {
+		jobs[id] = q
+		if part.state == completing || slices.Index(ends, part.state) < slices.Index(ends, q.state) {
 			q.state = part.state
 		}
 		if !part.over() {

@@ -27,7 +27,8 @@ func TestTheGuidesCommands(t *testing.T) {
 		}
 	}
 	out, err := s.asOwner("timeout", "300", "bash", "-euc", script).CombinedOutput()
-	if t.Logf("%s\n%s", out, read(s.home, "motley.log")); err != nil || !strings.Contains(string(out), "worker 0 of 2 has GPUs 0,1") {
+	t.Logf("%s\n%s", out, read(s.home, "motley.log"))
+	if err != nil || !strings.Contains(string(out), "worker 0 of 2 has GPUs 0,1") {
 		t.Fatal("the first job did not run: ", err)
 	}
 	s.leavesNothing()

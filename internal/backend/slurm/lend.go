@@ -141,7 +141,8 @@ func (b *Backend) withdrawOutdated() {
 
 func (b *Backend) giveBack(a *allocation) {
 	_ = a.folder.sign(returned) // without the sign, scancel ends it
-	if a.returned = backend.Now(); !a.Sent {
+	a.returned = backend.Now()
+	if !a.Sent {
 		a.end("")
 	} else if a.Ended == 0 {
 		b.Logger.Info("giving GPUs back to Slurm", "slurm_job", a.Job)

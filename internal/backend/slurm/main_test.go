@@ -28,7 +28,8 @@ func TestMain(m *testing.M) {
 	case os.Getenv(isolated) != "":
 		noSlurm = openToOthers()
 	default:
-		if noSlurm = canIsolate(); noSlurm == nil {
+		noSlurm = canIsolate()
+		if noSlurm == nil {
 			// The tests mostly wait, so more of them run at once than there are cores.
 			cmd := isolate(slices.Concat([]string{must(os.Executable()), "-test.parallel=8"}, os.Args[1:])...)
 			cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr

@@ -48,7 +48,8 @@ func readNodes(text string, partitions []string, settings Settings, ours map[dev
 		for _, partition := range host.Partitions {
 			withGPUs[partition] = withGPUs[partition] || len(host.GPUs) > 0
 		}
-		if host.Partitions = slices.DeleteFunc(host.Partitions, func(p string) bool { return !slices.Contains(partitions, p) }); len(host.Partitions) > 0 {
+		host.Partitions = slices.DeleteFunc(host.Partitions, func(p string) bool { return !slices.Contains(partitions, p) })
+		if len(host.Partitions) > 0 {
 			n.add(host, settings, ours)
 		}
 	}
@@ -98,7 +99,8 @@ func (n *nodes) add(host importer.SlurmNode, settings Settings, ours map[device]
 
 // succeed keeps the last reading's cluster if nothing of it has changed, so that no job is planned again.
 func (n *nodes) succeed(last *nodes) (rebuilt bool) {
-	if rebuilt = last == nil || !reflect.DeepEqual(n.cluster, last.cluster); !rebuilt {
+	rebuilt = last == nil || !reflect.DeepEqual(n.cluster, last.cluster)
+	if !rebuilt {
 		n.cluster = last.cluster
 	}
 	return rebuilt

@@ -38,7 +38,8 @@ func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation
 	// This comes first, so that an ended gang's reports are all there to read.
 	outcomes, waiting := b.outcomes(f, c)
 	seen, all, err := f.News(heard.Cursor)
-	if seen.Waiting = waiting; err != nil || !all || len(outcomes) < len(c.Tickets) {
+	seen.Waiting = waiting
+	if err != nil || !all || len(outcomes) < len(c.Tickets) {
 		return seen, err
 	}
 	workers := 0
@@ -54,7 +55,8 @@ func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation
 	} else if !b.explain(exit, c) {
 		return seen, nil
 	}
-	if seen.Exit = exit; f.StandsBy() {
+	seen.Exit = exit
+	if f.StandsBy() {
 		err = os.Remove(f.Path(claimName))
 	}
 	delete(b.gangs, id)

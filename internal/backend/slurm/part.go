@@ -33,7 +33,8 @@ func runPart(f supervisor.Folder, part string) error {
 	}
 	go func() {
 		<-terminate
-		if close(interrupt); len(c.Tickets) > 1 && !f.Stopped() {
+		close(interrupt)
+		if len(c.Tickets) > 1 && !f.Stopped() {
 			_ = f.Stop(order.Grace) // parts in other allocations have had no signal
 		}
 	}()
@@ -62,7 +63,8 @@ func isClosed(c <-chan struct{}) bool {
 
 // host chooses the meeting, and tells the other parts.
 func host(f supervisor.Folder, c claim) (at meeting, err error) {
-	if at.Address = supervisor.Loopback; slices.ContainsFunc(c.Tickets, func(t ticket) bool { return t.Host != c.Tickets[0].Host }) {
+	at.Address = supervisor.Loopback
+	if slices.ContainsFunc(c.Tickets, func(t ticket) bool { return t.Host != c.Tickets[0].Host }) {
 		if at.Address, err = os.Hostname(); err != nil {
 			return at, err
 		}

@@ -36,7 +36,8 @@ func (b *Backend) poll(ctx context.Context) {
 			<-rested
 		}
 		queue := b.readQueue(ctx)
-		if b.cancelUnwanted(ctx, queue); queue != nil && time.Since(nodesRead) >= nodesGap {
+		b.cancelUnwanted(ctx, queue)
+		if queue != nil && time.Since(nodesRead) >= nodesGap {
 			if err := b.readNodes(ctx, b.nodes.partitions, queue); err != nil && ctx.Err() == nil {
 				b.Logger.Warn("Slurm's nodes could not be read, so the last reading stands", "error", err)
 			}
@@ -71,7 +72,8 @@ func (b *Backend) nextToSubmit() (*allocation, []string) {
 		if a.Sent || a.Ended > 0 || b.silence != nil || time.Since(b.refused) < b.paused {
 			continue
 		}
-		if a.Sent = true; a.save() == nil {
+		a.Sent = true
+		if a.save() == nil {
 			return a, b.sbatchArguments(a)
 		}
 		a.Sent = false
@@ -92,7 +94,8 @@ func (b *Backend) readQueue(ctx context.Context) map[string]*queued {
 	} else if err == nil && b.silence != nil {
 		b.Logger.Info("Slurm answers again")
 	}
-	if b.polled, b.silence = asked, err; err != nil {
+	b.polled, b.silence = asked, err
+	if err != nil {
 		return nil
 	}
 	queue := readSqueue(out, b.mark)

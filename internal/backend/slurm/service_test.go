@@ -128,7 +128,8 @@ func (s *service) until(name, what string, holds func(api.Job) bool) (j api.Job)
 	s.Helper()
 	defer func() { s.Logf("%s %s %s: %s, %s", time.Now().Format(time.TimeOnly), name, what, j.Phase, j.Why) }()
 	eventually(s.T, name+" "+what, func() bool {
-		if j = s.job(name); !holds(j) && !j.Ended.IsZero() {
+		j = s.job(name)
+		if !holds(j) && !j.Ended.IsZero() {
 			s.Fatalf("%s is %s (%s) before it %s", name, j.State, j.Why, what)
 		}
 		return holds(j)

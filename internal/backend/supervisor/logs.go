@@ -33,7 +33,8 @@ func (f Folder) Log(rank int, offset int64, most int, limit int64) (text []byte,
 			return nil, 0, err
 		}
 		text = bytes.TrimLeft(buffer[:n], "\x00")
-		if offset += int64(n - len(text)); len(text) > 0 || n == 0 {
+		offset += int64(n - len(text))
+		if len(text) > 0 || n == 0 {
 			return text, offset, nil
 		}
 	}
@@ -100,7 +101,8 @@ func (s *supervisor) trimLogs() {
 		if err != nil {
 			continue
 		}
-		if s.dropped[rank] = info.Size() - s.LogLimit; dropStart(file, s.dropped[rank]) != nil {
+		s.dropped[rank] = info.Size() - s.LogLimit
+		if dropStart(file, s.dropped[rank]) != nil {
 			// Where a part cannot be freed, all of it goes.
 			_, _ = file.Truncate(0), file.Truncate(info.Size())
 			s.dropped[rank] = info.Size()

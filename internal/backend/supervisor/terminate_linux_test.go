@@ -63,7 +63,8 @@ func TestAShellsOwnTrapRunsToItsEnd(test *testing.T) {
 	t := newTrial(test, 1, `sh trap.sh | tee copy`)
 	t.write("trap.sh", `trap 'sleep 0.5 && echo saving; exit' TERM; sh -c 'touch up; exec sleep 600'`)
 	t.start().awaitUp().stop()
-	if t.exit(); t.read("copy") != "saving\n" {
+	t.exit()
+	if t.read("copy") != "saving\n" {
 		t.Errorf("the copy has %q", t.read("copy"))
 	}
 }

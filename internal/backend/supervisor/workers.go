@@ -53,7 +53,8 @@ func (s *supervisor) startWorker(local int, log *os.File) (pid int, err error) {
 	if s.part.Inherit != nil {
 		cmd.ExtraFiles = []*os.File{s.part.Inherit}
 	}
-	if cmd.Env = cmd.Environ(); s.part.Environment != nil {
+	cmd.Env = cmd.Environ()
+	if s.part.Environment != nil {
 		cmd.Env = append(slices.Clip(s.part.Environment), "PWD="+s.Workdir)
 	}
 	cmd.Env = append(cmd.Env, variables...)

@@ -61,7 +61,8 @@ func (c *confReader) read(file *input.File, depth int) {
 			start = number
 		}
 		line, continued := strings.CutSuffix(strings.TrimRight(line, " \t"), `\`)
-		if joined.WriteString(line); !continued {
+		joined.WriteString(line)
+		if !continued {
 			c.take(setting{file: file, line: start}, strings.TrimSpace(joined.String()), depth)
 			joined.Reset()
 		}
@@ -79,7 +80,8 @@ func (c *confReader) take(s setting, text string, depth int) {
 	s.values = map[string]string{}
 	for _, pair := range confPair.FindAllStringSubmatch(text, -1) {
 		key := strings.ToLower(pair[1])
-		if s.values[key] = pair[2] + pair[3] + pair[4]; s.kind == "" {
+		s.values[key] = pair[2] + pair[3] + pair[4]
+		if s.kind == "" {
 			s.kind = key
 		}
 	}

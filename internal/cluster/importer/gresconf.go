@@ -29,7 +29,8 @@ func (c *confReader) devices(main *input.File, hosts *hostReader) (found listing
 			continue
 		}
 		gpus := GPUs{Name: s.values["type"], Form: formOf(s.values["type"])}
-		if gpus.Count = s.count("count", max(1, len(hosts.read(s.file, s.line, s.values["file"])))); s.values["multiplefiles"] != "" {
+		gpus.Count = s.count("count", max(1, len(hosts.read(s.file, s.line, s.values["file"]))))
+		if s.values["multiplefiles"] != "" {
 			gpus.Count = 1
 		}
 		names := []string{""}

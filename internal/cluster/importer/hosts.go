@@ -50,7 +50,8 @@ func expand(pattern string, most int) ([]string, error) {
 				return nil, err
 			}
 		}
-		if total, length = total*len(numbers), length+len(text)+len(numbers[len(numbers)-1]); total > most {
+		total, length = total*len(numbers), length+len(text)+len(numbers[len(numbers)-1])
+		if total > most {
 			return nil, errTooMany
 		} else if length > longestHost {
 			return nil, errLongHost

@@ -59,7 +59,8 @@ func identify(gpus GPUs, hints []string, catalog cluster.Catalog, names cluster.
 		mappable = append(mappable, slices.DeleteFunc(slices.Clone(hints), func(hint string) bool { return hint == unnamed })...)
 	}
 	if gpu, ok := mapped(mappable, catalog, names); ok && gpus.Form != MIG {
-		if could, id.Hint = (cluster.Catalog{gpu}), ""; gpus.Form == Virtual {
+		could, id.Hint = (cluster.Catalog{gpu}), ""
+		if gpus.Form == Virtual {
 			id.LeftOut = ""
 		}
 	}
@@ -79,7 +80,8 @@ func (id *Identified) lookUp(hints []string, catalog cluster.Catalog) cluster.Ca
 	could := candidates(id.Name, catalog)
 	// A name such as "tesla" leaves the model open. One such as "a100_10gb" is of something that a hint must not pass off as an A100.
 	if len(could) == 0 && !strings.ContainsAny(id.Name, "0123456789") {
-		if id.Hint, could = fromHints(hints, catalog); id.Name == "" {
+		id.Hint, could = fromHints(hints, catalog)
+		if id.Name == "" {
 			id.Label = cmp.Or(id.Hint, id.Label)
 		}
 	}
@@ -95,7 +97,8 @@ func (id *Identified) lookUp(hints []string, catalog cluster.Catalog) cluster.Ca
 
 // take makes devices with less memory than a type has a type of their own.
 func (id *Identified) take(gpu cluster.GPU) {
-	if id.Type = gpu.AlsoCalled(id.Name); id.Memory > 0 && id.Memory < gpu.Memory && !near(id.Memory, gpu.Memory) {
+	id.Type = gpu.AlsoCalled(id.Name)
+	if id.Memory > 0 && id.Memory < gpu.Memory && !near(id.Memory, gpu.Memory) {
 		id.Type.Name, id.Type.Aliases, id.Type.Memory = id.Label, nil, id.Memory
 	}
 }

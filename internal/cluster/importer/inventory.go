@@ -82,7 +82,8 @@ func (r Reader) inventory(file *input.File, found listing) *Inventory {
 			shapes[shape] = Identify(node, r.catalog(), r.Names)
 		}
 		for _, id := range shapes[shape] {
-			if gpus += id.Count; id.Count > cluster.MaxGPUsPerNode {
+			gpus += id.Count
+			if id.Count > cluster.MaxGPUsPerNode {
 				file.Refuse(node.Line, fmt.Sprintf("%s has more than the limit of %d GPUs", input.Quote(node.Name), cluster.MaxGPUsPerNode), "check the count")
 			}
 		}
@@ -117,14 +118,16 @@ const partMark = "/"
 func (inv *Inventory) add(node Node, kinds []Identified) {
 	devices, parts := 0, 0
 	for _, id := range kinds {
-		if devices += id.Count; id.LeftOut == "" {
+		devices += id.Count
+		if id.LeftOut == "" {
 			parts++
 		}
 	}
 	if devices == 0 {
 		return
 	}
-	if inv.GPUNodes++; node.Unusable != "" {
+	inv.GPUNodes++
+	if node.Unusable != "" {
 		inv.Unusable = append(inv.Unusable, node)
 	}
 	for i, id := range kinds {

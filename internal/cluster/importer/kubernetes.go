@@ -34,11 +34,13 @@ func readObjects(file *input.File, objects iter.Seq[tree]) listing {
 		case kind == "" && len(object.pairs()) > 0 && object.at("apiVersion").value == nil:
 			nodes = append(nodes, labelled("", object.pairs(), nil))
 		}
-		if count++; count > 4*cluster.MaxNodes {
+		count++
+		if count > 4*cluster.MaxNodes {
 			refuseSize(file, 0)
 		}
 	}
-	if nodes = withDevices(nodes, resourceSlices); len(nodes) == 0 {
+	nodes = withDevices(nodes, resourceSlices)
+	if len(nodes) == 0 {
 		file.Refuse(0, "there is no Node or ResourceSlice in it", kubectlFix)
 	}
 	return listing{nodes: nodes}
@@ -92,7 +94,8 @@ func readResourceSlice(spec tree) resourceSlice {
 		attribute := func(name string) string { return device.at("attributes", name, "string").text() }
 		memory := device.at("capacity", "memory")
 		gpu := GPUs{Name: attribute("productName"), Count: 1, Memory: bytesOf(cmp.Or(memory.at("value").text(), memory.text()))}
-		switch gpu.Form = formOf(gpu.Name); attribute("type") {
+		gpu.Form = formOf(gpu.Name)
+		switch attribute("type") {
 		case "mig", "amdgpu-partition":
 			gpu.Name, gpu.Form = strings.TrimSpace(gpu.Name+" "+cmp.Or(attribute("profile"), attribute("partitionProfile"))), MIG
 		case "vfio": // a card that is listed as a GPU too
@@ -145,7 +148,8 @@ func readShownLabels(_ Reader, file *input.File) (found listing) {
 			labels[key] = value
 		}
 		node := labelled(cells[0], labels, nil)
-		if node.Line = number; !strings.EqualFold(cells[1], "Ready") {
+		node.Line = number
+		if !strings.EqualFold(cells[1], "Ready") {
 			node.Unusable = cells[1]
 		}
 		found.add(file, node)

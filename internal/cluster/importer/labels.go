@@ -67,7 +67,8 @@ func FromKubernetes(labels, allocatable map[string]string) Node {
 	cards := countOf(first(labels, countLabels))
 	offered := 0
 	for _, resource := range gpuResources {
-		if offered = countOf(allocatable[resource]); offered > 0 {
+		offered = countOf(allocatable[resource])
+		if offered > 0 {
 			gpus.Resource = resource
 			break
 		}
@@ -80,7 +81,8 @@ func FromKubernetes(labels, allocatable map[string]string) Node {
 	if labels["nvidia.com/gpu.replicas"] == "0" {
 		cutCards = cards
 	}
-	if cards = max(0, cards-cutCards); gpus.Form == Whole && labels["nvidia.com/vgpu.present"] == "true" {
+	cards = max(0, cards-cutCards)
+	if gpus.Form == Whole && labels["nvidia.com/vgpu.present"] == "true" {
 		gpus.Form = Virtual
 	}
 	// Without the discovery labels' word for it, more on offer than there are cards gives sharing away.

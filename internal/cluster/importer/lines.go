@@ -14,7 +14,8 @@ func lines(file *input.File) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		number := 0
 		for line := range strings.Lines(file.Text()) {
-			if number++; len(line) > input.RecordLimit {
+			number++
+			if len(line) > input.RecordLimit {
 				file.Refuse(number, fmt.Sprintf("a line is longer than the limit of %d MiB", input.RecordLimit>>20), "check that this is the file you meant")
 			}
 			if file.Err() != nil {
@@ -28,7 +29,8 @@ func lines(file *input.File) iter.Seq2[int, string] {
 }
 
 func (l *listing) add(file *input.File, node Node) {
-	if l.nodes = append(l.nodes, node); len(l.nodes) > cluster.MaxNodes {
+	l.nodes = append(l.nodes, node)
+	if len(l.nodes) > cluster.MaxNodes {
 		refuseSize(file, node.Line)
 	}
 }
@@ -44,7 +46,8 @@ const mostExpanded = 20 * cluster.MaxNodes
 
 func (h *hostReader) read(file *input.File, line int, list string) []string {
 	hosts, err := Hosts(list)
-	if h.expanded += len(hosts); err != nil {
+	h.expanded += len(hosts)
+	if err != nil {
 		file.Refuse(line, "cannot read the host list "+input.Quote(list)+": "+err.Error(), "correct the range")
 	} else if h.expanded > mostExpanded {
 		file.Refuse(line, fmt.Sprintf("its host lists expand to more than the limit of %d names", mostExpanded), "describe a smaller cluster")

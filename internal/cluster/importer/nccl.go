@@ -59,14 +59,16 @@ func ReadBenchmarks(file *input.File) ([]Benchmark, error) {
 	r := benchmarkReader{hostOf: map[string]string{}}
 	number := 0
 	for line := range strings.Lines(file.Text()) { // a prompt's line may name the collective
-		if number++; len(line) > 4096 {
+		number++
+		if len(line) > 4096 {
 			continue
 		}
 		if found := ncclRow.FindStringSubmatch(line); found != nil {
 			r.row(number, found)
 		} else if found := ncclGPU.FindStringSubmatch(line); found != nil {
 			r.finish()
-			if r.hostOf[found[1]] = found[2]; len(r.gpus) < 2 && !slices.Contains(r.gpus, found[3]) {
+			r.hostOf[found[1]] = found[2]
+			if len(r.gpus) < 2 && !slices.Contains(r.gpus, found[3]) {
 				r.gpus = append(r.gpus, found[3])
 			}
 		} else if found := ncclRun.FindStringSubmatch(line); found != nil && !strings.Contains(line, "concluded") {
@@ -76,7 +78,8 @@ func ReadBenchmarks(file *input.File) ([]Benchmark, error) {
 			r.finish()
 		}
 	}
-	if r.finish(); len(r.completed) == 0 {
+	r.finish()
+	if len(r.completed) == 0 {
 		file.Refuse(0, "this output of nccl-tests has no rows of timings", "run it to its end, as in: all_reduce_perf -b 8 -e 8G -f 2 -g 8")
 	}
 	return r.completed, file.Err()
@@ -117,7 +120,8 @@ func (r *benchmarkReader) finish() {
 	for _, host := range r.hostOf {
 		hosts[host] = true
 	}
-	if r.Ranks, r.Nodes = len(r.hostOf), len(hosts); len(r.gpus) == 1 {
+	r.Ranks, r.Nodes = len(r.hostOf), len(hosts)
+	if len(r.gpus) == 1 {
 		r.GPU = r.gpus[0]
 	}
 	if r.Collective == "" {

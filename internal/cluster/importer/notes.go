@@ -20,7 +20,8 @@ func (inv *Inventory) notes() []string {
 		case g.LeftOut != "":
 			notes = append(notes, fmt.Sprintf("Left out %s: %s", amount, g.LeftOut))
 		case !g.Type.HasFigures():
-			if unknown = append(unknown, amount); firstUnknown == "" {
+			unknown = append(unknown, amount)
+			if firstUnknown == "" {
 				firstUnknown = g.Label
 			}
 		case len(g.Could) > 0:

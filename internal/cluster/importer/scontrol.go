@@ -30,7 +30,8 @@ func ReadScontrol(file *input.File) ([]SlurmNode, error) {
 		}
 	}
 	for number, line := range lines(file) {
-		if line = strings.TrimSpace(line); hasPrefixFold(line, "NodeName=") {
+		line = strings.TrimSpace(line)
+		if hasPrefixFold(line, "NodeName=") {
 			flush()
 			fields, start = map[string]string{}, number
 		}

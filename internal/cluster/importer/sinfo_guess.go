@@ -55,7 +55,8 @@ func guessColumns(file *input.File, rows []sinfoRow) (c sinfoColumns) {
 		return c
 	}
 	c.hosts = hostColumn(columns, words, c.gres, len(numbers) > 0)
-	if c.hints = slices.DeleteFunc(words, func(column int) bool { return column == c.hosts }); len(c.hints) > 0 {
+	c.hints = slices.DeleteFunc(words, func(column int) bool { return column == c.hosts })
+	if len(c.hints) > 0 {
 		c.partition = c.hints[0]
 	}
 	switch {

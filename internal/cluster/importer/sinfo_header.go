@@ -88,7 +88,8 @@ func delimiterOf(line string) rune {
 			return delimiter
 		}
 	}
-	if line = strings.ReplaceAll(strings.TrimSpace(line), ", ", ","); !strings.Contains(line, " ") {
+	line = strings.ReplaceAll(strings.TrimSpace(line), ", ", ",")
+	if !strings.Contains(line, " ") {
 		return ','
 	}
 	return ' '

@@ -26,7 +26,8 @@ func readSlurmConf(r Reader, file *input.File) listing {
 	// Partitions and DownNodes may stand above the nodes that they name.
 	for _, take := range []func(setting){conf.define, conf.describe} {
 		for _, s := range reader.settings {
-			if take(s); reader.failed(s, file) {
+			take(s)
+			if reader.failed(s, file) {
 				return listing{}
 			}
 		}
@@ -64,7 +65,8 @@ func (c *slurmConf) define(s setting) {
 		own["cpus"] = procs
 	}
 	s.values = maps.Clone(c.defaults)
-	if maps.Copy(s.values, own); strings.EqualFold(own["nodename"], "DEFAULT") {
+	maps.Copy(s.values, own)
+	if strings.EqualFold(own["nodename"], "DEFAULT") {
 		c.defaults = s.values
 		if len(c.defaults) > mostKinds {
 			s.refuse("the defaults have more settings than Slurm has", "check that this is the file you meant")
@@ -78,7 +80,8 @@ func (c *slurmConf) define(s setting) {
 		Host: cluster.Host{Memory: max(0, memoryOf(s.values["realmemory"])-memoryOf(s.values["memspeclimit"]))},
 	}
 	// Slurm's default of one CPU says nothing of the machine.
-	if node.CPUs = min(s.count("cpus", 0), mostCPUs); node.CPUs == 0 && threads > 1 {
+	node.CPUs = min(s.count("cpus", 0), mostCPUs)
+	if node.CPUs == 0 && threads > 1 {
 		node.CPUs = int(min(threads, mostCPUs))
 	}
 	for _, name := range c.hosts.read(s.file, s.line, own["nodename"]) {
@@ -145,7 +148,8 @@ func (c *slurmConf) takeTypes(devices listing) {
 		left := node.GPUs[0].Count
 		node.GPUs = nil
 		for _, gpus := range known {
-			if gpus.Count = min(gpus.Count, left); len(known) == 1 {
+			gpus.Count = min(gpus.Count, left)
+			if len(known) == 1 {
 				gpus.Count = left
 			}
 			node.GPUs, left = add(node.GPUs, gpus), left-gpus.Count

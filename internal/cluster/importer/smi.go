@@ -158,7 +158,8 @@ func guessCard(file *input.File, number int, row queryLine) card {
 			c.Memory = max(c.Memory, memoryOf(cell))
 		}
 	}
-	if c.Form = formOf(c.Name); c.Name == "" {
+	c.Form = formOf(c.Name)
+	if c.Name == "" {
 		file.Refuse(number, "this row names no GPU: "+input.Quote(strings.Join(row.cells, ", ")), smiFix)
 	}
 	return c

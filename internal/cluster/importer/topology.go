@@ -21,7 +21,8 @@ func readTopology(_ Reader, file *input.File) listing {
 	var rows [][]string
 	for number, line := range lines(file) {
 		if cells := strings.Fields(line); topologyRow.MatchString(line) && len(cells) > 1 && (cells[1] == "X" || topologyWay.MatchString(cells[1])) {
-			if rows = append(rows, cells[1:]); len(rows) > cluster.MaxGPUsPerNode || len(rows) > 1 && cells[0] == "GPU0" {
+			rows = append(rows, cells[1:])
+			if len(rows) > cluster.MaxGPUsPerNode || len(rows) > 1 && cells[0] == "GPU0" {
 				file.Refuse(number, "a second machine's matrix starts here", "give one machine's")
 			}
 		}

@@ -23,7 +23,8 @@ type tree struct{ value any }
 func (t tree) at(keys ...string) tree {
 	for _, key := range keys {
 		fields, _ := t.value.(map[string]any)
-		if t.value = fields[key]; t.value != nil {
+		t.value = fields[key]
+		if t.value != nil {
 			continue
 		}
 		taken := ""

@@ -23,7 +23,8 @@ func simulated(truth *cost.Profile, count int, noise float64, random *rand.Rand)
 		r.Plan = cost.Plan{DP: 8 << random.IntN(3), TP: 1 << random.IntN(2), PP: 1, ZeRO: 1 + random.IntN(3), MicroBatch: 1 << random.IntN(5)}
 		r.Hardware.Nodes = []cost.Nodes{{GPU: gpu, Count: r.Plan.GPUs() / 8, GPUs: 8, Network: 25e9}}
 		e := r.Predict(truth)
-		if r.Ran, r.OutOfMemory = e.Fits(), !e.Fits(); r.Ran {
+		r.Ran, r.OutOfMemory = e.Fits(), !e.Fits()
+		if r.Ran {
 			r.Step, r.Memory = e.Step*units.Seconds(math.Exp(noise*random.NormFloat64())), e.Memory
 		}
 	}

@@ -123,7 +123,8 @@ func (f *fitting) slopes(x, misses []float64) *mat.Dense {
 func (f *fitting) volume(curvature *mat.SymDense) float64 {
 	scaled := mat.NewDense(len(f.knobs), len(f.knobs), nil)
 	scaled.Apply(func(i, j int, v float64) float64 {
-		if v *= f.knobs[i].Doubt * f.knobs[j].Doubt; i == j {
+		v *= f.knobs[i].Doubt * f.knobs[j].Doubt
+		if i == j {
 			return 1 + (v-1)/math.Pi
 		}
 		return v / math.Pi
@@ -154,7 +155,8 @@ func (f *fitting) improve(x, misses []float64) (next, nextMisses []float64, volu
 		if factors.Factorize(curvature) && factors.SolveVecTo(&step, descent) == nil {
 			step.AddVec(&step, mat.NewVecDense(len(x), x))
 			next = step.RawVector().Data
-			if nextMisses = f.misses(next); f.surprise(next, nextMisses) < before {
+			nextMisses = f.misses(next)
+			if f.surprise(next, nextMisses) < before {
 				return next, nextMisses, volume
 			}
 		}

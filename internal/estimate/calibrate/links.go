@@ -30,7 +30,8 @@ func FitLine(timings []importer.Timing) Line {
 			line.Largest = t
 		}
 	}
-	if slices.Sort(quick); len(quick) > 0 {
+	slices.Sort(quick)
+	if len(quick) > 0 {
 		line.Latency = units.Seconds(quick[len(quick)/2])
 	}
 	var squares, products float64
@@ -59,7 +60,8 @@ func FitLinks(profile *cost.Profile, kind cost.Collective, nodes cost.Nodes, lin
 	lowestThatDoes := func(rate *float64) {
 		low, high := slowest, fastest
 		for high/low > 1+1e-6 {
-			if *rate = math.Sqrt(low * high); fastEnough() {
+			*rate = math.Sqrt(low * high)
+			if fastEnough() {
 				high = *rate
 			} else {
 				low = *rate

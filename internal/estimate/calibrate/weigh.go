@@ -43,7 +43,8 @@ func (t target) explain(from *cost.Profile, runs []Run, prior float64) []explana
 	f := t.begin(from, runs)
 	for i, noise := range noises {
 		evidence := f.settle(noise.scale) + math.Log(prior*noise.prior)
-		if all = append(all, explanation{t, noise.scale, f.profile.Clone(), evidence}); i > 0 && evidence < all[i-1].evidence-5 {
+		all = append(all, explanation{t, noise.scale, f.profile.Clone(), evidence})
+		if i > 0 && evidence < all[i-1].evidence-5 {
 			break
 		}
 	}

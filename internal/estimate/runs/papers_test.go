@@ -63,7 +63,8 @@ func rubickRuns(tb testing.TB) (names []string, runs map[string][]calibrate.Run)
 		if quality := row.Get("quality").Text(""); quality == "noisy" || quality == "suspect" {
 			r.Weight = -1 // never fitted on, but still predicted
 		}
-		if runs[name] = append(runs[name], r); !slices.Contains(names, name) {
+		runs[name] = append(runs[name], r)
+		if !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
@@ -180,7 +181,8 @@ func criusWorkload(tb testing.TB, family, size string) cost.Workload {
 		s.Heads, s.FFN, s.Vocab = 16, 8*hidden, 32000
 	}
 	s.KVHeads, s.HeadDim = s.Heads, hidden/s.Heads
-	if w.Model = model.Transformer("", s); family == "moe" {
+	w.Model = model.Transformer("", s)
+	if family == "moe" {
 		dense := w.Model.Kinds[1]
 		s.Experts = model.Experts{Count: dimensions[2], PerToken: 2, FFN: s.FFN}
 		w.Model = model.Transformer("", s)

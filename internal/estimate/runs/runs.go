@@ -50,7 +50,8 @@ var (
 func (r Reader) Read(file *input.File) ([]Run, error) {
 	var rows []input.Row
 	for row := range file.Rows(required, optional) {
-		if rows = append(rows, row); len(rows) > maxRows {
+		rows = append(rows, row)
+		if len(rows) > maxRows {
 			file.Refuse(row.Line, fmt.Sprintf("past the limit of %d runs", maxRows), "split the table")
 		}
 	}
@@ -79,7 +80,8 @@ func (r Reader) Read(file *input.File) ([]Run, error) {
 func Measured(runs []Run) []calibrate.Run {
 	measured := make([]calibrate.Run, len(runs))
 	for i := range runs {
-		if measured[i] = runs[i].Run; runs[i].OutOfMemory {
+		measured[i] = runs[i].Run
+		if runs[i].OutOfMemory {
 			measured[i].Plan = runs[i].hungriest
 		}
 	}
@@ -130,7 +132,8 @@ func (r Reader) model(row input.Row) model.Model {
 func (r Reader) gpu(cell input.Value, name string) cluster.GPU {
 	gpu, found := r.types[name]
 	if !found {
-		if gpu, found = r.Catalog.Find(strings.TrimSpace(name)); !found {
+		gpu, found = r.Catalog.Find(strings.TrimSpace(name))
+		if !found {
 			cell.Refuse("unknown GPU "+input.Quote(name), r.Catalog.Suggest(name)+" (--cluster can give a file that defines it)")
 		}
 		r.types[name] = gpu

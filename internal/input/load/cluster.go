@@ -70,7 +70,8 @@ func beside(from *input.File, pattern string) (files []*input.File, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if files, size = append(files, file), size+len(file.Text()); size > input.TableLimit {
+		files, size = append(files, file), size+len(file.Text())
+		if size > input.TableLimit {
 			break // enough for the reader to refuse
 		}
 	}

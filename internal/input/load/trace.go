@@ -22,7 +22,8 @@ func IsTrace(name string) bool {
 // Trace reads a job log, which may be gzipped, or a pipe.
 func Trace(path string, options TraceOptions) (t *trace.Trace, err error) {
 	err = stream(path, func(file *input.File) error {
-		if t, err = readTrace(file, options); trace.Recognise(file.Text()) {
+		t, err = readTrace(file, options)
+		if trace.Recognise(file.Text()) {
 			return err
 		}
 		return explainMixUp(file, traceKind, err)

@@ -30,7 +30,8 @@ func drawRun(t *rapid.T) (Workload, Hardware, Plan) {
 	p := Plan{DP: power("dp", 5), TP: power("tp", 3), PP: power("pp", 2), CP: power("cp", 1), MicroBatch: power("mb", 3), Chunks: power("chunks", 1)}
 	p.ZeRO, p.SeqParallel = rapid.IntRange(0, 3).Draw(t, "zero"), rapid.Bool().Draw(t, "sp")
 	w := workload(rapid.SampledFrom(model.BuiltinNames()).Draw(t, "model"), 128*power("seq", 5), p.DP*p.MicroBatch*power("passes", 5))
-	if w.StoredScores = rapid.Bool().Draw(t, "scores"); w.Model.Shape.Experts.Count > 0 {
+	w.StoredScores = rapid.Bool().Draw(t, "scores")
+	if w.Model.Shape.Experts.Count > 0 {
 		p.EP = min(p.DP, power("ep", 3))
 	}
 	n := Nodes{GPU: rapid.SampledFrom(cluster.Builtin()).Draw(t, "gpu"), GPUs: min(p.GPUs(), power("node", 3)), Network: 1e9 * float64(power("net", 8))}

@@ -43,7 +43,8 @@ func (c candidate) rebalanced() candidate {
 	best, room := c, 1.0
 	for try := 0; try < 3 && len(c.kinds) > 1; try++ {
 		next := price(c.space, c.chosen, newLayout(c.machine, c.balance(room)))
-		if best = better(best, next); next.fits() || next.fill > 1.5 {
+		best = better(best, next)
+		if next.fits() || next.fill > 1.5 {
 			break
 		}
 		room /= next.fill * 1.01
@@ -109,17 +110,20 @@ func (s *synthesis) alternate(l *layout, rent rent) (first candidate) {
 		t := newTolls(s.space, l, rent)
 		chosen, bound := newSearch(t, s.machine).run(t.guess())
 		found := price(s.space, chosen, l)
-		if s.gap = max(0, t.total(chosen)/bound-1); round == 0 {
+		s.gap = max(0, t.total(chosen)/bound-1)
+		if round == 0 {
 			first = found
 		}
 		if slices.Equal(chosen, last.chosen) {
 			break
 		}
-		if found = found.rebalanced(); found.fits() {
+		found = found.rebalanced()
+		if found.fits() {
 			found = found.segmented()
 		}
 		s.best = better(s.best, found)
-		if s.rounds = append(s.rounds, s.best.seconds); !found.beats(last) || !found.fits() || found.layout == l {
+		s.rounds = append(s.rounds, s.best.seconds)
+		if !found.beats(last) || !found.fits() || found.layout == l {
 			break
 		}
 		last, l = found, found.layout
@@ -138,7 +142,8 @@ func (s *synthesis) squeeze(tooLarge candidate) {
 	var fitting candidate
 	var peaks float64
 	for _, peaks = range []float64{0, 0.03, 1} {
-		if fitting = try(newLayout(s.machine, everywhere(s.Graph, s.byMemory())), rent{high, peaks}); fitting.fits() {
+		fitting = try(newLayout(s.machine, everywhere(s.Graph, s.byMemory())), rent{high, peaks})
+		if fitting.fits() {
 			break
 		}
 	}

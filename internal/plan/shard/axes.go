@@ -59,7 +59,8 @@ func (s *axisSets) join(members []int) {
 	samples := 0
 	for _, member := range members {
 		a := s.axes[s.find(member)]
-		if joined = (axis{gcd(joined.pieces, a.pieces), joined.batch || a.batch}); a.batch {
+		joined = (axis{gcd(joined.pieces, a.pieces), joined.batch || a.batch})
+		if a.batch {
 			samples = a.pieces
 		}
 	}

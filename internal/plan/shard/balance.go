@@ -136,7 +136,8 @@ func (b *ledger) ratiosFrom(solution []float64) ratios {
 	for v := range found.vectors {
 		own := solution[v*len(b.kinds):][:len(b.kinds)]
 		for k := range own {
-			if own[k] = max(0, own[k]); b.betterThan(k) >= 0 {
+			own[k] = max(0, own[k])
+			if b.betterThan(k) >= 0 {
 				own[k] = min(own[k], own[b.betterThan(k)])
 			}
 		}

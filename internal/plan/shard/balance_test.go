@@ -81,7 +81,8 @@ func TestRounding(t *testing.T) {
 		sizes, total := m.round(ratios, pieces), 0
 		for k, kind := range m.kinds {
 			for _, rank := range kind.ranks {
-				if total += sizes[rank]; math.Abs(float64(sizes[rank])-ratios[k]*float64(pieces)) >= 1 || sizes[rank] > sizes[kind.ranks[0]] {
+				total += sizes[rank]
+				if math.Abs(float64(sizes[rank])-ratios[k]*float64(pieces)) >= 1 || sizes[rank] > sizes[kind.ranks[0]] {
 					t.Fatalf("%v of %d gives %v", ratios, pieces, sizes)
 				}
 			}

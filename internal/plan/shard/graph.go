@@ -78,7 +78,8 @@ func (g *Graph) analyse() {
 			o.given = o.given && g.tensors[t].given
 		}
 		for _, t := range o.out {
-			if g.tensors[t].producer, g.tensors[t].given = i, o.given; o.view && len(o.in) > 0 {
+			g.tensors[t].producer, g.tensors[t].given = i, o.given
+			if o.view && len(o.in) > 0 {
 				g.tensors[t].base = g.tensors[o.in[0]].base
 			}
 		}

@@ -40,7 +40,8 @@ func newHeuristic(t *tolls, largestTable int, seconds func(byKind []float64) flo
 		h.own[at] = append(h.own[at], rules)
 		for _, b := range h.buckets(slices.Concat(h.own[at], h.waiting[at]), largestTable) {
 			made := h.eliminate(b)
-			if h.made[at] = append(h.made[at], made); len(made.nodes) == 0 {
+			h.made[at] = append(h.made[at], made)
+			if len(made.nodes) == 0 {
 				h.start += made.values[0]
 			} else {
 				next := made.nodes[len(made.nodes)-1]
@@ -65,7 +66,8 @@ func (h *heuristic) buckets(tables []*table, largest int) (all []bucket) {
 			nodes := slices.Concat(all[i].nodes, t.nodes)
 			slices.Sort(nodes)
 			nodes = slices.Compact(nodes)
-			if placed = len(nodes) == len(all[i].nodes) || h.size(nodes) <= largest; placed {
+			placed = len(nodes) == len(all[i].nodes) || h.size(nodes) <= largest
+			if placed {
 				all[i] = bucket{nodes, append(all[i].tables, t)}
 			}
 		}

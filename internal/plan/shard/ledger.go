@@ -14,7 +14,8 @@ type splitWork struct {
 }
 
 func (s *stage) add(l load, by *split) {
-	if s.whole = s.whole.plus(l.whole); by == nil {
+	s.whole = s.whole.plus(l.whole)
+	if by == nil {
 		return
 	}
 	at := slices.IndexFunc(s.splits, func(w splitWork) bool { return w.split == by })
@@ -75,7 +76,8 @@ func (b *ledger) addMove(in instruction, t *tensor) {
 	if in.seconds == 0 {
 		return
 	}
-	if b.traffic = append(b.traffic, in.traffic); t.role == parameter {
+	b.traffic = append(b.traffic, in.traffic)
+	if t.role == parameter {
 		b.hold(in.to.split, t.bytes)
 	} else {
 		b.stages = append(b.stages, stage{})

@@ -77,7 +77,8 @@ func (p *listing) obtain(t int, from placed, want form, op int) {
 		return
 	}
 	if p.tensors[t].given && !slices.Contains(p.held[t], placed{}) {
-		if p.makeGiven(t, want); slices.Contains(p.held[t], to) {
+		p.makeGiven(t, want)
+		if slices.Contains(p.held[t], to) {
 			return
 		}
 	}

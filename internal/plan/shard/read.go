@@ -44,7 +44,8 @@ func ReadGraph(file *input.File) (*Graph, error) {
 	r.define(root.Get("parameters"), parameter)
 	r.readOperators(root.Get("operators").Required("[]"))
 	loss := root.Get("loss").Required(`"mean"`)
-	if r.loss = r.find(loss); file.Err() == nil && r.tensors[r.loss].elements() != 1 {
+	r.loss = r.find(loss)
+	if file.Err() == nil && r.tensors[r.loss].elements() != 1 {
 		loss.Refuse("the loss is not one number", "return the batch's mean loss from loss_of")
 	}
 	if file.Err() != nil {
@@ -88,12 +89,14 @@ func (r *reader) readOperator(o *op, f input.Fields, defined int) {
 	o.flops = f.Get("flops").Float(0, 0, 1e30)
 	o.view, o.random, o.affine = f.Get("view").Bool(false), f.Get("random").Bool(false), f.Get("affine").Bool(false)
 	for _, name := range f.Get("in").List() {
-		if o.in = append(o.in, r.find(name)); o.in[len(o.in)-1] >= defined {
+		o.in = append(o.in, r.find(name))
+		if o.in[len(o.in)-1] >= defined {
 			name.Refuse(fmt.Sprintf("%s reads %s before it is computed, so the graph has a cycle or is out of order",
 				input.Quote(o.name), input.Quote(name.Text(""))), exportAgain)
 		}
 	}
-	if r.operands += len(o.in) + len(o.out); r.operands > maxOperands {
+	r.operands += len(o.in) + len(o.out)
+	if r.operands > maxOperands {
 		f.Get("in").Refuse(fmt.Sprintf("the graph is past the limit of %d operands and results", maxOperands), "export a smaller model")
 	}
 	o.keeps = map[int]bool{}
@@ -105,7 +108,8 @@ func (r *reader) readOperator(o *op, f input.Fields, defined int) {
 		for _, operand := range set.List() {
 			operands = append(operands, operand.Int(0, 0, len(o.in)-1))
 		}
-		if o.linear = append(o.linear, operands); len(operands) == 0 || len(o.linear) > maxDims {
+		o.linear = append(o.linear, operands)
+		if len(operands) == 0 || len(o.linear) > maxDims {
 			set.Refuse("linear has an empty set of operands, or too many sets", exportAgain)
 		}
 	}
@@ -151,7 +155,8 @@ func (r *reader) define(list input.Value, as role) (defined []int) {
 			}
 			t.shape = append(t.shape, length.Int(0, 0, maxLength))
 		}
-		if t.bytes = t.elements() * float64(f.Get("item_bytes").Int(4, 1, 16)); len(t.shape) > maxDims || t.bytes > maxBytes {
+		t.bytes = t.elements() * float64(f.Get("item_bytes").Int(4, 1, 16))
+		if len(t.shape) > maxDims || t.bytes > maxBytes {
 			item.Refuse(fmt.Sprintf("%s is past the limit of %d dimensions or 2^60 bytes", input.Quote(t.name), maxDims), "export a smaller model or batch")
 		}
 		if _, taken := r.named[t.name]; taken {

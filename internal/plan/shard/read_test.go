@@ -29,7 +29,8 @@ func TestADamagedGraphIsRefusedOrPlanned(t *testing.T) {
 			other := rapid.SampledFrom([]string{sample[from[0]:from[1]], "0", "-1", "null", "[]", `"aa->aa"`}).Draw(t, "replacement")
 			if g, err := ReadGraph(input.NewFile("g.json", sample[:at[0]]+other+sample[at[1]:])); err == nil {
 				p := rig{speeds: []float64{2e9, 1e9}, bandwidth: 1e9}.synthesise(g).program()
-				if p.Outline(); len(p.JSON()) == 0 || !(p.Step >= 0) {
+				p.Outline()
+				if len(p.JSON()) == 0 || !(p.Step >= 0) {
 					t.Fatalf("got %+v", p.Prediction)
 				}
 			} else if !strings.HasPrefix(err.Error(), "g.json") {

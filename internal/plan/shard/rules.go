@@ -72,7 +72,8 @@ func (g *Graph) rulesOf(o *op, partial []bool) []rule {
 		if a, ok := g.axisOf(o, letter); ok {
 			r := g.splitOn(o, letter, cut{a.pieces, o.segment})
 			r.batch = a.batch
-			if rules = append(rules, r); g.hasFactors(o, r) {
+			rules = append(rules, r)
+			if g.hasFactors(o, r) {
 				rules = append(rules, withFactors(o, r))
 			}
 		}

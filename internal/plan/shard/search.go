@@ -117,7 +117,8 @@ func (s *search) fill(x *state) {
 		return
 	}
 	at := x.next - 1
-	if x.live = slices.Clone(x.parent.live); s.nodes[at].last > at {
+	x.live = slices.Clone(x.parent.live)
+	if s.nodes[at].last > at {
 		x.live[s.slots[at]] = x.rule
 	}
 	for _, l := range s.nodes[at].links {
@@ -155,7 +156,8 @@ func (s *search) expand(x *state, open *queue, limit float64) {
 		if s.rest != nil {
 			y.rest = rest + s.rest.sum(s.rest.waiting[at], ruleOf)
 		}
-		if y.priority = floats.Dot(s.weights, c) + y.rest; y.next == len(s.nodes) {
+		y.priority = floats.Dot(s.weights, c) + y.rest
+		if y.next == len(s.nodes) {
 			y.priority = slices.Max(c)
 		}
 		if y.priority < limit*(1-tolerance) {

@@ -22,7 +22,8 @@ func leastAfter(t *rapid.T, s *search, chosen choice, c clocks, rest float64) fl
 	for rule := range s.rules[at] {
 		longer, later := append(chosen, uint8(rule)), slices.Clone(c) //nolint:gocritic // each rule overwrites the last
 		ruleOf := func(node int) int { return int(longer[node]) }
-		if s.advance(later, at, rule, ruleOf); !math.IsInf(later[0], 1) {
+		s.advance(later, at, rule, ruleOf)
+		if !math.IsInf(later[0], 1) {
 			least = min(least, leastAfter(t, s, longer, later, rest-s.rest.sum(s.rest.made[at], ruleOf)+s.rest.sum(s.rest.waiting[at], ruleOf)))
 		}
 	}
@@ -82,7 +83,8 @@ func TestEachStepHasWhatItNeeds(t *testing.T) {
 		}
 		known := map[fact]bool{}
 		for i, r := range p.stored {
-			if known[fact{i, placed{}}] = g.tensors[i].role == batchInput; r != nil {
+			known[fact{i, placed{}}] = g.tensors[i].role == batchInput
+			if r != nil {
 				known[fact{i, p.place(r.gives[0])}] = true
 			}
 		}
@@ -93,7 +95,8 @@ func TestEachStepHasWhatItNeeds(t *testing.T) {
 			}
 			for port, form := range slices.Concat(in.rule.needs, in.rule.gives) {
 				own := fact{g.ops[in.op].tensors()[port], p.place(form)}
-				if known[own] = known[own] || port >= len(in.rule.needs); !known[own] {
+				known[own] = known[own] || port >= len(in.rule.needs)
+				if !known[own] {
 					t.Fatalf("operator %d lacks %v", in.op, own)
 				}
 			}

@@ -91,7 +91,8 @@ func (t Target) collectives() func(cost.Collective, float64) float64 {
 
 func (s *synthesis) program() *Program {
 	p := &Program{Prediction: s.best.prediction(), Even: s.even.prediction(), Proportional: s.proportional.prediction()}
-	if p.listing = lower(s.best.space, s.best.chosen, s.best.layout); s.gap > 1e-6 {
+	p.listing = lower(s.best.space, s.best.chosen, s.best.layout)
+	if s.gap > 1e-6 {
 		p.Gap = s.gap
 	}
 	return p
@@ -115,7 +116,8 @@ func (c candidate) prediction() Prediction {
 				seconds := w.seconds(c.kinds[0].Rates)
 				own, total = own+seconds*float64(w.sizes[rank])/float64(w.pieces), total+seconds
 			}
-			if p.Devices[rank] = (Device{Memory: units.Bytes(c.memory(rank)), Usable: units.Bytes(kind.memory)}); total > 0 {
+			p.Devices[rank] = (Device{Memory: units.Bytes(c.memory(rank)), Usable: units.Bytes(kind.memory)})
+			if total > 0 {
 				p.Devices[rank].Share = own / total
 			}
 		}

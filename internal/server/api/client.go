@@ -132,7 +132,8 @@ func (c *Client) try(ctx context.Context, method, path string, body []byte, read
 func refusalIn(response *http.Response, address string) error {
 	refusal := &Error{}
 	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(refusal) // anything else leaves it empty
-	switch refusal.Status = response.StatusCode; {
+	refusal.Status = response.StatusCode
+	switch {
 	case refusal.Detail != "" || refusal.Status == http.StatusTooManyRequests:
 		return refusal
 	case refusal.Status >= http.StatusBadGateway && refusal.Status <= http.StatusGatewayTimeout:

@@ -126,7 +126,8 @@ func newTimeline(schedule *sim.Schedule, first units.Seconds) timeline {
 			t.Until = rounded(stint.Start - first)
 			break
 		}
-		if t.Until = max(t.Until, rounded(stint.End-first)); t.Shortest > 0 && stint.End-stint.Start <= t.Shortest {
+		t.Until = max(t.Until, rounded(stint.End-first))
+		if t.Shortest > 0 && stint.End-stint.Start <= t.Shortest {
 			continue
 		}
 		if _, known := jobs[stint.Job]; !known {
@@ -154,7 +155,8 @@ func shortestDrawn(stints []sim.Stint) units.Seconds {
 	var shortest, drawn, all units.Seconds
 	for _, stint := range slices.SortedFunc(slices.Values(stints), func(a, b sim.Stint) int { return cmp.Compare(length(b), length(a)) }) {
 		all += length(stint) * units.Seconds(stint.GPUs())
-		if blocks += len(stint.Shares); blocks <= mostBlocks {
+		blocks += len(stint.Shares)
+		if blocks <= mostBlocks {
 			drawn = all
 		} else {
 			shortest = max(shortest, length(stint))

@@ -49,7 +49,8 @@ func (s *Scenario) readJobs(file *input.File, table *speedTable) error {
 		}
 		s.Jobs = append(s.Jobs, job)
 	}
-	if s.Predicted = len(table.planned) > 0; len(s.Jobs) == 0 {
+	s.Predicted = len(table.planned) > 0
+	if len(s.Jobs) == 0 {
 		file.Refuse(0, "there are no jobs", "add a row for each")
 	}
 	return file.Err()

@@ -45,7 +45,8 @@ func (t *Trace) Cluster(names cluster.Names) (c *cluster.Cluster, how string, er
 			c.Add(fmt.Sprintf("%s-%d", strings.Join(cluster.Words(name), "-"), node), gpu, min(gpus-node*nodeSize, nodeSize), cluster.DefaultNetwork)
 		}
 	}
-	if how = fmt.Sprintf("enough GPUs to be %.0f%% busy", 100*usualLoad); recorded {
+	how = fmt.Sprintf("enough GPUs to be %.0f%% busy", 100*usualLoad)
+	if recorded {
 		how = "the most GPUs that the trace shows in use at once"
 	}
 	return c, fmt.Sprintf("No cluster was given, so one is made up, with %s, in nodes of up to %d. Give your own with --cluster.", how, nodeSize), nil

@@ -48,7 +48,8 @@ func (t *Trace) Replay(site Site, a Assumptions) (*Replay, error) {
 			r.TooLarge = append(r.TooLarge, Skip{Line: job.Line, Job: job.Name, Reason: TooLarge})
 			continue
 		}
-		if kept = append(kept, job); m.stranger {
+		kept = append(kept, job)
+		if m.stranger {
 			strangers[job.Types]++
 		}
 		if float64(key.gpus) > job.GPUs+1e-9 {
@@ -61,7 +62,8 @@ func (t *Trace) Replay(site Site, a Assumptions) (*Replay, error) {
 		if !a.Rigid {
 			replayed.Restart = a.Restart
 		}
-		if r.Jobs = append(r.Jobs, replayed); recorded {
+		r.Jobs = append(r.Jobs, replayed)
+		if recorded {
 			r.Recorded = append(r.Recorded, scenario.Record{Start: job.Submit + job.Wait, End: job.Submit + job.Wait + job.Run})
 		}
 	}

@@ -96,7 +96,8 @@ func TestFIFOReplaysAFIFOClusterAsItWasRecorded(t *testing.T) {
 		t.Fatal(err)
 	}
 	got, want := schedule.Figures(), sim.Recorded(r.Scenario).Figures()
-	if got.Decisions = 0; got != want || math.Abs(float64(want.AvgWait)-200.0/3) > 1e-9 {
+	got.Decisions = 0
+	if got != want || math.Abs(float64(want.AvgWait)-200.0/3) > 1e-9 {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -139,7 +140,8 @@ func TestAJobsLengthDoesNotReachThePolicy(t *testing.T) {
 			over := false
 			p, _ := policy.New(policy.Default, sched.Settings{})
 			options := sim.Options{HideLengths: true, OnDecision: func(s *sched.State, _ *sched.Decision) {
-				if over = over || slices.ContainsFunc(s.Ended, func(j sched.Job) bool { return j.Name == "j" }); !over {
+				over = over || slices.ContainsFunc(s.Ended, func(j sched.Job) bool { return j.Name == "j" })
+				if !over {
 					states = append(states, sched.State{Now: s.Now, Cluster: s.Cluster, Quotas: s.Quotas, Jobs: slices.Clone(s.Jobs), Ended: slices.Clone(s.Ended)})
 				}
 			}}

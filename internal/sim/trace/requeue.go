@@ -69,7 +69,8 @@ func (r *reader) takeGroup(group []*record) {
 	job, started := group[0].Job, false
 	job.Name, _, _ = strings.Cut(job.Name, "+")
 	for i, rec := range group {
-		if started = started || rec.started; i > 0 {
+		started = started || rec.started
+		if i > 0 {
 			r.take(Job{Line: rec.Line, Name: rec.Name}, Joined)
 		}
 		if rec.started && (rec.running || rec.open) {
@@ -113,7 +114,8 @@ func join(job *Job, group []*record) {
 		gpuSeconds, end, job.Wait = gpuSeconds+rec.GPUs*float64(rec.Run), max(end, rec.Submit+rec.Wait+rec.Run), min(job.Wait, rec.Wait)
 		job.Types += "|" + rec.Types
 	}
-	if job.Run = units.Seconds(gpuSeconds / job.GPUs); job.Wait != unknownWait {
+	job.Run = units.Seconds(gpuSeconds / job.GPUs)
+	if job.Wait != unknownWait {
 		job.Wait = max(0, end-job.Submit-job.Run)
 	}
 }

@@ -38,7 +38,8 @@ var (
 
 // sacctMistake names what is wrong with output of sacct that is not a table under a header.
 func sacctMistake(start string) string {
-	switch start = start[:min(len(start), 4096)]; {
+	start = start[:min(len(start), 4096)]
+	switch {
 	case paddedSacct.MatchString(start):
 		return "this is sacct's output for the screen, which cuts long values short"
 	case headlessSacct.MatchString(start):
@@ -111,7 +112,8 @@ func (t *sacctTable) wholeRows() iter.Seq[input.Row] {
 			} else if start != nil && !yield(*start) {
 				return
 			}
-			if start = nil; row.IsShort() && firstFree >= 0 && row.Width() >= firstFree && !t.isContinuation(row) {
+			start = nil
+			if row.IsShort() && firstFree >= 0 && row.Width() >= firstFree && !t.isContinuation(row) {
 				start = new(row)
 			} else if !yield(row) {
 				return
@@ -245,7 +247,8 @@ func (t *sacctTable) readTimes(row input.Row, rec *record) {
 	if !rec.started {
 		rec.Run = 0
 	}
-	if t.latest = max(t.latest, submit); ended {
+	t.latest = max(t.latest, submit)
+	if ended {
 		t.latest = max(t.latest, start, end)
 	} else if rec.running {
 		t.latest = max(t.latest, start)

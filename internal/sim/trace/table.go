@@ -47,7 +47,8 @@ func (r *reader) readTable(t *input.Table, c columns) {
 
 func (c columns) read(row input.Row, clock *clock) (job Job, why Reason) {
 	job = Job{Line: row.Line, Name: row.Get(c.job).Text(""), Wait: unknownWait}
-	if job.GPUs = c.readGPUs(row); job.GPUs == 0 {
+	job.GPUs = c.readGPUs(row)
+	if job.GPUs == 0 {
 		return job, NoGPUs
 	}
 	if cell := row.Get(c.types); stated(cell) {

@@ -133,7 +133,8 @@ func (r *reader) take(job Job, why Reason) {
 		return
 	}
 	// Cells are parts of their row's text, which would otherwise be kept whole.
-	if job.Name = strings.Clone(job.Name); job.Name == "" {
+	job.Name = strings.Clone(job.Name)
+	if job.Name == "" {
 		job.Name = "line-" + strconv.Itoa(job.Line)
 	}
 	job.Types = r.shared(job.Types)
@@ -153,7 +154,8 @@ func (r *reader) shared(types string) string {
 }
 
 func (r *reader) skip(s Skip) {
-	if r.Skipped.Add(s); r.onSkip != nil {
+	r.Skipped.Add(s)
+	if r.onSkip != nil {
 		r.onSkip(s)
 	}
 }

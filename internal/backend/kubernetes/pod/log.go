@@ -81,7 +81,8 @@ func (l *log) write(rank int, line []byte) {
 	l.written[rank] += int64(len(line))
 	l.tails[rank] = append(l.tails[rank], line...)
 	l.tails[rank] = l.tails[rank][max(0, len(l.tails[rank])-tailBytes):]
-	if l.uncounted += len(line); l.uncounted >= countEvery {
+	l.uncounted += len(line)
+	if l.uncounted >= countEvery {
 		for rank, written := range l.written {
 			fmt.Fprintf(l.out, rankPrefix+"%c%d bytes so far\n", rank, countLine, written)
 		}

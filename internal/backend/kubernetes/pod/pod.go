@@ -170,7 +170,8 @@ func brief(outcome supervisor.Outcome, tails map[int][]byte) []byte {
 	const mostBytes, longestHow = 2048, 200
 	message := Outcome{Outcome: outcome}
 	for i, failure := range outcome.Failures {
-		if message.Failures[i].How = failure.How[:min(len(failure.How), longestHow)]; i == 0 {
+		message.Failures[i].How = failure.How[:min(len(failure.How), longestHow)]
+		if i == 0 {
 			message.Tail = supervisor.Tail(tails[failure.Rank])
 		}
 	}

@@ -40,7 +40,8 @@ type cellsKey struct {
 func newMember(state *sched.State, i int, budget *paper.Budget, known map[cellsKey][]cell) *member {
 	job := &state.Jobs[i]
 	m := &member{Job: job, index: i, homeGPUs: job.Request.GPUs, homeType: state.Cluster.TypeNamed(job.Request.Type)}
-	if m.cells = known[m.key()]; m.cells != nil {
+	m.cells = known[m.key()]
+	if m.cells != nil {
 		return m
 	}
 	asked := job.Request.Fastest(state.Cluster, job.Menu).Step
@@ -68,7 +69,8 @@ func (m *member) keepToDeadline(state *sched.State, budget *paper.Budget) {
 			onTime = append(onTime, c)
 		}
 	}
-	if m.late = len(onTime) == 0; m.late {
+	m.late = len(onTime) == 0
+	if m.late {
 		return
 	}
 	m.cells = onTime

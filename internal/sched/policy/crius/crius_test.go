@@ -43,7 +43,8 @@ func TestADeeperFitIsNoWorseAndKeepsToItsDepth(t *testing.T) {
 			if gain < shallower {
 				t.Fatalf("depth %d gains %v, down from %v", depth, gain, shallower)
 			}
-			if shallower = gain; moves != nil && len(moves)-1+newcomer.distance(moves[len(moves)-1].to) > depth {
+			shallower = gain
+			if moves != nil && len(moves)-1+newcomer.distance(moves[len(moves)-1].to) > depth {
 				t.Fatalf("depth %d makes the moves %v", depth, moves)
 			}
 		}
@@ -98,7 +99,8 @@ func TestTheJobThatLosesLeastIsHalvedForANewcomer(t *testing.T) {
 func TestARunningJobChangesTypeForANewcomer(t *testing.T) {
 	c := Cluster("a:2", "b:2")
 	state := State(c, Running(Job("old", Menu(c, "a:2=1", "b:2=1.2"), 2), 0, 2), Job("new", Menu(c, "a:2=1"), 2))
-	if Step(t, New(sched.Settings{}), state); TypeOf(state, 0) != "b" || TypeOf(state, 1) != "a" {
+	Step(t, New(sched.Settings{}), state)
+	if TypeOf(state, 0) != "b" || TypeOf(state, 1) != "a" {
 		t.Errorf("they run on %q and %q", TypeOf(state, 0), TypeOf(state, 1))
 	}
 }

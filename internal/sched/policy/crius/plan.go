@@ -15,7 +15,8 @@ type plan struct {
 
 // move gives a job a cell, or nil, and returns the one that it had.
 func (p *plan) move(m *member, to *cell) (from *cell) {
-	if from, m.cell = m.cell, to; from != nil {
+	from, m.cell = m.cell, to
+	if from != nil {
 		p.Trade(from.Size, nil)
 	}
 	if to != nil {
@@ -84,11 +85,13 @@ func (p *plan) fit(newcomer *member, depth int) (moves []move, gain float64) {
 		if steps > depth || !newcomer.opensWith(c) || to.GPUs > p.Free[to.Type] {
 			continue
 		}
-		if home = home || steps == 0; to.throughput > start.gain {
+		home = home || steps == 0
+		if to.throughput > start.gain {
 			start = move{newcomer, to, to.throughput}
 		}
 	}
-	if gain = math.Inf(-1); start.to != nil {
+	gain = math.Inf(-1)
+	if start.to != nil {
 		moves, gain = []move{start}, start.gain
 	}
 	if home || depth == 0 {

@@ -56,7 +56,8 @@ func (p *Policy) observe(state *sched.State) {
 	explorations := make(map[int]*exploration, len(state.Jobs))
 	for i := range state.Jobs {
 		job := &state.Jobs[i]
-		if explorations[job.ID] = p.explorations[job.ID]; explorations[job.ID] == nil {
+		explorations[job.ID] = p.explorations[job.ID]
+		if explorations[job.ID] == nil {
 			explorations[job.ID] = &exploration{kind: undecided}
 		}
 		explorations[job.ID].observe(state, job)

@@ -65,7 +65,8 @@ func exact(times [][]float64, gpus int) float64 {
 func TestDoublingPassesTheDipWherePlusOneStops(t *testing.T) {
 	var steps []float64
 	for gpus := 1; gpus <= 16; gpus++ {
-		if steps = append(steps, 16/float64(gpus)); gpus > 8 && gpus < 16 {
+		steps = append(steps, 16/float64(gpus))
+		if gpus > 8 && gpus < 16 {
 			steps[gpus-1] += 0.5
 		}
 	}
@@ -83,7 +84,8 @@ func TestAllRunAtPowersOfTwoWithNoGainLeftAndNoBetterThanExact(t *testing.T) {
 		for j := range times {
 			work := float64(rapid.IntRange(1, 100).Draw(t, "work"))
 			for size := 1; size <= gpus; size++ {
-				if times[j] = append(times[j], work/float64(size)); !convex {
+				times[j] = append(times[j], work/float64(size))
+				if !convex {
 					times[j][size-1] += float64(rapid.IntRange(0, 9).Draw(t, "bump"))
 				}
 			}

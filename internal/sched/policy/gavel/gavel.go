@@ -82,7 +82,8 @@ func (p *Policy) book(state *sched.State) []*account {
 	accounts, types := make([]*account, len(state.Jobs)), len(state.Cluster.Types)
 	for i := range state.Jobs {
 		job := &state.Jobs[i]
-		if accounts[i] = p.accounts[job.ID]; accounts[i] == nil {
+		accounts[i] = p.accounts[job.ID]
+		if accounts[i] == nil {
 			accounts[i] = &account{share: make([]float64, types), received: make([]float64, types), deficit: make([]float64, types)}
 			p.accounts[job.ID] = accounts[i]
 		}

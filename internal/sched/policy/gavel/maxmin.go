@@ -130,7 +130,8 @@ func (p *program) respond(prices []float64, report func(claim, kind int, share f
 	level = p.ceiling
 	slices.SortFunc(p.bends, func(a, b edge) int { return cmp.Compare(a.low, b.low) })
 	for _, e := range p.bends {
-		if slope += e.steeper; slope > worth {
+		slope += e.steeper
+		if slope > worth {
 			level = e.low
 			break
 		}
@@ -138,7 +139,8 @@ func (p *program) respond(prices []float64, report func(claim, kind int, share f
 	for _, e := range p.edges {
 		if e.low < level && level <= e.high {
 			moved := (level - e.low) / (e.high - e.low)
-			if report(e.claim, e.to, moved); e.from >= 0 {
+			report(e.claim, e.to, moved)
+			if e.from >= 0 {
 				report(e.claim, e.from, 1-moved)
 			}
 		}

@@ -47,7 +47,8 @@ func bidders(state *sched.State, objective sched.Objective) []*bidder {
 			Job: job, index: i, now: state.Now, objective: objective,
 			options: options[k], held: job.Menu.Find(state.Cluster, job.Current), steps: units.Seconds(job.StepsLeft()),
 		}
-		if b.best = b.utility(b.options[0], false); b.held != nil {
+		b.best = b.utility(b.options[0], false)
+		if b.held != nil {
 			b.best = max(b.best, b.utility(b.held, true))
 		}
 		b.best /= float64(k.gpus)

@@ -91,7 +91,8 @@ func TestAGangMixesTypesAtTheSlowestPaceWhereGavelCannotRunIt(t *testing.T) {
 func TestAGangIsConsolidatedIfSpreadingIsSlower(t *testing.T) {
 	c := Cluster("a:4", "a:4")
 	state := State(c, Job("j", Menu(c, "a:2+2=1.01", "a:4=1"), 4))
-	if Step(t, New(sched.Settings{}), state); len(state.Jobs[0].Current.Shares) != 1 {
+	Step(t, New(sched.Settings{}), state)
+	if len(state.Jobs[0].Current.Shares) != 1 {
 		t.Errorf("it holds %v", state.Jobs[0].Current)
 	}
 }

@@ -85,7 +85,8 @@ func (r *round) cheapestSite(b *bidder, option *sched.Option) (sched.Allocation,
 		if best < 0 {
 			return sched.Allocation{}, false
 		}
-		if shares, losses[best] = append(shares, sched.Share{Node: best, GPUs: gpus}), math.Inf(1); len(shares) == len(option.Layout) {
+		shares, losses[best] = append(shares, sched.Share{Node: best, GPUs: gpus}), math.Inf(1)
+		if len(shares) == len(option.Layout) {
 			break
 		}
 		// Those disturbed here have become cheaper to disturb elsewhere.
@@ -114,7 +115,8 @@ func (r *round) firstLosses(b *bidder, kind, gpus int) []float64 {
 	}
 	t := &r.tables[at]
 	assess := func(losses []float64, node int, claimant *bidder) {
-		if losses[node] = math.Inf(1); r.Cluster.Nodes[node].Type == kind {
+		losses[node] = math.Inf(1)
+		if r.Cluster.Nodes[node].Type == kind {
 			losses[node] = r.lossOn(node, gpus, claimant, nil)
 		}
 	}
@@ -160,7 +162,8 @@ func (r *round) lossOn(node, gpus int, claimant *bidder, chosen []sched.Share) f
 		if !slices.ContainsFunc(chosen, func(s sched.Share) bool { return victim.won.On(s.Node) > 0 }) {
 			share = (1 + share) / 2
 		}
-		if loss, short = loss+share*victim.won.worth, short-taken; short == 0 {
+		loss, short = loss+share*victim.won.worth, short-taken
+		if short == 0 {
 			return loss
 		}
 	}

@@ -148,7 +148,8 @@ func (r *round) remember() {
 			r.jobs[job.ID] = m
 			arrivals++
 		}
-		if r.memories = append(r.memories, m); job.Current.Held() {
+		r.memories = append(r.memories, m)
+		if job.Current.Held() {
 			r.lengths.observe(job, m, false)
 			running++
 		}

@@ -141,7 +141,8 @@ func (r *round) upgrade(b *bidder, prices []float64) (changed bool) {
 	}
 	r.ledger.Release(fenced)
 	r.ledger.Take(b.won.Allocation)
-	if changed = best.worth != b.won.worth || !best.Equal(b.won.Allocation); changed {
+	changed = best.worth != b.won.worth || !best.Equal(b.won.Allocation)
+	if changed {
 		r.give(b, best)
 	}
 	return changed

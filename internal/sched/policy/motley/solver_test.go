@@ -61,7 +61,8 @@ func bestWorth(bidders []bidder, supply []int) float64 {
 	}
 	best := bestWorth(bidders[1:], supply)
 	for _, bid := range bidders[0].bids {
-		if supply[bid.kind] -= int(bid.gpus); supply[bid.kind] >= 0 {
+		supply[bid.kind] -= int(bid.gpus)
+		if supply[bid.kind] >= 0 {
 			best = max(best, bid.worth+bestWorth(bidders[1:], supply))
 		}
 		supply[bid.kind] += int(bid.gpus)
@@ -98,7 +99,8 @@ func TestClearingPriceEqualsSorting(t *testing.T) {
 			demand, each = append(demand, tranche{float64(gpus), limit}), append(each, slices.Repeat([]float64{limit}, gpus)...)
 		}
 		supply, want := rapid.IntRange(0, 40).Draw(t, "supply"), 0.0
-		if slices.Sort(each); supply < len(each) {
+		slices.Sort(each)
+		if supply < len(each) {
 			want = each[len(each)-1-supply]
 		}
 		if got := clearingPrice(demand, float64(supply)); got != want {

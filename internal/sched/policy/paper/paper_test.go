@@ -73,7 +73,8 @@ func TestALeaseHoldsAJobUntilItEnds(t *testing.T) {
 	if draft := paper.NewDraft(state, 3); !draft.Fixed(0) || draft.Decision(sched.Turn).Revisit != 30 {
 		t.Error("the job is not held until 30 s")
 	}
-	if state.Now = 30; paper.NewDraft(state, 3).Fixed(0) {
+	state.Now = 30
+	if paper.NewDraft(state, 3).Fixed(0) {
 		t.Error("the job is still held at 30 s")
 	}
 }

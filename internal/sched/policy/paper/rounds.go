@@ -34,7 +34,8 @@ func (r *Rounds) Propose(state *sched.State, plan func(*sched.State) sched.Decis
 		}
 	}
 	decision := plan(state)
-	if r.stride = max(r.Length, stretchFactor*r.stride); !r.quiet(state, decision) {
+	r.stride = max(r.Length, stretchFactor*r.stride)
+	if !r.quiet(state, decision) {
 		r.stride = r.Length
 	}
 	r.start, r.due = state.Now, state.Now+r.stride

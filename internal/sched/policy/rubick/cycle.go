@@ -105,7 +105,8 @@ func (c *cycle) take(m *member, to *point, forced bool) bool {
 
 // victims lists the jobs that may give to a taker, flattest first, and counts the GPUs within its reach.
 func (c *cycle) victims(m *member, to *point, forced bool) (victims []int, room int) {
-	if room = c.Ledger.Free(to.kind); m.at.kind == to.kind {
+	room = c.Ledger.Free(to.kind)
+	if m.at.kind == to.kind {
 		room += m.at.gpus
 	}
 	rise := between(&m.at, to)
@@ -140,7 +141,8 @@ func (c *cycle) giversOn(kind int) []giver {
 
 // fall returns the flattest slope down from what a job holds, if it is above its minimum.
 func (m *member) fall() (flattest slope, ok bool) {
-	if flattest.gpu = math.Inf(1); !m.protected {
+	flattest.gpu = math.Inf(1)
+	if !m.protected {
 		flattest, ok = between(&point{kind: m.at.kind}, &m.at), true
 	}
 	for at := range m.points {

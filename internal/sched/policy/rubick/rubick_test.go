@@ -20,7 +20,8 @@ func drawTenants(t *rapid.T) *sched.State {
 	state.Quotas.Queues = []sched.Queue{{Name: "x", Quota: 3}, {Name: "y", Quota: 5}}
 	for i := range state.Jobs {
 		job := &state.Jobs[i]
-		if job.Queue = rapid.SampledFrom([]string{"", "x", "y"}).Draw(t, "queue"); job.Queue != "" {
+		job.Queue = rapid.SampledFrom([]string{"", "x", "y"}).Draw(t, "queue")
+		if job.Queue != "" {
 			job.Promise = job.Request.Fastest(state.Cluster, job.Menu).Step
 		}
 	}
@@ -153,11 +154,13 @@ func TestCPUsGoToTheJobThatGainsMostFromThem(t *testing.T) {
 	state, p := State(c, offload("indifferent", 0.9), offload("keen", 0.5)), New(sched.Settings{})
 	both := state.Jobs
 	state.Jobs = both[:1]
-	if Step(t, p, state); both[0].Current.PerGPU.CPUs != 8 {
+	Step(t, p, state)
+	if both[0].Current.PerGPU.CPUs != 8 {
 		t.Fatalf("alone, the first job holds %+v", both[0].Current)
 	}
 	state.Jobs = both
-	if Step(t, p, state); both[0].Current.PerGPU.CPUs != 2 || both[1].Current.PerGPU.CPUs != 8 {
+	Step(t, p, state)
+	if both[0].Current.PerGPU.CPUs != 2 || both[1].Current.PerGPU.CPUs != 8 {
 		t.Errorf("they hold %+v and %+v", both[0].Current, both[1].Current)
 	}
 }

@@ -72,7 +72,8 @@ func solve(rows [][]choice, capacity []int) []choice {
 			break
 		}
 		beam = s.extend(beam, i, rows[i], base[i])
-		if fruitless++; s.shortfall < before {
+		fruitless++
+		if s.shortfall < before {
 			fruitless = 0
 		}
 	}
@@ -120,7 +121,8 @@ func greedy(rows [][]choice, base []choice, order []int, prices []float64, capac
 	for _, i := range slices.Backward(order) {
 		fitting = slices.DeleteFunc(append(fitting[:0], rows[i]...), func(c choice) bool { return c.size.GPUs > a.free[c.size.Type] })
 		chosen := mostProfitable(fitting, prices)
-		if chosen.spend(a.free, 1); chosen != base[i] {
+		chosen.spend(a.free, 1)
+		if chosen != base[i] {
 			a.swaps, a.loss = &swap{i, chosen, a.swaps}, a.loss+base[i].profit(prices)-chosen.profit(prices)
 		}
 	}

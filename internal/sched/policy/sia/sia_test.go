@@ -19,7 +19,8 @@ func bruteForce(rows [][]choice, free []int) float64 {
 	}
 	best := bruteForce(rows[1:], free)
 	for _, c := range rows[0] {
-		if c.spend(free, 1); slices.Min(free) >= 0 {
+		c.spend(free, 1)
+		if slices.Min(free) >= 0 {
 			best = max(best, c.value+bruteForce(rows[1:], free))
 		}
 		c.spend(free, -1)
@@ -83,7 +84,8 @@ func TestAJobThatHasRestartedOftenIsNotMovedForALittle(t *testing.T) {
 func TestTheFastTypeGoesToTheJobThatGainsMostFromIt(t *testing.T) {
 	c := Cluster("fast:1", "slow:1")
 	state := State(c, Job("indifferent", Menu(c, "fast:1=1", "slow:1=1.1"), 1), Job("keen", Menu(c, "fast:1=1", "slow:1=4"), 1))
-	if Step(t, New(), state); TypeOf(state, 0) != "slow" || TypeOf(state, 1) != "fast" {
+	Step(t, New(), state)
+	if TypeOf(state, 0) != "slow" || TypeOf(state, 1) != "fast" {
 		t.Errorf("they run on %q and %q", TypeOf(state, 0), TypeOf(state, 1))
 	}
 }

@@ -28,7 +28,8 @@ func TestAJobMovesToAFasterTypeOnlyIfThatRepaysTheRestart(t *testing.T) {
 	for steps, want := range map[float64]string{40: "slow", 60: "fast"} {
 		state := State(c, Running(Job("j", Menu(c, "slow:1=2", "fast:1=1"), 1), 0, 1))
 		state.Jobs[0].Steps, state.Jobs[0].Restart = steps, 50
-		if Step(t, Policy{}, state); TypeOf(state, 0) != want {
+		Step(t, Policy{}, state)
+		if TypeOf(state, 0) != want {
 			t.Errorf("with %v steps left it runs on %s", steps, TypeOf(state, 0))
 		}
 	}

@@ -73,11 +73,13 @@ func Step(t Failer, policy sched.Policy, state *sched.State) sched.Decision {
 	for i, a := range decision.Assignments {
 		job := &state.Jobs[i]
 		if !a.Equal(job.Current) {
-			if job.Since = state.Now; a.Held() {
+			job.Since = state.Now
+			if a.Held() {
 				job.Starts++
 			}
 		}
-		if job.Current, job.Copies = a.Allocation, a.Copies; a.Held() {
+		job.Current, job.Copies = a.Allocation, a.Copies
+		if a.Held() {
 			job.Ran += next - state.Now
 		}
 	}
