@@ -42,12 +42,8 @@ func (f Framework) Lacks(w cost.Workload, gpu cluster.GPU) string {
 		lack{gpu.Name == cluster.CPU, "CPU slots"},
 		lack{w.FP8 && gpu.FP8 == 0, "fp8 on " + gpu.Name},
 		lack{f.noFP16 && w.FP16, "fp16"},
-		lack{f.noFP16 && !w.FP32 && !hasBF16(gpu), "16 bits on " + gpu.Name + ", which has no bf16"},
+		lack{f.noFP16 && !w.FP32 && !gpu.BF16(), "16 bits on " + gpu.Name + ", which has no bf16"},
 	))
-}
-
-func hasBF16(gpu cluster.GPU) bool {
-	return !slices.Contains([]string{"kepler", "pascal", "volta", "turing"}, gpu.Generation)
 }
 
 // Allows returns the test of which plans the framework can run. None gives replicas uneven shares.
@@ -69,7 +65,7 @@ func (s setup) valueType() string {
 	switch {
 	case s.FP32:
 		return "fp32"
-	case s.FP16 || slices.ContainsFunc(s.Hardware.Nodes, func(n cost.Nodes) bool { return !hasBF16(n.GPU) }):
+	case s.FP16 || slices.ContainsFunc(s.Hardware.Nodes, func(n cost.Nodes) bool { return !n.GPU.BF16() }):
 		return "fp16"
 	}
 	return "bf16"
