@@ -12,8 +12,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// Gang names the workers of one generation of a job.
-type Gang struct {
+// GangID identifies the workers of one generation of a job.
+type GangID struct {
 	Job        int64
 	Name       string
 	Generation int
@@ -21,7 +21,7 @@ type Gang struct {
 
 // Launch is an order to start a gang.
 type Launch struct {
-	Gang
+	GangID
 	// Submitted tells this job from one of another database that had the same number and name.
 	Submitted units.Seconds
 	Spec      *job.Spec
@@ -120,15 +120,15 @@ type Backend interface {
 	// it is Absent from then on.
 	Start(Launch) error
 	// Release lets a gang that stands by go on. Its GPUs must be free by then. It may be called twice.
-	Release(Gang) error
+	Release(GangID) error
 	// Post hands an order to the Python package, unless that has had its number, and reports whether it was listening.
-	Post(Gang, job.Order) bool
+	Post(GangID, job.Order) bool
 	// Stop asks a gang to save and exit, and kills it after the grace period. It does not wait.
 	// Asking again can shorten the period but not lengthen it.
-	Stop(gang Gang, grace units.Seconds) error
+	Stop(gang GangID, grace units.Seconds) error
 	// Observe also answers for gangs that an earlier process started, which it is asked about before any Start.
 	// A gang's GPUs are free once it has reported the Exit, which it must be able to report again.
-	Observe(Gang, job.Heard) (Observation, error)
+	Observe(GangID, job.Heard) (Observation, error)
 	// Changed receives when a gang may have ended or the inventory changed, so that neither waits for a timer.
 	Changed() <-chan struct{}
 }
@@ -139,7 +139,7 @@ type Files interface {
 	Check(*job.Spec) error
 	// Log returns up to most bytes of a worker's output, and where they start, which is past offset if older
 	// output was dropped. A negative offset counts from the end. A log that does not exist is empty.
-	Log(ctx context.Context, gang Gang, rank int, offset int64, most int) (text []byte, start int64, err error)
+	Log(ctx context.Context, gang GangID, rank int, offset int64, most int) (text []byte, start int64, err error)
 	// Forget removes the logs of a job that has ended, and leaves its checkpoints.
 	Forget(id int64, name string) error
 }

@@ -39,8 +39,8 @@ func measureMachine(ctx context.Context, machine *local.Machine, python string) 
 	for kind, gpu := range machine.Cluster.Types {
 		path := filepath.Join(dir, fmt.Sprint(kind, ".json"))
 		launch := backend.Launch{
-			Gang: backend.Gang{Job: int64(kind + 1), Name: "profile", Generation: 1},
-			Spec: &job.Spec{Command: []string{python, "-m", "motley._profile"}, Dir: ".", Env: map[string]string{"MOTLEY_MEASURED": path}},
+			GangID: backend.GangID{Job: int64(kind + 1), Name: "profile", Generation: 1},
+			Spec:   &job.Spec{Command: []string{python, "-m", "motley._profile"}, Dir: ".", Env: map[string]string{"MOTLEY_MEASURED": path}},
 		}
 		for n, node := range machine.Cluster.Nodes {
 			if node.Type == kind {
@@ -80,14 +80,14 @@ func runGang(ctx context.Context, gangs backend.Backend, launch backend.Launch) 
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
-		seen, err := gangs.Observe(launch.Gang, job.Heard{})
+		seen, err := gangs.Observe(launch.GangID, job.Heard{})
 		switch {
 		case seen.Exit != nil && ctx.Err() != nil:
 			return nil, fmt.Errorf("the workers had not finished after %v; their log ends:\n%s", patience, seen.Exit.LogTail)
 		case seen.Exit != nil || err != nil:
 			return seen.Exit, err
 		case ctx.Err() != nil:
-			if err := gangs.Stop(launch.Gang, 0); err != nil {
+			if err := gangs.Stop(launch.GangID, 0); err != nil {
 				return nil, err
 			}
 		}

@@ -60,7 +60,7 @@ func (l *Loop) launch(t *task, g *gang) {
 		return slices.IndexFunc(g.entry.Hardware.Nodes, func(n cost.Nodes) bool { return n.GPU.Name == l.cluster.Types[l.cluster.Nodes[s.Node].Type].Name })
 	}
 	launch := backend.Launch{
-		Gang: g.id, Submitted: t.Submitted, Spec: t.Spec, Entry: g.entry, Grace: t.Grace(), SavedStep: t.SavedStep, StandBy: g.StoodBy,
+		GangID: g.id, Submitted: t.Submitted, Spec: t.Spec, Entry: g.entry, Grace: t.Grace(), SavedStep: t.SavedStep, StandBy: g.StoodBy,
 		Snapshot: l.Store.Snapshots.Find(t.Spec),
 		Shares:   slices.SortedStableFunc(slices.Values(g.held.Shares), func(a, b sched.Share) int { return rank(a) - rank(b) }),
 	}

@@ -17,7 +17,7 @@ type Call struct {
 }
 
 // Hear takes in a worker's reports, and returns its orders and the count of its reports once all of that is stored.
-func (s *Service) Hear(ctx context.Context, from backend.Gang, call Call) (orders []job.Order, heard int64, err error) {
+func (s *Service) Hear(ctx context.Context, from backend.GangID, call Call) (orders []job.Order, heard int64, err error) {
 	var t *task
 	var g *gang
 	err = s.do(ctx, func() (err error) {
@@ -33,7 +33,7 @@ func (s *Service) Hear(ctx context.Context, from backend.Gang, call Call) (order
 	return orders, heard, err
 }
 
-func (l *Loop) hearCall(from backend.Gang, call Call) (*task, *gang, error) {
+func (l *Loop) hearCall(from backend.GangID, call Call) (*task, *gang, error) {
 	t, err := l.task(from.Job)
 	if err != nil {
 		return nil, nil, err

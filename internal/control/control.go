@@ -28,7 +28,7 @@ type Config struct {
 	Store     *store.Store
 	Backend   backend.Backend
 	// Link, if set, has workers call the server for their reports and orders.
-	Link func(backend.Gang) *backend.Link
+	Link func(backend.GangID) *backend.Link
 	// MostRefusals is how many refused launches in a row fail a job; 0 for no limit.
 	MostRefusals int
 	// OnEvent is called on the loop's goroutine, and must not keep the event.

@@ -23,7 +23,7 @@ func FuzzReports(f *testing.F) {
 		next := w.submit(fake.Plain, "steps: 1")
 		for sent, line := range strings.SplitN(lines, "\n", 20) {
 			if report, ok := job.ParseReport([]byte(line)); ok {
-				_, _, _ = w.service.loop.hearCall(backend.Gang{Job: id, Generation: 1}, Call{Reports: []job.Report{report}, Sent: int64(sent)})
+				_, _, _ = w.service.loop.hearCall(backend.GangID{Job: id, Generation: 1}, Call{Reports: []job.Report{report}, Sent: int64(sent)})
 				w.run(1, 1)
 			}
 		}

@@ -192,7 +192,7 @@ func (w *world) expect(id int64, phase job.Phase) {
 }
 
 func (w *world) starts(id int64) int {
-	return len(slices.DeleteFunc(w.Gangs(), func(g fake.Gang) bool { return g.Job != id }))
+	return len(slices.DeleteFunc(w.Gangs(), func(g fake.Run) bool { return g.Job != id }))
 }
 
 func (w *world) saw(kind Kind) bool { return slices.Contains(w.events, kind) }

@@ -17,8 +17,8 @@ var (
 )
 
 // latest returns the last gang that was launched for a job.
-func (w *world) latest(id int64) *fake.Gang {
-	gangs := slices.DeleteFunc(w.Gangs(), func(g fake.Gang) bool { return g.Job != id })
+func (w *world) latest(id int64) *fake.Run {
+	gangs := slices.DeleteFunc(w.Gangs(), func(g fake.Run) bool { return g.Job != id })
 	return &gangs[len(gangs)-1]
 }
 
@@ -43,8 +43,8 @@ func TestAJobThatFindsALimitGoesOnWithinItAtNoCost(t *testing.T) {
 			w := newWorld(t, "motley", 4)
 			id := w.submit(fake.Trains, "gpus: 1-4, steps: 300, "+fields)
 			w.until("it trains", w.trains(id))
-			w.Say(w.latest(id).Gang, contrastive(1, 2))
-			w.End(w.latest(id).Gang, wrongPlan)
+			w.Say(w.latest(id).GangID, contrastive(1, 2))
+			w.End(w.latest(id).GangID, wrongPlan)
 			w.run(30, 1)
 			if w.count(Limited) != 1 {
 				t.Errorf("the limit was told %d times", w.count(Limited))
@@ -63,8 +63,8 @@ func TestABrokenLimitIsBlamedOnNoFeature(t *testing.T) {
 	id := w.submit(fake.Trains, "gpus: 2, plans: fsdp, resumable: true, steps: 300")
 	hello := contrastive(1)
 	hello.Abilities.Features = []plan.Feature{plan.DDP, plan.FSDP}
-	w.Say(w.latest(id).Gang, hello)
-	w.End(w.latest(id).Gang, wrongPlan)
+	w.Say(w.latest(id).GangID, hello)
+	w.End(w.latest(id).GangID, wrongPlan)
 	w.run(2, 1)
 	if r := w.job(id); r.State != job.Failed || len(r.Refused) > 0 || !strings.Contains(r.Failure, "would change what it learns") {
 		t.Errorf("it is %s (%s), and refused %v", r.State, r.Failure, r.Refused)
@@ -76,7 +76,7 @@ func TestALimitFoundWhileStandingByLeavesTheJobAsItIs(t *testing.T) {
 	w.submit(fake.Plain, "steps: 12")
 	id := w.submit(fake.Trains, "gpus: 1-2, steps: 300, resumable: true")
 	w.until("its next generation stands by", func() bool { return w.job(id).Standby != nil })
-	w.Say(w.latest(id).Gang, contrastive(1))
+	w.Say(w.latest(id).GangID, contrastive(1))
 	w.pass()
 	w.until("it succeeds", w.is(id, succeeded))
 	if r := w.job(id); len(r.History) != 1 || w.starts(id) != 2 {
@@ -88,8 +88,8 @@ func TestAJobThatKeepsItsPassesIsToldWhyItRanOutOfPlans(t *testing.T) {
 	w := newWorld(t, "motley", 1)
 	id := w.submit(fake.Trains, "steps: 300")
 	w.until("it trains", w.trains(id))
-	w.Say(w.latest(id).Gang, contrastive())
-	w.End(w.latest(id).Gang, outOfMemory)
+	w.Say(w.latest(id).GangID, contrastive())
+	w.End(w.latest(id).GangID, outOfMemory)
 	w.run(2, 1)
 	if r := w.job(id); r.State != job.Failed || !strings.Contains(r.Failure, "set a smaller micro_batch") {
 		t.Errorf("it is %s: %s", r.State, r.Failure)
@@ -100,7 +100,7 @@ func TestARunWithOtherPassesForgetsTheReplicasOfTheOldOnes(t *testing.T) {
 	w := newWorld(t, "motley", 2)
 	id := w.submit(fake.Trains, "gpus: 1-2, steps: 300")
 	w.until("it trains", w.trains(id))
-	w.Say(w.latest(id).Gang, contrastive(1))
+	w.Say(w.latest(id).GangID, contrastive(1))
 	w.run(1, 1)
 	for microBatch, want := range map[int][]int{0: {1}, 2: nil} {
 		spec := *w.job(id).Spec

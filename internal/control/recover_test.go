@@ -37,7 +37,7 @@ func TestWhatNoStartGetsPastFailsTheJobAtOnce(t *testing.T) {
 				saved := w.job(id).SavedStep
 				must(0, w.service.loop.hold(id, stopping))
 				w.pass()
-				w.End(w.latest(id).Gang, backend.Exit{Failure: "worker 0 gave up", Status: 1, Cause: cause})
+				w.End(w.latest(id).GangID, backend.Exit{Failure: "worker 0 gave up", Status: 1, Cause: cause})
 				w.run(2, 1)
 				w.expect(id, failed)
 				if r := w.job(id); len(r.History) != 2 || r.SavedStep != saved || saved == 0 || len(w.service.loop.strikes) > 0 {
@@ -51,7 +51,7 @@ func TestWhatNoStartGetsPastFailsTheJobAtOnce(t *testing.T) {
 func TestHostMemoryIsNotTakenForAGPUs(t *testing.T) {
 	w := newWorld(t, "motley", 1)
 	id := w.submit(fake.Trains, "steps: 1000, batch: 8, retries: 2")
-	w.runWith(id, 30, 1, w.endIf(outOfHostMemory, (*fake.Gang).Ready))
+	w.runWith(id, 30, 1, w.endIf(outOfHostMemory, (*fake.Run).Ready))
 	w.expect(id, failed)
 	if r := w.job(id); len(r.History) != 3 || r.Current().Recipe != (plan.Recipe{}) || len(w.service.loop.strikes) > 0 {
 		t.Errorf("it ran as %+v, with strikes %v", r.History, w.service.loop.strikes)
@@ -63,7 +63,7 @@ func TestHostMemoryIsACPUSlotsOwn(t *testing.T) {
 	w.Rebuild(must(cluster.ReadInline("1xcpu")))
 	w.pass()
 	id := w.submit(fake.Trains, "steps: 10, batch: 8, retries: 0")
-	w.runWith(id, 30, 1, w.endIf(outOfHostMemory, func(g *fake.Gang) bool { return g.Ready() && g.Entry.Pass > 4 }))
+	w.runWith(id, 30, 1, w.endIf(outOfHostMemory, func(g *fake.Run) bool { return g.Ready() && g.Entry.Pass > 4 }))
 	w.expect(id, succeeded)
 }
 
@@ -74,7 +74,7 @@ func TestAJobThatRunsOutOfHostMemoryStopsOffloading(t *testing.T) {
 	if !w.job(id).Current().Recipe.Offload {
 		t.Fatalf("it starts as %v", w.job(id).Current().Shape)
 	}
-	w.runWith(id, 20, 1, w.endIf(outOfHostMemory, func(g *fake.Gang) bool { return g.Entry.Shape.Recipe.Offload }))
+	w.runWith(id, 20, 1, w.endIf(outOfHostMemory, func(g *fake.Run) bool { return g.Entry.Shape.Recipe.Offload }))
 	w.expect(id, job.Working)
 	if r := w.job(id); len(r.History) != 2 || len(r.TooBig) > 0 || !w.saw(Limited) {
 		t.Errorf("it ran as %+v", r.History)
@@ -84,19 +84,19 @@ func TestAJobThatRunsOutOfHostMemoryStopsOffloading(t *testing.T) {
 func TestAJobThatFitsOnlyWithThePackageIsStoppedIfItsScriptProvesPlain(t *testing.T) {
 	for name, c := range map[string]struct {
 		fields string
-		happen func(*world, backend.Gang)
+		happen func(*world, backend.GangID)
 		fails  bool
 	}{
-		"it stays silent":       {"", func(*world, backend.Gang) {}, true},
-		"it exits":              {"", func(w *world, g backend.Gang) { w.End(g, exception) }, true},
-		"it runs out of memory": {"resumable: true", func(w *world, g backend.Gang) { w.End(g, outOfMemory) }, true},
-		"it loads for long":     {"", func(w *world, g backend.Gang) { w.Say(g, job.Report{Event: job.Imported}) }, false},
-		"its file lists plans":  {"plans: fsdp", func(*world, backend.Gang) {}, false},
+		"it stays silent":       {"", func(*world, backend.GangID) {}, true},
+		"it exits":              {"", func(w *world, g backend.GangID) { w.End(g, exception) }, true},
+		"it runs out of memory": {"resumable: true", func(w *world, g backend.GangID) { w.End(g, outOfMemory) }, true},
+		"it loads for long":     {"", func(w *world, g backend.GangID) { w.Say(g, job.Report{Event: job.Imported}) }, false},
+		"its file lists plans":  {"plans: fsdp", func(*world, backend.GangID) {}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, "motley", 4)
 			id := w.submitModel(fake.Plain, "llama-2-7b", "gpus: 4, steps: 1000, "+c.fields)
-			c.happen(w, w.latest(id).Gang)
+			c.happen(w, w.latest(id).GangID)
 			w.pass()
 			w.restart()
 			w.run(8, 600)
@@ -122,9 +122,9 @@ func TestWarningsAreKeptOncePerCauseUntilTheyAreMended(t *testing.T) {
 	id := w.submit(fake.Trains, "steps: 1000")
 	w.until("it trains", w.trains(id))
 	for step := range 50 {
-		w.Say(w.latest(id).Gang, job.Report{Event: job.Warned, Cause: job.SaveFailed, Step: step}, job.Report{Event: job.Warned, Cause: job.Cause(fmt.Sprint(step))})
+		w.Say(w.latest(id).GangID, job.Report{Event: job.Warned, Cause: job.SaveFailed, Step: step}, job.Report{Event: job.Warned, Cause: job.Cause(fmt.Sprint(step))})
 	}
-	w.Say(w.latest(id).Gang, job.Report{Event: job.Warned, Cause: job.StreamChanged, Step: 3})
+	w.Say(w.latest(id).GangID, job.Report{Event: job.Warned, Cause: job.StreamChanged, Step: 3})
 	w.pass()
 	w.restart()
 	if warnings := w.job(id).Warnings; len(warnings) != 2 || warnings[0].Step != 49 || w.count(Warned) != 2 {
@@ -150,9 +150,9 @@ func TestAJobThatResumesBelowItsSavedStepIsWarnedOnce(t *testing.T) {
 			w := newWorld(t, "motley", 1)
 			id := w.submit(fake.Trains, "steps: 1000")
 			w.until("it saves", func() bool { return w.job(id).SavedStep == 10 })
-			w.End(w.latest(id).Gang, backend.Exit{Failure: "worker 0 was killed", Cause: job.Lost})
+			w.End(w.latest(id).GangID, backend.Exit{Failure: "worker 0 was killed", Cause: job.Lost})
 			w.pass()
-			w.Say(w.latest(id).Gang, c.reports...)
+			w.Say(w.latest(id).GangID, c.reports...)
 			w.pass()
 			got := ""
 			for _, warning := range w.job(id).Warnings {

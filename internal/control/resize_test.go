@@ -15,7 +15,7 @@ import (
 var exception = backend.Exit{Failure: "worker 0 raised an exception", Status: 1, LogTail: "with lock:\n  train()\nValueError: no"}
 
 // runWith lets time pass, and shows each live gang of a job to mishap before every tick.
-func (w *world) runWith(id int64, ticks int, each units.Seconds, mishap func(*fake.Gang)) {
+func (w *world) runWith(id int64, ticks int, each units.Seconds, mishap func(*fake.Run)) {
 	w.Helper()
 	for ; ticks > 0 && !w.job(id).State.Ended(); ticks-- {
 		for _, g := range w.Gangs() {
@@ -27,16 +27,16 @@ func (w *world) runWith(id int64, ticks int, each units.Seconds, mishap func(*fa
 	}
 }
 
-func (w *world) endIf(exit backend.Exit, fails func(*fake.Gang) bool) func(*fake.Gang) {
-	return func(g *fake.Gang) {
+func (w *world) endIf(exit backend.Exit, fails func(*fake.Run) bool) func(*fake.Run) {
+	return func(g *fake.Run) {
 		if fails(g) {
-			w.End(g.Gang, exit)
+			w.End(g.GangID, exit)
 		}
 	}
 }
 
-func standsBy(g *fake.Gang) bool { return g.Gated }
-func hasGrown(g *fake.Gang) bool { return g.Entry.Shape.GPUs > 1 }
+func standsBy(g *fake.Run) bool { return g.Gated }
+func hasGrown(g *fake.Run) bool { return g.Entry.Shape.GPUs > 1 }
 
 // aboutToGrow submits a job that starts on one GPU, while another has the rest for a few ticks.
 func (w *world) aboutToGrow(gpus int, program, fields string) int64 {
@@ -88,10 +88,10 @@ func TestAFailureAfterAResizeGoesBackToTheSizeThatWorked(t *testing.T) {
 	for name, c := range map[string]struct {
 		program, fields string
 		exit            backend.Exit
-		fails           func(*fake.Gang) bool
+		fails           func(*fake.Run) bool
 		sizes           string
 	}{
-		"in its first steps":   {fake.Trains, "", exception, func(g *fake.Gang) bool { return hasGrown(g) && g.Ready() }, "[1 2 1]"},
+		"in its first steps":   {fake.Trains, "", exception, func(g *fake.Run) bool { return hasGrown(g) && g.Ready() }, "[1 2 1]"},
 		"in a cold start":      {fake.Trains, "cold_start: true", exception, hasGrown, "[1 2 1]"},
 		"in a plain script":    {fake.Plain, "", exception, hasGrown, "[1 2 1]"},
 		"once retries are out": {fake.Trains, "cold_start: true, retries: 1", killed, hasGrown, "[1 2 2 1]"},
@@ -114,7 +114,7 @@ func TestAFailureAfterAResizeGoesBackToTheSizeThatWorked(t *testing.T) {
 func TestABugThatShowsAtEverySizeFailsTheJob(t *testing.T) {
 	w := newWorld(t, "motley", 2)
 	id := w.aboutToGrow(2, fake.Trains, "steps: 1000")
-	w.runWith(id, 60, 1, w.endIf(exception, func(g *fake.Gang) bool { return g.Generation > 1 && g.Ready() }))
+	w.runWith(id, 60, 1, w.endIf(exception, func(g *fake.Run) bool { return g.Generation > 1 && g.Ready() }))
 	w.expect(id, failed)
 	if w.sizes(id) != "[1 2 1]" {
 		t.Errorf("it ran on %s", w.sizes(id))
@@ -126,21 +126,21 @@ func TestAFailureLongAfterAResizeIsNotPutDownToIt(t *testing.T) {
 	id := w.aboutToGrow(2, fake.Trains, "steps: 1000")
 	w.until("it has grown", w.runsOn(id, 2))
 	w.run(20, 60)
-	w.End(w.latest(id).Gang, exception)
+	w.End(w.latest(id).GangID, exception)
 	w.run(2, 1)
 	w.expect(id, failed)
 }
 
 func TestAScriptThatCannotStartBesideItselfIsResizedCold(t *testing.T) {
 	portTaken := backend.Exit{Failure: "worker 0 exited with status 1", LogTail: "OSError: [Errno 98] Address already in use"}
-	for name, mishap := range map[string]func(*world, *fake.Gang){
-		"a port":          func(w *world, g *fake.Gang) { w.End(g.Gang, portTaken) },
-		"a lock, waiting": func(w *world, g *fake.Gang) { w.Freeze(g.Gang) },
+	for name, mishap := range map[string]func(*world, *fake.Run){
+		"a port":          func(w *world, g *fake.Run) { w.End(g.GangID, portTaken) },
+		"a lock, waiting": func(w *world, g *fake.Run) { w.Freeze(g.GangID) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, "motley", 2)
 			id := w.aboutToGrow(2, fake.Trains, "steps: 100000")
-			w.runWith(id, 60, 10, func(g *fake.Gang) {
+			w.runWith(id, 60, 10, func(g *fake.Run) {
 				if g.Gated {
 					mishap(w, g)
 				}
@@ -157,8 +157,8 @@ func TestNewWorkersThatHangCostTheJobLittle(t *testing.T) {
 		w := newWorld(t, "motley", 2)
 		id := w.aboutToGrow(2, fake.Trains, "steps: 100000")
 		w.until("it stands by", func() bool { return w.job(id).Standby != nil })
-		w.Say(w.latest(id).Gang, contrastive())
-		w.Freeze(w.latest(id).Gang)
+		w.Say(w.latest(id).GangID, contrastive())
+		w.Freeze(w.latest(id).GangID)
 		w.run(60, 10)
 		if r := w.job(id); w.sizes(id) != "[1]" || r.Standby != nil || !strings.Contains(r.FailedResizes[0].Failure, "hung") {
 			t.Errorf("it ran on %s, and keeps %+v", w.sizes(id), r.FailedResizes)
@@ -168,7 +168,7 @@ func TestNewWorkersThatHangCostTheJobLittle(t *testing.T) {
 		w := newWorld(t, "motley", 2)
 		id := w.aboutToGrow(2, fake.Trains, "steps: 100000, cold_start: true")
 		w.until("it has grown", func() bool { return hasGrown(w.latest(id)) })
-		w.Freeze(w.latest(id).Gang)
+		w.Freeze(w.latest(id).GangID)
 		w.run(20, 60)
 		if w.sizes(id) != "[1 2 1]" {
 			t.Errorf("it ran on %s", w.sizes(id))
@@ -193,7 +193,7 @@ func TestAFailedResizeDoesNotKeepAJobOnADrainedNode(t *testing.T) {
 	id := w.submit(fake.Trains, "gpus: 1-2, steps: 100000, resumable: true")
 	w.run(15, 1)
 	must(0, w.service.loop.markNamed("n0", &store.Mark{}))
-	w.runWith(id, 10, 1, w.endIf(exception, func(g *fake.Gang) bool { return g.Nodes["n1"] > 0 }))
+	w.runWith(id, 10, 1, w.endIf(exception, func(g *fake.Run) bool { return g.Nodes["n1"] > 0 }))
 	if r := w.job(id); r.State != job.Queued || w.sizes(id) != "[2 1]" {
 		t.Fatalf("it is %s, and ran on %s", r.State, w.sizes(id))
 	}

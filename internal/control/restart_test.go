@@ -175,7 +175,7 @@ func (w *world) live(random *rand.Rand) (accepted []int64, withdrawn map[int64]b
 func (w *world) crashNewWorkers() {
 	for _, g := range w.Gangs() {
 		if g.Exit == nil && g.Generation > 1 && !g.Ready() {
-			w.End(g.Gang, exception)
+			w.End(g.GangID, exception)
 		}
 	}
 }

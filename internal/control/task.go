@@ -47,7 +47,7 @@ type task struct {
 // gang is the workers of one generation.
 type gang struct {
 	*job.Gang
-	id    backend.Gang
+	id    backend.GangID
 	held  sched.Allocation
 	entry plan.Entry // only its Shape is set if the cluster has changed under it
 	// What the backend has been told, and has confirmed. Telling it again does no harm.
@@ -164,6 +164,6 @@ func (t *task) wantWhatIsHeld() {
 	}
 }
 
-func (t *task) gangID(generation int) backend.Gang {
-	return backend.Gang{Job: t.ID, Name: t.Spec.Name, Generation: generation}
+func (t *task) gangID(generation int) backend.GangID {
+	return backend.GangID{Job: t.ID, Name: t.Spec.Name, Generation: generation}
 }

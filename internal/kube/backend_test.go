@@ -80,9 +80,9 @@ func (p *pool) prepare(t *testing.T, launch *backend.Launch) {
 }
 
 // start runs a generation of job 1 on one GPU of each of these nodes.
-func (p *pool) start(t *testing.T, b backend.Backend, generation int, script string, nodes ...int) backend.Gang {
+func (p *pool) start(t *testing.T, b backend.Backend, generation int, script string, nodes ...int) backend.GangID {
 	launch := backend.Launch{
-		Gang: backend.Gang{Job: 1, Generation: generation}, Link: &backend.Link{Token: "the-token"},
+		GangID: backend.GangID{Job: 1, Generation: generation}, Link: &backend.Link{Token: "the-token"},
 		Spec: &job.Spec{Command: []string{"sh", "-c", script}, Dir: p.volume, Grace: 60, Resumable: new(true), StallAfter: p.stallAfter},
 	}
 	for _, node := range nodes {
@@ -91,14 +91,14 @@ func (p *pool) start(t *testing.T, b backend.Backend, generation int, script str
 	p.prepare(t, &launch)
 	b.Inventory()
 	must(0, b.Start(launch))
-	return launch.Gang
+	return launch.GangID
 }
 
 func (p *pool) awaitFile(t *testing.T, name string) {
 	eventually(t, name+" is made", func() bool { return exists(filepath.Join(p.volume, name)) })
 }
 
-func end(t *testing.T, b backend.Backend, g backend.Gang) (seen backend.Observation) {
+func end(t *testing.T, b backend.Backend, g backend.GangID) (seen backend.Observation) {
 	eventually(t, "the gang is gone", func() bool { seen = must(b.Observe(g, job.Heard{})); return seen.Absent || seen.Exit != nil })
 	return seen
 }
@@ -113,7 +113,7 @@ func (p *pool) occupy(t *testing.T, node string, gpus int64) *corev1.Pod {
 
 func TestTheSharedSuite(t *testing.T) {
 	p := newPool(t, "suite")
-	backendtest.Run(t, backendtest.Site{Open: p.open, Prepare: p.prepare, Linked: true})
+	backendtest.Run(t, backendtest.Target{Open: p.open, Prepare: p.prepare, Linked: true})
 }
 
 func TestInventoryFollowsNodesAndOtherPods(t *testing.T) {

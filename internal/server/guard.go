@@ -41,7 +41,7 @@ type gate struct {
 // caller is a user, or else a gang's worker.
 type caller struct {
 	store.Token
-	gang backend.Gang
+	gang backend.GangID
 }
 
 type callerKey struct{}

@@ -31,7 +31,7 @@ func TestEveryRouteRefusesWhomItShould(t *testing.T) {
 	s.submit(owner, fake.Plain, "")
 	cookie, _ := s.signIn(s.token("eve", "user"))
 	worker := func(job int64, generation int) []string {
-		return []string{"Authorization", "Bearer " + s.server.link(backend.Gang{Job: job, Generation: generation}).Token}
+		return []string{"Authorization", "Bearer " + s.server.link(backend.GangID{Job: job, Generation: generation}).Token}
 	}
 	looking := []string{"status", "list-jobs", "get-job", "why", "course", "list-nodes", "list-queues", "changes", "/metrics", "/", "/assets/app.js", api.Prefix + "/openapi.json"}
 	callers := []struct {

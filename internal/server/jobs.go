@@ -170,7 +170,7 @@ func (s *Server) logs(ctx context.Context, in *struct {
 	case log.Generation == 0:
 		return log, nil
 	}
-	text, start, err := s.Control.Backend.Log(ctx, backend.Gang{Job: r.ID, Name: r.Spec.Name, Generation: log.Generation}, in.Rank, in.Offset, piece)
+	text, start, err := s.Control.Backend.Log(ctx, backend.GangID{Job: r.ID, Name: r.Spec.Name, Generation: log.Generation}, in.Rank, in.Offset, piece)
 	// The record was read first, so an ended generation's log is all there.
 	ended := r.History[log.Generation-1].Ended > 0
 	log.End = ended && len(text) == 0

@@ -23,7 +23,7 @@ func TestWhySaysWhatIsNotOfferedAndKeepsTheScriptsWordsForItsOwner(t *testing.T)
 	if !advisesGPUs() {
 		t.Fatal("more GPUs are not advised for a job that can use them")
 	}
-	s.workers.Say(s.workers.Gangs()[0].Gang, job.Report{Event: job.Hello, Abilities: &plan.Abilities{
+	s.workers.Say(s.workers.Gangs()[0].GangID, job.Report{Event: job.Hello, Abilities: &plan.Abilities{
 		Features: []plan.Feature{plan.DDP}, Batch: 8, MicroBatch: 8, KeepsPasses: plan.WholeLoss, Replicas: []int{1}, ReplicasCause: plan.WholeLoss,
 		Obstacles: map[plan.Feature]string{plan.Recompute: "SecretNet has no blocks; pass blocks.", plan.TP: "it is not allowed anyway"},
 	}})

@@ -18,7 +18,7 @@ import (
 const workerTokenStart = "motley_worker_%d_%d_"
 
 // link's token is signed, not stored. It is of use only while its generation runs.
-func (s *Server) link(g backend.Gang) *backend.Link {
+func (s *Server) link(g backend.GangID) *backend.Link {
 	start := fmt.Sprintf(workerTokenStart, g.Job, g.Generation)
 	return &backend.Link{
 		URL:   fmt.Sprintf("%s%s/jobs/%d/generations/%d/reports", strings.TrimRight(s.WorkerURL, "/"), api.Prefix, g.Job, g.Generation),
@@ -26,7 +26,7 @@ func (s *Server) link(g backend.Gang) *backend.Link {
 	}
 }
 
-func (s *Server) gangWith(token string) (g backend.Gang, ok bool) {
+func (s *Server) gangWith(token string) (g backend.GangID, ok bool) {
 	_, err := fmt.Sscanf(token, workerTokenStart, &g.Job, &g.Generation)
 	return g, err == nil && subtle.ConstantTimeCompare([]byte(token), []byte(s.link(g).Token)) == 1
 }

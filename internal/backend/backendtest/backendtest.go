@@ -15,8 +15,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/sched"
 )
 
-// Site is a place to run the suite. Its first two nodes have at least two free GPUs each, and their workers see this machine's files.
-type Site struct {
+// Target is the backend under test. Its first two nodes have at least two free GPUs each, and their workers see this machine's files.
+type Target struct {
 	// Open returns a backend as a new process would. The one before it is no longer called.
 	Open func(*testing.T) backend.Backend
 	// Prepare, if set, makes whatever must exist before a launch, and may add to it.
@@ -25,10 +25,10 @@ type Site struct {
 	Linked bool
 }
 
-// Run runs the cases one after another, since they share the site's GPUs.
-func Run(t *testing.T, site Site) {
+// Run runs the cases one after another, since they share its GPUs.
+func Run(t *testing.T, target Target) {
 	for _, c := range cases {
-		t.Run(c.name, func(t *testing.T) { c.run(&trial{T: t, site: site, Backend: site.Open(t), dir: openDir(t)}) })
+		t.Run(c.name, func(t *testing.T) { c.run(&trial{T: t, target: target, Backend: target.Open(t), dir: openDir(t)}) })
 	}
 }
 
@@ -47,12 +47,12 @@ func openDir(t *testing.T) string {
 type trial struct {
 	*testing.T
 	backend.Backend
-	site Site
-	dir  string
+	target Target
+	dir    string
 }
 
-// gang is a launch, and all that has been heard from it.
-type gang struct {
+// subject is a launch under test, and all that has been heard from it.
+type subject struct {
 	backend.Launch
 	heard   job.Heard
 	reports []job.Report
@@ -60,18 +60,18 @@ type gang struct {
 
 var lastJob atomic.Int64
 
-// gangOf describes a new job that runs a script on so many GPUs of each node.
-func (t *trial) gangOf(script string, gpus ...int) *gang {
+// newJob describes a new job that runs a script on so many GPUs of each node.
+func (t *trial) newJob(script string, gpus ...int) *subject {
 	id := 9000 + lastJob.Add(1)
-	g := &gang{Launch: backend.Launch{
-		Gang: backend.Gang{Job: id, Name: fmt.Sprint("case-", id), Generation: 1}, Submitted: backend.Now(), Grace: 60,
+	g := &subject{Launch: backend.Launch{
+		GangID: backend.GangID{Job: id, Name: fmt.Sprint("case-", id), Generation: 1}, Submitted: backend.Now(), Grace: 60,
 	}}
 	g.Spec = &job.Spec{Name: g.Name, Command: []string{"/bin/sh", "-c", script}, Dir: t.dir, Grace: 60}
 	t.place(g, gpus...)
 	return g
 }
 
-func (t *trial) place(g *gang, gpus ...int) {
+func (t *trial) place(g *subject, gpus ...int) {
 	c := t.Inventory().Cluster
 	g.Shares, g.Entry = nil, plan.Entry{}
 	for node, count := range gpus {
@@ -85,32 +85,32 @@ func (t *trial) place(g *gang, gpus ...int) {
 }
 
 // next describes a gang's next generation.
-func (t *trial) next(g *gang, gpus ...int) *gang {
-	next := &gang{Launch: g.Launch}
+func (t *trial) next(g *subject, gpus ...int) *subject {
+	next := &subject{Launch: g.Launch}
 	next.Generation++
 	t.place(next, gpus...)
 	return next
 }
 
 // start asks first, as the loop does.
-func (t *trial) start(g *gang) *gang {
+func (t *trial) start(g *subject) *subject {
 	t.Helper()
-	if t.site.Prepare != nil {
-		t.site.Prepare(t.T, &g.Launch)
+	if t.target.Prepare != nil {
+		t.target.Prepare(t.T, &g.Launch)
 	}
 	if !t.observe(g).Absent {
-		t.Fatalf("%v is there before it was started", g.Gang)
+		t.Fatalf("%v is there before it was started", g.GangID)
 	}
 	t.must(t.Start(g.Launch))
-	t.Cleanup(func() { _ = t.Stop(g.Gang, 0) }) // it has ended, unless the case failed
+	t.Cleanup(func() { _ = t.Stop(g.GangID, 0) }) // it has ended, unless the case failed
 	return g
 }
 
-func (t *trial) restart() { t.Backend = t.site.Open(t.T) }
+func (t *trial) restart() { t.Backend = t.target.Open(t.T) }
 
-func (t *trial) observe(g *gang) backend.Observation {
+func (t *trial) observe(g *subject) backend.Observation {
 	t.Helper()
-	seen, err := t.Observe(g.Gang, g.heard)
+	seen, err := t.Observe(g.GangID, g.heard)
 	t.must(err)
 	g.heard.Cursor, g.reports = max(g.heard.Cursor, seen.Cursor), append(g.reports, seen.Reports...)
 	for _, report := range seen.Reports {
@@ -119,33 +119,33 @@ func (t *trial) observe(g *gang) backend.Observation {
 	return seen
 }
 
-func (t *trial) exit(g *gang) (exit *backend.Exit) {
+func (t *trial) exit(g *subject) (exit *backend.Exit) {
 	t.Helper()
 	t.until("the gang ends", func() bool {
 		seen := t.observe(g)
 		exit = seen.Exit
 		if seen.Absent {
-			t.Fatalf("%v has vanished: %s", g.Gang, seen.Refusal)
+			t.Fatalf("%v has vanished: %s", g.GangID, seen.Refusal)
 		}
 		return exit != nil
 	})
 	return exit
 }
 
-func (t *trial) succeeds(g *gang) {
+func (t *trial) succeeds(g *subject) {
 	t.Helper()
 	if exit := t.exit(g); exit.Failure != "" || exit.Interrupted {
-		t.Fatalf("%v ended with %+v", g.Gang, exit)
+		t.Fatalf("%v ended with %+v", g.GangID, exit)
 	}
 }
 
 // reaches waits until a running gang's workers have made some files.
-func (t *trial) reaches(g *gang, files ...string) {
+func (t *trial) reaches(g *subject, files ...string) {
 	t.Helper()
 	for _, name := range files {
 		t.until(name+" is made", func() bool {
 			if seen := t.observe(g); seen.Exit != nil || seen.Absent {
-				t.Fatalf("%v is gone before it made %s: %+v, %+v", g.Gang, name, seen, seen.Exit)
+				t.Fatalf("%v is gone before it made %s: %+v, %+v", g.GangID, name, seen, seen.Exit)
 			}
 			return t.has(name)
 		})
@@ -183,9 +183,9 @@ func (t *trial) requireFile(name, want string) {
 	}
 }
 
-func (t *trial) log(g *gang, rank int, offset int64) string {
+func (t *trial) log(g *subject, rank int, offset int64) string {
 	t.Helper()
-	text, _, err := t.Log(t.Context(), g.Gang, rank, offset, 1<<16)
+	text, _, err := t.Log(t.Context(), g.GangID, rank, offset, 1<<16)
 	t.must(err)
 	return string(text)
 }

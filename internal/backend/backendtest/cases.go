@@ -30,7 +30,7 @@ var cases = []struct {
 func awaits(name string) string { return "until [ -e " + name + " ]; do sleep 0.05; done; " }
 
 func eachWorkerHasItsPlace(t *trial) {
-	g := t.start(t.gangOf(`echo "rank $RANK of $WORLD_SIZE in start $MOTLEY_GENERATION"
+	g := t.start(t.newJob(`echo "rank $RANK of $WORLD_SIZE in start $MOTLEY_GENERATION"
 		[ "$LOCAL_RANK" -lt "$LOCAL_WORLD_SIZE" ] && echo "${MASTER_ADDR:?}:${MASTER_PORT:?}" >meet-$RANK`, 2, 1))
 	t.succeeds(g)
 	meeting, _ := os.ReadFile(filepath.Join(t.dir, "meet-0"))
@@ -48,7 +48,7 @@ func eachWorkerHasItsPlace(t *trial) {
 
 func usersTextStaysText(t *trial) {
 	const text = "'\"; touch injected # `touch injected` $(touch injected) $(HOME) $HOME %j é\n#SBATCH --hold\n"
-	g := t.gangOf(`printf %s "$1" >argument; printf %s "$TEXT" >variable; printf %s "$2" >placeholder`, 1)
+	g := t.newJob(`printf %s "$1" >argument; printf %s "$TEXT" >variable; printf %s "$2" >placeholder`, 1)
 	g.Spec.Command, g.Spec.Env = append(g.Spec.Command, "sh", text, "$(RANK)/$(WORLD_SIZE)"), map[string]string{"TEXT": text}
 	t.succeeds(t.start(g))
 	t.requireFile("argument", text)
@@ -60,7 +60,7 @@ func usersTextStaysText(t *trial) {
 }
 
 func oneFailureEndsTheGang(t *trial) {
-	g := t.start(t.gangOf(`if [ $RANK = 0 ]; then echo $$ >pid.new; mv pid.new pid; exec sleep 600; fi; `+awaits("pid")+`echo out of luck; exit 3`, 1, 1))
+	g := t.start(t.newJob(`if [ $RANK = 0 ]; then echo $$ >pid.new; mv pid.new pid; exec sleep 600; fi; `+awaits("pid")+`echo out of luck; exit 3`, 1, 1))
 	if exit := t.exit(g); exit.Interrupted || exit.Status != 3 || exit.Cause != "" ||
 		!strings.Contains(exit.Failure, "worker 1") || !strings.Contains(exit.LogTail, "out of luck") {
 		t.Errorf("it ended with %+v", exit)
@@ -77,12 +77,12 @@ func (t *trial) requireGone(pidFile string) {
 }
 
 func aStoppedGangSaves(t *trial) {
-	g := t.gangOf(`if [ $MOTLEY_GENERATION = 2 ]; then cat "$MOTLEY_CHECKPOINTS"/* >resumed; exit; fi
+	g := t.newJob(`if [ $MOTLEY_GENERATION = 2 ]; then cat "$MOTLEY_CHECKPOINTS"/* >resumed; exit; fi
 		trap 'sleep 0.5; mkdir -p "$MOTLEY_CHECKPOINTS"; echo $RANK >"$MOTLEY_CHECKPOINTS/$RANK"; exit 0' TERM
 		touch up-$RANK; `+awaits("never"), 1, 1)
 	g.Spec.Resumable = new(true)
 	t.reaches(t.start(g), "up-0", "up-1")
-	t.must(t.Stop(g.Gang, 60))
+	t.must(t.Stop(g.GangID, 60))
 	if exit := t.exit(g); !exit.Interrupted || exit.Failure != "" {
 		t.Errorf("it ended with %+v", exit)
 	}
@@ -91,10 +91,10 @@ func aStoppedGangSaves(t *trial) {
 }
 
 func aStopPassesWrappers(t *trial) {
-	g := t.gangOf(`timeout 600 sh -c "$TRAINER" | tee copy; touch next`, 1)
+	g := t.newJob(`timeout 600 sh -c "$TRAINER" | tee copy; touch next`, 1)
 	g.Spec.Env = map[string]string{"TRAINER": `trap 'sleep 0.3; echo saving; exit' TERM; touch up; ` + awaits("never")}
 	t.reaches(t.start(g), "up")
-	t.must(t.Stop(g.Gang, 60))
+	t.must(t.Stop(g.GangID, 60))
 	if exit := t.exit(g); !exit.Interrupted || t.has("next") {
 		t.Errorf("it ended with %+v, or its shell went on", exit)
 	}
@@ -102,10 +102,10 @@ func aStopPassesWrappers(t *trial) {
 }
 
 func aStubbornGangIsKilled(t *trial) {
-	g := t.start(t.gangOf(`trap '' TERM; sleep 600 & echo $! >child.new; mv child.new child; wait`, 1))
+	g := t.start(t.newJob(`trap '' TERM; sleep 600 & echo $! >child.new; mv child.new child; wait`, 1))
 	t.reaches(g, "child")
-	t.must(t.Stop(g.Gang, 3600))
-	t.must(t.Stop(g.Gang, 1))
+	t.must(t.Stop(g.GangID, 3600))
+	t.must(t.Stop(g.GangID, 1))
 	if exit := t.exit(g); !exit.Interrupted {
 		t.Errorf("it ended with %+v", exit)
 	}
@@ -113,8 +113,8 @@ func aStubbornGangIsKilled(t *trial) {
 }
 
 func aNewProcessAdopts(t *trial) {
-	ending := t.start(t.gangOf(`echo once >>starts; `+awaits("fail")+`exit 7`, 1))
-	lasting := t.start(t.gangOf(`touch up; `+awaits("never"), 0, 1))
+	ending := t.start(t.newJob(`echo once >>starts; `+awaits("fail")+`exit 7`, 1))
+	lasting := t.start(t.newJob(`touch up; `+awaits("never"), 0, 1))
 	t.reaches(ending, "starts")
 	t.reaches(lasting, "up")
 	t.touch("fail")
@@ -123,7 +123,7 @@ func aNewProcessAdopts(t *trial) {
 		t.Errorf("the first ended with %+v", exit)
 	}
 	t.reaches(lasting, "up")
-	t.must(t.Stop(lasting.Gang, 60))
+	t.must(t.Stop(lasting.GangID, 60))
 	if exit := t.exit(lasting); !exit.Interrupted {
 		t.Errorf("the second ended with %+v", exit)
 	}
@@ -131,20 +131,20 @@ func aNewProcessAdopts(t *trial) {
 }
 
 func reportsAndOrdersPass(t *trial) {
-	if t.site.Linked {
+	if t.target.Linked {
 		t.Skip("its workers call the server")
 	}
-	g := t.start(t.gangOf(`report() { echo "{\"version\": 1, \"event\": \"step\", \"step\": $1}" >>"$MOTLEY_REPORTS"; }
+	g := t.start(t.newJob(`report() { echo "{\"version\": 1, \"event\": \"step\", \"step\": $1}" >>"$MOTLEY_REPORTS"; }
 		report 1; `+awaits("listen")+`touch "$MOTLEY_MAILBOX" listening; `+awaits("finish")+`grep -c shares "$MOTLEY_MAILBOX" >orders; report 2`, 1))
 	t.until("a report comes", func() bool { t.observe(g); return len(g.reports) > 0 })
 	order := job.Order{Kind: job.Reshare, Number: 1, Shares: []int{1}}
-	if t.Post(g.Gang, order) {
+	if t.Post(g.GangID, order) {
 		t.Error("an order was delivered before anyone listened")
 	}
 	t.touch("listen")
 	t.reaches(g, "listening")
 	for range 2 {
-		if !t.Post(g.Gang, order) {
+		if !t.Post(g.GangID, order) {
 			t.Error("an order was not delivered")
 		}
 	}
@@ -160,11 +160,11 @@ func aGangStandsBy(t *trial) {
 	if t.Inventory().ColdStarts {
 		t.Skip("its gangs cannot stand by")
 	}
-	first := t.start(t.gangOf(`touch up-$MOTLEY_GENERATION
+	first := t.start(t.newJob(`touch up-$MOTLEY_GENERATION
 		if [ -z "$MOTLEY_GATE" ]; then `+awaits("done")+`exit; fi
 		until [ -s "$MOTLEY_GATE" ]; do sleep 0.05; done; touch released`, 1))
 	t.reaches(first, "up-1")
-	standBy := func() *gang {
+	standBy := func() *subject {
 		g := t.next(first, 0, 1)
 		g.StandBy = true
 		t.reaches(t.start(g), "up-2")
@@ -172,7 +172,7 @@ func aGangStandsBy(t *trial) {
 		return g
 	}
 	withdrawn := standBy()
-	t.must(t.Stop(withdrawn.Gang, 0))
+	t.must(t.Stop(withdrawn.GangID, 0))
 	t.until("an unreleased gang is absent", func() bool { return t.observe(withdrawn).Absent })
 
 	second := standBy()
@@ -181,7 +181,7 @@ func aGangStandsBy(t *trial) {
 	if t.has("released") {
 		t.Error("it went on before it was released")
 	}
-	t.must(t.Release(second.Gang))
-	t.must(t.Release(second.Gang))
+	t.must(t.Release(second.GangID))
+	t.must(t.Release(second.GangID))
 	t.succeeds(second)
 }

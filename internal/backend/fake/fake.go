@@ -27,7 +27,7 @@ type Backend struct {
 	now       units.Seconds
 	inventory backend.Inventory
 	cursed    map[string]bool
-	gangs     []*Gang
+	gangs     []*Run
 	saved     map[int64]int // each job's checkpoint
 	handedIn  map[int64]int
 	wrongs    []error
@@ -74,7 +74,7 @@ func (b *Backend) Wrongs() error {
 }
 
 // Gangs returns copies of all that were ever started, in that order.
-func (b *Backend) Gangs() (gangs []Gang) {
+func (b *Backend) Gangs() (gangs []Run) {
 	defer b.lock()()
 	for _, g := range b.gangs {
 		gangs = append(gangs, *g)
@@ -113,8 +113,8 @@ func (b *Backend) Inventory() backend.Inventory {
 	return b.inventory
 }
 
-func (b *Backend) find(id backend.Gang) *Gang {
-	if i := slices.IndexFunc(b.gangs, func(g *Gang) bool { return g.Gang == id && !g.forgotten }); i >= 0 {
+func (b *Backend) find(id backend.GangID) *Run {
+	if i := slices.IndexFunc(b.gangs, func(g *Run) bool { return g.GangID == id && !g.forgotten }); i >= 0 {
 		return b.gangs[i]
 	}
 	return nil
@@ -127,14 +127,14 @@ func (b *Backend) Start(launch backend.Launch) error {
 	return err
 }
 
-func (b *Backend) start(launch backend.Launch) (*Gang, error) {
+func (b *Backend) start(launch backend.Launch) (*Run, error) {
 	if launch.Spec.Command[0] == Refused {
 		return nil, errors.New("the image cannot be pulled")
 	}
-	if b.find(launch.Gang) != nil {
-		b.wrongs = append(b.wrongs, fmt.Errorf("%v is started twice", launch.Gang))
+	if b.find(launch.GangID) != nil {
+		b.wrongs = append(b.wrongs, fmt.Errorf("%v is started twice", launch.GangID))
 	}
-	g := &Gang{Launch: launch, Nodes: map[string]int{}, Gated: launch.StandBy, overQuota: b.Quota > 0 && launch.Entry.Shape.GPUs > b.Quota}
+	g := &Run{Launch: launch, Nodes: map[string]int{}, Gated: launch.StandBy, overQuota: b.Quota > 0 && launch.Entry.Shape.GPUs > b.Quota}
 	for _, share := range launch.Shares {
 		g.Nodes[b.inventory.Cluster.Nodes[share.Node].Name] = share.GPUs
 	}
@@ -146,7 +146,7 @@ func (b *Backend) start(launch backend.Launch) (*Gang, error) {
 }
 
 // checkRoom is for a gang that has just begun to use its GPUs.
-func (b *Backend) checkRoom(g *Gang) {
+func (b *Backend) checkRoom(g *Run) {
 	for _, node := range b.inventory.Cluster.Nodes {
 		if fault, ok := b.inventory.Faults[node.Name]; ok {
 			node.GPUs = min(node.GPUs, fault.Usable)
@@ -157,16 +157,16 @@ func (b *Backend) checkRoom(g *Gang) {
 			}
 		}
 		if node.GPUs < 0 && g.Nodes[node.Name] > 0 {
-			b.wrongs = append(b.wrongs, fmt.Errorf("%v overbooks %s by %d", g.Gang, node.Name, -node.GPUs))
+			b.wrongs = append(b.wrongs, fmt.Errorf("%v overbooks %s by %d", g.GangID, node.Name, -node.GPUs))
 		}
 	}
-	if !g.Spec.Fork && slices.ContainsFunc(b.gangs, func(o *Gang) bool { return o != g && o.Job == g.Job && o.Exit == nil && !o.Gated }) {
-		b.wrongs = append(b.wrongs, fmt.Errorf("%v runs beside another generation", g.Gang))
+	if !g.Spec.Fork && slices.ContainsFunc(b.gangs, func(o *Run) bool { return o != g && o.Job == g.Job && o.Exit == nil && !o.Gated }) {
+		b.wrongs = append(b.wrongs, fmt.Errorf("%v runs beside another generation", g.GangID))
 	}
 }
 
 // Release implements backend.Backend.
-func (b *Backend) Release(id backend.Gang) error {
+func (b *Backend) Release(id backend.GangID) error {
 	defer b.interruptible()()
 	if g := b.find(id); g.Gated && g.Exit == nil {
 		g.Gated = false
@@ -176,7 +176,7 @@ func (b *Backend) Release(id backend.Gang) error {
 }
 
 // Post implements backend.Backend.
-func (b *Backend) Post(id backend.Gang, order job.Order) bool {
+func (b *Backend) Post(id backend.GangID, order job.Order) bool {
 	defer b.interruptible()()
 	g := b.find(id)
 	if g.ready && order.Number > g.lastOrder {
@@ -186,7 +186,7 @@ func (b *Backend) Post(id backend.Gang, order job.Order) bool {
 }
 
 // Stop implements backend.Backend.
-func (b *Backend) Stop(id backend.Gang, grace units.Seconds) error {
+func (b *Backend) Stop(id backend.GangID, grace units.Seconds) error {
 	defer b.interruptible()()
 	if g := b.find(id); g.KillAt == 0 || b.now+grace < g.KillAt {
 		g.KillAt = b.now + grace
@@ -195,13 +195,13 @@ func (b *Backend) Stop(id backend.Gang, grace units.Seconds) error {
 }
 
 // Observe implements backend.Backend.
-func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation, error) {
+func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observation, error) {
 	defer b.interruptible()()
 	g := b.find(id)
 	if g == nil {
 		return backend.Observation{Absent: true}, nil
 	} else if g.overQuota {
-		b.gangs = slices.DeleteFunc(b.gangs, func(other *Gang) bool { return other == g })
+		b.gangs = slices.DeleteFunc(b.gangs, func(other *Run) bool { return other == g })
 		return backend.Observation{Absent: true, Refusal: "exceeded quota", NotForNodes: true, OverQuota: true}, nil
 	}
 	g.forgotten = g.Gated && g.Exit != nil
@@ -215,7 +215,7 @@ func (b *Backend) Changed() <-chan struct{} { return b.changed }
 func (*Backend) Check(*job.Spec) error { return nil }
 
 // Log implements backend.Backend. Each worker has printed its environment.
-func (b *Backend) Log(_ context.Context, id backend.Gang, _ int, offset int64, _ int) ([]byte, int64, error) {
+func (b *Backend) Log(_ context.Context, id backend.GangID, _ int, offset int64, _ int) ([]byte, int64, error) {
 	defer b.lock()()
 	text := fmt.Append(nil, b.find(id).Spec.Env)
 	offset = max(0, min(offset, int64(len(text))))

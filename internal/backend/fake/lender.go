@@ -27,7 +27,7 @@ type Loan struct {
 	// Granted, and when a gang was last seen on it.
 	Granted, Used     units.Seconds
 	Closing, Returned bool
-	gangs             map[*Gang]map[string]int
+	gangs             map[*Run]map[string]int
 }
 
 // ageing is how long a loan is as good as new.
@@ -135,7 +135,7 @@ func (l *Lender) Borrow(wants backend.Wants) error {
 		if l.Refuse != nil && l.Refuse(r) != "" {
 			r.Refused, r.Status = true, l.Refuse(r)
 		}
-		l.Loans = append(l.Loans, &Loan{Request: r, gangs: map[*Gang]map[string]int{}})
+		l.Loans = append(l.Loans, &Loan{Request: r, gangs: map[*Run]map[string]int{}})
 	}
 	if spent := l.Stock().Spent; spent > l.Budget {
 		l.wrongs = append(l.wrongs, fmt.Errorf("%d GPUs are held or asked for, with a budget of %d", spent, l.Budget))

@@ -25,8 +25,8 @@ const (
 	Cramped     = "cramped"      // Trains, but on node n1 runs out of memory unless its passes are cut
 )
 
-// Gang is a launch and what came of it.
-type Gang struct {
+// Run is a launch and what came of it.
+type Run struct {
 	backend.Launch
 	Nodes  map[string]int
 	Gated  bool
@@ -53,7 +53,7 @@ func (b *Backend) Tick(by units.Seconds) {
 	}
 }
 
-func (b *Backend) end(g *Gang, exit backend.Exit) {
+func (b *Backend) end(g *Run, exit backend.Exit) {
 	exit.At, exit.Interrupted, exit.Evicted = b.now, g.KillAt > 0, g.evicted
 	g.Exit = &exit
 	select {
@@ -62,7 +62,7 @@ func (b *Backend) end(g *Gang, exit backend.Exit) {
 	}
 }
 
-func (b *Backend) work(g *Gang) {
+func (b *Backend) work(g *Run) {
 	program, cursed := g.Spec.Command[0], false
 	for node := range g.Nodes {
 		cursed = cursed || b.cursed[node]
@@ -92,7 +92,7 @@ func (b *Backend) work(g *Gang) {
 	}
 }
 
-func (b *Backend) train(g *Gang) {
+func (b *Backend) train(g *Run) {
 	say := func(r job.Report) { g.reports = append(g.reports, r) }
 	save := func(step int) {
 		b.saved[g.Job] = step

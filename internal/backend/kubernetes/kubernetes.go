@@ -77,7 +77,7 @@ type key struct {
 	generation int
 }
 
-func keyOf(g backend.Gang) key { return key{g.Job, g.Generation} }
+func keyOf(g backend.GangID) key { return key{g.Job, g.Generation} }
 
 // Changed implements backend.Backend.
 func (b *Backend) Changed() <-chan struct{} { return b.changed }
@@ -93,10 +93,10 @@ func (b *Backend) wake() {
 func (*Backend) Check(spec *job.Spec) error { return spec.CheckLauncher() }
 
 // Release implements backend.Backend.
-func (*Backend) Release(backend.Gang) error { return errors.New("no gang stands by on Kubernetes") }
+func (*Backend) Release(backend.GangID) error { return errors.New("no gang stands by on Kubernetes") }
 
 // Post implements backend.Backend. Workers get their orders from the server.
-func (*Backend) Post(backend.Gang, job.Order) bool { return false }
+func (*Backend) Post(backend.GangID, job.Order) bool { return false }
 
 // Start implements backend.Backend. A refusal by the API server comes later, from Observe.
 func (b *Backend) Start(launch backend.Launch) error {
@@ -105,10 +105,10 @@ func (b *Backend) Start(launch backend.Launch) error {
 	defer b.mutex.Unlock()
 	if !known {
 		return errors.New("its TrainingJob is gone")
-	} else if earlier := b.gang(keyOf(launch.Gang)); earlier != nil && !earlier.isGone() {
+	} else if earlier := b.gang(keyOf(launch.GangID)); earlier != nil && !earlier.isGone() {
 		return errors.New("the pods of its last launch are still there")
 	}
-	g := b.addGang(keyOf(launch.Gang), owner)
+	g := b.addGang(keyOf(launch.GangID), owner)
 	g.launch = &launch
 	for _, share := range launch.Shares {
 		name := b.inventory.Cluster.Nodes[share.Node].Name
@@ -119,7 +119,7 @@ func (b *Backend) Start(launch backend.Launch) error {
 }
 
 // Stop implements backend.Backend.
-func (b *Backend) Stop(id backend.Gang, grace units.Seconds) error {
+func (b *Backend) Stop(id backend.GangID, grace units.Seconds) error {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	if g := b.gang(keyOf(id)); g != nil {
@@ -130,7 +130,7 @@ func (b *Backend) Stop(id backend.Gang, grace units.Seconds) error {
 }
 
 // Observe implements backend.Backend.
-func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation, error) {
+func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observation, error) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	g := b.gang(keyOf(id))
@@ -185,7 +185,7 @@ func (b *Backend) Forget(id int64, _ string) error {
 }
 
 // Log implements backend.Backend.
-func (b *Backend) Log(ctx context.Context, id backend.Gang, rank int, offset int64, most int) ([]byte, int64, error) {
+func (b *Backend) Log(ctx context.Context, id backend.GangID, rank int, offset int64, most int) ([]byte, int64, error) {
 	b.mutex.Lock()
 	p := b.gang(keyOf(id)).podOf(rank)
 	b.mutex.Unlock()

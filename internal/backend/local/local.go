@@ -38,7 +38,7 @@ type Backend struct {
 	machine *Machine
 	command []string
 	service Service
-	gangs   map[backend.Gang]*claim
+	gangs   map[backend.GangID]*claim
 	changed chan struct{}
 }
 
@@ -64,7 +64,7 @@ type claim struct {
 func New(root string, machine *Machine, command []string, service Service) *Backend {
 	return &Backend{
 		root: root, machine: machine, command: command, service: service,
-		gangs: map[backend.Gang]*claim{}, changed: make(chan struct{}, 1),
+		gangs: map[backend.GangID]*claim{}, changed: make(chan struct{}, 1),
 	}
 }
 
@@ -76,10 +76,10 @@ func (b *Backend) Changed() <-chan struct{} { return b.changed }
 
 // Start implements backend.Backend.
 func (b *Backend) Start(launch backend.Launch) error {
-	folder := b.folder(launch.Gang)
+	folder := b.folder(launch.GangID)
 	if earlier := (claim{}); hasRun(folder) {
 		if folder.ReadSlip(claimName, &earlier) && earlier.Submitted == launch.Submitted {
-			b.adopt(launch.Gang) // the database is from a backup, and this start came after it
+			b.adopt(launch.GangID) // the database is from a backup, and this start came after it
 			return nil
 		}
 		return fmt.Errorf("%s is left from another run; remove it", folder)
@@ -102,11 +102,11 @@ func (b *Backend) Start(launch backend.Launch) error {
 	if err := b.spawnSupervisor(c, order); err != nil {
 		return err
 	}
-	b.gangs[launch.Gang] = c
+	b.gangs[launch.GangID] = c
 	return nil
 }
 
-func (b *Backend) folder(id backend.Gang) supervisor.Folder { return supervisor.FolderOf(b.root, id) }
+func (b *Backend) folder(id backend.GangID) supervisor.Folder { return supervisor.FolderOf(b.root, id) }
 
 func hasRun(folder supervisor.Folder) bool { return !folder.Lacks(workersLockName) }
 
@@ -116,7 +116,7 @@ func (b *Backend) holdsPort(port int) bool {
 
 // order has one part, however many nodes this machine is cut into.
 func (b *Backend) order(launch *backend.Launch, c *claim) supervisor.Order {
-	kind, folder := "cpu", b.folder(launch.Gang)
+	kind, folder := "cpu", b.folder(launch.GangID)
 	var visible []string
 	for _, d := range c.Devices {
 		if d.CUDA != "" {
@@ -188,25 +188,25 @@ func (b *Backend) spawnSupervisor(c *claim, order supervisor.Order) error {
 }
 
 // adopt learns of a gang that an earlier process started.
-func (b *Backend) adopt(id backend.Gang) {
+func (b *Backend) adopt(id backend.GangID) {
 	b.gangs[id] = &claim{}
 	b.folder(id).ReadSlip(claimName, b.gangs[id])
 }
 
 // Release implements backend.Backend.
-func (b *Backend) Release(id backend.Gang) error { return b.folder(id).Release() }
+func (b *Backend) Release(id backend.GangID) error { return b.folder(id).Release() }
 
 // Stop implements backend.Backend.
-func (b *Backend) Stop(id backend.Gang, grace units.Seconds) error { return b.folder(id).Stop(grace) }
+func (b *Backend) Stop(id backend.GangID, grace units.Seconds) error { return b.folder(id).Stop(grace) }
 
 // Post implements backend.Backend.
-func (b *Backend) Post(id backend.Gang, order job.Order) bool { return b.folder(id).Post(order) }
+func (b *Backend) Post(id backend.GangID, order job.Order) bool { return b.folder(id).Post(order) }
 
 // Check implements backend.Backend.
 func (*Backend) Check(spec *job.Spec) error { return supervisor.CheckRunnable(spec) }
 
 // Log implements backend.Backend.
-func (b *Backend) Log(_ context.Context, id backend.Gang, rank int, offset int64, most int) ([]byte, int64, error) {
+func (b *Backend) Log(_ context.Context, id backend.GangID, rank int, offset int64, most int) ([]byte, int64, error) {
 	return b.folder(id).Log(rank, offset, most, b.service.LogLimit)
 }
 

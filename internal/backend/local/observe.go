@@ -40,7 +40,7 @@ func (b *Backend) supervised(c *claim, folder supervisor.Folder) (bool, error) {
 }
 
 // Observe implements backend.Backend.
-func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation, error) {
+func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observation, error) {
 	if b.gangs[id] == nil {
 		b.adopt(id)
 	}

@@ -35,18 +35,18 @@ type claim struct {
 	ended time.Time
 }
 
-func (b *Backend) folder(id backend.Gang) supervisor.Folder { return supervisor.FolderOf(b.Jobs, id) }
+func (b *Backend) folder(id backend.GangID) supervisor.Folder { return supervisor.FolderOf(b.Jobs, id) }
 
 // Start implements backend.Backend.
 func (b *Backend) Start(launch backend.Launch) error {
 	defer b.lock()()
-	f := b.folder(launch.Gang)
+	f := b.folder(launch.GangID)
 	c := &claim{Version: formatVersion, Submitted: launch.Submitted, Started: backend.Now()}
 	if earlier := (claim{}); readFile(f.Path(claimName), &earlier) == nil {
 		if earlier.Submitted != launch.Submitted {
 			return fmt.Errorf("%s is left from another run; remove it", f)
 		}
-		b.gangs[launch.Gang] = &earlier // the database is from a backup, and this start came after it
+		b.gangs[launch.GangID] = &earlier // the database is from a backup, and this start came after it
 		return nil
 	}
 	order, id := supervisor.NewOrder(&launch, f, "cuda", f.Checkpoints()), newID()
@@ -73,7 +73,7 @@ func (b *Backend) Start(launch backend.Launch) error {
 	if err := replaceFile(f.Path(claimName), c); err != nil {
 		return err
 	}
-	b.gangs[launch.Gang] = c
+	b.gangs[launch.GangID] = c
 	_ = b.issue(c) // Observe tries again
 	return nil
 }
@@ -92,7 +92,7 @@ func (b *Backend) pickSlots(launch *backend.Launch, node string, gpus int) (tick
 				continue
 			}
 			c := choice{lot: l}
-			all, others := b.taken(l, anyGang), b.taken(l, func(id backend.Gang) bool { return !launch.StandBy || id.Job != launch.Job })
+			all, others := b.taken(l, anyGang), b.taken(l, func(id backend.GangID) bool { return !launch.StandBy || id.Job != launch.Job })
 			for slot := range l.gpus {
 				if !all[slot] {
 					c.free = append(c.free, slot)
@@ -135,13 +135,13 @@ func (b *Backend) issue(c *claim) (err error) {
 }
 
 // Release implements backend.Backend.
-func (b *Backend) Release(id backend.Gang) error { return b.folder(id).Release() }
+func (b *Backend) Release(id backend.GangID) error { return b.folder(id).Release() }
 
 // Post implements backend.Backend.
-func (b *Backend) Post(id backend.Gang, order job.Order) bool { return b.folder(id).Post(order) }
+func (b *Backend) Post(id backend.GangID, order job.Order) bool { return b.folder(id).Post(order) }
 
 // Stop implements backend.Backend.
-func (b *Backend) Stop(id backend.Gang, grace units.Seconds) error {
+func (b *Backend) Stop(id backend.GangID, grace units.Seconds) error {
 	defer b.lock()()
 	if c := b.gangs[id]; c != nil {
 		c.stopped = true

@@ -33,7 +33,7 @@ func (b *Backend) lots(a *allocation) (lots []lot) {
 }
 
 // taken returns a lot's slots that are held by the gangs that count.
-func (b *Backend) taken(l lot, counts func(backend.Gang) bool) map[int]bool {
+func (b *Backend) taken(l lot, counts func(backend.GangID) bool) map[int]bool {
 	taken := map[int]bool{}
 	for id, c := range b.gangs {
 		for _, t := range c.Tickets {
@@ -47,7 +47,7 @@ func (b *Backend) taken(l lot, counts func(backend.Gang) bool) map[int]bool {
 	return taken
 }
 
-func anyGang(backend.Gang) bool { return true }
+func anyGang(backend.GangID) bool { return true }
 
 func (b *Backend) isIdle(a *allocation) bool {
 	for _, c := range b.gangs {

@@ -20,7 +20,7 @@ const lostGrace units.Seconds = 10
 const signLag = 3 * time.Second
 
 // Observe implements backend.Backend.
-func (b *Backend) Observe(id backend.Gang, heard job.Heard) (backend.Observation, error) {
+func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observation, error) {
 	defer b.lock()()
 	f, c := b.folder(id), b.gangs[id]
 	if c == nil {

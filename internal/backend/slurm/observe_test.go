@@ -16,14 +16,14 @@ import (
 type interruptedGang struct {
 	*testing.T
 	*Backend
-	id backend.Gang
+	id backend.GangID
 	in *allocation
 }
 
 func newInterruptedGang(t *testing.T) interruptedGang {
-	g := interruptedGang{T: t, id: backend.Gang{Job: 1, Name: "saver", Generation: 1}}
+	g := interruptedGang{T: t, id: backend.GangID{Job: 1, Name: "saver", Generation: 1}}
 	g.in = &allocation{folder: folder(t.TempDir()), state: "RUNNING", record: record{Request: backend.Request{ID: "held"}}}
-	g.Backend = &Backend{Config: Config{Jobs: t.TempDir()}, allocations: []*allocation{g.in}, gangs: map[backend.Gang]*claim{}}
+	g.Backend = &Backend{Config: Config{Jobs: t.TempDir()}, allocations: []*allocation{g.in}, gangs: map[backend.GangID]*claim{}}
 	f := g.folder(g.id)
 	g.must(os.MkdirAll(string(f), 0o700))
 	g.must(g.in.folder.sign(ticketsName))

@@ -60,7 +60,7 @@ type Backend struct {
 	mutex       sync.Mutex
 	nodes       *nodes
 	allocations []*allocation // oldest first
-	gangs       map[backend.Gang]*claim
+	gangs       map[backend.GangID]*claim
 	// polled is when the last squeue began, and silence why it failed.
 	polled  time.Time
 	silence error
@@ -86,7 +86,7 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 	}
 	b := &Backend{
 		Config: config, mark: fmt.Sprintf("%.4x", sha256.Sum256([]byte(place))),
-		gangs: map[backend.Gang]*claim{}, changed: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
+		gangs: map[backend.GangID]*claim{}, changed: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
 	}
 	if err := b.loadAllocations(); err != nil {
 		return nil, err
@@ -127,7 +127,7 @@ func (b *Backend) Changed() <-chan struct{} { return b.changed }
 func (*Backend) Check(spec *job.Spec) error { return supervisor.CheckRunnable(spec) }
 
 // Log implements backend.Backend.
-func (b *Backend) Log(_ context.Context, id backend.Gang, rank int, offset int64, most int) ([]byte, int64, error) {
+func (b *Backend) Log(_ context.Context, id backend.GangID, rank int, offset int64, most int) ([]byte, int64, error) {
 	return b.folder(id).Log(rank, offset, most, b.LogLimit)
 }
 

@@ -40,7 +40,7 @@ func TestTheSharedSuite(t *testing.T) {
 		}
 		return len(stock.Held()) == 2
 	})
-	backendtest.Run(t, backendtest.Site{Open: open})
+	backendtest.Run(t, backendtest.Target{Open: open})
 
 	must(0, b.Borrow(backend.Wants{Return: []string{b.Stock().Loans[0].ID}}))
 	eventually(t, "the GPUs are back", func() bool { return len(c.queue("root", "%i")) == 0 && b.Stock().Spent == 0 })

@@ -37,7 +37,7 @@ func JobDir(root string, id int64, name string) string {
 }
 
 // FolderOf returns a gang's place in its JobDir.
-func FolderOf(root string, g backend.Gang) Folder {
+func FolderOf(root string, g backend.GangID) Folder {
 	return Folder(filepath.Join(JobDir(root, g.Job, g.Name), fmt.Sprintf("start-%d", g.Generation)))
 }
 
