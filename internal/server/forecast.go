@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -16,10 +17,15 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// One simulation shows the policy this many jobs in all, or runs this long.
 const (
+	// One simulation ends once it has shown the policy forecastEffort jobs in all, or after forecastTime.
 	forecastEffort = 50_000
 	forecastTime   = time.Second
+	// After a user's edit, a listing of up to shortQueue unfinished jobs waits editPatience for a forecast that knows of it.
+	// Any other listing waits at most listPatience, and then makes do with the last.
+	shortQueue   = 1000
+	editPatience = 3 * forecastTime
+	listPatience = 50 * time.Millisecond
 )
 
 // forecast is one simulation of the present.
@@ -28,16 +34,28 @@ type forecast struct {
 	outlooks map[int]sim.Outlook
 }
 
-// forecaster keeps the forecast that listings share. It makes one only when asked, and rests four times as long as that took.
+// sharedForecast is a forecast, which is nil if it failed, and what it was made from.
+type sharedForecast struct {
+	*forecast
+	edits, revision int64
+	began           time.Time
+	took            time.Duration
+}
+
+// forecaster keeps the forecast that listings share, and makes one only when asked.
 type forecaster struct {
 	turns chan struct{} // one for each simulation under way
+	edits atomic.Int64  // counts the submissions and other changes to jobs that users have made
 
 	mutex    sync.Mutex
-	latest   *forecast
-	version  int64 // of what it was made from
-	made     time.Time
-	took     time.Duration
-	underWay chan struct{}
+	latest   sharedForecast
+	underWay chan struct{} // closed when the refresh ends; nil between refreshes
+}
+
+func (f *forecaster) last() sharedForecast {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return f.latest
 }
 
 // simulate runs on the caller's goroutine. It returns nil if ctx ends first, or the policy fails.
@@ -58,39 +76,77 @@ func (s *Server) simulate(ctx context.Context, present *control.Present, state *
 	return &forecast{state.Cluster, sim.Forecast(ctx, state, present.NewPolicy(), forecastEffort)}
 }
 
-// forecast returns the latest, which may be nil, after waiting for a fresh one if that is likely to come in time.
-func (s *Server) forecast(ctx context.Context, patience time.Duration) *forecast {
-	const longestUse = 30 * time.Second
-	f, version := &s.forecaster, s.service.View().Revision+s.submissions.Load()
-	f.mutex.Lock()
-	defer f.mutex.Unlock()
-	outdated := f.version != version || time.Since(f.made) > longestUse
-	if quick := f.took < patience/4; outdated && f.underWay == nil && (quick || time.Since(f.made) > 4*f.took) {
-		f.underWay = make(chan struct{})
-		go s.refresh(context.WithoutCancel(ctx))
-	}
-	if done := f.underWay; done != nil && f.took < patience {
-		f.mutex.Unlock()
-		select {
-		case <-done:
-		case <-time.After(patience):
-		}
-		f.mutex.Lock()
-	}
-	return f.latest
-}
-
-func (s *Server) refresh(ctx context.Context) {
-	f, began, submissions := &s.forecaster, time.Now(), s.submissions.Load()
-	var fresh *forecast
+// forecastNow simulates the present, and shares the result with later listings.
+func (s *Server) forecastNow(ctx context.Context) (*control.Present, *forecast, error) {
+	f := &s.forecaster
+	made := sharedForecast{began: time.Now(), edits: f.edits.Load()}
 	present, err := s.service.Present(ctx)
 	if err == nil {
-		fresh = s.simulate(ctx, &present, &present.State)
+		made.forecast = s.simulate(ctx, &present, &present.State)
 	}
+	made.revision = present.Revision
+	made.took = time.Since(made.began)
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	close(f.underWay)
-	f.latest, f.version, f.made, f.took, f.underWay = fresh, present.Revision+submissions, time.Now(), time.Since(began), nil
+	if ctx.Err() == nil && made.began.After(f.latest.began) {
+		f.latest = made
+	}
+	return &present, made.forecast, err
+}
+
+// refresh starts a forecast unless one is under way, and waits for that one until ctx ends.
+func (s *Server) refresh(ctx context.Context) {
+	f := &s.forecaster
+	f.mutex.Lock()
+	if f.underWay == nil {
+		f.underWay = make(chan struct{})
+		go func() {
+			_, _, _ = s.forecastNow(context.WithoutCancel(ctx)) // it fails only when the server is stopping
+			f.mutex.Lock()
+			defer f.mutex.Unlock()
+			close(f.underWay)
+			f.underWay = nil
+		}()
+	}
+	done := f.underWay
+	f.mutex.Unlock()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
+// forecast returns the forecast for a listing, which may be nil.
+func (s *Server) forecast(ctx context.Context) *forecast {
+	const longestUse = 30 * time.Second
+	f, view := &s.forecaster, s.service.View()
+	edits := f.edits.Load()
+	missesEdits := func() bool {
+		last := f.last()
+		return last.began.IsZero() || last.edits < edits
+	}
+	if queued, running := totals(view); queued+running <= shortQueue && missesEdits() {
+		ctx, cancel := context.WithTimeout(ctx, editPatience)
+		defer cancel()
+		for missesEdits() && ctx.Err() == nil { // the one under way may have begun too early
+			s.refresh(ctx)
+		}
+		return f.last().forecast
+	}
+	last := f.last()
+	age := time.Since(last.began)
+	outdated := missesEdits() || last.revision != view.Revision || age > longestUse
+	rested := last.took < listPatience/4 || age > 5*last.took // slow forecasts get a fifth of a core
+	if outdated && rested {
+		patience := listPatience
+		if last.took > patience {
+			patience = 0
+		}
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		s.refresh(ctx)
+	}
+	return f.last().forecast
 }
 
 // estimate returns nil if the forecast has nothing on the job, or the job has since stopped.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"time"
 	"unicode/utf8"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -45,9 +44,6 @@ func (s *Server) findOwn(ctx context.Context, name string) (*job.Record, error) 
 	return r, err
 }
 
-// listPatience is how long a listing waits for fresh estimates before it makes do with the last.
-const listPatience = 50 * time.Millisecond
-
 func (s *Server) listJobs(ctx context.Context, in *struct {
 	All    bool   `query:"all" doc:"Include ended jobs"`
 	State  string `query:"state" enum:"queued,running,succeeded,failed,cancelled"`
@@ -58,7 +54,7 @@ func (s *Server) listJobs(ctx context.Context, in *struct {
 	After  int64  `query:"after" minimum:"0"`
 	Limit  int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (api.Jobs, error) {
-	forecast, state := s.forecast(ctx, listPatience), job.State(in.State)
+	forecast, state := s.forecast(ctx), job.State(in.State)
 	records, err := s.store.Jobs(store.Filter{
 		Brief: true, Unended: !in.All && !state.Ended(), State: state, InName: in.Name, Owner: in.Owner, Queue: in.Queue, Newest: in.Newest, After: in.After, Limit: in.Limit + 1,
 	})
@@ -78,7 +74,7 @@ func (s *Server) getJob(ctx context.Context, in *struct {
 }) (api.Job, error) {
 	var f *forecast
 	if !in.Brief {
-		f = s.forecast(ctx, listPatience)
+		f = s.forecast(ctx)
 	}
 	r, err := s.find(ctx, in.Job)
 	if err != nil {
@@ -200,6 +196,7 @@ func (s *Server) change(what string, do func(context.Context, int64) error) func
 		}
 		s.audit(ctx, what, "job", r.ID)
 		refusal := do(ctx, r.ID)
+		s.forecaster.edits.Add(1)
 		if r, err = s.find(ctx, fmt.Sprint(r.ID)); err != nil {
 			return api.Job{}, err
 		}

@@ -56,9 +56,7 @@ type Server struct {
 	forecaster forecaster
 	// pruning keeps a job from being removed while it is retried.
 	pruning sync.RWMutex
-	// submissions counts those that this process has accepted.
-	submissions atomic.Int64
-	streams     atomic.Int64
+	streams atomic.Int64
 }
 
 // New adopts the store's jobs. Nothing further happens to them until Serve.

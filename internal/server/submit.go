@@ -114,7 +114,7 @@ func (s *Server) submit(ctx context.Context, in *submission) (api.Job, error) {
 		added, err := s.queue(ctx, record, in.Body)
 		if added || err != nil {
 			if added {
-				s.submissions.Add(1)
+				s.forecaster.edits.Add(1)
 				s.audit(ctx, "submit", "job", record.ID, "name", spec.Name)
 			}
 			return s.describe(c, record, nil), err
@@ -174,5 +174,11 @@ func (s *Server) preview(ctx context.Context, in *submission) (api.Why, error) {
 	if err != nil {
 		return api.Why{}, err
 	}
-	return s.explain(ctx, job.NewRecord(spec, callerOf(ctx).User, s.now()))
+	r := job.NewRecord(spec, callerOf(ctx).User, s.now())
+	present, err := s.service.Present(ctx)
+	if err != nil {
+		return api.Why{}, err
+	}
+	f := s.simulate(ctx, &present, cmp.Or(with(&present, r), &present.State))
+	return s.explain(ctx, r, &present, f), nil
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,36 +19,32 @@ func (s *Server) why(ctx context.Context, in *JobPath) (api.Why, error) {
 	if err != nil {
 		return api.Why{}, err
 	}
-	return s.explain(ctx, r)
-}
-
-// explain also takes a job that has not been submitted, whose ID is 0.
-func (s *Server) explain(ctx context.Context, r *job.Record) (api.Why, error) {
 	if r.State.Ended() {
 		return s.account(callerOf(ctx), r, nil), nil
 	}
-	present, err := s.service.Present(ctx)
-	if err == nil && r.ID != 0 { // the pass that took may have started it
+	present, f, err := s.forecastNow(ctx)
+	if err == nil { // the loop may have started it meanwhile
 		r, err = s.find(ctx, fmt.Sprint(r.ID))
 	}
 	if err != nil {
 		return api.Why{}, err
 	}
-	state := &present.State
-	if r.ID == 0 {
-		state = with(&present, r)
-	}
-	why := s.account(callerOf(ctx), r, s.simulate(ctx, &present, cmp.Or(state, &present.State)))
+	return s.explain(ctx, r, present, f), nil
+}
+
+// explain also takes a job that has not been submitted.
+func (s *Server) explain(ctx context.Context, r *job.Record, present *control.Present, f *forecast) api.Why {
+	why := s.account(callerOf(ctx), r, f)
 	if !r.State.Ended() && r.Fate == "" {
 		reason := s.standing(r).Reason
 		why.Cause, why.Rival = string(reason.Cause), reason.Rival
+		why.Options = options(present, r, why.Job.Predicted)
 		// When the cluster's own scheduler will give way cannot be simulated.
-		why.Options = options(&present, r, why.Job.Predicted)
 		if reason.Cause != job.InLine && reason.Cause != job.BackingOff {
-			why.WouldHelp = s.improvements(ctx, &present, r, why.Job.Predicted)
+			why.WouldHelp = s.improvements(ctx, present, r, why.Job.Predicted)
 		}
 	}
-	return why, nil
+	return why
 }
 
 // account is the part of an explanation that the job's record holds.
