@@ -4,7 +4,8 @@ package main
 import (
 	"os"
 
+	"github.com/motley-scheduler/motley/internal/cli"
 	"github.com/motley-scheduler/motley/internal/kube"
 )
 
-func main() { os.Exit(kube.Main(os.Args[1:])) }
+func main() { os.Exit(cli.ControllerMain(&kube.Controller{}, os.Args[1:])) }

@@ -89,13 +89,14 @@ func (f *calibrateFlags) fitRuns(w io.Writer, path string, table []runs.Run, sta
 }
 
 func (f *calibrateFlags) fitLinks(w io.Writer, path string, benchmarks []importer.Benchmark, c *cluster.Cluster, profile *cost.Profile) error {
-	used, err := calibrateLinks(path, benchmarks, c, f.cluster.names, profile)
+	fitted, err := calibrate.FitBenchmarks(path, benchmarks, c, f.cluster.names, profile)
 	if err != nil {
 		return err
 	}
 	if err := writeProfile(f.out, profile); err != nil {
 		return err
 	}
+	used := describeBenchmarks(fitted)
 	if f.json {
 		return printJSON(w, calibrationJSON{Links: used})
 	}

@@ -33,7 +33,7 @@ func Main(args []string) int {
 		say(os.Stderr, "motley: %s comes before the command; put flags after it, as in motley jobs --json", args[0])
 		return exitFailed
 	}
-	return Execute(rootCommand(), args)
+	return execute(rootCommand(), args)
 }
 
 func rootCommand() *cobra.Command {
@@ -58,8 +58,8 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
-// Execute runs a program's command, shows any error, and returns the exit status.
-func Execute(root *cobra.Command, args []string) int {
+// execute runs a program's command, shows any error, and returns the exit status.
+func execute(root *cobra.Command, args []string) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.Version = root.Name() + " " + currentVersion().String()
 	root.SetVersionTemplate("{{.Version}}\n")

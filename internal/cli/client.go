@@ -2,10 +2,7 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
@@ -15,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/motley-scheduler/motley/internal/app"
 	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
@@ -41,8 +39,10 @@ func statusFor(err error) int {
 }
 
 func serviceCommands() []*cobra.Command {
+	backends := &backendFlags{}
+	backends.cmd = serveCommand(backends)
 	return []*cobra.Command{
-		ServeCommand(&ownSite{}), submitCommand(), jobsCommand(), logsCommand(), whyCommand(), waitCommand(),
+		backends.cmd, submitCommand(), jobsCommand(), logsCommand(), whyCommand(), waitCommand(),
 		changeCommand("cancel", "End jobs; those that are running save first", nil),
 		changeCommand("hold", "Keep jobs from running; those that are running save and stop", nil),
 		changeCommand("release", "Let held jobs run again", nil),
@@ -80,28 +80,14 @@ func withServer(cmd *cobra.Command, run func(s *session, args []string) error) *
 	return cmd
 }
 
-func (s *session) endpoint() (endpoint api.Endpoint, err error) {
+func (s *session) endpoint() (api.Endpoint, error) {
 	token := strings.TrimSpace(os.Getenv("MOTLEY_TOKEN"))
 	if address := os.Getenv("MOTLEY_SERVER"); address != "" && s.state == "" {
 		return api.Endpoint{URL: address, Token: token}, checkURL("MOTLEY_SERVER", address)
 	}
-	dir := cmp.Or(s.state, stateFolder())
-	text, err := os.ReadFile(filepath.Join(dir, api.EndpointFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return endpoint, fmt.Errorf("%w for the state folder %s; start one with motley serve, or set MOTLEY_STATE or MOTLEY_SERVER", api.ErrUnreachable, dir)
-	}
-	if err = cmp.Or(err, json.Unmarshal(text, &endpoint)); err != nil {
-		return endpoint, &api.Error{Status: http.StatusForbidden, Detail: fmt.Sprintf("%v; if the server is another user's, set MOTLEY_SERVER and MOTLEY_TOKEN", err)}
-	}
-	if endpoint.Version != 1 {
-		return endpoint, fmt.Errorf("%s is from another release of Motley; use the same motley as the server", filepath.Join(dir, api.EndpointFile))
-	}
-	// On another login node, anyone could be listening at that address, and would be handed the token.
-	if isElsewhere(endpoint) {
-		return api.Endpoint{}, fmt.Errorf("%w on this machine: that of the state folder %s runs on %s; log in there", api.ErrUnreachable, dir, endpoint.Host)
-	}
+	endpoint, err := app.FindServer(cmp.Or(s.state, stateFolder()))
 	endpoint.Token = cmp.Or(token, endpoint.Token)
-	return endpoint, nil
+	return endpoint, err
 }
 
 func get[Reply any](s *session, path string) (Reply, error) {

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cluster/importer"
 	"github.com/motley-scheduler/motley/internal/estimate/runs"
@@ -45,9 +46,7 @@ func (f *clusterFlags) load(cmd *cobra.Command, profile *cost.Profile) (*cluster
 	if err != nil {
 		return nil, err
 	}
-	for _, note := range c.Notes {
-		say(cmd.ErrOrStderr(), "Note: %s.", note)
-	}
+	printNotes(cmd, c.Notes...)
 	return c, nil
 }
 
@@ -67,6 +66,36 @@ func (f *clusterFlags) loadKnown(cmd *cobra.Command, profile *cost.Profile) (*cl
 		say(cmd.ErrOrStderr(), "Note: Using only the %s that the catalog knows, and not the other %d.", units.Plural(known.GPUs(), "GPU"), unknown)
 	}
 	return known, nil
+}
+
+// machine returns the devices that the cluster picks, or all, with the profile's figures for those that the catalog lacks.
+func (f *clusterFlags) machine(cmd *cobra.Command, profile *cost.Profile) (machine *local.Machine, err error) {
+	var c *cluster.Cluster
+	if f.name == "" {
+		machine, err = local.Discover(cmd.Context())
+	} else if c, err = f.load(cmd, profile); err == nil {
+		machine, err = local.Described(cmd.Context(), c)
+	}
+	if err != nil {
+		return nil, err
+	}
+	profile.Describe(machine.Cluster)
+	printNotes(cmd, machine.Notes...)
+	return machine, nil
+}
+
+// machineForJobs is machine, and notes the devices that still have no figures.
+func (f *clusterFlags) machineForJobs(cmd *cobra.Command, profile *cost.Profile) (*local.Machine, error) {
+	machine, err := f.machine(cmd, profile)
+	if err != nil {
+		return nil, err
+	}
+	for _, gpu := range machine.Cluster.Types {
+		if !gpu.HasFigures() {
+			printNotes(cmd, gpu.Name+" is not in the catalog, so its speed is guessed and memory is not checked; motley profile can measure it")
+		}
+	}
+	return machine, nil
 }
 
 // loadMeasured reads a file of measurements, whose GPU types may be the cluster's.

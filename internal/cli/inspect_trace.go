@@ -16,6 +16,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/sim"
+	"github.com/motley-scheduler/motley/internal/sim/experiment"
 	"github.com/motley-scheduler/motley/internal/sim/trace"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -86,14 +87,13 @@ func describeTrace(t *trace.Trace) *traceJSON {
 			d.JobsByType[name]++
 		}
 	}
-	for _, tally := range t.Skipped {
+	for _, tally := range experiment.SkippedRows(t) {
 		detail := tally.First.Reason.Explain()
 		if tally.First.Detail != "" {
 			detail += ": " + tally.First.Detail
 		}
 		d.Skipped = append(d.Skipped, skippedJSON{tally.First.Reason, tally.Rows, tally.First.Line, detail})
 	}
-	slices.SortStableFunc(d.Skipped, func(a, b skippedJSON) int { return b.Rows - a.Rows })
 	return d
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/jedib0t/go-pretty/v6/text"
+	"github.com/spf13/cobra"
 )
 
 func printJSON(w io.Writer, value any) error {
@@ -20,6 +21,12 @@ func printJSON(w io.Writer, value any) error {
 // say prints a line that may hold users' text.
 func say(w io.Writer, format string, args ...any) {
 	fmt.Fprintln(w, printable(fmt.Sprintf(format, args...)))
+}
+
+func printNotes(cmd *cobra.Command, notes ...string) {
+	for _, note := range notes {
+		say(cmd.ErrOrStderr(), "Note: %s.", note)
+	}
 }
 
 // printable keeps users' text from steering the terminal.

@@ -12,15 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/motley-scheduler/motley/internal/app"
 	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-const (
-	profileHelp = "a profile from motley profile or motley calibrate"
-	measureHint = "motley profile can measure it"
-)
+const profileHelp = "a profile from motley profile or motley calibrate"
 
 type profileFlags struct {
 	out, from, cluster, python string
@@ -63,17 +61,12 @@ func (f *profileFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	for _, note := range machine.Notes {
-		if !strings.HasSuffix(note, measureHint) {
-			say(cmd.ErrOrStderr(), "Note: %s.", note)
-		}
-	}
 	say(cmd.ErrOrStderr(), "Measuring %s. Keep the machine idle meanwhile.", machine.Cluster)
 	interrupted, _, release := interruptions(cmd.Context())
 	defer release()
-	measured, err := measureMachine(interrupted, machine, f.python)
+	measured, err := app.Measure(interrupted, machine, f.python)
 	if err != nil {
-		return err
+		return quietIfInterrupted(err)
 	}
 	profile = profile.Clone()
 	for name, device := range measured {

@@ -4,28 +4,63 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/motley-scheduler/motley/internal/backend/local"
+	"github.com/motley-scheduler/motley/internal/app"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
-	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
+// liveFlags set up the live loop, for run and serve.
+type liveFlags struct {
+	policyFlags
+	state, policy string
+}
+
+func (f *liveFlags) register(flags *pflag.FlagSet, state string) {
+	flags.StringVar(&f.state, "state", state, "the folder for the database, logs and checkpoints")
+	flags.StringVar(&f.policy, "policy", policy.Default, strings.Join(policy.Names(), ", "))
+	f.policyFlags.register(flags)
+}
+
+func (f *liveFlags) check(cmd *cobra.Command) error {
+	_, unknown := policy.New(f.policy, f.settings())
+	return cmp.Or(f.policyFlags.check(cmd), unknown)
+}
+
+func (f *liveFlags) scheduler(cmd *cobra.Command) (app.Scheduler, error) {
+	profile, unread := load.Profile(f.profile)
+	state, err := filepath.Abs(f.state)
+	return app.Scheduler{State: state, Policy: f.policy, Settings: f.settings(), Profile: profile}, cmp.Or(f.check(cmd), unread, err)
+}
+
+// machineFlags say how to share this machine.
+type machineFlags struct {
+	cluster clusterFlags
+	queues  string
+}
+
+func (f *machineFlags) register(flags *pflag.FlagSet) {
+	f.cluster.register(flags, "", "use only these, such as 2xa100 or 4xcpu, or a cluster file (default all that is found)")
+	flags.StringVar(&f.queues, "queues", "", "a CSV file of queue,gpus: each queue's quota")
+}
+
 type runFlags struct {
 	liveFlags
-	site                ownSite
+	machine             machineFlags
 	fresh, resume, json bool
 }
 
@@ -44,7 +79,7 @@ func runCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	f.register(flags, ".motley")
-	f.site.register(flags)
+	f.machine.register(flags)
 	flags.BoolVar(&f.fresh, "fresh", false, "start the jobs again, keeping the files of earlier runs")
 	flags.BoolVar(&f.resume, "resume", false, "continue from checkpoints even if a job's command has changed")
 	flags.BoolVar(&f.json, "json", false, "print the summary as JSON")
@@ -52,39 +87,10 @@ func runCommand() *cobra.Command {
 	return cmd
 }
 
-const superviseName = "supervise"
-
-func superviseCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:    superviseName,
-		Short:  "Watch over one gang of workers; Motley starts this itself",
-		Hidden: true,
-		RunE:   func(cmd *cobra.Command, _ []string) error { return local.Supervise(cmd.InOrStdin()) },
-	}
-	cmd.AddCommand(superviseSlurmCommand())
-	return cmd
-}
-
 func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
-	config, state, err := f.configure(cmd)
-	if err == nil {
-		err = f.site.connect(cmd, state, &config, local.Service{})
-	}
+	statuses, err := f.train(cmd, paths)
 	if err != nil {
-		return err
-	}
-	specs, err := admit(config, paths)
-	if err != nil {
-		return err
-	}
-	for _, spec := range specs {
-		if spec.Fork && !policy.Forks(f.policy) {
-			say(cmd.ErrOrStderr(), "Note: %s will have one copy, since only --policy hadare forks jobs.", spec.Name)
-		}
-	}
-	statuses, err := f.train(cmd, config, state, specs)
-	if err != nil {
-		return err
+		return quietIfInterrupted(err)
 	}
 	if err := f.summarise(cmd.OutOrStdout(), statuses); err != nil {
 		return err
@@ -98,59 +104,31 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 	return nil
 }
 
-// admit checks every job before anything is stored or started.
-func admit(config control.Config, paths []string) ([]*job.Spec, error) {
-	planner := control.NewPlanner(config.Backend.Inventory().Cluster, config.Queues, config.Profile)
-	specs, named := make([]*job.Spec, len(paths)), map[string]*job.Spec{}
-	for i, path := range paths {
-		spec, err := load.Job(path)
-		if err != nil {
-			return nil, err
-		}
-		if first := named[spec.Name]; first != nil {
-			return nil, spec.Places["name"].Refuse(
-				fmt.Sprintf("the job in %s is also named %s", first.Places["name"].File, spec.Name), "give each job its own name")
-		}
-		if err := cmp.Or(config.Backend.Check(spec), planner.Admit(spec)); err != nil {
-			return nil, err
-		}
-		specs[i], named[spec.Name] = spec, spec
-	}
-	return specs, nil
-}
-
-func (f *runFlags) train(cmd *cobra.Command, config control.Config, state string, specs []*job.Spec) (_ []control.Status, err error) {
-	if config.Store, err = store.Open(state); err != nil {
-		return nil, err
-	}
-	defer config.Store.Close()
-
-	interrupted, aborted, release := interruptions(cmd.Context())
-	defer release()
-	began := time.Now()
-	say(cmd.ErrOrStderr(), "Running %s on %s under the %s policy.", units.Plural(len(specs), "job"), config.Backend.Inventory().Cluster, f.policy)
-	screen := newScreen(cmd.ErrOrStderr(), func() units.Seconds { return seconds(time.Since(began)) })
-	defer screen.close()
-	config.OnEvent, config.MostRefusals = screen.Event, 3
-	loop, err := control.New(config)
+func (f *runFlags) train(cmd *cobra.Command, paths []string) ([]control.Status, error) {
+	scheduler, err := f.scheduler(cmd)
 	if err != nil {
 		return nil, err
 	}
-	if err := loop.Recover(interrupted); errors.Is(err, context.Canceled) {
-		return nil, exitStatus(exitInterrupted)
-	} else if err != nil {
+	machine, err := f.machine.cluster.machineForJobs(cmd, scheduler.Profile)
+	if err != nil {
 		return nil, err
 	}
-	for _, spec := range specs {
-		if err := config.Store.Snapshots.Take(spec, func() error { return nil }); err != nil { // nothing prunes meanwhile
-			return nil, err
+	run, err := scheduler.OpenRun(machine, f.machine.queues, paths)
+	if err != nil {
+		return nil, err
+	}
+	defer run.Close()
+	for _, spec := range run.Specs {
+		if spec.Fork && !policy.Forks(f.policy) {
+			printNotes(cmd, spec.Name+" will have one copy, since only --policy hadare forks jobs")
 		}
 	}
-	if err := errors.Join(loop.Submit(f.reuse(), specs...), config.Store.PruneSnapshots()); err != nil {
-		return nil, err
-	}
-	err = loop.Run(interrupted, aborted, screen.Progress)
-	return loop.Statuses(), err
+	interrupted, aborted, release := interruptions(cmd.Context())
+	defer release()
+	say(cmd.ErrOrStderr(), "Running %s on %s under the %s policy.", units.Plural(len(run.Specs), "job"), machine.Cluster, f.policy)
+	screen := newScreen(cmd.ErrOrStderr())
+	defer screen.close()
+	return run.Train(interrupted, aborted, f.reuse(), screen)
 }
 
 func (f *runFlags) reuse() control.Reuse {
@@ -161,6 +139,13 @@ func (f *runFlags) reuse() control.Reuse {
 		return control.Always
 	}
 	return control.IfUnchanged
+}
+
+func quietIfInterrupted(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return exitStatus(exitInterrupted)
+	}
+	return err
 }
 
 // interruptions ends one context at the first signal, and the other at a second Ctrl-C.

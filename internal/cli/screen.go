@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/jedib0t/go-pretty/v6/text"
 	"github.com/vbauerster/mpb/v8"
@@ -15,15 +16,14 @@ import (
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/server/explain"
-	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // screen shows a run as it goes. Events scroll. Progress is a live bar for each job on a terminal,
 // and elsewhere a line now and then.
 type screen struct {
 	out       io.Writer
-	clock     func() units.Seconds
-	lastLines units.Seconds
+	began     time.Time
+	lastLines time.Duration // since began
 
 	live     *mpb.Progress // nil unless out is a terminal
 	bars     map[int64]*jobBar
@@ -36,8 +36,8 @@ type jobBar struct {
 	text atomic.Value
 }
 
-func newScreen(out io.Writer, clock func() units.Seconds) *screen {
-	s := &screen{out: out, clock: clock, bars: map[int64]*jobBar{}}
+func newScreen(out io.Writer) *screen {
+	s := &screen{out: out, began: time.Now(), bars: map[int64]*jobBar{}}
 	if file, ok := out.(*os.File); ok && os.Getenv("TERM") != "dumb" {
 		if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
 			s.live = mpb.New(mpb.WithOutput(out))
@@ -61,7 +61,7 @@ func (s *screen) line(said string) {
 	if s.live != nil {
 		fmt.Fprint(s.out, "\r\x1b[K") // over the ^C that the terminal may have echoed
 	}
-	now := int(s.clock())
+	now := int(time.Since(s.began).Seconds())
 	say(s.out, "%d:%02d:%02d  %s", now/3600, now/60%60, now%60, said)
 }
 
@@ -81,7 +81,7 @@ func (s *screen) Progress(statuses []control.Status) {
 		return
 	}
 	// The gap grows with the run, so that a week's log stays short.
-	if now := s.clock(); now-s.lastLines >= max(10, now/20) {
+	if now := time.Since(s.began); now-s.lastLines >= max(10*time.Second, now/20) {
 		s.lastLines = now
 		for _, status := range statuses {
 			if status.State == job.Running {

@@ -2,43 +2,55 @@ package cli
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
+	"math"
 	"net/url"
 	"os"
 	"os/signal"
-	"os/user"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/motley-scheduler/motley/internal/backend"
-	"github.com/motley-scheduler/motley/internal/server"
-	"github.com/motley-scheduler/motley/internal/server/api"
-	"github.com/motley-scheduler/motley/internal/server/dashboard"
-	"github.com/motley-scheduler/motley/internal/units"
+	"github.com/motley-scheduler/motley/internal/app"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/input/load"
 )
+
+// Platform is an app.Platform with flags of its own.
+type Platform interface {
+	app.Platform
+	Register(*pflag.FlagSet)
+	// Check looks at each of those flags by itself.
+	Check() error
+}
+
+// ControllerMain runs motley-controller, which is motley serve on Kubernetes, and returns its exit status.
+func ControllerMain(kubernetes Platform, args []string) int {
+	cmd := serveCommand(kubernetes)
+	cmd.Use = "motley-controller"
+	cmd.Short = "Run the scheduler on Kubernetes"
+	cmd.Long = "Runs TrainingJobs as pods, and answers the motley commands. The Helm chart sets these flags."
+	cmd.Example = ""
+	return execute(cmd, args)
+}
 
 type serveFlags struct {
 	liveFlags
-	site                                                        Site
-	config, listen, url, workerURL, certificate, key, logFormat string
-	plainHTTP                                                   bool
-	keep                                                        time.Duration
-	maxJobs                                                     int
+	server            app.Server
+	platform          Platform
+	config, logFormat string
 }
 
-// ServeCommand runs the service, with its jobs at a site.
-func ServeCommand(site Site) *cobra.Command {
-	f := serveFlags{site: site}
+func serveCommand(platform Platform) *cobra.Command {
+	f := serveFlags{platform: platform}
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the scheduler as a service",
@@ -50,16 +62,16 @@ func ServeCommand(site Site) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	f.register(flags, stateFolder())
-	site.Register(flags)
+	platform.Register(flags)
 	flags.StringVar(&f.config, "config", "", "a YAML file of these settings, such as max_jobs: 500; flags override it")
-	flags.StringVar(&f.listen, "listen", "127.0.0.1:7431", "the address to answer at; port 0 takes any that is free")
-	flags.StringVar(&f.certificate, "tls-cert", "", "a PEM certificate, to answer with TLS")
-	flags.StringVar(&f.key, "tls-key", "", "its PEM key")
-	flags.BoolVar(&f.plainHTTP, "plain-http", false, "allow an address other than loopback without TLS, which shows tokens to the network")
-	flags.StringVar(&f.url, "url", "", "the address that users know the server by, if it is behind a proxy")
-	flags.StringVar(&f.workerURL, "worker-url", "", "have workers report to the server at this address, and not through files")
-	flags.DurationVar(&f.keep, "keep", 30*24*time.Hour, "how long to keep an ended job and its logs; checkpoints are never removed")
-	flags.IntVar(&f.maxJobs, "max-jobs", 20_000, "the most jobs that may be unfinished")
+	flags.StringVar(&f.server.Listen, "listen", "127.0.0.1:7431", "the address to answer at; port 0 takes any that is free")
+	flags.StringVar(&f.server.Certificate, "tls-cert", "", "a PEM certificate, to answer with TLS")
+	flags.StringVar(&f.server.Key, "tls-key", "", "its PEM key")
+	flags.BoolVar(&f.server.PlainHTTP, "plain-http", false, "allow an address other than loopback without TLS, which shows tokens to the network")
+	flags.StringVar(&f.server.URL, "url", "", "the address that users know the server by, if it is behind a proxy")
+	flags.StringVar(&f.server.WorkerURL, "worker-url", "", "have workers report to the server at this address, and not through files")
+	flags.DurationVar(&f.server.Keep, "keep", 30*24*time.Hour, "how long to keep an ended job and its logs; checkpoints are never removed")
+	flags.IntVar(&f.server.MaxJobs, "max-jobs", 20_000, "the most jobs that may be unfinished")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	return cmd
 }
@@ -67,60 +79,32 @@ func ServeCommand(site Site) *cobra.Command {
 func (f *serveFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	if err := cmp.Or(f.check(cmd), f.readConfig(cmd)); err != nil {
 		return err
-	} else if (f.certificate == "") != (f.key == "") {
+	}
+	s := f.server
+	if (s.Certificate == "") != (s.Key == "") {
 		return errors.New("--tls-cert and --tls-key go together; give both")
 	}
-	config := server.Config{
-		Policy: f.policy, LocalToken: server.NewSecret(), LocalUser: userName(), WorkerURL: f.workerURL,
-		Keep: f.keep, MostJobs: f.maxJobs, MostGraphs: units.GiB,
-	}
-	config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	if f.logFormat == "json" {
-		config.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
-	}
-	var state string
-	if config.Control, state, err = f.configure(cmd); err != nil {
+	if s.Scheduler, err = f.scheduler(cmd); err != nil {
 		return err
+	}
+	s.AnyPort = !cmd.Flags().Changed("listen")
+	s.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	if f.logFormat == "json" {
+		s.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
 	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log must not end the server
-	return f.site.Host(ctx, cmd, state, config, func(ctx context.Context, config server.Config) error { return f.serve(ctx, cmd, config) })
-}
-
-func (f *serveFlags) serve(ctx context.Context, cmd *cobra.Command, config server.Config) error {
-	endpoint := api.Endpoint{Version: 1, Token: config.LocalToken}
-	if _, onSlurm := config.Control.Backend.(backend.Lender); onSlurm {
-		endpoint.Host = hostName()
-	}
-	listener, err := f.bind(cmd, &endpoint, &config)
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	withdraw, err := announce(f.state, endpoint)
-	if err != nil {
-		return err
-	}
-	defer withdraw()
-	config.Pages = dashboard.Handler()
-	s, err := server.New(config)
-	if err != nil {
-		return err
-	}
-	config.Log.Info("serving", "url", endpoint.URL, "state", f.state, "cluster", config.Control.Backend.Inventory().Cluster.String(), "policy", f.policy)
-	defer config.Log.Info("stopped; running jobs carry on, and the next server adopts them")
-	return s.Serve(ctx, listener)
+	return s.Serve(ctx, f.platform)
 }
 
 // check looks at each setting by itself.
 func (f *serveFlags) check(cmd *cobra.Command) error {
-	_, err := f.newPolicy(cmd)
-	return cmp.Or(err,
-		checkURL("--url", f.url), checkURL("--worker-url", f.workerURL), oneOf("log-format", f.logFormat, "text", "json"),
-		inRange(cmd, "keep", f.keep, time.Second, longestDuration),
-		inRange(cmd, "max-jobs", f.maxJobs, 1, 1_000_000),
-		f.site.Check(cmd))
+	return cmp.Or(f.liveFlags.check(cmd),
+		checkURL("--url", f.server.URL), checkURL("--worker-url", f.server.WorkerURL), oneOf("log-format", f.logFormat, "text", "json"),
+		inRange(cmd, "keep", f.server.Keep, time.Second, longestDuration),
+		inRange(cmd, "max-jobs", f.server.MaxJobs, 1, 1_000_000),
+		f.platform.Check())
 }
 
 func checkURL(name, text string) error {
@@ -130,61 +114,50 @@ func checkURL(name, text string) error {
 	return nil
 }
 
-// bind listens, and fills in how clients get there.
-func (f *serveFlags) bind(cmd *cobra.Command, endpoint *api.Endpoint, config *server.Config) (net.Listener, error) {
-	address, err := net.ResolveTCPAddr("tcp", f.listen)
+// readConfig sets each flag that the command line has not.
+func (f *serveFlags) readConfig(cmd *cobra.Command) error {
+	if f.config == "" {
+		return nil
+	}
+	file, err := load.Document(f.config)
 	if err != nil {
-		return nil, fmt.Errorf("--listen: %w; write an address such as 127.0.0.1:7431", err)
+		return err
 	}
-	if address.IP.IsLoopback() {
-		config.Hosts = []string{}
-		for _, known := range []string{f.url, f.workerURL} {
-			if u, _ := url.Parse(known); known != "" { // it has been checked
-				config.Hosts = append(config.Hosts, strings.ToLower(u.Hostname()))
-			}
+	flags, names := cmd.Flags(), []string{"version"}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "config" && flag.Name != "help" {
+			names = append(names, strings.ReplaceAll(flag.Name, "-", "_"))
 		}
-	} else if f.certificate == "" && !f.plainHTTP {
-		return nil, fmt.Errorf("--listen %s would carry tokens over the network in the clear; give --tls-cert and --tls-key, or --plain-http", f.listen)
-	}
-	var certificate tls.Certificate
-	if f.certificate != "" {
-		if certificate, err = tls.LoadX509KeyPair(f.certificate, f.key); err != nil {
-			return nil, fmt.Errorf("--tls-cert and --tls-key: %w; give a matching pair of PEM files", err)
+	})
+	fields := file.YAML().Fields(names...)
+	fields.Get("version").Version(1)
+	for _, name := range names[1:] {
+		flag, value := flags.Lookup(strings.ReplaceAll(name, "_", "-")), fields.Get(name)
+		if flag.Changed || !value.Present() {
+			continue
+		}
+		if text := f.flagText(flag, value); flags.Set(flag.Name, text) != nil { // only a duration can fail
+			value.Refuse(name+" is "+input.Quote(text), durationHint)
+		}
+		if err := f.check(cmd); err != nil && file.Err() == nil {
+			return fmt.Errorf("%s:%d: %s", f.config, value.Place().Line, strings.Replace(err.Error(), "--"+flag.Name, name, 1))
 		}
 	}
-	listener, err := net.ListenTCP("tcp", address)
-	if errors.Is(err, syscall.EADDRINUSE) && !cmd.Flags().Changed("listen") {
-		listener, err = net.ListenTCP("tcp", &net.TCPAddr{IP: address.IP})
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w; choose another address with --listen", err)
-	}
-	here := *listener.Addr().(*net.TCPAddr)
-	if here.IP.IsUnspecified() {
-		here.IP = net.IPv4(127, 0, 0, 1)
-	}
-	endpoint.URL = "http://" + here.String()
-	if f.certificate == "" {
-		return listener, nil
-	}
-	endpoint.URL, endpoint.Certificate = "https://"+here.String(), certificate.Certificate[0]
-	return tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}}), nil
+	return file.Err()
 }
 
-// announce writes the file through which clients on this machine find the server.
-func announce(state string, endpoint api.Endpoint) (withdraw func(), err error) {
-	path := filepath.Join(state, api.EndpointFile)
-	text, _ := json.Marshal(endpoint) // plain fields cannot fail
-	_ = os.Remove(path)               // one that a killed server left; this also makes room on a full disk
-	if err = os.WriteFile(path+".new", text, 0o600); err == nil {
-		err = os.Rename(path+".new", path)
+// flagText reads a setting as other files' values are read. Paths start from the file's folder.
+func (f *serveFlags) flagText(flag *pflag.Flag, value input.Value) string {
+	switch flag.Value.Type() {
+	case "bool":
+		return strconv.FormatBool(value.Bool(false))
+	case "int":
+		return strconv.Itoa(value.Int(0, 0, math.MaxInt32))
 	}
-	return func() { _ = os.Remove(path) }, err
-}
-
-func userName() string {
-	if me, err := user.Current(); err == nil && me.Username != "" {
-		return me.Username
+	text := value.Text("")
+	path := load.Resolve(filepath.Dir(f.config), text)
+	if _, err := os.Stat(path); err == nil && flag.Name == "cluster" || slices.Contains([]string{"state", "queues", "profile", "tls-cert", "tls-key"}, flag.Name) {
+		return path
 	}
-	return "admin"
+	return text
 }

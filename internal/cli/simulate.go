@@ -2,19 +2,29 @@ package cli
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/sim"
-	"github.com/motley-scheduler/motley/internal/units"
+	"github.com/motley-scheduler/motley/internal/sim/experiment"
+	"github.com/motley-scheduler/motley/internal/sim/report"
+	"github.com/motley-scheduler/motley/internal/sim/scenario"
 )
 
+func workloadHelp() string {
+	return "TRACE is a log of real jobs: the output of sacct --parsable2, a table of submit times, GPUs and durations,\n" +
+		"or a Philly, Helios, Acme, Alibaba or Gavel trace. It may be gzipped.\n" +
+		"SCENARIO is a folder of cluster.csv, speeds.csv and jobs.csv, or an example: " +
+		strings.Join(scenario.ExampleNames(), ", ") + ".\nThe default is " + scenario.DefaultExample + "."
+}
+
 type simulateFlags struct {
-	worldFlags
+	experimentFlags
 	policy, add, schedule, decisions string
 }
 
@@ -38,93 +48,120 @@ func simulateCommand() *cobra.Command {
 }
 
 type simulationJSON struct {
-	resultJSON
-	groundsJSON
+	experiment.Result
+	basisJSON
 }
 
 func (f *simulateFlags) run(cmd *cobra.Command, args []string) error {
-	w, err := f.load(cmd, args, []string{f.add})
+	e, err := f.load(cmd, args, []string{f.add})
 	if err != nil {
 		return err
 	}
-	trials, err := f.trials(w, []string{f.policy})
-	if err != nil {
-		return err
-	}
-	var journal sim.Journal
+	var journal *sim.Journal
 	if f.decisions != "" {
-		trials[0].options.OnDecision = journal.Record
+		journal = &sim.Journal{}
 	}
-	if err := runTrials(cmd.Context(), trials, cmd.ErrOrStderr()); err != nil {
+	hide := showProgress(e, cmd.ErrOrStderr())
+	result, c, err := e.Simulate(cmd.Context(), f.policy, journal)
+	hide()
+	if err != nil {
 		return err
 	}
-	if err := cmp.Or(writeOutput("schedule", f.schedule, trials[0].schedule.WriteCSV), writeOutput("decisions", f.decisions, journal.WriteJSONLines)); err != nil {
+	if err := cmp.Or(writeOutput("schedule", f.schedule, c.Runs[0].Schedule.WriteCSV), writeOutput("decisions", f.decisions, journal.WriteJSONLines)); err != nil {
 		return err
 	}
-	out, result := cmd.OutOrStdout(), resultsOf(trials)[0]
+	return f.show(cmd.OutOrStdout(), simulationJSON{*result, basisOf(e)}, c)
+}
+
+type compareFlags struct {
+	experimentFlags
+	policies, additions []string
+	html                string
+}
+
+type comparisonJSON struct {
+	Results []*experiment.Result `json:"results"`
+	basisJSON
+}
+
+func compareCommand() *cobra.Command {
+	var f compareFlags
+	cmd := &cobra.Command{
+		Use:   "compare [SCENARIO | TRACE]",
+		Short: "Replay a workload under several policies, or on several clusters",
+		Long:  "Replays a workload under each policy, and shows the results side by side.\n\n" + workloadHelp(),
+		Example: "  motley compare sacct.txt --cluster slurm.conf --html report.html\n  motley compare --html report.html\n" +
+			"  motley compare real-models --add 8xh100 --add 32xl40s",
+		Args: arguments(0, 1),
+		RunE: f.run,
+	}
+	flags := cmd.Flags()
+	f.register(flags)
+	flags.StringSliceVar(&f.policies, "policy", nil, "some of "+strings.Join(policy.Names(), ", ")+" (default all that are quick enough, or with --add only "+policy.Default+")")
+	flags.StringArrayVar(&f.additions, "add", nil, "also try with these GPUs added, such as 8xh100; repeat it to weigh alternatives")
+	flags.StringVar(&f.html, "html", "", "write a self-contained page of charts to this file")
+	return cmd
+}
+
+func (f *compareFlags) run(cmd *cobra.Command, args []string) error {
+	e, err := f.load(cmd, args, append([]string{""}, f.additions...))
+	if err != nil {
+		return err
+	}
+	hide := showProgress(e, cmd.ErrOrStderr())
+	results, c, err := e.Compare(cmd.Context(), f.policies)
+	hide()
+	if err != nil {
+		return err
+	}
+	err = cmp.Or(f.show(cmd.OutOrStdout(), comparisonJSON{results, basisOf(e)}, c), writeOutput("html", f.html, c.WriteHTML))
+	if err == nil && f.html != "" {
+		say(cmd.ErrOrStderr(), "\nWrote %s, which has the charts. Open it in a browser.", f.html)
+	}
+	return err
+}
+
+// basisJSON is what results rest on.
+type basisJSON struct {
+	Recorded    *sim.Figures `json:"recorded,omitempty"`
+	Assumptions []string     `json:"assumptions"`
+	Trace       *traceJSON   `json:"trace,omitempty"`
+}
+
+func basisOf(e *experiment.Experiment) basisJSON {
+	basis := basisJSON{Assumptions: e.Assumptions}
+	if e.Trace != nil {
+		basis.Trace = describeTrace(e.Trace)
+	}
+	if e.Recorded != nil {
+		basis.Recorded = new(e.Recorded.Figures())
+	}
+	return basis
+}
+
+// showProgress draws a bar, if w is a terminal, until hide is called.
+func showProgress(e *experiment.Experiment, w io.Writer) (hide func()) {
+	bars := mpb.New(mpb.WithOutput(w), mpb.WithWidth(40))
+	bar := bars.AddBar(100, mpb.BarRemoveOnComplete(), mpb.PrependDecorators(decor.Name("Simulating ")), mpb.AppendDecorators(decor.Percentage()))
+	e.OnProgress = bar.SetCurrent
+	return func() {
+		bar.Abort(true)
+		bars.Wait()
+	}
+}
+
+func (f *experimentFlags) show(w io.Writer, reply any, c report.Comparison) error {
 	if f.json {
-		return printJSON(out, simulationJSON{*result, w.grounds()})
+		return printJSON(w, reply)
 	}
-	printAssumptions(out, w.name+" under "+f.policy, w.assumptions)
-	printFigures(out, w, result)
-	printFindings(out, w.findings(result, nil))
+	say(w, "%s\n- %s\n", c.Title, strings.Join(c.Assumptions, "\n- "))
+	headings := []string{c.Headings[0]}
+	for _, figure := range c.Headings[1:] {
+		headings = append(headings, ">"+figure)
+	}
+	printTable(w, headings, c.Rows)
+	if len(c.Findings) > 0 {
+		say(w, "\n%s", strings.Join(c.Findings, "\n"))
+	}
 	return nil
-}
-
-func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
-
-func printAssumptions(out io.Writer, title string, assumptions []string) {
-	say(out, "%s\n- %s\n", title, strings.Join(assumptions, "\n- "))
-}
-
-func printFindings(out io.Writer, findings []string) {
-	if len(findings) > 0 {
-		say(out, "\n%s", strings.Join(findings, "\n"))
-	}
-}
-
-// printFigures has a column for each way in which the jobs ran.
-func printFigures(out io.Writer, w *workload, result *resultJSON) {
-	headings, columns := []string{"Figure", ">Simulated"}, []sim.Figures{result.Figures}
-	if result.Rigid != nil {
-		headings, columns = []string{"Figure", ">Elastic jobs", ">Rigid jobs"}, append(columns, *result.Rigid)
-	}
-	if w.recorded != nil {
-		headings, columns = append(headings, ">Recorded"), append(columns, w.recorded.Figures())
-	}
-	var rows [][]any
-	add := func(label string, value func(sim.Figures) any) {
-		row := []any{label}
-		for _, f := range columns {
-			row = append(row, value(f))
-		}
-		rows = append(rows, row)
-	}
-	add("Average job completion time", func(f sim.Figures) any { return f.AvgJCT })
-	add("  of which waiting", func(f sim.Figures) any { return f.AvgWait })
-	add("  if each job had the cluster to itself", func(f sim.Figures) any { return f.AvgAlone })
-	add("99th-percentile completion time", func(f sim.Figures) any { return f.P99JCT })
-	add("99th-percentile slowdown", func(f sim.Figures) any { return fmt.Sprintf("%.1f×", f.P99Slowdown) })
-	add("First arrival to last finish", func(f sim.Figures) any { return f.Makespan })
-	add("GPU-hours", func(f sim.Figures) any { return units.Count(f.GPUHours) })
-	add("Utilisation", func(f sim.Figures) any { return percent(f.Utilisation) })
-	if w.trace == nil {
-		add("Throughput, samples a second", func(f sim.Figures) any { return units.Count(f.SamplesPerSecond) })
-	}
-	add("Throughput, in jobs at their requested speed", func(f sim.Figures) any { return units.Count(f.Throughput) })
-	add("Restarts", func(f sim.Figures) any { return f.Restarts })
-	if result.Deadlines > 0 {
-		add("Deadlines met", func(f sim.Figures) any { return fmt.Sprintf("%d of %d", f.DeadlinesMet, f.Deadlines) })
-	}
-	if result.GuaranteedJCT > 0 {
-		add("Guaranteed jobs' average completion time", func(f sim.Figures) any { return f.GuaranteedJCT })
-		add("Stints slower than guaranteed", func(f sim.Figures) any { return f.Breaches })
-	}
-	if result.Failures > 0 {
-		add("Node failures", func(f sim.Figures) any { return f.Failures })
-	}
-	if result.AvgGap > 0 && w.trace == nil {
-		add("Decisions' mean distance from their bound", func(f sim.Figures) any { return fmt.Sprintf("%.1f%%", 100*f.AvgGap) })
-	}
-	printTable(out, headings, rows)
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/motley-scheduler/motley/internal/app"
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
@@ -18,7 +19,7 @@ import (
 )
 
 func (f *runFlags) summarise(w io.Writer, statuses []control.Status) error {
-	root := filepath.Join(f.state, jobsFolder)
+	root := filepath.Join(f.state, app.JobsFolder)
 	if f.json {
 		return printJSON(w, newRunJSON(root, statuses))
 	}

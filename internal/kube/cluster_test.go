@@ -53,7 +53,7 @@ func TestMain(m *testing.M) {
 	case "motley":
 		os.Exit(cli.Main(os.Args[1:]))
 	case "motley-controller":
-		os.Exit(kube.Main(os.Args[1:]))
+		os.Exit(cli.ControllerMain(&kube.Controller{}, os.Args[1:]))
 	}
 	repository, scratch = must(filepath.Abs("../..")), must(os.MkdirTemp("", "motley-kube"))
 	defer os.RemoveAll(scratch)

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -27,54 +26,48 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/motley-scheduler/motley/internal/app"
 	"github.com/motley-scheduler/motley/internal/backend/kubernetes"
-	"github.com/motley-scheduler/motley/internal/cli"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/server"
 	"github.com/motley-scheduler/motley/internal/store"
 )
 
-// Main runs the controller, and returns its exit status.
-func Main(args []string) int {
-	cmd := cli.ServeCommand(&site{})
-	cmd.Use, cmd.Short, cmd.Example = "motley-controller", "Run the scheduler on Kubernetes", ""
-	cmd.Long = "Runs TrainingJobs as pods, and answers the motley commands. The Helm chart sets these flags."
-	return cli.Execute(cmd, args)
-}
-
-// site implements cli.Site.
-type site struct {
+// Controller is the app.Platform of motley-controller, with its flags.
+type Controller struct {
 	backend                     kubernetes.Config
 	name, namespace, pod, probe string
 	queueFlags                  []string
 }
 
-func (s *site) Register(flags *pflag.FlagSet) {
-	flags.StringVar(&s.name, "name", "motley", "the name of this installation's Lease and Secret")
-	flags.StringVar(&s.namespace, "namespace", "", "the namespace that they and the controller's pods are in")
-	flags.StringVar(&s.pod, "pod", "", "this pod's name")
-	flags.StringVar(&s.probe, "probe-listen", "127.0.0.1:7432", "where every replica, leading or not, answers /healthz")
-	flags.StringSliceVar(&s.queueFlags, "queue", []string{"default"}, "a namespace to run jobs in, with any quota in average GPUs, as in research=8; the first is motley submit's default")
-	flags.StringVar(&s.backend.Image, "image", "", "the image that pods copy motley-pod from")
-	flags.StringToStringVar(&s.backend.NodeSelector, "node-selector", nil, "use only the nodes with these labels")
-	flags.StringSliceVar(&s.backend.Tolerate, "tolerate", nil, "the keys of taints that do not keep jobs off a node")
-	flags.Var(&s.backend.GPUNames, "gpu-name", "say which GPU a name of your site's means, as in titan=rtx-3090")
-	flags.DurationVar(&s.backend.StartTimeout, "start-timeout", 15*time.Minute, "withdraw a gang whose pods are not all up after this long")
-	flags.DurationVar(&s.backend.LostAfter, "lost-after", 5*time.Minute, "take a node's pods to have ended once it has been unready for this long; 0 for never")
+// Register adds its flags.
+func (c *Controller) Register(flags *pflag.FlagSet) {
+	flags.StringVar(&c.name, "name", "motley", "the name of this installation's Lease and Secret")
+	flags.StringVar(&c.namespace, "namespace", "", "the namespace that they and the controller's pods are in")
+	flags.StringVar(&c.pod, "pod", "", "this pod's name")
+	flags.StringVar(&c.probe, "probe-listen", "127.0.0.1:7432", "where every replica, leading or not, answers /healthz")
+	flags.StringSliceVar(&c.queueFlags, "queue", []string{"default"}, "a namespace to run jobs in, with any quota in average GPUs, as in research=8; the first is motley submit's default")
+	flags.StringVar(&c.backend.Image, "image", "", "the image that pods copy motley-pod from")
+	flags.StringToStringVar(&c.backend.NodeSelector, "node-selector", nil, "use only the nodes with these labels")
+	flags.StringSliceVar(&c.backend.Tolerate, "tolerate", nil, "the keys of taints that do not keep jobs off a node")
+	flags.Var(&c.backend.GPUNames, "gpu-name", "say which GPU a name of your site's means, as in titan=rtx-3090")
+	flags.DurationVar(&c.backend.StartTimeout, "start-timeout", 15*time.Minute, "withdraw a gang whose pods are not all up after this long")
+	flags.DurationVar(&c.backend.LostAfter, "lost-after", 5*time.Minute, "take a node's pods to have ended once it has been unready for this long; 0 for never")
 }
 
-func (s *site) Check(*cobra.Command) error {
-	if s.backend.StartTimeout < time.Second || s.backend.LostAfter < 0 {
+// Check looks at each flag by itself.
+func (c *Controller) Check() error {
+	if c.backend.StartTimeout < time.Second || c.backend.LostAfter < 0 {
 		return errors.New("--start-timeout is under a second, or --lost-after is negative; raise it")
 	}
-	_, _, err := s.queues()
+	_, _, err := c.queues()
 	return err
 }
 
 // queues returns no quotas if none was given.
-func (s *site) queues() (namespaces []string, quotas []sched.Queue, err error) {
-	for _, text := range s.queueFlags {
+func (c *Controller) queues() (namespaces []string, quotas []sched.Queue, err error) {
+	for _, text := range c.queueFlags {
 		name, number, given := strings.Cut(text, "=")
 		quota, err := strconv.ParseFloat(number, 64)
 		if name == "" || slices.Contains(namespaces, name) || given && (err != nil || !(quota >= 0 && quota <= cluster.MaxGPUs)) {
@@ -88,21 +81,22 @@ func (s *site) queues() (namespaces []string, quotas []sched.Queue, err error) {
 	return namespaces, quotas, nil
 }
 
-func (s *site) Host(ctx context.Context, _ *cobra.Command, state string, config server.Config, serve func(context.Context, server.Config) error) error {
-	namespaces, quotas, _ := s.queues() // they have been checked
-	if s.namespace == "" || s.pod == "" || s.backend.Image == "" || config.WorkerURL == "" || len(namespaces) == 0 {
+// Host implements app.Platform. It calls serve only once this replica leads.
+func (c *Controller) Host(ctx context.Context, state string, config server.Config, serve app.ServeFunc) error {
+	namespaces, quotas, _ := c.queues() // they have been checked
+	if c.namespace == "" || c.pod == "" || c.backend.Image == "" || config.WorkerURL == "" || len(namespaces) == 0 {
 		return errors.New("--namespace, --pod, --image, --worker-url and a --queue are all needed; install the Helm chart, which sets them")
 	}
-	s.backend.Logger, s.backend.Catalog = config.Log, slices.Concat(cluster.Builtin(), config.Control.Profile.GPUs())
-	if err := s.backend.GPUNames.Check(s.backend.Catalog); err != nil {
+	c.backend.Logger, c.backend.Catalog = config.Log, slices.Concat(cluster.Builtin(), config.Control.Profile.GPUs())
+	if err := c.backend.GPUNames.Check(c.backend.Catalog); err != nil {
 		return err
 	}
-	m, err := s.connect(namespaces, config.Log)
+	m, err := c.connect(namespaces, config.Log)
 	if err != nil {
 		return err
 	}
-	h := newHome(s, m, namespaces)
-	if err := h.label(ctx, s.pod, false); err != nil { // it may have led before its container was restarted
+	h := newHome(c, m, namespaces)
+	if err := h.label(ctx, c.pod, false); err != nil { // it may have led before its container was restarted
 		return err
 	}
 	lead := func(ctx context.Context) (err error) {
@@ -123,7 +117,7 @@ func (s *site) Host(ctx context.Context, _ *cobra.Command, state string, config 
 	return m.Start(ctx)
 }
 
-func (s *site) connect(namespaces []string, log *slog.Logger) (manager.Manager, error) {
+func (c *Controller) connect(namespaces []string, log *slog.Logger) (manager.Manager, error) {
 	runtimelog.SetLogger(logr.FromSlogHandler(log.Handler()))
 	klog.SetSlogLogger(log)
 	config, err := clientconfig.GetConfig()
@@ -132,13 +126,13 @@ func (s *site) connect(namespaces []string, log *slog.Logger) (manager.Manager, 
 	}
 	compact := rest.CopyConfig(config)
 	compact.ContentType = runtime.ContentTypeProtobuf
-	if s.backend.Core, err = corev1client.NewForConfig(compact); err != nil {
+	if c.backend.Core, err = corev1client.NewForConfig(compact); err != nil {
 		return nil, err
 	}
 	options := kubernetes.CacheOptions()
 	options.DefaultTransform = kubernetes.Transform(func(j *TrainingJob) *TrainingJob { return j.slim(slices.Contains(namespaces, j.Namespace)) })
 	return manager.New(config, manager.Options{
-		Scheme: Scheme(), Cache: options, HealthProbeBindAddress: s.probe, Metrics: metrics.Options{BindAddress: "0"},
-		LeaderElection: true, LeaderElectionID: s.name, LeaderElectionNamespace: s.namespace, LeaderElectionReleaseOnCancel: true,
+		Scheme: Scheme(), Cache: options, HealthProbeBindAddress: c.probe, Metrics: metrics.Options{BindAddress: "0"},
+		LeaderElection: true, LeaderElectionID: c.name, LeaderElectionNamespace: c.namespace, LeaderElectionReleaseOnCancel: true,
 	})
 }

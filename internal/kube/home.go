@@ -28,7 +28,7 @@ const callTimeout = 10 * time.Second
 
 // home is the server's Home, the store's Origin, and the backend's Jobs.
 type home struct {
-	*site
+	*Controller
 	namespaces []string
 	log        *slog.Logger
 	cache      cache.Cache
@@ -69,9 +69,9 @@ type entry struct {
 	written
 }
 
-func newHome(s *site, m manager.Manager, namespaces []string) *home {
+func newHome(c *Controller, m manager.Manager, namespaces []string) *home {
 	return &home{
-		site: s, namespaces: namespaces, log: s.backend.Logger, core: s.backend.Core,
+		Controller: c, namespaces: namespaces, log: c.backend.Logger, core: c.backend.Core,
 		cache: m.GetCache(), client: m.GetClient(), live: m.GetAPIReader(), events: m.GetEventRecorder("motley"),
 		wishes: kubernetes.NewQueue[types.UID](), strays: kubernetes.NewQueue[stray](), arrived: make(chan struct{}, 1),
 		byUID: map[types.UID]*entry{}, byID: map[int64]*entry{},

@@ -98,7 +98,7 @@ func (h *home) restore(ctx context.Context) error {
 		return err
 	}
 	h.number(arrivals)
-	config := h.site.backend
+	config := h.Controller.backend
 	config.Jobs = h
 	if h.backend, err = kubernetes.Open(ctx, h.cache, config); err != nil {
 		return err

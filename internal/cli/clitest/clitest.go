@@ -3,7 +3,6 @@ package clitest
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/motley-scheduler/motley/internal/app"
 	"github.com/motley-scheduler/motley/internal/cli"
 	"github.com/motley-scheduler/motley/internal/server/api"
 )
@@ -40,7 +40,9 @@ type Server struct {
 // NewServer starts nothing. When the test is over, it ends the server and its jobs, and shows the log of a failure.
 func NewServer(tb testing.TB, args ...string) *Server {
 	s := &Server{tb: tb, Dir: tb.TempDir(), Args: args, Env: os.Environ()}
-	s.State, s.Find, s.Patience = filepath.Join(s.Dir, "state"), s.endpoint, time.Minute
+	s.State = filepath.Join(s.Dir, "state")
+	s.Find = func() (api.Endpoint, error) { return app.FindServer(s.State) }
+	s.Patience = time.Minute
 	tb.Cleanup(func() {
 		if s.Process != nil && s.Process.ProcessState == nil {
 			s.endRunningJobs()
@@ -54,14 +56,6 @@ func NewServer(tb testing.TB, args ...string) *Server {
 }
 
 func (s *Server) logPath() string { return filepath.Join(s.Dir, "server.log") }
-
-func (s *Server) endpoint() (endpoint api.Endpoint, err error) {
-	text, err := os.ReadFile(filepath.Join(s.State, api.EndpointFile))
-	if err != nil || json.Unmarshal(text, &endpoint) != nil {
-		return endpoint, api.ErrUnreachable
-	}
-	return endpoint, nil
-}
 
 func (s *Server) check(err error) {
 	if err != nil {

@@ -1,4 +1,4 @@
-package cli
+package app
 
 import (
 	"context"
@@ -19,23 +19,22 @@ import (
 
 const pythonFix = "install PyTorch and Motley's package there (pip install ./python), or name another with --python"
 
-// measureMachine measures each type of device in turn, with a gang that is started just as a job's would be.
-func measureMachine(ctx context.Context, machine *local.Machine, python string) (map[string]*cost.Device, error) {
+// Measure measures each type of device in turn, with workers that are started just as a job's would be.
+func Measure(ctx context.Context, machine *local.Machine, python string) (map[string]*cost.Device, error) {
 	python, err := exec.LookPath(python)
 	if err != nil {
 		return nil, fmt.Errorf("%w; give --python the one that you train with", err)
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "motley-profile-")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-
-	gangs, measured := local.New(dir, machine, []string{self, superviseName}, local.Service{}), map[string]*cost.Device{}
+	workers, err := openLocal(dir, machine, local.Service{})
+	if err != nil {
+		return nil, err
+	}
+	measured := map[string]*cost.Device{}
 	for kind, gpu := range machine.Cluster.Types {
 		path := filepath.Join(dir, fmt.Sprint(kind, ".json"))
 		launch := backend.Launch{
@@ -47,10 +46,10 @@ func measureMachine(ctx context.Context, machine *local.Machine, python string) 
 				launch.Shares = append(launch.Shares, sched.Share{Node: n, GPUs: node.GPUs})
 			}
 		}
-		exit, err := runGang(ctx, gangs, launch)
+		exit, err := runGang(ctx, workers, launch)
 		switch {
 		case ctx.Err() != nil:
-			return nil, exitStatus(exitInterrupted)
+			return nil, ctx.Err()
 		case err != nil:
 			return nil, err
 		case strings.Contains(exit.LogTail, "No module named"):
@@ -72,22 +71,22 @@ func measureMachine(ctx context.Context, machine *local.Machine, python string) 
 }
 
 // runGang starts a gang and waits for its end, which it hastens if the context ends or the workers hang.
-func runGang(ctx context.Context, gangs backend.Backend, launch backend.Launch) (*backend.Exit, error) {
+func runGang(ctx context.Context, workers backend.Backend, launch backend.Launch) (*backend.Exit, error) {
 	const patience, poll = 10 * time.Minute, 50 * time.Millisecond
-	if err := gangs.Start(launch); err != nil {
+	if err := workers.Start(launch); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
-		seen, err := gangs.Observe(launch.GangID, job.Heard{})
+		seen, err := workers.Observe(launch.GangID, job.Heard{})
 		switch {
 		case seen.Exit != nil && ctx.Err() != nil:
 			return nil, fmt.Errorf("the workers had not finished after %v; their log ends:\n%s", patience, seen.Exit.LogTail)
 		case seen.Exit != nil || err != nil:
 			return seen.Exit, err
 		case ctx.Err() != nil:
-			if err := gangs.Stop(launch.GangID, 0); err != nil {
+			if err := workers.Stop(launch.GangID, 0); err != nil {
 				return nil, err
 			}
 		}

@@ -1,4 +1,4 @@
-package cli
+package experiment
 
 import (
 	"cmp"
@@ -11,26 +11,27 @@ const replayLacks = "quotas, partitions, reservations or downtime"
 
 // findings puts into words what one policy would have changed in a trace. It is set against fifo if that
 // was run, as the rest of its lead over what was recorded comes from what the replay leaves out.
-func (w *workload) findings(result, fifo *resultJSON) (lines []string) {
+func (e *Experiment) findings(result, fifo *Result) (lines []string) {
 	if fifo == result {
 		fifo = nil
 	}
-	if w.trace == nil || w.recorded == nil && fifo == nil {
+	if e.Trace == nil || e.Recorded == nil && fifo == nil {
 		return nil
 	}
 	var baseline sim.Figures
-	if w.recorded != nil {
-		baseline = w.recorded.Figures()
+	if e.Recorded != nil {
+		baseline = e.Recorded.Figures()
 		lines = []string{fmt.Sprintf("As recorded, the average job took %s from submission to end, and waited for %s of that.", baseline.AvgJCT, baseline.AvgWait)}
 	}
 	if result.label() == baselinePolicy {
-		return append(lines, w.describeFIFO(*cmp.Or(result.Rigid, &result.Figures), baseline))
+		return append(lines, e.describeFIFO(*cmp.Or(result.Rigid, &result.Figures), baseline))
 	}
 	against := "recorded"
 	if fifo != nil {
 		replayed := *cmp.Or(fifo.Rigid, &fifo.Figures)
-		lines = append(lines, w.describeFIFO(replayed, baseline))
-		baseline, against = replayed, "under fifo"
+		lines = append(lines, e.describeFIFO(replayed, baseline))
+		baseline = replayed
+		against = "under fifo"
 	}
 	outcome := func(jobs string, f sim.Figures) string {
 		line := fmt.Sprintf("%s, it would take %s under %s, %s %s.", jobs, f.AvgJCT, result.label(), change(f.AvgJCT, baseline.AvgJCT), against)
@@ -39,10 +40,10 @@ func (w *workload) findings(result, fifo *resultJSON) (lines []string) {
 		}
 		return line
 	}
-	if rigid := result.Rigid; rigid != nil || w.worlds[0].rigid {
+	if rigid := result.Rigid; rigid != nil || e.worlds[0].rigid {
 		lines = append(lines, outcome("With jobs as they are (rigid)", *cmp.Or(rigid, &result.Figures)))
 	}
-	if !w.worlds[0].rigid {
+	if !e.worlds[0].rigid {
 		lines = append(lines, outcome("If all jobs could be paused and resized (elastic)", result.Figures))
 	}
 	if fifo == nil {
@@ -51,8 +52,8 @@ func (w *workload) findings(result, fifo *resultJSON) (lines []string) {
 	return lines
 }
 
-func (w *workload) describeFIFO(fifo, recorded sim.Figures) string {
-	if w.recorded == nil {
+func (e *Experiment) describeFIFO(fifo, recorded sim.Figures) string {
+	if e.Recorded == nil {
 		return fmt.Sprintf("The trace has no start times. Simulated under fifo, a plain queue, the average job takes %s from submission to end.", fifo.AvgJCT)
 	}
 	gap := change(fifo.AvgJCT, recorded.AvgJCT)

@@ -1,0 +1,210 @@
+package app
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/server"
+	"github.com/motley-scheduler/motley/internal/server/api"
+	"github.com/motley-scheduler/motley/internal/server/dashboard"
+	"github.com/motley-scheduler/motley/internal/store"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Server is the settings of motley serve and motley-controller. Its errors name their flags.
+type Server struct {
+	Scheduler
+	Listen string
+	// AnyPort allows another port if Listen's is taken.
+	AnyPort                          bool
+	URL, WorkerURL, Certificate, Key string
+	PlainHTTP                        bool
+	Keep                             time.Duration
+	MaxJobs                          int
+	Log                              *slog.Logger
+}
+
+// Platform is where a server keeps its jobs and runs them.
+type Platform interface {
+	// Host gives config.Control its Backend, Queues and Store, whose folder is state, and then calls serve.
+	Host(ctx context.Context, state string, config server.Config, serve ServeFunc) error
+}
+
+// ServeFunc schedules and answers until ctx ends.
+type ServeFunc func(ctx context.Context, config server.Config) error
+
+// Standalone is the Platform of a server whose state folder is the only record of its jobs.
+type Standalone struct {
+	Backend Opener
+	Queues  string // the path of a file of quotas, or ""
+}
+
+// Host implements Platform.
+func (p Standalone) Host(ctx context.Context, state string, config server.Config, serve ServeFunc) (err error) {
+	// Some shared file systems keep each machine's locks apart, so the store's own would not keep out another login node.
+	if endpoint, err := readEndpoint(state); err == nil && isElsewhere(endpoint) {
+		return fmt.Errorf("a server on %s is using the state folder %s; stop it or, if it no longer runs, remove %s", endpoint.Host, state, endpointPath(state))
+	}
+	c := &config.Control
+	if c.Store, err = store.Open(state); err != nil {
+		return err
+	}
+	defer c.Store.Close()
+	if c.Backend, err = p.Backend(ctx, state, config.Log); err != nil {
+		return err
+	}
+	if closer, ok := c.Backend.(interface{ Close() }); ok {
+		defer closer.Close()
+	}
+	if c.Queues, err = readQueues(p.Queues, c.Backend); err != nil {
+		return err
+	}
+	return serve(ctx, config)
+}
+
+// Serve runs the server until ctx ends. Jobs carry on after that.
+func (s Server) Serve(ctx context.Context, platform Platform) error {
+	loop, err := s.config()
+	if err != nil {
+		return err
+	}
+	return platform.Host(ctx, s.State, server.Config{
+		Control: loop, Policy: s.Policy, Log: s.Log, Pages: dashboard.Handler(), LocalToken: server.NewSecret(), LocalUser: userName(),
+		WorkerURL: s.WorkerURL, Keep: s.Keep, MostJobs: s.MaxJobs, MostGraphs: units.GiB,
+	}, s.serve)
+}
+
+func (s Server) serve(ctx context.Context, config server.Config) error {
+	endpoint := api.Endpoint{Version: 1, Token: config.LocalToken}
+	if _, onSlurm := config.Control.Backend.(backend.Lender); onSlurm {
+		endpoint.Host = hostName()
+	}
+	listener, err := s.bind(&endpoint, &config)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if err := writeEndpoint(s.State, endpoint); err != nil {
+		return err
+	}
+	defer os.Remove(endpointPath(s.State))
+	running, err := server.New(config)
+	if err != nil {
+		return err
+	}
+	s.Log.Info("serving", "url", endpoint.URL, "state", s.State, "cluster", config.Control.Backend.Inventory().Cluster.String(), "policy", s.Policy)
+	defer s.Log.Info("stopped; running jobs carry on, and the next server adopts them")
+	return running.Serve(ctx, listener)
+}
+
+// bind listens, and fills in how clients get there.
+func (s Server) bind(endpoint *api.Endpoint, config *server.Config) (net.Listener, error) {
+	address, err := net.ResolveTCPAddr("tcp", s.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("--listen: %w; write an address such as 127.0.0.1:7431", err)
+	}
+	if address.IP.IsLoopback() {
+		config.Hosts = []string{}
+		for _, known := range []string{s.URL, s.WorkerURL} {
+			if u, err := url.Parse(known); err == nil && known != "" {
+				config.Hosts = append(config.Hosts, strings.ToLower(u.Hostname()))
+			}
+		}
+	} else if s.Certificate == "" && !s.PlainHTTP {
+		return nil, fmt.Errorf("--listen %s would carry tokens over the network in the clear; give --tls-cert and --tls-key, or --plain-http", s.Listen)
+	}
+	var certificate tls.Certificate
+	if s.Certificate != "" {
+		if certificate, err = tls.LoadX509KeyPair(s.Certificate, s.Key); err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w; give a matching pair of PEM files", err)
+		}
+	}
+	listener, err := net.ListenTCP("tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) && s.AnyPort {
+		listener, err = net.ListenTCP("tcp", &net.TCPAddr{IP: address.IP})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	here := *listener.Addr().(*net.TCPAddr)
+	if here.IP.IsUnspecified() {
+		here.IP = net.IPv4(127, 0, 0, 1)
+	}
+	endpoint.URL = "http://" + here.String()
+	if s.Certificate == "" {
+		return listener, nil
+	}
+	endpoint.URL = "https://" + here.String()
+	endpoint.Certificate = certificate.Certificate[0]
+	return tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}}), nil
+}
+
+func userName() string {
+	if me, err := user.Current(); err == nil && me.Username != "" {
+		return me.Username
+	}
+	return "admin"
+}
+
+// endpointPath is the file through which clients on this machine find a running server.
+func endpointPath(state string) string { return filepath.Join(state, api.EndpointFile) }
+
+func writeEndpoint(state string, endpoint api.Endpoint) error {
+	path := endpointPath(state)
+	text, _ := json.Marshal(endpoint) // plain fields cannot fail
+	_ = os.Remove(path)               // one that a killed server left; this also makes room on a full disk
+	if err := os.WriteFile(path+".new", text, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+func readEndpoint(state string) (endpoint api.Endpoint, err error) {
+	text, err := os.ReadFile(endpointPath(state))
+	if err == nil {
+		err = json.Unmarshal(text, &endpoint)
+	}
+	return endpoint, err
+}
+
+// FindServer returns the endpoint of the server on this machine that uses a state folder.
+func FindServer(state string) (api.Endpoint, error) {
+	endpoint, err := readEndpoint(state)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		err = fmt.Errorf("%w for the state folder %s; start one with motley serve, or set MOTLEY_STATE or MOTLEY_SERVER", api.ErrUnreachable, state)
+	case err != nil:
+		err = &api.Error{Status: http.StatusForbidden, Detail: fmt.Sprintf("%v; if the server is another user's, set MOTLEY_SERVER and MOTLEY_TOKEN", err)}
+	case endpoint.Version != 1:
+		err = fmt.Errorf("%s is from another release of Motley; use the same motley as the server", endpointPath(state))
+	case isElsewhere(endpoint): // anyone could be listening at that address here, and would be handed the token
+		err = fmt.Errorf("%w on this machine: that of the state folder %s runs on %s; log in there", api.ErrUnreachable, state, endpoint.Host)
+	default:
+		return endpoint, nil
+	}
+	return api.Endpoint{}, err
+}
+
+func hostName() string {
+	name, _ := os.Hostname() // without one, machines are not told apart
+	return name
+}
+
+func isElsewhere(endpoint api.Endpoint) bool {
+	return endpoint.Host != "" && endpoint.Host != hostName()
+}

@@ -1,0 +1,172 @@
+package experiment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/policy"
+	"github.com/motley-scheduler/motley/internal/sim"
+	"github.com/motley-scheduler/motley/internal/sim/report"
+)
+
+// Unless they are asked for, policies other than the default and the baseline are tried
+// only on a trace of up to smallTrace jobs, and are given timeLimit for each replay.
+const (
+	baselinePolicy = "fifo"
+	smallTrace     = 2000
+	timeLimit      = 10 * time.Second
+)
+
+// trial is one policy in one world.
+type trial struct {
+	world
+	name       string
+	policy     sched.Policy
+	onDecision func(*sched.State, *sched.Decision)
+	// An optional trial has the time limit. Its schedule stays nil if it takes longer.
+	optional bool
+	schedule *sim.Schedule
+}
+
+// Result is one policy on one cluster. If a trace is replayed both ways, the figures are those of elastic jobs.
+type Result struct {
+	Policy string `json:"policy"`
+	Added  string `json:"added,omitempty"`
+	sim.Figures
+	Rigid *sim.Figures `json:"rigid,omitempty"`
+}
+
+// Simulate runs one policy. The report's one run is that of the first world, whose decisions go to journal unless that is nil.
+func (e *Experiment) Simulate(ctx context.Context, name string, journal *sim.Journal) (*Result, report.Comparison, error) {
+	trials, err := e.trials([]string{name})
+	if err != nil {
+		return nil, report.Comparison{}, err
+	}
+	if journal != nil {
+		trials[0].onDecision = journal.Record
+	}
+	if err := e.run(ctx, trials); err != nil {
+		return nil, report.Comparison{}, err
+	}
+	result := resultsOf(trials)[0]
+	c := report.Comparison{
+		Title: e.Name + " under " + name, Assumptions: e.Assumptions, Findings: e.findings(result, nil),
+		Runs: []report.Run{{Label: name, Schedule: trials[0].schedule}},
+	}
+	c.Headings, c.Rows = e.figuresTable(result)
+	return result, c, nil
+}
+
+// Compare runs the policies. With none, it runs the default on several clusters, or on one all that are quick enough.
+func (e *Experiment) Compare(ctx context.Context, policies []string) ([]*Result, report.Comparison, error) {
+	chosen := len(policies) > 0
+	if !chosen && len(e.Clusters) > 1 {
+		policies = []string{policy.Default}
+	} else if !chosen {
+		policies = policy.Names()
+	}
+	trials, err := e.trials(policies)
+	if err != nil {
+		return nil, report.Comparison{}, err
+	}
+	for _, t := range trials {
+		t.optional = e.Trace != nil && !chosen && t.name != policy.Default && t.name != baselinePolicy
+	}
+	tried := slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return t.optional && len(t.truth.Jobs) > smallTrace })
+	if err := e.run(ctx, tried); err != nil {
+		return nil, report.Comparison{}, err
+	}
+	slow := slices.DeleteFunc(slices.Clone(policies), func(name string) bool {
+		return !slices.ContainsFunc(trials, func(t *trial) bool { return t.name == name && t.schedule == nil })
+	})
+	if len(slow) > 0 {
+		e.assume("Left out, to save time on a trace of this size: " + strings.Join(slow, ", ") + ". Name any with --policy to run it.")
+	}
+	trials = slices.DeleteFunc(trials, func(t *trial) bool { return slices.Contains(slow, t.name) })
+	if slices.ContainsFunc(trials, func(t *trial) bool { return policy.Forks(t.name) }) {
+		e.assume("hadare is not like for like: it averages forked copies of a job, each further one assumed " + percent(e.Options.Forking.Efficiency) + " as useful.")
+	}
+	results := resultsOf(trials)
+	return results, e.comparison(trials, results), nil
+}
+
+// trials pairs each world with each policy, once.
+func (e *Experiment) trials(policies []string) (trials []*trial, err error) {
+	for _, world := range e.worlds {
+		for _, name := range policies {
+			t := &trial{world: world, name: name}
+			if t.policy, err = policy.New(name, e.Settings); err != nil {
+				return nil, err
+			}
+			if !slices.ContainsFunc(trials, func(other *trial) bool { return other.label() == t.label() && other.rigid == t.rigid }) {
+				trials = append(trials, t)
+			}
+		}
+	}
+	return trials, nil
+}
+
+// run uses every core.
+func (e *Experiment) run(ctx context.Context, trials []*trial) error {
+	var ended atomic.Int64
+	all := int64(len(trials) * len(trials[0].truth.Jobs))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, t := range trials {
+		options := e.Options
+		options.OnDecision = func(state *sched.State, decision *sched.Decision) {
+			more := int64(len(state.Ended))
+			done := ended.Add(more)
+			if e.OnProgress != nil && 100*done/all > 100*(done-more)/all {
+				e.OnProgress(100 * done / all)
+			}
+			if t.onDecision != nil {
+				t.onDecision(state, decision)
+			}
+		}
+		group.Go(func() error { return t.run(ctx, options) })
+	}
+	return group.Wait()
+}
+
+func (t *trial) run(ctx context.Context, options sim.Options) (err error) {
+	if t.optional {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeLimit)
+		defer cancel()
+	}
+	if t.schedule, err = sim.Run(ctx, t.truth, t.policy, options); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%s: %w", t.label(), err)
+	}
+	return nil
+}
+
+func (t *trial) label() string { return (&Result{Policy: t.name, Added: t.added}).label() }
+
+func (r *Result) label() string {
+	if r.Added != "" {
+		return r.Policy + " + " + r.Added
+	}
+	return r.Policy
+}
+
+// resultsOf sets each trial of rigid jobs beside that of elastic ones.
+func resultsOf(trials []*trial) (results []*Result) {
+	for _, t := range trials {
+		if i := slices.IndexFunc(results, func(r *Result) bool { return r.label() == t.label() }); i >= 0 {
+			results[i].Rigid = new(t.schedule.Figures())
+		} else {
+			results = append(results, &Result{Policy: t.name, Added: t.added, Figures: t.schedule.Figures()})
+		}
+	}
+	return results
+}
