@@ -26,19 +26,20 @@ const aliasFix = "look for an alias that repeats much, or that is inside its own
 
 // YAML returns the root of the file's one YAML document.
 func (f *File) YAML() Value {
-	decoder := yaml.NewDecoder(strings.NewReader(f.Pasted()))
+	decoder := yaml.NewDecoder(strings.NewReader(f.text))
 	root := Value{file: f, name: "the file"}
 	for {
 		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		budget := mostExpanded
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
 			return root
-		} else if err != nil && json.Valid([]byte(f.Pasted())) { // YAML lacks JSON's escapes for characters such as emoji
+		case err != nil && json.Valid([]byte(f.text)): // YAML lacks JSON's escapes for characters such as emoji
 			return f.JSON()
-		} else if err != nil {
+		case err != nil:
 			f.RefuseYAML(err, 0)
 			return root
-		}
-		if left := mostExpanded; !fits(&document, 0, &left) {
+		case !fits(&document, 0, &budget):
 			f.Refuse(0, fmt.Sprintf("its aliases expand past the limit of %d MiB or %d levels", mostExpanded>>20, deepest), aliasFix)
 			return root
 		}
@@ -52,14 +53,14 @@ func (f *File) YAML() Value {
 	}
 }
 
-// fits takes a node's size, with its aliases written out, from what is left. It stops when nothing is.
-func fits(node *yaml.Node, depth int, left *int) bool {
+// fits subtracts a node's size, with its aliases written out, from a budget of bytes, and reports whether that was enough.
+func fits(node *yaml.Node, depth int, budget *int) bool {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	*left -= 1 + len(node.Value)
-	return *left >= 0 && depth <= deepest &&
-		!slices.ContainsFunc(node.Content, func(inner *yaml.Node) bool { return !fits(inner, depth+1, left) })
+	*budget -= 1 + len(node.Value)
+	return *budget >= 0 && depth <= deepest &&
+		!slices.ContainsFunc(node.Content, func(inner *yaml.Node) bool { return !fits(inner, depth+1, budget) })
 }
 
 // refuseLimit puts a parser's error in plain words, if it is about one of that parser's limits.
@@ -190,7 +191,8 @@ func (m *Fields) add(key, value *yaml.Node, known []string) {
 	if !field.IsMapping() {
 		field.line = key.Line
 	}
-	m.Names, m.values[name] = append(m.Names, name), field
+	m.Names = append(m.Names, name)
+	m.values[name] = field
 	if plain := plainName(name); plain != name {
 		m.spelt[plain] = name
 	}

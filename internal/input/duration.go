@@ -1,7 +1,6 @@
 package input
 
 import (
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -34,10 +33,10 @@ func (v Value) Duration(unit float64) float64 {
 		seconds, ok = parseDuration(text)
 	}
 	if !ok && shortDuration.MatchString(text) {
-		v.halt(fmt.Sprintf("%s is %q, which could be hours and minutes or minutes and seconds", v.name, text), "write hh:mm:ss, or seconds")
+		v.halt(v.describe()+", which could be hours and minutes or minutes and seconds", "write hh:mm:ss, or seconds")
 	}
 	if !ok || seconds < 0 || seconds > longestDuration {
-		v.Refuse(fmt.Sprintf("%s is %s", v.name, Quote(v.text)), "write a duration of up to 30 years, such as 90 or 1-02:03:04")
+		v.Refuse(v.describe(), "write a duration of up to 30 years, such as 90 or 1-02:03:04")
 		return 0
 	}
 	return seconds
@@ -46,7 +45,7 @@ func (v Value) Duration(unit float64) float64 {
 // SlurmDuration is Duration where 12:34 is known to mean minutes and seconds.
 func (v Value) SlurmDuration() float64 {
 	if shortDuration.MatchString(v.text) {
-		v.text = "0:" + strings.Repeat("0", max(0, len("mm:ss")-len(v.text))) + v.text
+		v.text = strings.Replace(v.text, ":", "m", 1) + "s"
 	}
 	return v.Duration(1)
 }
@@ -64,7 +63,8 @@ func parseDuration(text string) (seconds float64, ok bool) {
 		if found == nil || TimeUnits[found[2]] == 0 {
 			return 0, false
 		}
-		seconds, text = seconds+number(found[1])*TimeUnits[found[2]], text[len(found[0])-len(found[3]):]
+		seconds += number(found[1]) * TimeUnits[found[2]]
+		text = text[len(found[0])-len(found[3]):]
 	}
 	return seconds, ok
 }

@@ -10,8 +10,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-
-	"golang.org/x/text/transform"
 )
 
 // The most bytes that Read accepts for each kind of file.
@@ -51,30 +49,16 @@ type File struct {
 	// DateOrder, if set, says how to read a date such as 01/02/2025. Otherwise the file's other dates do.
 	DateOrder DateOrder
 
-	text  string
-	rest  io.Reader // what follows text in a Stream
-	err   error
-	grave bool // err is in doubt of more than its own row
+	text       string
+	rest       io.Reader // what follows text in a Stream
+	dateLayout string    // of the last date read, to be tried first on the next
+	err        error
+	fatal      bool // err casts doubt on more than its own row
 }
 
 // NewFile wraps text that needs no decoding.
-func NewFile(name, text string) *File { return &File{Name: name, text: text} }
-
-// Read decodes UTF-8, UTF-16 or Windows-1252, up to limit bytes.
-func Read(name string, r io.Reader, limit int) (*File, error) {
-	whole := Place{File: name}
-	raw, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
-	if err != nil {
-		return nil, whole.Refuse(err.Error(), "give the path of a readable file")
-	}
-	if len(raw) > limit {
-		return nil, whole.Refuse(fmt.Sprintf("larger than the limit of %d MiB", limit>>20), "check that this is the file you meant")
-	}
-	text, _, err := transform.String(decoderFor(raw), string(raw))
-	if err != nil || strings.ContainsRune(text, 0) {
-		return nil, whole.Refuse("not a text file", "save it as UTF-8 text")
-	}
-	return NewFile(name, text), nil
+func NewFile(name, text string) *File {
+	return &File{Name: name, text: text, rest: strings.NewReader("")}
 }
 
 // Text returns the whole file, or the start of a Stream.
@@ -90,17 +74,21 @@ func (f *File) Refuse(line int, cause, fix string) {
 	}
 }
 
-// Halt records a problem that Forgive does not clear, such as an ambiguity or a limit.
-func (f *File) Halt(line int, cause, fix string) {
-	if !f.grave {
-		f.err, f.grave = Place{f.Name, line}.Refuse(cause, fix), true
+// Halt records a problem that Recover does not clear, such as an ambiguity or a limit.
+func (f *File) Halt(line int, cause, fix string) { f.Fail(Place{f.Name, line}.Refuse(cause, fix)) }
+
+// Fail is Halt for an error from elsewhere, such as a file that this one includes. A nil error is no problem.
+func (f *File) Fail(err error) {
+	if err != nil && !f.fatal {
+		f.err = err
+		f.fatal = true
 	}
 }
 
-// Forgive returns and clears the problem with a row, for a reader that can do without that row.
+// Recover returns and clears the problem with a row, for a reader that can do without that row.
 // It returns nil if there is none, or if the file has been halted.
-func (f *File) Forgive() *Error {
-	if f.err == nil || f.grave {
+func (f *File) Recover() *Error {
+	if f.fatal {
 		return nil
 	}
 	problem, _ := errors.AsType[*Error](f.err) // Refuse makes no other kind

@@ -12,11 +12,11 @@ import (
 
 // JSON returns the root of a JSON file, to be read like a YAML one.
 func (f *File) JSON() Value {
-	// Validating first also bounds the nesting that jsonTree recurses through.
-	text := f.Pasted()
+	text := f.text
 	if !json.Valid([]byte(text)) {
 		text = quoteNonFinite(text)
 	}
+	// Validating first also bounds the nesting that jsonTree recurses through.
 	if err := json.Unmarshal([]byte(text), new(json.RawMessage)); err != nil {
 		f.RefuseJSON(err, text)
 		return Value{file: f, name: "the file"}
@@ -87,7 +87,7 @@ func (t *jsonTree) node() *yaml.Node {
 
 // Document returns the root of a file that is JSON if it is named or begins as such, and YAML otherwise.
 func (f *File) Document() Value {
-	if f.namedJSON() || jsonStart.MatchString(f.Pasted()) {
+	if f.namedJSON() || jsonStart.MatchString(f.text) {
 		return f.JSON()
 	}
 	return f.YAML()
@@ -97,7 +97,7 @@ func (f *File) namedJSON() bool { return strings.HasSuffix(strings.ToLower(f.Nam
 
 var jsonStart = regexp.MustCompile(`^\s*\{\s*"`)
 
-var documentStart = regexp.MustCompile(`(?m)\A\s*[{\[]|^["']?[\w-]+["']?:(?:\s|$)`)
+var documentStart = regexp.MustCompile(`(?m)\A\s*[{\[]|^ *["']?[\w-]+["']? *:(?:\s|$)`)
 
 // IsDocument reports whether the file looks like YAML or JSON, valid or not.
-func (f *File) IsDocument() bool { return f.namedJSON() || documentStart.MatchString(f.Pasted()) }
+func (f *File) IsDocument() bool { return f.namedJSON() || documentStart.MatchString(f.text) }

@@ -17,27 +17,15 @@ var (
 	pointInUse = regexp.MustCompile(`(?m)(^|[;\t "])(0\.\d+|[\d,]*\d\.(\d\d?|\d{4,}))([;\t "]|$)`)
 )
 
-// marks is what a file uses before the decimals of a number.
-type marks int
-
-const (
-	decimalPoint marks = iota
-	decimalComma
-	eitherMark // nothing in the file tells
-)
-
-func (m marks) isDecimal(mark string) bool {
-	return m == decimalPoint && mark == "." || m == decimalComma && mark == ","
-}
-
-func marksOf(text string, delimiter rune) marks {
+// decimalMarkOf returns what a table puts before the decimals of a number, or "" if nothing in it tells.
+func decimalMarkOf(text string, delimiter rune) string {
 	switch {
 	case delimiter != ',' && strings.Contains(text, ",") && commaInUse.MatchString(text):
-		return decimalComma
+		return ","
 	case delimiter != ';' || pointInUse.MatchString(text):
-		return decimalPoint
+		return "."
 	}
-	return eitherMark
+	return ""
 }
 
 func (v Value) number(fallback, least, most float64, whole bool) float64 {
@@ -53,7 +41,7 @@ func (v Value) number(fallback, least, most float64, whole bool) float64 {
 		} else if most <= 1e6 && least == math.Trunc(least) {
 			format = 'f'
 		}
-		v.Refuse(fmt.Sprintf("%s is %s", v.name, Quote(v.text)), fmt.Sprintf("write %s from %s to %s",
+		v.Refuse(v.describe(), fmt.Sprintf("write %s from %s to %s",
 			kind, strconv.FormatFloat(least, format, -1, 64), strconv.FormatFloat(most, format, -1, 64)))
 		return fallback
 	}
@@ -66,7 +54,7 @@ func (v Value) parseNumber(text string) (x float64, ok bool) {
 		return float64(n), true
 	}
 	if found := maybeGrouped.FindStringSubmatch(text); found != nil {
-		if !v.table.decimalMark().isDecimal(found[1]) {
+		if found[1] != v.decimalMark() {
 			v.halt(fmt.Sprintf("%s is %q, where %q could mark thousands or decimals", v.name, text, found[1]),
 				fmt.Sprintf("write %s or %s0", strings.Replace(text, found[1], "", 1), strings.Replace(text, ",", ".", 1)))
 			return 0, false
@@ -79,6 +67,13 @@ func (v Value) parseNumber(text string) (x float64, ok bool) {
 	return x, err == nil && decimal.MatchString(text)
 }
 
+func (v Value) decimalMark() string {
+	if v.table == nil {
+		return "."
+	}
+	return v.table.decimalMark()
+}
+
 // ungrouped takes the marks of thousands out of 1,234,567 or 1.234,5.
 func ungrouped(text string) string {
 	found := grouped.FindStringSubmatch(text)
@@ -88,11 +83,4 @@ func ungrouped(text string) string {
 	decimals := found[2] + found[4] + found[6]
 	digits := strings.FieldsFunc(strings.TrimSuffix(text, decimals), func(r rune) bool { return r < '0' || r > '9' })
 	return strings.Join(digits, "") + decimals
-}
-
-// halt is Refuse for a value that puts the rest of its column in doubt.
-func (v Value) halt(cause, fix string) {
-	if v.file.err == nil {
-		v.file.Halt(v.line, cause, fix)
-	}
 }

@@ -12,8 +12,9 @@ import (
 // Records yields the items of a JSON array, or JSON values that follow one another, each with its first line.
 func (f *File) Records() iter.Seq2[int, json.RawMessage] {
 	return func(yield func(int, json.RawMessage) bool) {
-		source := f.readFrom(0)
-		decoder, inArray := json.NewDecoder(source), strings.HasPrefix(strings.TrimSpace(f.text), "[")
+		source := &recordReader{file: f}
+		decoder := json.NewDecoder(source)
+		inArray := strings.HasPrefix(strings.TrimSpace(f.text), "[")
 		var ahead bytes.Buffer
 		// line returns where the decoder is, or where it will be once it has passed these characters.
 		line := func(passing string) int {
@@ -27,7 +28,8 @@ func (f *File) Records() iter.Seq2[int, json.RawMessage] {
 		}
 		for err == nil && f.err == nil && decoder.More() {
 			var record json.RawMessage
-			if err = decoder.Decode(&record); err == nil && !yield(line("")-bytes.Count(record, []byte{'\n'}), record) {
+			err = decoder.Decode(&record)
+			if err == nil && !yield(line("")-bytes.Count(record, []byte{'\n'}), record) {
 				return
 			}
 			source.unended = 0
@@ -38,8 +40,7 @@ func (f *File) Records() iter.Seq2[int, json.RawMessage] {
 		if _, bad := errors.AsType[*json.SyntaxError](err); bad {
 			f.Halt(line(", \t\n"), "the record from here on is not valid JSON: "+err.Error(), "look for a missing or extra comma, quote or bracket")
 		} else if err != nil {
-			cause, fix := readFailure(err)
-			f.Halt(line(""), cause, fix)
+			f.failRead(line(""), err)
 		}
 	}
 }

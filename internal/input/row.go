@@ -53,7 +53,7 @@ func (r Row) miscount() string {
 	return fmt.Sprintf("%s under a header of %d", units.Plural(len(r.cells), "cell"), len(r.table.header))
 }
 
-// IsShort reports whether the row lacks cells, in a table that no spreadsheet has saved.
+// IsShort reports whether the row lacks cells. In CSV it never does, since spreadsheets drop empty cells at the end.
 func (r Row) IsShort() bool {
 	return !r.table.quoted && len(r.cells) < len(r.table.header) && !isBlank(r.table.header[len(r.cells):])
 }
@@ -73,15 +73,16 @@ func (r Row) Width() int {
 	return width
 }
 
-// Continued takes the next row to be the rest of this one, after a line break in a cell. That cell keeps its first line.
+// Continued joins a row that a line break in its last cell has split. That cell keeps only its first line.
 func (r Row) Continued(next Row) Row {
 	r.cells = slices.Concat(r.cells, next.cells[1:])
 	return r
 }
 
-// Joined takes the cells that the row has too many to be pieces of one column's text, if the table has that column.
+// Joined puts the row's surplus cells back into a column whose text holds the delimiter. It reports whether it could.
 func (r Row) Joined(column string) (Row, bool) {
-	i, extra := slices.Index(r.table.header, column), len(r.cells)-len(r.table.header)
+	i := slices.Index(r.table.header, column)
+	extra := len(r.cells) - len(r.table.header)
 	if i < 0 || extra <= 0 || column == "" {
 		return r, false
 	}
@@ -89,15 +90,16 @@ func (r Row) Joined(column string) (Row, bool) {
 	return r, true
 }
 
-// Rows yields each row that is not blank or the header again, until the file has a problem. The caller asks if it Fits.
+// Rows yields each row that is not blank or the header again, until the file has a problem. The caller checks Fits.
 func (t *Table) Rows() iter.Seq[Row] {
 	return func(yield func(Row) bool) {
-		if t.file.err != nil {
-			return
+		s := &scanner{Table: t, source: &recordReader{file: t.file, offset: t.offset}, at: t.line}
+		s.plain = bufio.NewReader(s.source)
+		if t.quoted {
+			s.csv = newCSV(s.plain, t.delimiter)
 		}
-		t.scanner = newScanner(t)
 		for t.file.err == nil {
-			if !t.scanner.next() || !yield(t.scanner.current) {
+			if row, ok := s.next(); !ok || !yield(row) {
 				return
 			}
 		}
@@ -108,59 +110,22 @@ func (t *Table) Rows() iter.Seq[Row] {
 type scanner struct {
 	*Table
 	source *recordReader
-	csv    *csv.Reader // nil if nothing is quoted
 	plain  *bufio.Reader
-	at     int // the line of the last row read
-
-	current Row
-	ahead   []Row // read early, by lookAhead
-}
-
-func newScanner(t *Table) *scanner {
-	s := &scanner{Table: t, source: t.file.readFrom(t.offset), at: t.line}
-	s.plain = bufio.NewReader(s.source)
-	if t.quoted {
-		s.csv = newCSV(s.plain, t.delimiter)
-	}
-	return s
+	csv    *csv.Reader // nil if nothing is quoted
+	at     int         // the line of the last row read
 }
 
 func newCSV(r io.Reader, delimiter rune) *csv.Reader {
 	reader := csv.NewReader(r)
-	reader.Comma, reader.FieldsPerRecord = delimiter, -1
+	reader.Comma = delimiter
+	reader.FieldsPerRecord = -1
 	reader.TrimLeadingSpace = delimiter != '\t'
 	return reader
 }
 
-func (s *scanner) next() (ok bool) {
-	if len(s.ahead) == 0 {
-		s.current, ok = s.read()
-		return ok
-	}
-	s.current, s.ahead = s.ahead[0], s.ahead[1:]
-	return true
-}
-
-// lookAhead shows later rows to a test until it passes, or too many have been held back.
-func (s *scanner) lookAhead(test func(Row) bool) {
-	const mostCells = 8 << 20
-	if slices.ContainsFunc(s.ahead, test) {
-		return
-	}
-	for cells := 0; cells < mostCells; {
-		row, ok := s.read()
-		if !ok {
-			return
-		}
-		s.ahead, cells = append(s.ahead, row), cells+len(row.cells)+s.source.unended/16+4
-		if test(row) {
-			return
-		}
-	}
-}
-
-func (s *scanner) read() (Row, bool) {
-	for s.source.unended = 0; ; {
+func (s *scanner) next() (Row, bool) {
+	s.source.unended = 0
+	for {
 		cells, err := s.split()
 		bad, malformed := errors.AsType[*csv.ParseError](err)
 		switch {
@@ -172,8 +137,7 @@ func (s *scanner) read() (Row, bool) {
 		case malformed:
 			return Row{table: s.Table, broken: bad.Err, Line: s.line + bad.StartLine}, true
 		case err != nil:
-			cause, fix := readFailure(err)
-			s.file.Halt(s.at+1, cause, fix)
+			s.file.failRead(s.at+1, err)
 			return Row{}, false
 		case !isBlank(cells) && !s.isHeader(cells):
 			return Row{table: s.Table, cells: cells, Line: s.at}, true

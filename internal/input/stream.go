@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -23,80 +21,89 @@ const (
 	mostExpansion = 200
 )
 
-// streamStart is how much of a Stream is read to find its encoding, header and decimal mark.
+// streamStart is how much of a Stream is read to find its format, header and decimal mark.
 const streamStart = 256 << 10
 
-// Stream is Read for a file that need not fit in memory, and may be gzipped. Its rows or records can be read once.
+// Read reads a whole file of up to limit bytes.
+func Read(name string, r io.Reader, limit int) (*File, error) {
+	file, err := Stream(name, r)
+	if err != nil {
+		return nil, err
+	}
+	return file, file.Whole(limit)
+}
+
+// Stream reads only the start of a file, which need not fit in memory. Its rows or records can be read once.
+// The file may be gzipped, and is UTF-8 unless a byte-order mark says UTF-16. Bytes that are not valid
+// become U+FFFD, which is refused only in a value that is used.
 func Stream(name string, r io.Reader) (*File, error) {
+	file := &File{Name: name}
 	packed := &counter{Reader: r}
-	raw := bufio.NewReaderSize(packed, streamStart)
-	if magic, _ := raw.Peek(2); isGzip(magic) {
+	raw := bufio.NewReader(packed)
+	source := &limiter{counter: counter{Reader: raw}, packed: packed}
+	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
 		expanded, err := gzip.NewReader(raw)
 		if err != nil {
-			return nil, Place{File: name}.Refuse(readFailure(err))
+			file.failRead(0, err)
+			return nil, file.err
 		}
-		raw = bufio.NewReaderSize(expanded, streamStart)
+		source.Reader = expanded
 	}
-	source := &limiter{counter: counter{Reader: raw}, packed: packed}
-	start, err := raw.Peek(streamStart)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, Place{File: name}.Refuse(readFailure(err))
-	}
-	if end := bytes.LastIndexByte(start, '\n'); len(start) == streamStart && end > 0 { // it may end within a character
-		start = start[:end]
-	}
-	rest := transform.NewReader(source, decoderFor(start))
-	text, err := io.ReadAll(io.LimitReader(rest, streamStart))
-	if err != nil {
-		return nil, Place{File: name}.Refuse(readFailure(err))
-	}
-	if bytes.IndexByte(text, 0) >= 0 {
-		return nil, Place{File: name}.Refuse("not a text file", "unpack it if it is an archive, or save it as CSV or UTF-8 text")
-	}
-	return &File{Name: name, text: string(text), rest: rest}, nil
+	file.rest = transform.NewReader(source, transform.Chain(unicode.BOMOverride(unicode.UTF8.NewDecoder()), &unixLineEnds{}))
+	file.readAhead(streamStart)
+	return file, file.err
 }
 
-// isGzip reports whether a file that starts with these bytes is gzipped.
-func isGzip(start []byte) bool { return bytes.HasPrefix(start, []byte{0x1f, 0x8b}) }
-
-// decoderFor turns text that starts with these bytes into UTF-8 with Unix line ends.
-func decoderFor(start []byte) transform.Transformer {
-	var zeros [2]int // at even and odd places; UTF-16 has one in each Latin letter
-	sample := start[:min(len(start), 512)]
-	for i, b := range sample {
-		if b == 0 {
-			zeros[i%2]++
-		}
+// Whole reads the rest of a Stream, so that Text is all of it.
+func (f *File) Whole(limit int) error {
+	f.readAhead(limit + 1)
+	if len(f.text) > limit {
+		f.Refuse(0, fmt.Sprintf("larger than the limit of %d MiB", limit>>20), "check that this is the file you meant")
 	}
-	var unmarked transform.Transformer = transform.Nop
-	switch {
-	case zeros[1] > len(sample)/4:
-		unmarked = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
-	case zeros[0] > len(sample)/4:
-		unmarked = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
-	case !utf8.Valid(start):
-		unmarked = charmap.Windows1252.NewDecoder()
-	}
-	return transform.Chain(unicode.BOMOverride(unmarked), &unixLineEnds{})
+	return f.err
 }
 
+// readAhead extends Text to this many bytes, or to the end of the file.
+func (f *File) readAhead(size int) {
+	var text strings.Builder
+	text.WriteString(f.text)
+	if _, err := io.Copy(&text, io.LimitReader(f.rest, int64(size-len(f.text)))); err != nil {
+		f.failRead(0, err)
+	}
+	f.text = text.String()
+	if strings.ContainsRune(f.text, 0) {
+		f.Halt(0, "not a text file, or UTF-16 with no byte-order mark", "save it as CSV or other text in UTF-8, or unpack it if it is an archive")
+	}
+}
+
+// failRead halts the file with an error from one of the readers below.
+func (f *File) failRead(line int, err error) {
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		f.Halt(line, refusal.Cause, refusal.Fix)
+	} else {
+		f.Halt(line, "cannot be read to its end: "+err.Error(), "give a whole, readable file")
+	}
+}
+
+// unixLineEnds turns CRLF and CR into LF.
 type unixLineEnds struct{ afterReturn bool }
 
 func (u *unixLineEnds) Reset() { u.afterReturn = false }
 
 func (u *unixLineEnds) Transform(dst, src []byte, _ bool) (written, read int, err error) {
-	for _, b := range src {
-		if written == len(dst) {
-			return written, read, transform.ErrShortDst
+	out := dst[:0]
+	for i, b := range src {
+		switch {
+		case len(out) == len(dst):
+			return len(out), i, transform.ErrShortDst
+		case b == '\r':
+			out = append(out, '\n')
+		case b != '\n' || !u.afterReturn:
+			out = append(out, b)
 		}
-		if b == '\r' {
-			dst[written], written = '\n', written+1
-		} else if b != '\n' || !u.afterReturn {
-			dst[written], written = b, written+1
-		}
-		u.afterReturn, read = b == '\r', read+1
+		u.afterReturn = b == '\r'
 	}
-	return written, read, nil
+	return len(out), len(src), nil
 }
 
 type counter struct {
@@ -126,34 +133,25 @@ func (l *limiter) Read(p []byte) (int, error) {
 	return l.counter.Read(p)
 }
 
-// recordReader reads a file's text from a byte on, and fails if a record does not end.
+// recordReader reads a file's text and then its rest, and fails if a record does not end.
 type recordReader struct {
-	io.Reader
+	file    *File
+	offset  int // in the file's text
 	unended int // bytes read since a record last ended
 	lines   int
 }
 
-func (f *File) readFrom(offset int) *recordReader {
-	var r io.Reader = strings.NewReader(f.text[offset:])
-	if f.rest != nil {
-		r = io.MultiReader(r, f.rest)
-	}
-	return &recordReader{Reader: r}
-}
-
-func (r *recordReader) Read(p []byte) (int, error) {
+func (r *recordReader) Read(p []byte) (n int, err error) {
 	if r.unended > RecordLimit {
 		return 0, &Error{Cause: fmt.Sprintf("a row or record is longer than the limit of %d MiB", RecordLimit>>20), Fix: "look for a quote or bracket that is not closed"}
 	}
-	n, err := r.Reader.Read(p[:min(len(p), 4096)])
-	r.unended, r.lines = r.unended+n, r.lines+bytes.Count(p[:n], []byte{'\n'})
-	return n, err
-}
-
-// readFailure words an error from any of the readers above.
-func readFailure(err error) (cause, fix string) {
-	if limit, ok := errors.AsType[*Error](err); ok {
-		return limit.Cause, limit.Fix
+	p = p[:min(len(p), 4096)]
+	n = copy(p, r.file.text[r.offset:])
+	r.offset += n
+	if n == 0 {
+		n, err = r.file.rest.Read(p)
 	}
-	return "cannot be read to its end: " + err.Error(), "give a whole, readable file"
+	r.unended += n
+	r.lines += bytes.Count(p[:n], []byte{'\n'})
+	return n, err
 }

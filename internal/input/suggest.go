@@ -62,8 +62,8 @@ func misspelling(name string, known []string) (meant string, ok bool) {
 	}
 	for _, candidate := range known {
 		if d := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); d < nearest {
-			meant, nearest, ok = candidate, d, true
+			meant, nearest = candidate, d
 		}
 	}
-	return meant, ok
+	return meant, meant != ""
 }

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 )
 
@@ -20,10 +21,8 @@ type Table struct {
 	line      int  // of the header; 0 if the file has none
 	offset    int  // in bytes, of the line after it
 
-	byLetters  map[string]string
-	marks      marks
-	marksKnown bool
-	scanner    *scanner
+	byLetters   map[string]string
+	decimalMark func() string
 }
 
 // Rows reads a table until its end or its first problem. Columns may come in any order and case.
@@ -31,14 +30,7 @@ type Table struct {
 // look like a misspelling of an optional one.
 func (f *File) Rows(required, optional []string) iter.Seq[Row] {
 	return func(yield func(Row) bool) {
-		t := f.FindTable(func(t *Table) (found int) {
-			for _, name := range required {
-				if slices.Contains(t.header, name) {
-					found++
-				}
-			}
-			return found
-		})
+		t := f.FindTable(func(t *Table) int { return t.Count(required...) })
 		if t == nil {
 			t = &Table{file: f, line: 1}
 		}
@@ -51,11 +43,12 @@ func (f *File) Rows(required, optional []string) iter.Seq[Row] {
 	}
 }
 
-// FindTable takes for the header the first line and delimiter that score most, or returns nil if none scores.
+// FindTable tries each of the first lines as a header, with each delimiter. It returns the first with the highest score, or nil if all score 0.
 func (f *File) FindTable(score func(*Table) int) (best *Table) {
 	most, number, offset := 0, 0, 0
 	for line := range strings.Lines(f.text) {
-		number, offset = number+1, offset+len(line)
+		number++
+		offset += len(line)
 		if number > headerWithin || offset > RecordLimit {
 			break
 		}
@@ -63,6 +56,7 @@ func (f *File) FindTable(score func(*Table) int) (best *Table) {
 			cells, _ := newCSV(strings.NewReader(line), delimiter).Read() // a title need not be valid CSV
 			t := &Table{file: f, header: columnNames(cells), delimiter: delimiter, line: number, offset: offset}
 			t.quoted = delimiter != '|' || strings.Contains(line, `"`)
+			t.decimalMark = sync.OnceValue(func() string { return decimalMarkOf(f.text, delimiter) })
 			if points := score(t); points > most {
 				best, most = t, points
 			}
@@ -74,6 +68,16 @@ func (f *File) FindTable(score func(*Table) int) (best *Table) {
 // Header returns the columns' names, in lower case with underscores between words.
 func (t *Table) Header() []string { return t.header }
 
+// Count returns how many of these columns the header has.
+func (t *Table) Count(names ...string) (found int) {
+	for _, name := range names {
+		if slices.Contains(t.header, name) {
+			found++
+		}
+	}
+	return found
+}
+
 // Line returns the line of the header.
 func (t *Table) Line() int { return t.line }
 
@@ -83,7 +87,7 @@ func (t *Table) Delimiter() rune { return t.delimiter }
 // Headless returns the table in which the line taken for the header is the first row, under these columns.
 func (t *Table) Headless(columns ...string) *Table {
 	offset := strings.LastIndexByte(t.file.text[:t.offset-1], '\n') + 1
-	return &Table{file: t.file, header: columns, delimiter: t.delimiter, quoted: t.quoted, line: t.line - 1, offset: offset}
+	return &Table{file: t.file, header: columns, delimiter: t.delimiter, quoted: t.quoted, line: t.line - 1, offset: offset, decimalMark: t.decimalMark}
 }
 
 // Column returns the header's name for the first of these that it has, whatever the punctuation, or "".
@@ -143,14 +147,4 @@ func (t *Table) checkHeader(required, optional []string) {
 			t.file.Refuse(t.line, "no column named "+name, "the header needs "+strings.Join(required, ", "))
 		}
 	}
-}
-
-func (t *Table) decimalMark() marks {
-	if t == nil {
-		return decimalPoint
-	}
-	if !t.marksKnown {
-		t.marks, t.marksKnown = marksOf(t.file.text, t.delimiter), true
-	}
-	return t.marks
 }

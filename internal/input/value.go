@@ -1,10 +1,12 @@
 package input
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -30,6 +32,16 @@ func (v Value) Place() Place { return Place{v.file.Name, v.line} }
 // Refuse records a problem with this value in its file.
 func (v Value) Refuse(cause, fix string) { v.file.Refuse(v.line, cause, fix) }
 
+// halt is Refuse for a value that puts the rest of its column in doubt.
+func (v Value) halt(cause, fix string) {
+	if v.file.err == nil {
+		v.file.Halt(v.line, cause, fix)
+	}
+}
+
+// describe starts a refusal, as in: gpus is "many".
+func (v Value) describe() string { return v.name + " is " + Quote(v.text) }
+
 // Failed reports whether the value's file has a problem, as it does once this value is refused.
 func (v Value) Failed() bool { return v.file.err != nil }
 
@@ -46,10 +58,16 @@ func (v Value) Text(fallback string) string {
 	if v.node != nil {
 		v.Refuse(v.name+" must be a single value", "remove the brackets or nesting, or put the value in quotes")
 	}
-	if v.text == "" {
-		return fallback
+	if strings.ContainsRune(v.text, utf8.RuneError) {
+		v.halt(v.describe()+", with a character that was not saved as UTF-8", `save the file as UTF-8, which Excel calls "CSV UTF-8"`)
 	}
-	return v.text
+	return cmp.Or(v.text, fallback)
+}
+
+// WithText returns the value with other text, such as its figure without its unit.
+func (v Value) WithText(text string) Value {
+	v.text = text
+	return v
 }
 
 // Verbatim is Text for places where the word null is just a word.
@@ -75,7 +93,7 @@ func (v Value) Bool(fallback bool) bool {
 	case "false", "no", "off", "0", "0.0":
 		return false
 	}
-	v.Refuse(fmt.Sprintf("%s is %s", v.name, Quote(v.text)), "write true or false")
+	v.Refuse(v.describe(), "write true or false")
 	return fallback
 }
 
@@ -83,7 +101,7 @@ func (v Value) Bool(fallback bool) bool {
 func (v Value) OneOf(known ...string) string {
 	word := strings.ToLower(v.Text(known[0]))
 	if !slices.Contains(known, word) {
-		v.Refuse(fmt.Sprintf("%s is %s", v.name, Quote(v.text)), Suggest(word, known))
+		v.Refuse(v.describe(), Suggest(word, known))
 		return known[0]
 	}
 	return word

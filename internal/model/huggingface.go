@@ -28,10 +28,10 @@ func Read(name string, file *input.File) (Model, error) {
 type config struct{ input.Fields }
 
 func readConfig(c config, family string) Model {
-	if family == "" {
-		c.Get("model_type").Required(`"llama"`)
-	}
 	family = c.Get("model_type").Text(family)
+	if family == "" {
+		c.Get("model_type").Refuse("model_type is missing", `give a Hugging Face config.json, which has one such as "llama", or a list of layers`)
+	}
 	var m Model
 	if read, known := families[family]; c.Get("text_config").IsMapping() {
 		m = readComposite(c, family)

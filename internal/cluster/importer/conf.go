@@ -101,11 +101,11 @@ func (c *confReader) include(from *input.File, pattern string, depth int) bool {
 		return false
 	}
 	files, err := c.Beside(from, pattern)
-	from.Adopt(err)
+	from.Fail(err)
 	for _, file := range files {
 		if from.Err() == nil {
 			c.read(file, depth)
-			from.Adopt(file.Err())
+			from.Fail(file.Err())
 		}
 	}
 	return len(files) > 0
@@ -113,6 +113,6 @@ func (c *confReader) include(from *input.File, pattern string, depth int) bool {
 
 // failed passes the first problem in any of the files on to the one that the user gave.
 func (c *confReader) failed(s setting, main *input.File) bool {
-	main.Adopt(s.file.Err())
+	main.Fail(s.file.Err())
 	return main.Err() != nil
 }

@@ -33,14 +33,14 @@ type format struct {
 
 func matching(pattern string) func(*input.File) bool {
 	compiled := regexp.MustCompile(pattern)
-	return func(file *input.File) bool { return compiled.MatchString(startOf(file).Text()) }
+	return func(file *input.File) bool { return compiled.MatchString(file.Text()) }
 }
 
 func listed(read func(Reader, *input.File) listing) func(Reader, *input.File) *Inventory {
 	return func(r Reader, file *input.File) *Inventory { return r.inventory(file, read(r, file)) }
 }
 
-// refused is a tool's output that says too little, with the command that says enough.
+// refused is the reader for output that lacks what Motley needs.
 func refused(cause, fix string) func(Reader, *input.File) *Inventory {
 	return func(_ Reader, file *input.File) *Inventory {
 		file.Refuse(0, cause, fix)
@@ -55,7 +55,7 @@ const (
 	kubeWords  = `(?:[\w.-]*(?:kubernetes\.io|nvidia\.com|amd\.com|k8s\.aws|cloud\.google\.com)/[\w.-]+"?\s*:|kind"?\s*:\s*"?(?:Node|NodeList|ResourceSlice|ResourceSliceList|List)\b)`
 )
 
-// formats are tried in order, so those that are told by less come later.
+// formats are tried in order, so those with the loosest tests come last.
 var formats = []format{
 	{"", Surely, input.TableLimit, matching(`(?m)^Allocatable:$`), refused("kubectl describe is for people, and is not read", kubectlFix)},
 	{"kubernetes", Surely, JSONLimit, matching(`(?is)\A\s*[{\[].*?"` + kubeWords), listed(readKubernetesJSON)},
@@ -82,14 +82,25 @@ func startOf(file *input.File) *input.File {
 	return cleaned(file.Name, file.Text()[:min(len(file.Text()), enough)])
 }
 
-var colourCode = regexp.MustCompile(`\x1b\[[\d;]*[mK]`)
+var (
+	colourCode = regexp.MustCompile(`\x1b\[[\d;]*[mK]`)
+	// prompt is a Markdown fence, or a shell's prompt: "$ ls", "ada@login:~$ ls", "[root@head ~]# ls" or "PS C:\> ls".
+	prompt = regexp.MustCompile("^```|" + `^(\([\w.-]+\) )?(([$%❯➜]|([\w.-]+@[\w.-]+[^$#%>"]*|\[[\w.-]+@[^\]]*\]|bash-[\d.]+|[~/][\w./-]* ?)[$#%>])(\s|$)|(PS )?[A-Z]:\\[^>]*>|PS /[^>]*>)`)
+)
 
 // cleaned takes out what a terminal or a web page adds to a tool's output. Lines keep their numbers.
 func cleaned(name, text string) *input.File {
 	if strings.Contains(text, "\x1b") {
 		text = colourCode.ReplaceAllString(text, "")
 	}
-	return input.NewFile(name, input.NewFile(name, strings.ReplaceAll(text, "\u00a0", " ")).Pasted())
+	var kept strings.Builder
+	for line := range strings.Lines(strings.ReplaceAll(text, "\u00a0", " ")) {
+		if prompt.MatchString(line) {
+			line = "\n"
+		}
+		kept.WriteString(line)
+	}
+	return input.NewFile(name, kept.String())
 }
 
 func formatOf(file *input.File) (format, bool) {
@@ -176,13 +187,6 @@ func (r Reader) own(c *cluster.Cluster) *Inventory {
 
 // isOwnTable takes a header that lacks one column too, so that the refusal can name it.
 func isOwnTable(file *input.File) bool {
-	return file.FindTable(func(t *input.Table) int {
-		found := 0
-		for _, column := range []string{"node", "gpu_type", "gpus"} {
-			if slices.Contains(t.Header(), column) {
-				found++
-			}
-		}
-		return found / 2
-	}) != nil && !isNodeList(file) && !strings.HasPrefix(strings.TrimSpace(file.Text()), "{")
+	table := file.FindTable(func(t *input.Table) int { return t.Count("node", "gpu_type", "gpus") / 2 })
+	return table != nil && !isNodeList(file) && !strings.HasPrefix(strings.TrimSpace(file.Text()), "{")
 }

@@ -43,9 +43,6 @@ func parseGRES(list string) ([]GPUs, error) {
 	return add(found, GPUs{Count: total}), nil
 }
 
-// mostKinds bounds the kinds of device on one node.
-const mostKinds = 64
-
 func isDigits(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
 
 // markInUse counts used GPUs against those of their type. Those of no type go to whichever has some free.

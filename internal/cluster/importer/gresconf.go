@@ -42,9 +42,8 @@ func (c *confReader) devices(main *input.File, hosts *hostReader) (found listing
 				index[name] = len(found.nodes)
 				found.add(s.file, Node{Name: name, Line: s.line})
 			}
-			if node := &found.nodes[index[name]]; len(node.GPUs) <= mostKinds {
-				node.GPUs = add(node.GPUs, gpus)
-			}
+			node := &found.nodes[index[name]]
+			node.GPUs = add(node.GPUs, gpus)
 		}
 		if c.failed(s, main) {
 			break

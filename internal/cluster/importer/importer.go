@@ -71,14 +71,18 @@ func formOf(name string) Form {
 	return Whole
 }
 
-// add puts devices with those of their kind that the list already has.
+// mostKinds bounds the kinds of device on one node.
+const mostKinds = 64
+
+// add counts more devices into a node's list, unless that is past mostKinds.
 func add(list []GPUs, more GPUs) []GPUs {
-	if more.Count <= 0 {
+	if more.Count <= 0 || len(list) > mostKinds {
 		return list
 	}
 	for i, have := range list {
 		if have.Name == more.Name && have.Form == more.Form {
-			list[i].Count, list[i].InUse = have.Count+more.Count, have.InUse+more.InUse
+			list[i].Count += more.Count
+			list[i].InUse += more.InUse
 			list[i].Memory = min(have.Memory, more.Memory)
 			return list
 		}

@@ -101,9 +101,7 @@ func readResourceSlice(spec tree) resourceSlice {
 		case "vfio": // a card that is listed as a GPU too
 			continue
 		}
-		if len(slice.gpus) <= mostKinds {
-			slice.gpus = add(slice.gpus, gpu)
-		}
+		slice.gpus = add(slice.gpus, gpu)
 	}
 	return slice
 }
@@ -122,7 +120,7 @@ func withDevices(nodes []Node, all []resourceSlice) []Node {
 			index[slice.node], nodes = len(nodes), append(nodes, Node{Name: slice.node})
 		}
 		node := &nodes[index[slice.node]]
-		if len(slice.gpus) == 0 || slice.generation < newest[slice.pool] || len(node.GPUs) > mostKinds {
+		if len(slice.gpus) == 0 || slice.generation < newest[slice.pool] {
 			continue
 		}
 		if !replaced[slice.node] {

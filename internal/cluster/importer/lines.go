@@ -9,7 +9,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 )
 
-// lines yields each line that is neither blank nor a shell's prompt, with its number, until the file has a problem.
+// lines yields each line that is not blank, with its number, until the file has a problem.
 func lines(file *input.File) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		number := 0
@@ -21,7 +21,7 @@ func lines(file *input.File) iter.Seq2[int, string] {
 			if file.Err() != nil {
 				return
 			}
-			if strings.TrimSpace(line) != "" && !input.IsPrompt(line) && !yield(number, strings.TrimRight(line, "\n")) {
+			if strings.TrimSpace(line) != "" && !yield(number, strings.TrimRight(line, "\n")) {
 				return
 			}
 		}

@@ -28,12 +28,14 @@ type Timing struct {
 
 // Lines may start with what mpirun, srun or kubectl put there.
 var (
-	ncclRow = regexp.MustCompile(`(?i)(?:^|[\s:])(\d+)\s+(\d+)\s+(u?int\d+|half|float|double|bfloat16|f8e\dm\d|fp8_?e\dm\d)\s+(?:([a-z]+)\s+)?(-?\d.*)`)
-	ncclGPU = regexp.MustCompile(`(?i)\bRank\s+(\d+)\s.*\bPid\s+\d+\s+on\s+(\S+)\s+device\s+\d+\s+\[[^\]]*\]\s*(.*\S)`)
-	ncclRun = regexp.MustCompile(`(?i)\b(all_reduce|all_gather|reduce_scatter|alltoall|broadcast|reduce|sendrecv|scatter|gather|hypercube)_perf`)
-	// IsBenchmark reports whether a file, or the start of a stream, is the output of nccl-tests.
-	IsBenchmark = matching(`(?i)\balgbw\s+busbw\b|\bnThread \d+ nGpus \d+|Avg bus bandwidth`)
+	ncclRow        = regexp.MustCompile(`(?i)(?:^|[\s:])(\d+)\s+(\d+)\s+(u?int\d+|half|float|double|bfloat16|f8e\dm\d|fp8_?e\dm\d)\s+(?:([a-z]+)\s+)?(-?\d.*)`)
+	ncclGPU        = regexp.MustCompile(`(?i)\bRank\s+(\d+)\s.*\bPid\s+\d+\s+on\s+(\S+)\s+device\s+\d+\s+\[[^\]]*\]\s*(.*\S)`)
+	ncclRun        = regexp.MustCompile(`(?i)\b(all_reduce|all_gather|reduce_scatter|alltoall|broadcast|reduce|sendrecv|scatter|gather|hypercube)_perf`)
+	hasNCCLHeading = matching(`(?i)\balgbw\s+busbw\b|\bnThread \d+ nGpus \d+|Avg bus bandwidth`)
 )
+
+// IsBenchmark reports whether a file, or the start of a stream, is the output of nccl-tests.
+func IsBenchmark(file *input.File) bool { return hasNCCLHeading(startOf(file)) }
 
 // benchmarkReader gathers a run as its lines go by.
 type benchmarkReader struct {

@@ -2,6 +2,7 @@ package importer
 
 import (
 	"fmt"
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,25 +11,25 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 )
 
-// sinfoColumns is where each thing stands in sinfo's rows, counted from 1. Zero is a thing that it does not print.
-type sinfoColumns struct {
-	hosts, count, gres, state, cpus, memory, partition int
-	hints                                              []int
-}
-
+// sinfoRow is a line of sinfo's output, under its header.
 type sinfoRow struct {
-	line  int
-	cells []string
+	header *sinfoHeader
+	line   int
+	cells  []string
 }
 
-func (r sinfoRow) cell(column int) string {
-	if column == 0 || column > len(r.cells) {
-		return ""
+// get returns the cell under the first of these headings that the header has.
+func (r sinfoRow) get(headings ...string) string {
+	if i := r.header.column(headings...); i >= 0 && i < len(r.cells) {
+		return r.cells[i]
 	}
-	return r.cells[column-1]
+	return ""
 }
 
 var (
+	hostHeadings  = []string{"NODELIST", "HOSTNAMES", "NODE_ADDR"}
+	countHeadings = []string{"NODES", "NODES(A/I/O/T)", "NODES(A/I)"}
+
 	gresHeading = regexp.MustCompile(`(?i)(?:^|[\s|;,"])GRES(?:$|[\s|;,"])`)
 	nodeHeading = regexp.MustCompile(`(?i)(?:^|[\s|;,"])(?:NODELIST|HOSTNAMES|NODE_ADDR|NODES|PARTITION)\b`)
 	gpuResource = regexp.MustCompile(`(?i)(?:^|[\s|;,"])gpu(?::[\w.+-]+)*:\d`)
@@ -39,7 +40,7 @@ func isSinfoHeader(line string) bool {
 	return gresHeading.MatchString(line) && nodeHeading.MatchString(line)
 }
 
-// isSinfo leaves out the output of squeue and sacct, which name GPUs in the same way.
+// isSinfo takes output with no header too, so that it can be refused as such. It leaves out squeue and sacct, which name GPUs alike.
 func isSinfo(file *input.File) bool {
 	start := strings.ToLower(file.Text())
 	if strings.Contains(start, "jobid") || file.IsDocument() && !strings.Contains(start, "gres ") && !strings.Contains(start, "(null)") {
@@ -54,96 +55,80 @@ func isSinfo(file *input.File) bool {
 }
 
 func readSinfo(_ Reader, file *input.File) (found listing) {
-	var header *sinfoHeader
-	var rows []sinfoRow
-	for number, line := range lines(file) {
-		switch {
-		case isSinfoHeader(line) && header == nil:
-			header, rows = newSinfoHeader(line), nil // what stood above it was a title
-		case isSinfoHeader(line) || strings.HasPrefix(line, "CLUSTER: "):
-		case header != nil:
-			rows = append(rows, sinfoRow{number, header.split(file, number, line)})
-		case delimiterOf(line) == ',' && len(gpuResource.FindAllString(line, 2)) > 1:
-			file.Refuse(number, "with no header, it is ambiguous whether these are two types of GPU or two columns", sinfoFix)
-		case gpuResource.MatchString(line) || strings.Contains(line, "(null)") || len(rows) > 0:
-			rows = append(rows, sinfoRow{number, splitCells(line, delimiterOf(line))})
-		}
-		if len(rows) > mostSettings {
-			refuseSize(file, number)
-		}
-	}
-	var columns sinfoColumns
-	if header != nil {
-		columns = header.columns()
-	} else if columns = guessColumns(file, rows); file.Err() == nil {
-		found.notes = append(found.notes, columns.describeGuess())
-	}
-	if columns.hosts+columns.count == 0 {
-		file.Refuse(0, "this output of sinfo has neither the nodes' names nor their number", sinfoFix)
-	}
-	columns.read(file, rows, &found)
-	return found
-}
-
-func (c sinfoColumns) read(file *input.File, rows []sinfoRow, found *listing) {
 	var hosts hostReader
-	index, partitionOf, doubled := map[string]int{}, map[string]string{}, false
-	for _, row := range rows {
-		if file.Err() != nil {
-			return
-		}
-		node, names := c.node(file, row), c.names(file, row, &hosts)
+	index := map[string]int{}
+	partitionOf := map[string]string{} // by GRES
+	for row := range sinfoRows(file) {
+		node := row.node(file)
+		names := row.names(file, &hosts)
+		gres, partition := row.get("GRES"), row.get("PARTITION")
 		if names == nil {
-			names = make([]string, min(lastCount(row.cell(c.count)), cluster.MaxNodes+1))
-			// Nodes without names cannot be told apart from one partition to the next.
-			earlier, seen := partitionOf[row.cell(c.gres)]
-			doubled = doubled || seen && earlier != row.cell(c.partition) && len(node.GPUs) > 0
-			partitionOf[row.cell(c.gres)] = row.cell(c.partition)
+			names = make([]string, min(lastCount(row.get(countHeadings...)), cluster.MaxNodes+1))
+			if earlier, seen := partitionOf[gres]; seen && earlier != partition && len(node.GPUs) > 0 {
+				found.notes = []string{"It names no nodes, so one that is in two partitions counts twice; to be sure, " + sinfoFix}
+			}
+			partitionOf[gres] = partition
 		}
 		for _, node.Name = range names {
 			if i, seen := index[node.Name]; !seen || node.Name == "" {
 				index[node.Name] = len(found.nodes)
 				found.add(file, node)
 			} else if first := &found.nodes[i]; len(first.Hints) < mostHints {
-				first.Hints = append(first.Hints, row.cell(c.partition))
+				first.Hints = append(first.Hints, partition)
 			}
 		}
 	}
-	if doubled {
-		found.notes = append(found.notes, "It names no nodes, so one that is in two partitions counts twice; to be sure, "+sinfoFix)
+	return found
+}
+
+// sinfoRows yields the rows under the first header. What stands above that is a title.
+func sinfoRows(file *input.File) iter.Seq[sinfoRow] {
+	return func(yield func(sinfoRow) bool) {
+		var header *sinfoHeader
+		for number, line := range lines(file) {
+			switch {
+			case header == nil && isSinfoHeader(line):
+				header = newSinfoHeader(line)
+			case header == nil || isSinfoHeader(line) || strings.HasPrefix(line, "CLUSTER: "):
+			case !yield(sinfoRow{header, number, header.split(file, number, line)}):
+				return
+			}
+		}
+		if header == nil {
+			file.Refuse(0, "this looks like sinfo's output, but has no header line to say what its columns are", sinfoFix)
+		} else if header.column(hostHeadings...) < 0 && header.column(countHeadings...) < 0 {
+			file.Refuse(0, "this output of sinfo has neither the nodes' names nor their number", sinfoFix)
+		}
 	}
 }
 
-func (c sinfoColumns) node(file *input.File, row sinfoRow) Node {
-	gres := row.cell(c.gres)
+func (r sinfoRow) node(file *input.File) Node {
+	gres := r.get("GRES")
 	if items := splitOutside(gres, '(', ')'); len(items) > 0 && len(items[len(items)-1]) > len("gpu") && !endsInCount.MatchString(items[len(items)-1]) {
-		refuseCut(file, row.line, gres)
+		refuseCut(file, r.line, gres)
 	}
-	node := Node{
-		Line: row.line, GPUs: readGRES(file, row.line, gres), Unusable: unusableState(row.cell(c.state)),
-		Host: cluster.Host{CPUs: min(lastCount(row.cell(c.cpus)), mostCPUs), Memory: memoryOf(strings.TrimSuffix(row.cell(c.memory), "+"))},
+	features := listOf(r.get("ACTIVE_FEATURES", "AVAIL_FEATURES", "FEATURES", "AVAIL_FE"))
+	return Node{
+		Line: r.line, GPUs: readGRES(file, r.line, gres), Unusable: unusableState(r.get("STATECOMPLETE", "STATE")),
+		Hints: slices.Clip(append(features, listOf(strings.TrimSuffix(r.get("PARTITION"), "*"))...)),
+		Host:  cluster.Host{CPUs: min(lastCount(r.get("CPUS", "CPUS(A/I/O/T)")), mostCPUs), Memory: memoryOf(strings.TrimSuffix(r.get("MEMORY"), "+"))},
 	}
-	for _, column := range c.hints {
-		node.Hints = append(node.Hints, listOf(strings.TrimSuffix(row.cell(column), "*"))...)
-	}
-	node.Hints = slices.Clip(node.Hints)
-	return node
 }
 
 // names returns nil if the row's nodes can only be counted.
-func (c sinfoColumns) names(file *input.File, row sinfoRow, reader *hostReader) []string {
-	list, count := row.cell(c.hosts), row.cell(c.count)
+func (r sinfoRow) names(file *input.File, reader *hostReader) []string {
+	list, count := r.get(hostHeadings...), r.get(countHeadings...)
 	if count != "" && !isDigits(strings.ReplaceAll(count, "/", "")) {
-		file.Refuse(row.line, "the number of nodes is "+input.Quote(count), sinfoFix)
+		file.Refuse(r.line, "the number of nodes is "+input.Quote(count), sinfoFix)
 	}
-	if hosts, _ := Hosts(list); list == "" || count != "" && len(hosts) != lastCount(count) { // sinfo cuts a long list short
-		reader.expanded += len(hosts)
-		if reader.expanded > mostExpanded {
-			refuseSize(file, row.line)
-		}
+	if _, err := Hosts(list); err != nil && count != "" { // sinfo cuts a long list short
 		return nil
 	}
-	return reader.read(file, row.line, list)
+	names := reader.read(file, r.line, list)
+	if count != "" && len(names) != lastCount(count) {
+		return nil
+	}
+	return names
 }
 
 func refuseCut(file *input.File, line int, gres string) {

@@ -1,7 +1,6 @@
 package importer
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -31,39 +30,33 @@ var (
 	resource = regexp.MustCompile(`^\w+:\S*\d`)
 )
 
+func isNoResource(cell string) bool { return !resource.MatchString(cell) }
+
+// column returns the index of the first of these names that the header has, or -1.
 func (h *sinfoHeader) column(names ...string) int {
 	for _, name := range names {
 		if i := slices.Index(h.names, name); i >= 0 {
-			return i + 1
+			return i
 		}
 	}
-	return 0
-}
-
-func (h *sinfoHeader) columns() sinfoColumns {
-	c := sinfoColumns{
-		hosts: h.column("NODELIST", "HOSTNAMES", "NODE_ADDR"), count: h.column("NODES", "NODES(A/I/O/T)", "NODES(A/I)"), gres: h.column("GRES"),
-		state: h.column("STATECOMPLETE", "STATE"), cpus: h.column("CPUS", "CPUS(A/I/O/T)"), memory: h.column("MEMORY"), partition: h.column("PARTITION"),
-	}
-	c.hints = []int{h.column("ACTIVE_FEATURES", "AVAIL_FEATURES", "FEATURES", "AVAIL_FE"), c.partition}
-	return c
+	return -1
 }
 
 // split falls back on the header's positions where a value has spaces in it, or runs into the next as those of --Format can.
 func (h *sinfoHeader) split(file *input.File, number int, line string) []string {
 	cells := splitCells(line, h.delimiter)
 	extra := len(cells) - len(h.names)
-	if text := cmp.Or(h.column("REASON"), h.column("COMMENT")); extra > 0 && text > 0 {
-		return slices.Delete(cells, text, text+extra)
+	if text := h.column("REASON", "COMMENT"); extra > 0 && text >= 0 {
+		return slices.Delete(cells, text+1, text+1+extra)
 	}
-	if at := h.column("GRES") - 1; at >= 0 && extra > 0 && h.delimiter == ',' && sinfoColumn(cells[at:at+extra+1]).all(resource) {
+	if at := h.column("GRES"); at >= 0 && extra > 0 && h.delimiter == ',' && !slices.ContainsFunc(cells[at:at+extra+1], isNoResource) {
 		return slices.Replace(cells, at, at+extra+1, strings.Join(cells[at:at+extra+1], ","))
 	}
 	if extra == 0 || h.delimiter != ' ' && extra < 0 {
 		return cells
 	}
 	last := len(h.names) - 1
-	if extra == -1 && h.column("NODELIST") > 0 && slices.Contains(cells, "0") && slices.Contains(cells, "n/a") { // a partition with no nodes
+	if extra == -1 && h.column("NODELIST") >= 0 && slices.Contains(cells, "0") && slices.Contains(cells, "n/a") { // a partition with no nodes
 		return nil
 	}
 	if h.delimiter != ' ' || len(h.starts) != len(h.names) || last == 0 || h.starts[1] <= len(h.names[0])+1 || len(line) <= h.starts[last] {
@@ -100,7 +93,8 @@ func splitCells(line string, delimiter rune) []string {
 		return strings.Fields(line)
 	}
 	var cells []string
-	depth, quoted, start := 0, false, 0
+	var depth, start int
+	var quoted bool
 	for i, r := range line + string(delimiter) {
 		switch {
 		case r == '"':
@@ -111,7 +105,8 @@ func splitCells(line string, delimiter rune) []string {
 			depth--
 		}
 		if r == delimiter && depth <= 0 && !quoted || i == len(line) {
-			cells, start = append(cells, strings.Trim(line[start:i], ` "`)), i+1
+			cells = append(cells, strings.Trim(line[start:i], ` "`))
+			start = i + 1
 		}
 	}
 	return cells

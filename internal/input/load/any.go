@@ -1,12 +1,16 @@
 package load
 
 import (
+	"regexp"
+
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cluster/importer"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/sim/trace"
 )
+
+var jobSpec = regexp.MustCompile(`(?m)^command:`)
 
 // Any reads what a name turns out to be: a model.Model, a *importer.Inventory, a []importer.Benchmark or a *trace.Trace.
 // A file is told by its content.
@@ -17,7 +21,7 @@ func Any(name string, names cluster.Names, options TraceOptions) (found any, err
 	if !exists(name) || isDir(name) {
 		return Model("", name)
 	}
-	err = stream(name, func(file *input.File) error {
+	err = streamOutput(name, func(file *input.File) error {
 		switch {
 		case jobSpec.MatchString(file.Text()):
 			err = input.Place{File: name}.Refuse("a job file, which inspect does not show", "check it with motley submit --dry-run")
@@ -39,7 +43,7 @@ func Any(name string, names cluster.Names, options TraceOptions) (found any, err
 	return found, err
 }
 
-// isTrace wins over a cluster's table, whose columns a trace may have too.
+// isTrace takes a table for a trace if it has the columns of both a trace and a cluster.
 func isTrace(file *input.File) bool {
 	return trace.Recognise(file.Text()) && importer.Recognise(file) < importer.Surely
 }

@@ -1,7 +1,6 @@
 package load
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -36,7 +35,7 @@ func Inventory(name string, names cluster.Names, more ...cluster.GPU) (inv *impo
 	if isDir(name) {
 		return nil, input.Place{File: name}.Refuse("a folder", "give the file in it that lists the nodes, such as slurm.conf or cluster.csv")
 	}
-	err = stream(name, func(file *input.File) error {
+	err = streamOutput(name, func(file *input.File) error {
 		if isTrace(file) {
 			return input.Place{File: name}.Refuse("a trace of jobs, not a cluster", "give --cluster one of "+importer.FormatNames)
 		}
@@ -53,16 +52,18 @@ func clusterReader(names cluster.Names, more cluster.Catalog) importer.Reader {
 func isInline(name string) bool { return cluster.IsInline(name) && !strings.ContainsAny(name, "./") }
 
 // beside opens the ordinary files that a pattern in another file matches. A configuration is often
-// a copy from another machine, so a whole path that is not here is looked for in the copy's folder.
+// a copy from another machine, so an absolute path that is not here is looked for in the copy's folder.
 func beside(from *input.File, pattern string) (files []*input.File, err error) {
 	dir := filepath.Dir(from.Name)
 	var paths []string
 	if filepath.IsAbs(pattern) {
 		paths = matches("/", pattern)
-	}
-	for rest, more := pattern, true; more && len(paths) == 0; more = more && filepath.IsAbs(pattern) {
-		paths = matches(dir, rest)
-		_, rest, more = strings.Cut(rest, "/")
+		for rest := pattern; rest != "" && len(paths) == 0; {
+			_, rest, _ = strings.Cut(rest, "/")
+			paths = matches(dir, rest)
+		}
+	} else {
+		paths = matches(dir, pattern)
 	}
 	size := 0
 	for _, path := range paths {
@@ -70,7 +71,8 @@ func beside(from *input.File, pattern string) (files []*input.File, err error) {
 		if err != nil {
 			return nil, err
 		}
-		files, size = append(files, file), size+len(file.Text())
+		files = append(files, file)
+		size += len(file.Text())
 		if size > input.TableLimit {
 			break // enough for the reader to refuse
 		}
@@ -78,7 +80,7 @@ func beside(from *input.File, pattern string) (files []*input.File, err error) {
 	return files, nil
 }
 
-// matches takes a * in a pattern's last part only, as Slurm does.
+// matches lists the regular files that a pattern names. As in Slurm, only its last part may have a *.
 func matches(dir, pattern string) (paths []string) {
 	dir, pattern = filepath.Split(filepath.Join(dir, pattern))
 	names := []string{pattern}
@@ -91,21 +93,4 @@ func matches(dir, pattern string) (paths []string) {
 		}
 	}
 	return paths
-}
-
-// stream lends a file of which only the start has been read. It opens it once, since it may be a pipe.
-func stream(path string, use func(*input.File) error) error {
-	raw, err := os.Open(path)
-	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		return input.Place{File: path}.Refuse(failed.Err.Error(), "give the path of a readable file")
-	}
-	defer raw.Close()
-	file, err := input.Stream(path, raw)
-	if err != nil {
-		return err
-	}
-	if file.Text() == "" {
-		return input.Place{File: path}.Refuse("the file is empty", "check that the command that wrote it did not fail")
-	}
-	return use(file)
 }

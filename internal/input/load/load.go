@@ -16,18 +16,18 @@ import (
 	"github.com/motley-scheduler/motley/internal/estimate/runs"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/input/hub"
-	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/plan/shard"
 )
 
 // Model reads a config.json, its folder or a list of layers, or finds a built-in or Hugging Face model. Paths start from dir.
 func Model(dir, name string) (model.Model, error) { return readModel(dir, name, nil) }
 
-// noter is told of each file that is read on account of a name in another. label is what to call its subject.
-type noter func(name, label string, file *input.File)
+// onRead is called for each file that a job file names. label is the name of the model in it, if any.
+type onRead func(name, label string, file *input.File)
 
-func readModel(dir, name string, note noter) (model.Model, error) {
+func readModel(dir, name string, note onRead) (model.Model, error) {
 	path := name
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, name)
@@ -43,7 +43,10 @@ func readModel(dir, name string, note noter) (model.Model, error) {
 		note(name, label, file)
 	}
 	m, err := model.Read(label, file)
-	return m, explainMixUp(file, modelKind, err)
+	if err != nil && !file.IsDocument() {
+		err = input.Place{File: file.Name}.Refuse("not a model, as it is neither JSON nor YAML", "give a Hugging Face config.json, or a list of layers")
+	}
+	return m, err
 }
 
 func modelFile(path, name string) (label string, file *input.File, err error) {
@@ -114,45 +117,52 @@ func Measured(path string, names cluster.Names, profile *cost.Profile, more ...c
 	}
 	reader := runs.Reader{Catalog: slices.Concat(names.Aliased(catalog), catalog), Profile: profile}
 	reader.Model = func(name string) (model.Model, error) { return Model(filepath.Dir(path), name) }
-	m.Runs, err = reader.Read(input.NewFile(path, file.Pasted()))
+	m.Runs, err = reader.Read(file)
 	return m, err
 }
 
-// Job reads a job spec.
-func Job(path string) (*job.Spec, error) {
-	file, err := openJob(path)
+// Graph reads what motley.export_graph wrote.
+func Graph(path string) (*shard.Graph, error) {
+	file, err := open(path, shard.FileLimit)
 	if err != nil {
 		return nil, err
 	}
-	return readJob(file, func(string, string, *input.File) {})
+	return shard.ReadGraph(file)
 }
 
-func readJob(file *input.File, note noter) (*job.Spec, error) {
-	path := file.Name
-	dir, err := filepath.Abs(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	resolve := func(given string) string { return Resolve(dir, given) }
-	spec, err := job.ReadSpec(file, resolve,
-		func(name string) (model.Model, error) { return readModel(filepath.Dir(path), name, note) },
-		func(name string, limit int) (*input.File, error) {
-			named, err := open(resolve(name), limit)
-			if err == nil {
-				note(name, "", named)
-			}
-			return named, err
-		})
-	return spec, explainMixUp(file, jobKind, err)
+// Document reads a YAML or JSON file.
+func Document(path string) (*input.File, error) { return open(path, input.DocumentLimit) }
+
+func open(path string, limit int) (whole *input.File, err error) {
+	err = stream(path, func(file *input.File) error {
+		whole = file
+		return file.Whole(limit)
+	})
+	return whole, err
 }
 
-func open(path string, limit int) (*input.File, error) {
-	file, err := os.Open(path)
+// stream calls use with a file of which only the start has been read. It opens the path once, since it may be a pipe.
+func stream(path string, use func(*input.File) error) error {
+	raw, err := os.Open(path)
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, input.Place{File: path}.Refuse(failed.Err.Error(), "give the path of a readable file")
+		return input.Place{File: path}.Refuse(failed.Err.Error(), "give the path of a readable file")
 	}
-	defer file.Close()
-	return input.Read(path, file, limit)
+	defer raw.Close()
+	file, err := input.Stream(path, raw)
+	if err != nil {
+		return err
+	}
+	return use(file)
+}
+
+// streamOutput is stream for a command's saved output, which is empty if the command failed.
+func streamOutput(path string, use func(*input.File) error) error {
+	return stream(path, func(file *input.File) error {
+		if file.Text() == "" {
+			return input.Place{File: path}.Refuse("the file is empty", "check that the command that wrote it did not fail")
+		}
+		return use(file)
+	})
 }
 
 func exists(path string) bool {

@@ -21,12 +21,9 @@ func IsTrace(name string) bool {
 
 // Trace reads a job log, which may be gzipped, or a pipe.
 func Trace(path string, options TraceOptions) (t *trace.Trace, err error) {
-	err = stream(path, func(file *input.File) error {
+	err = streamOutput(path, func(file *input.File) error {
 		t, err = readTrace(file, options)
-		if trace.Recognise(file.Text()) {
-			return err
-		}
-		return explainMixUp(file, traceKind, err)
+		return err
 	})
 	return t, err
 }

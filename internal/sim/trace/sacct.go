@@ -157,7 +157,7 @@ func (t *sacctTable) maybeSplit(row input.Row) []string {
 func (t *sacctTable) readMended(row input.Row) (record, Reason) {
 	for _, name := range t.maybeSplit(row) {
 		if mended, ok := row.Joined(t.Column(name)); ok {
-			if rec, why := t.read(mended); t.file.Forgive() == nil {
+			if rec, why := t.read(mended); t.file.Recover() == nil {
 				return rec, why
 			}
 		}
@@ -177,7 +177,7 @@ func (t *sacctTable) read(row input.Row) (rec record, why Reason) {
 		id = t.get(row, "jobidraw")
 	}
 	rec.Job = Job{Line: row.Line, Name: id.Text(""), Wait: unknownWait}
-	if name := t.get(row, "jobname").Text(""); strings.Contains(rec.Name, ".") || rec.Name == "" && (name == "batch" || name == "extern") {
+	if strings.Contains(rec.Name, ".") || rec.Name == "" && slices.Contains([]string{"batch", "extern"}, t.get(row, "jobname").Text("")) {
 		return rec, Step
 	}
 	for _, name := range gpuColumns {

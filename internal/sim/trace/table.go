@@ -3,7 +3,6 @@ package trace
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -114,8 +113,7 @@ type clock struct {
 	unit float64 // of the columns that state none
 	// dated is set by a date or a Unix time, and counted by a smaller number.
 	dated, counted bool
-	// These describe the numbers seen.
-	fractional, unlikeDays bool
+	unlikeDays     bool // some number is not a spreadsheet's day in this century
 }
 
 func (c *clock) read(row input.Row, column timeColumn) (at units.Seconds, ok bool) {
@@ -132,7 +130,7 @@ func (c *clock) read(row input.Row, column timeColumn) (at units.Seconds, ok boo
 	case isDate:
 		c.dated = true
 	case seconds < year1990:
-		c.counted, c.fractional = true, c.fractional || seconds != math.Trunc(seconds)
+		c.counted = true
 		c.unlikeDays = c.unlikeDays || seconds < day2000 || seconds > day2100
 	}
 	return units.Seconds(seconds), true
@@ -140,7 +138,7 @@ func (c *clock) read(row input.Row, column timeColumn) (at units.Seconds, ok boo
 
 // check refuses times that a spreadsheet may have turned into its numbers for days.
 func (c *clock) check(file *input.File, line int, fix string) {
-	if c.unit == 0 && c.fractional && !c.unlikeDays {
+	if c.unit == 0 && c.counted && !c.unlikeDays {
 		file.Halt(line, "the times are numbers that could be seconds, or days as a spreadsheet counts them", fix)
 	}
 }

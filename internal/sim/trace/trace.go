@@ -110,7 +110,7 @@ type reader struct {
 // take counts a row. A format gives the reason why its job cannot be replayed, or "" if it sees none.
 func (r *reader) take(job Job, why Reason) {
 	r.Rows++
-	if problem := r.file.Forgive(); problem != nil {
+	if problem := r.file.Recover(); problem != nil {
 		r.firstProblem = cmp.Or(r.firstProblem, problem)
 		r.skip(Skip{job.Line, job.Name, Unreadable, problem.Cause + "; " + problem.Fix})
 		const patience = 1000
