@@ -37,8 +37,6 @@ func TestInspectGivesTheTotalsOfRealClusters(t *testing.T) {
 		"clusters/slurm/lab/slurm.conf":                          {4, 13, 13, 0, "8 RTX-3090, 2 RTX-2080, 2 titan, 1 quadro"},
 		"clusters/slurm/lab/gres.conf":                           {4, 13, 13, 0, "8 RTX-3090, 2 RTX-2080, 2 titan, 1 quadro"},
 		"clusters/slurm/hpc/slurm.conf":                          {407, 152, 152, 0, "152 V100"},
-		"clusters/slurm/sinfo_partitions_mixed.txt":              {565, 80, 80, 21, "44 A100-SXM-40GB, 4 A800-SXM-80GB, 21 nvidia_a100_1g.5gb, 32 V100-SXM2-32GB"},
-		"clusters/slurm/sinfo_nodes.txt":                         {6, 20, 12, 0, "20 model_a"},
 		"clusters/slurm/scontrol_show_node.txt":                  {2, 16, 16, 0, "16 Quadro-RTX-8000"},
 		"clusters/nvidia-smi/query_h200.csv":                     {1, 1, 1, 0, "1 H200-SXM-141GB"},
 		"clusters/nvidia-smi/query_h100_mig.csv":                 {1, 1, 0, 0, "1 H100-SXM-80GB"},

@@ -98,11 +98,12 @@ func (c *Cluster) Add(name string, gpu GPU, gpus int, network float64) {
 	c.AddNode(Node{Name: name, GPUs: gpus, Network: network}, gpu)
 }
 
-// AddNode is Add for a node with more to it. Its type gains any aliases that it lacked.
+// AddNode appends a node and sets its Type. A type that the cluster already has gains any aliases that it lacked.
 func (c *Cluster) AddNode(node Node, gpu GPU) {
 	node.Type = c.TypeNamed(gpu.Name)
 	if node.Type < 0 {
-		node.Type, c.Types = len(c.Types), append(c.Types, gpu)
+		node.Type = len(c.Types)
+		c.Types = append(c.Types, gpu)
 	}
 	if kind := &c.Types[node.Type]; !slices.Equal(kind.Aliases, gpu.Aliases) {
 		for _, alias := range gpu.Aliases {
@@ -124,14 +125,16 @@ func (c *Cluster) Only(keep func(GPU) bool) *Cluster {
 
 // retyped returns a cluster of the same nodes, with each type changed or left out.
 func (c *Cluster) retyped(change func(GPU) (changed GPU, keep bool)) *Cluster {
-	types, keep := make([]GPU, len(c.Types)), make([]bool, len(c.Types))
+	kept := map[int]GPU{}
 	for i, gpu := range c.Types {
-		types[i], keep[i] = change(gpu)
+		if gpu, keep := change(gpu); keep {
+			kept[i] = gpu
+		}
 	}
 	changed := &Cluster{MixedNetwork: c.MixedNetwork, Notes: c.Notes}
 	for _, node := range c.Nodes {
-		if keep[node.Type] {
-			changed.AddNode(node, types[node.Type])
+		if gpu, ok := kept[node.Type]; ok {
+			changed.AddNode(node, gpu)
 		}
 	}
 	return changed

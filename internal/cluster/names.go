@@ -83,7 +83,7 @@ func (n Names) Aliased(catalog Catalog) Catalog {
 	return types
 }
 
-// Describe returns the cluster with the catalog's types in place of those that are mapped, or known only by name.
+// Describe gives the catalog's figures to a cluster's types that are mapped, or known only by name.
 func (n Names) Describe(c *Cluster, catalog Catalog) *Cluster {
 	return c.retyped(func(own GPU) (GPU, bool) {
 		name, mapped := n.Of(own.Name)

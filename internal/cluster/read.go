@@ -174,13 +174,13 @@ func IsNodeName(name string) bool {
 	return !strings.ContainsFunc(name, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) })
 }
 
-func (b *builder) find(name string) (GPU, bool) {
-	gpu, ok := b.found[name]
-	switch {
-	case ok:
-	case b.catalog == nil:
+func (b *builder) find(name string) (gpu GPU, ok bool) {
+	if gpu, ok = b.found[name]; ok {
+		return gpu, true
+	}
+	if b.catalog == nil {
 		gpu, ok = GPU{Name: name}, true
-	default:
+	} else {
 		gpu, ok = b.catalog.Find(name)
 	}
 	b.found[name] = gpu

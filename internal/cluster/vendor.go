@@ -1,7 +1,5 @@
 package cluster
 
-import "slices"
-
 // generations holds what all the cards of a generation have in common.
 var generations = map[string]struct {
 	vendor string
@@ -40,9 +38,10 @@ func (g GPU) Vendor() string {
 	if generation, ok := generations[g.generation()]; ok {
 		return generation.vendor
 	}
-	words := Words(g.Name)
-	if i := slices.IndexFunc(words, func(word string) bool { return brands[word] != "" }); i >= 0 {
-		return brands[words[i]]
+	for _, word := range Words(g.Name) {
+		if vendor, ok := brands[word]; ok {
+			return vendor
+		}
 	}
 	return ""
 }

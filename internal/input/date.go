@@ -48,7 +48,7 @@ func (v Value) Moment(unit float64) (seconds float64, isDate bool) {
 	return 0, false
 }
 
-// dateLayouts lacks the commas and zones' names that parseDate takes out, and the dates that yearFirst rewrites.
+// dateLayouts need no commas, zones' names or dates such as 31/12/25, since parseDate rewrites those first.
 var dateLayouts = func() []string {
 	layouts := []string{"20060102T150405", "20060102T150405Z0700", time.ANSIC}
 	for _, date := range []string{
@@ -70,7 +70,8 @@ var (
 		"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11,
 	}
 	ambiguousZones = []string{"BST", "CST", "IST"}
-	dateSpelling   = strings.NewReplacer(", ", " ", "A.M.", " AM", "P.M.", " PM", "AM", " AM", "PM", " PM", "UTC", " UTC ", "GMT", " GMT ")
+	dateSpelling   = strings.NewReplacer(", ", " ", "A.M.", " AM", "P.M.", " PM", "AM", " AM", "PM", " PM",
+		"UTC", " UTC ", "GMT", " GMT ", "SEPT ", "SEP ", "SEPT-", "SEP-")
 )
 
 // parseDate goes by a date's offset if it has one, and otherwise by the name of its zone.
@@ -125,16 +126,17 @@ func (v Value) yearFirst() string {
 	}
 	f, own := v.file, orderIn(v.text)
 	day, month := strings.TrimPrefix(found[1], "0"), strings.TrimPrefix(found[3], "0")
+	f.DateOrder = cmp.Or(f.DateOrder, own)
 	if f.DateOrder == "" && day != month {
 		f.readAhead(TableLimit)
-		f.DateOrder = cmp.Or(own, orderIn(f.text))
+		f.DateOrder = orderIn(f.text)
 	}
 	switch {
 	case day == month:
 	case f.DateOrder == "" && found[2] == ".": // nobody puts the month first with dots
 		f.DateOrder = DayFirst
 	case f.DateOrder == "":
-		v.halt(v.describe()+", and no other date shows whether the day or the month comes first",
+		f.Halt(v.line, v.describe()+", and no other date shows whether the day or the month comes first",
 			"give --date-order day-first or month-first, or write dates as 2025-12-31")
 	case own != "" && own != f.DateOrder:
 		v.halt(fmt.Sprintf("%s, but dates are being read %s", v.describe(), f.DateOrder), "write all dates in one order, such as 2025-12-31")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
@@ -30,7 +31,8 @@ func TestTablesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 		"CRLF":                    strings.ReplaceAll(clean, "\n", "\r\n"),
 		"CR":                      strings.ReplaceAll(clean, "\n", "\r"),
 		"UTF-16":                  utf16,
-		"Windows-1252":            strings.ReplaceAll(clean, "é", "\xe9"),
+		"a code page, unused":     "job,step_s,elastic,note\ncafé,1.5,0,d\xe9j\xe0\nb,2,,\n",
+		"a sep= line":             "sep=;\r\njob;step_s;elastic;;\r\ncafé;1,5;0;;\r\nb;2;;;\r\n;;;;\r\n",
 		"decimal commas":          "job;step_s;elastic\ncafé;1,5;FALSE\nb;2;\n",
 		"settled by another cell": "job;step_s;elastic\ncafé;1,500;0\nb;2,0;\n",
 		"tabs":                    strings.ReplaceAll(clean, ",", "\t"),
@@ -57,6 +59,8 @@ func TestBadTablesAreRefusedAtTheirLine(t *testing.T) {
 		"job;step_s\na;1.500\n":              "could mark thousands or decimals",
 		"job,step_s\n\"a,1\n":                "t.csv:2: extraneous or missing",
 		"job\x00":                            "not a text file",
+		"j\x00o\x00b\x00":                    "UTF-16 with no byte-order mark; save it",
+		"job,step_s\ncaf\xe9,1\n":            "t.csv:2: job is \"caf\ufffd\", with a character that was not saved as UTF-8; save the file as UTF-8",
 	} {
 		if _, err := readTable(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
@@ -129,11 +133,26 @@ func TestJSONKeepsLines(t *testing.T) {
 	}
 }
 
-func TestDocumentsMayBePastedOrWrittenByPython(t *testing.T) {
-	for _, text := range []string{"```yaml\nsteps: 2\n```\n", "$ cat d\nsteps: 2\n$ ", `{"a": "NaN \\", "limit": [NaN, -Infinity], "steps": 2}`} {
-		file := NewFile("d", text)
-		if got := file.Document().Fields().Get("steps").Int(0, 1, 100); got != 2 || file.Err() != nil {
-			t.Errorf("%q: got %d, %v", text, got, file.Err())
+func TestJSONMayHavePythonsNonFiniteNumbers(t *testing.T) {
+	file := NewFile("d", `{"a": "NaN \\", "limit": [NaN, -Infinity], "steps": 2}`)
+	if got := file.Document().Fields().Get("steps").Int(0, 1, 100); got != 2 || file.Err() != nil {
+		t.Errorf("got %d, %v", got, file.Err())
+	}
+}
+
+func TestDatesAsProgramsWriteThem(t *testing.T) {
+	want := time.Date(2025, time.December, 31, 13, 5, 0, 0, time.UTC).Unix()
+	file := NewFile("d", "")
+	for _, text := range []string{
+		"2025-12-31 13:05:00", "2025-12-31T13:05", "2025-12-31T13:05:00.000Z", "2025-12-31T14:05:00+0100", "2025-12-31 21:05:00+08",
+		"2025-12-31 13:05:00 UTC", "2025-12-31 18:35 GMT+05:30", "2025-12-31 21:05:00 +0800 CST", "2025-12-31 05:05:00 PST", "2025/12/31 13:05",
+		"20251231130500", "20251231T130500Z", "31.12.2025 13:05", "31/12/25 13:05", "31-12-2025 13:05", "31-Dec-25 13:05", "31 December 2025 13:05",
+		"12/31/2025 1:05\u202fPM", "12/31/2025, 1:05:00pm", "2025-12-31 1:05 p.m.", "Dec 31, 2025 1:05 PM", "Wednesday, December 31, 2025 1:05:00 PM",
+		"Wed, 31 Dec 2025 13:05:00 GMT", "Wed Dec 31 14:05:00 CET 2025",
+	} {
+		file.DateOrder = ""
+		if got, isDate := file.Cell("at", text, 1).Moment(0); got != float64(want) || !isDate || file.Err() != nil {
+			t.Fatalf("%s is %.0f s off: %v", text, got-float64(want), file.Err())
 		}
 	}
 }

@@ -97,7 +97,7 @@ func (f *File) namedJSON() bool { return strings.HasSuffix(strings.ToLower(f.Nam
 
 var jsonStart = regexp.MustCompile(`^\s*\{\s*"`)
 
-var documentStart = regexp.MustCompile(`(?m)\A\s*[{\[]|^ *["']?[\w-]+["']? *:(?:\s|$)`)
+var documentStart = regexp.MustCompile(`(?m)\A\s*[{\[]|(?:\A\s*|^)["']?[\w-]+["']? ?:(?:\s|$)`)
 
 // IsDocument reports whether the file looks like YAML or JSON, valid or not.
 func (f *File) IsDocument() bool { return f.namedJSON() || documentStart.MatchString(f.text) }

@@ -99,7 +99,7 @@ func (t *Table) Column(names ...string) string {
 		}
 	}
 	for _, name := range names {
-		if own := t.byLetters[letters(name)]; own != "" {
+		if own := t.byLetters[letters(name)]; own != "" && name != "" {
 			return own
 		}
 	}

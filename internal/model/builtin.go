@@ -35,7 +35,8 @@ func gpt2(name string, layers, hidden, heads int) Model {
 }
 
 func llama(name string, context int, s Shape) Model {
-	s.HeadDim, s.Gated = s.Hidden/s.Heads, true
+	s.HeadDim = s.Hidden / s.Heads
+	s.Gated = true
 	m := Transformer(name, s)
 	m.Context = context
 	return m

@@ -59,7 +59,8 @@ func readByShape(c config, family string) Model {
 	biases := c.flag(c.spelling("use_bias", "bias"), false)
 	s = c.shape(s).withAttentionBias(c.flag("attention_bias", biases))
 	s.QKVBias = c.flag(c.spelling("qkv_bias", "use_qkv_bias"), s.QKVBias)
-	s.MLPBias, s.QKNorm = c.flag("mlp_bias", biases), c.flag(c.spelling("use_qk_norm", "qk_layernorm"), false)
+	s.MLPBias = c.flag("mlp_bias", biases)
+	s.QKNorm = c.flag(c.spelling("use_qk_norm", "qk_layernorm"), false)
 	s.NormBias = c.Get(c.spelling("layer_norm_eps", "layer_norm_epsilon", "norm_epsilon")).Present() && !c.Get("rms_norm_eps").Present()
 
 	d := decoder{Shape: s}

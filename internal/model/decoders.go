@@ -37,7 +37,8 @@ func readLlama(c config) Model {
 func readLlama4(c config) Model {
 	s := c.gated(Shape{KVHeads: 8, HeadDim: 128, Vocab: 202048})
 	s.Experts = c.experts(Experts{Count: 16, PerToken: 1, FFN: s.FFN, SharedFFN: s.FFN})
-	s.FFN, s.Window = c.width("intermediate_size_mlp", 16384), c.nullable("attention_chunk_size", 8192, 1<<30)
+	s.FFN = c.width("intermediate_size_mlp", 16384)
+	s.Window = c.nullable("attention_chunk_size", 8192, 1<<30)
 	step, listed := c.size("interleave_moe_layer_step", 1, MaxLayers), c.indices("moe_layers")
 	return c.build(decoder{Shape: s, local: allBut(4), sparse: func(i int) bool {
 		return slices.Contains(listed, i) || !c.Get("moe_layers").Present() && (i+1)%step == 0
@@ -45,7 +46,8 @@ func readLlama4(c config) Model {
 }
 
 func (c config) mistral(defaults Shape) Shape {
-	defaults.KVHeads, defaults.Window = 8, c.window(defaults.Window)
+	defaults.KVHeads = 8
+	defaults.Window = c.window(defaults.Window)
 	return c.gated(defaults).withAttentionBias(false)
 }
 
@@ -64,7 +66,8 @@ func (c config) qwen(defaults Shape) decoder {
 	d := decoder{Shape: c.gated(defaults)}
 	if c.flag("use_sliding_window", false) {
 		first := c.Get("max_window_layers").Int(28, 0, MaxLayers)
-		d.Window, d.local = c.window(4096), func(i int) bool { return i >= first }
+		d.Window = c.window(4096)
+		d.local = func(i int) bool { return i >= first }
 	}
 	return d
 }
@@ -81,7 +84,8 @@ func (c config) qwenExperts(d *decoder, defaults Experts) {
 // The first Qwen's intermediate_size is that of its two upward matrices together.
 func readQwen1(c config) Model {
 	s := c.gated(Shape{})
-	s.FFN, s.QKVBias = max(1, s.FFN/2), true
+	s.FFN = max(1, s.FFN/2)
+	s.QKVBias = true
 	return c.build(decoder{Shape: s})
 }
 
@@ -171,7 +175,8 @@ func (c config) deepSeekTraits(d *decoder, denseFirst int) {
 			RotaryDim: c.Get("qk_rope_head_dim").Int(64, 0, MaxHeads), ValueDim: c.size("v_head_dim", 128, MaxHeads),
 			IndexHeads: c.nullable("index_n_heads", 0, MaxHeads), IndexDim: c.nullable("index_head_dim", 0, MaxHeads),
 		}
-		d.KVHeads, d.HeadDim = d.Heads, c.size("qk_nope_head_dim", 128, MaxHeads)+d.Latent.RotaryDim
+		d.KVHeads = d.Heads
+		d.HeadDim = c.size("qk_nope_head_dim", 128, MaxHeads) + d.Latent.RotaryDim
 		d.Window = c.nullable("index_topk", 0, MaxSeqLen)
 	}
 	if c.nullable(c.spelling("num_experts", "num_local_experts", "n_routed_experts"), 0, maxExperts) > 0 {

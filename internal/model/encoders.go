@@ -41,7 +41,8 @@ func (c config) refuseTask() {
 
 func readViT(c config) Model {
 	s := c.shape(Shape{Bidirectional: true, Vocab: 1}).withBiases(true)
-	s.QKVBias, s.Vocab = c.flag("qkv_bias", true), 0
+	s.QKVBias = c.flag("qkv_bias", true)
+	s.Vocab = 0
 	image, patch := c.size("image_size", 224, 4000), c.size("patch_size", 16, 4000)
 	if patch > image {
 		c.Get("patch_size").Refuse(fmt.Sprintf("a patch of %d is larger than the image of %d", patch, image), "lower patch_size")
@@ -66,16 +67,18 @@ func readViT(c config) Model {
 func readT5(c config) Model {
 	multilingual := c.Get("model_type").Text("") == "mt5"
 	s := c.shape(Shape{HeadDim: 64, Tied: !multilingual})
-	s.Gated = strings.HasPrefix(c.Get("feed_forward_proj").Text(map[bool]string{true: "gated"}[multilingual]), "gated")
+	activation := c.Get("feed_forward_proj").Text("")
+	s.Gated = strings.HasPrefix(activation, "gated") || activation == "" && multilingual
 	buckets := c.size("relative_attention_num_buckets", 32, MaxWidth) * s.Heads
 	encoder, decoder := s, s
 	encoder.Bidirectional, decoder.Cross = true, true
 	decoder.Layers = c.size("num_decoder_layers", s.Layers, MaxLayers)
 
 	// Each stack has a table of relative positions, and a last norm.
-	embedding, head, decoderBlock := s.embedding(), s.head(), decoder.block()
+	embedding, head := s.embedding(), s.head()
 	embedding.Params += buckets + s.normParams()
 	head.Params += buckets
+	decoderBlock := decoder.block()
 	decoderBlock.Output *= 2 // the encoder's output travels beside the decoder's
 
 	m := Model{Shape: decoder, Context: c.size("n_positions", 512, MaxSeqLen)}

@@ -16,11 +16,14 @@ func readGemma4(c config) Model {
 	sameKV := c.flag("attention_k_eq_v", false)
 	if c.flag("enable_moe_block", false) {
 		s.Experts = Experts{Count: c.size("num_experts", 0, maxExperts), FFN: c.width("moe_intermediate_size", 0)}
-		s.Experts.PerToken, s.ExtraNorms = c.size("top_k_experts", 0, s.Experts.Count), s.ExtraNorms+3
+		s.Experts.PerToken = c.size("top_k_experts", 0, s.Experts.Count)
+		s.ExtraNorms += 3
 	}
 
 	block := func(i int) Layer {
-		b, global, borrows := s, !d.local(i) || i == s.Layers-1, i >= borrowFrom
+		b := s
+		global := !d.local(i) || i == s.Layers-1
+		borrows := i >= borrowFrom
 		b.HeadDim, b.KVHeads = c.gemma4Heads(s, i, global, sameKV)
 		if global {
 			b.Window = 0

@@ -90,7 +90,8 @@ func (a Attention) Reach(seqLen int) float64 {
 func (m *Model) add(layer Layer, copies int) {
 	kind := slices.Index(m.Kinds, layer)
 	if kind < 0 {
-		kind, m.Kinds = len(m.Kinds), append(m.Kinds, layer)
+		kind = len(m.Kinds)
+		m.Kinds = append(m.Kinds, layer)
 	}
 	m.Order = append(m.Order, slices.Repeat([]int{kind}, copies)...)
 }

@@ -119,7 +119,8 @@ func (s Shape) block() Layer {
 	}
 	if s.Cross {
 		s.attention(&l)
-		l.Name, l.Exchanges = "self- and cross-attention", 3
+		l.Name = "self- and cross-attention"
+		l.Exchanges = 3
 	}
 	if s.Experts.Count > 0 {
 		s.mixture(&l)
@@ -195,13 +196,16 @@ func (s Shape) feedForward(l *Layer, width int) {
 func (s Shape) mixture(l *Layer) {
 	e := s.Experts
 	var one Layer
-	s.MLPBias, l.Name = s.MLPBias && e.SharedFFN == 0, l.Name+" + experts"
+	l.Name += " + experts"
+	s.MLPBias = s.MLPBias && e.SharedFFN == 0
 	s.feedForward(&one, e.FFN)
 	if e.SharedFFN > 0 {
 		s.feedForward(l, e.SharedFFN)
 	}
 	router := s.Hidden * (e.Count + when(e.SharedGate, 1))
-	l.Routed, l.Unused, l.Visits = e.Count*one.Params, (e.Count-e.PerToken)*one.Params, e.PerToken
+	l.Routed = e.Count * one.Params
+	l.Unused = (e.Count - e.PerToken) * one.Params
+	l.Visits = e.PerToken
 	l.Params += l.Routed + router
 	l.Products += e.PerToken*one.Products + router
 	l.Split += e.PerToken * one.Split

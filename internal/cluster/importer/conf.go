@@ -33,7 +33,7 @@ var (
 type confReader struct {
 	Reader
 	settings []setting
-	files    []*input.File
+	files    int
 	bytes    int
 	missing  []string // the includes that were not found
 	cluster  string   // what %c stands for in an include
@@ -48,8 +48,9 @@ const (
 func (c *confReader) read(file *input.File, depth int) {
 	var joined strings.Builder
 	start := 0
-	c.files, c.bytes = append(c.files, file), c.bytes+len(file.Text())
-	if depth > deepestInclude || len(c.files) > mostIncludes || c.bytes > input.TableLimit {
+	c.files++
+	c.bytes += len(file.Text())
+	if depth > deepestInclude || c.files > mostIncludes || c.bytes > input.TableLimit {
 		file.Refuse(0, fmt.Sprintf("Include goes past the limit of %d levels, %d files or %d MiB", deepestInclude, mostIncludes, input.TableLimit>>20),
 			"look for a file that includes itself")
 	}
@@ -109,10 +110,4 @@ func (c *confReader) include(from *input.File, pattern string, depth int) bool {
 		}
 	}
 	return len(files) > 0
-}
-
-// failed passes the first problem in any of the files on to the one that the user gave.
-func (c *confReader) failed(s setting, main *input.File) bool {
-	main.Fail(s.file.Err())
-	return main.Err() != nil
 }

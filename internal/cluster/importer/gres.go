@@ -24,7 +24,8 @@ func parseGRES(list string) ([]GPUs, error) {
 		fields = slices.DeleteFunc(fields[1:], func(field string) bool { return strings.EqualFold(field, "no_consume") })
 		gpus := GPUs{Count: 1}
 		if last := len(fields) - 1; last >= 0 && isDigits(fields[last]) {
-			gpus.Count, fields = countOf(fields[last]), fields[:last]
+			gpus.Count = countOf(fields[last])
+			fields = fields[:last]
 		}
 		if len(fields) > 1 || gpus.Count > cluster.MaxGPUsPerNode || len(found) > mostKinds {
 			return nil, fmt.Errorf("%s is not gpu:TYPE:COUNT, with at most %d GPUs", input.Quote(item), cluster.MaxGPUsPerNode)
@@ -51,7 +52,8 @@ func markInUse(gpus, used []GPUs) {
 		for i := range gpus {
 			if use.Name == "" || strings.EqualFold(use.Name, gpus[i].Name) {
 				taken := min(use.Count, gpus[i].Count-gpus[i].InUse)
-				gpus[i].InUse, use.Count = gpus[i].InUse+taken, use.Count-taken
+				gpus[i].InUse += taken
+				use.Count -= taken
 			}
 		}
 	}

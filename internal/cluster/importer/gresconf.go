@@ -45,7 +45,8 @@ func (c *confReader) devices(main *input.File, hosts *hostReader) (found listing
 			node := &found.nodes[index[name]]
 			node.GPUs = add(node.GPUs, gpus)
 		}
-		if c.failed(s, main) {
+		main.Fail(s.file.Err())
+		if main.Err() != nil {
 			break
 		}
 	}

@@ -18,80 +18,49 @@ var (
 )
 
 // Hosts expands a Slurm host list, such as "login,r[1-2]n[01-04,09]".
-func Hosts(list string) ([]string, error) {
-	var hosts []string
+func Hosts(list string) (hosts []string, err error) {
 	for _, pattern := range splitOutside(list, '[', ']') {
-		names, err := expand(strings.TrimSpace(pattern), cluster.MaxNodes-len(hosts))
-		if err != nil {
+		if hosts, err = appendHosts(hosts, "", strings.TrimSpace(pattern)); err != nil {
 			return nil, err
 		}
-		hosts = append(hosts, names...)
 	}
 	return hosts, nil
 }
 
-// expand sizes a pattern before it makes any name.
-func expand(pattern string, most int) ([]string, error) {
-	if pattern == "" {
-		return nil, nil
+// appendHosts expands a pattern's first brackets, and then the rest of it for each of their numbers.
+func appendHosts(hosts []string, prefix, pattern string) ([]string, error) {
+	text, after, opened := strings.Cut(pattern, "[")
+	ranges, rest, closed := strings.Cut(after, "]")
+	prefix += text
+	switch {
+	case opened != closed || strings.Contains(text, "]"):
+		return nil, errRange
+	case len(prefix) > longestHost:
+		return nil, errLongHost
+	case len(hosts) == cluster.MaxNodes:
+		return nil, errTooMany
+	case !opened && prefix == "":
+		return hosts, nil
+	case !opened:
+		return append(hosts, prefix), nil
 	}
-	var parts [][]string
-	total, length := 1, 0
-	for rest := pattern; rest != ""; {
-		text, after, bracket := strings.Cut(rest, "[")
-		ranges, after, closed := strings.Cut(after, "]")
-		if bracket != closed || strings.Contains(text, "]") {
-			return nil, errRange
-		}
-		numbers := []string{""}
-		if bracket {
-			var err error
-			if numbers, err = expandRanges(ranges, most/total); err != nil {
-				return nil, err
-			}
-		}
-		total, length = total*len(numbers), length+len(text)+len(numbers[len(numbers)-1])
-		if total > most {
-			return nil, errTooMany
-		} else if length > longestHost {
-			return nil, errLongHost
-		}
-		parts, rest = append(parts, []string{text}, numbers), after
-	}
-	names := []string{""}
-	for _, choices := range parts {
-		longer := make([]string, 0, len(names)*len(choices))
-		for _, name := range names {
-			for _, choice := range choices {
-				longer = append(longer, name+choice)
-			}
-		}
-		names = longer
-	}
-	return names, nil
-}
-
-func expandRanges(ranges string, most int) ([]string, error) {
-	const mostDigits = 18
-	var numbers []string
 	for span := range strings.SplitSeq(ranges, ",") {
 		low, high, isSpan := strings.Cut(strings.TrimSpace(span), "-")
 		if !isSpan {
 			high = low
 		}
 		from, badLow := strconv.ParseUint(low, 10, 63)
-		to, badHigh := strconv.ParseUint(high, 10, 63)
-		if badLow != nil || badHigh != nil || from > to || len(low) > mostDigits {
+		to, err := strconv.ParseUint(high, 10, 63)
+		if badLow != nil || err != nil || from > to {
 			return nil, errRange
 		}
-		if to-from >= uint64(most-len(numbers)) {
-			return nil, errTooMany
-		}
 		for n := from; n <= to; n++ {
-			numbers = append(numbers, fmt.Sprintf("%0*d", len(low), n))
+			if hosts, err = appendHosts(hosts, fmt.Sprintf("%s%0*d", prefix, len(low), n), rest); err != nil {
+				return nil, err
+			}
 		}
 	}
-	return numbers, nil
+	return hosts, nil
 }
 
 // splitOutside splits at the commas that are not within brackets.

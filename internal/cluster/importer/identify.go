@@ -59,13 +59,14 @@ func identify(gpus GPUs, hints []string, catalog cluster.Catalog, names cluster.
 		mappable = append(mappable, slices.DeleteFunc(slices.Clone(hints), func(hint string) bool { return hint == unnamed })...)
 	}
 	if gpu, ok := mapped(mappable, catalog, names); ok && gpus.Form != MIG {
-		could, id.Hint = (cluster.Catalog{gpu}), ""
+		could = cluster.Catalog{gpu}
+		id.Hint = ""
 		if gpus.Form == Virtual {
 			id.LeftOut = ""
 		}
 	}
 	if len(could) > 0 {
-		id.take(could[0])
+		id.setType(could[0])
 	}
 	if len(could) > 1 {
 		for _, gpu := range could {
@@ -78,7 +79,7 @@ func identify(gpus GPUs, hints []string, catalog cluster.Catalog, names cluster.
 // lookUp returns the types that agree with all that is known of the devices, and settles their Label.
 func (id *Identified) lookUp(hints []string, catalog cluster.Catalog) cluster.Catalog {
 	could := candidates(id.Name, catalog)
-	// A name such as "tesla" leaves the model open. One such as "a100_10gb" is of something that a hint must not pass off as an A100.
+	// Hints may tell the model of a "tesla", but must not make an A100 of an "a100_10gb".
 	if len(could) == 0 && !strings.ContainsAny(id.Name, "0123456789") {
 		id.Hint, could = fromHints(hints, catalog)
 		if id.Name == "" {
@@ -95,11 +96,13 @@ func (id *Identified) lookUp(hints []string, catalog cluster.Catalog) cluster.Ca
 	return narrow(could, append([]string{id.Name}, hints...))
 }
 
-// take makes devices with less memory than a type has a type of their own.
-func (id *Identified) take(gpu cluster.GPU) {
+// setType gives the devices a catalog's type, or a copy of it under their own Label if they have less memory.
+func (id *Identified) setType(gpu cluster.GPU) {
 	id.Type = gpu.AlsoCalled(id.Name)
 	if id.Memory > 0 && id.Memory < gpu.Memory && !near(id.Memory, gpu.Memory) {
-		id.Type.Name, id.Type.Aliases, id.Type.Memory = id.Label, nil, id.Memory
+		id.Type.Name = id.Label
+		id.Type.Aliases = nil
+		id.Type.Memory = id.Memory
 	}
 }
 

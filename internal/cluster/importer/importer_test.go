@@ -84,6 +84,7 @@ func checkRefusals(t *testing.T, r Reader, cases map[string]string) {
 const (
 	slurmNodes = "4: 4/8 L40S, 2/2 T4"
 	kubeNodes  = "5: 8/16 H100-SXM-80GB, 0/4 T4 time-sliced, 1/1 A100-PCIE-40GB, 0/2 MIG-3g.20gb mig"
+	smiHeader  = "name, memory.total [MiB]\n"
 	ownNodes   = "2: 8/8 H100-SXM-80GB, 2/2 L4"
 )
 
@@ -184,9 +185,9 @@ func TestDoubtfulNamesAreNotedWithAMappingThatSettlesThem(t *testing.T) {
 		"NodeName=n Gres=gpu:p100:2":                        "Took 2 × p100 for P100-PCIE-16GB, but the name is ambiguous: it also fits P100-SXM2-16GB",
 		"NodeName=n Gres=gpu:tesla:2 Feature=t4":            "Took 2 × tesla for T4, since their nodes are marked t4",
 		"NodeName=n Gres=gpu:2 Feature=t4":                  "Took 2 × t4 for T4, since",
-		"NVIDIA Prototype (rev 2), 24000 MiB":               "Unknown to the catalog: 1 × NVIDIA Prototype (rev 2)",
-		"NVIDIA A100-SXM4-80GB, 20000 MiB":                  "Unknown to the catalog: 1 × NVIDIA A100-SXM4-80GB-20gb",
-		"GRID A100-8C, 8192 MiB":                            "Left out 1 × GRID A100-8C: virtual",
+		smiHeader + "NVIDIA Prototype (rev 2), 24000 MiB":   "Unknown to the catalog: 1 × NVIDIA Prototype (rev 2)",
+		smiHeader + "NVIDIA A100-SXM4-80GB, 20000 MiB":      "Unknown to the catalog: 1 × NVIDIA A100-SXM4-80GB-20gb",
+		smiHeader + "GRID A100-8C, 8192 MiB":                "Left out 1 × GRID A100-8C: virtual",
 		"node,gpu_type,gpus\nn,fast,2":                      "Unknown to the catalog: 2 × fast",
 		"machineId,number of GPUs,single GPU mem\nm,2,12GB": "Unknown to the catalog: 2 × gpu-12gb",
 	} {
@@ -213,7 +214,7 @@ func TestAMappingMakesNoSliceWholeAndGivesNoMemory(t *testing.T) {
 		"NodeName=n Gres=gpu:1g.10gb:7": "1: 0/7 1g.10gb mig",
 		fixture(t, "nodes.json"):        kubeNodes,
 	})
-	if inv, err := r.readText("GRID A100-8C, 8192 MiB"); err != nil || inv.Cluster.Types[0].Memory.InGiB() != 8 {
+	if inv, err := r.readText(smiHeader + "GRID A100-8C, 8192 MiB"); err != nil || inv.Cluster.Types[0].Memory.InGiB() != 8 {
 		t.Errorf("got %+v, %v", inv, err)
 	}
 	checkRefusals(t, Reader{Names: cluster.Names{"titan": "h1000"}}, map[string]string{"NodeName=n": `not in the catalog; did you mean "h100"?`})

@@ -62,21 +62,30 @@ func inventoryOf(c *cluster.Cluster) *Inventory {
 	for _, node := range c.Nodes {
 		group := &inv.Groups[node.Type]
 		group.Type, group.Label = c.Types[node.Type], c.Types[node.Type].Name
-		group.Count, group.Usable, group.Nodes = group.Count+node.GPUs, group.Usable+node.GPUs, group.Nodes+1
+		group.Count += node.GPUs
+		group.Usable += node.GPUs
+		group.Nodes++
 	}
 	c.Notes = inv.notes()
 	return inv
 }
 
-// mostShapes bounds the work of looking names up in the catalog.
+// mostShapes bounds the kinds of node, each of which is looked up in the catalog.
 const mostShapes = 5000
 
 func (r Reader) inventory(file *input.File, found listing) *Inventory {
 	inv := &Inventory{Nodes: len(found.nodes), Cluster: &cluster.Cluster{}}
-	shapes, lineOf, gpus := map[string][]Identified{}, map[string]int{}, 0
+	shapes := map[string][]Identified{}
+	named := map[string]bool{}
+	gpus := 0
 	for i, node := range found.nodes {
 		node.Name = cmp.Or(node.Name, fmt.Sprintf("node-%d", i))
-		checkName(file, node, lineOf)
+		if named[node.Name] {
+			file.Refuse(node.Line, "the node "+input.Quote(node.Name)+" is listed twice", "keep one of them")
+		} else if !cluster.IsNodeName(node.Name) || strings.Contains(node.Name, partMark) {
+			file.Refuse(node.Line, input.Quote(node.Name)+" is not a host's name", "use letters, digits, dots and dashes")
+		}
+		named[node.Name] = true
 		shape := fmt.Sprint(node.GPUs, node.Hints)
 		if _, known := shapes[shape]; !known && len(node.GPUs) > 0 {
 			shapes[shape] = Identify(node, r.catalog(), r.Names)
@@ -103,16 +112,7 @@ func (r Reader) inventory(file *input.File, found listing) *Inventory {
 	return inv
 }
 
-func checkName(file *input.File, node Node, lineOf map[string]int) {
-	if _, taken := lineOf[node.Name]; taken {
-		file.Refuse(node.Line, "the node "+input.Quote(node.Name)+" is listed twice", "keep one of them")
-	} else if !cluster.IsNodeName(node.Name) || strings.Contains(node.Name, partMark) {
-		file.Refuse(node.Line, input.Quote(node.Name)+" is not a host's name", "use letters, digits, dots and dashes")
-	}
-	lineOf[node.Name] = node.Line
-}
-
-// partMark joins a node's name to the number of one of its types, since each of a cluster's nodes has one type.
+// partMark is in names such as vis1/0. A machine with several types of GPU becomes a cluster.Node for each.
 const partMark = "/"
 
 func (inv *Inventory) add(node Node, kinds []Identified) {
@@ -132,7 +132,8 @@ func (inv *Inventory) add(node Node, kinds []Identified) {
 	}
 	for i, id := range kinds {
 		group := inv.group(id)
-		group.Count, group.Nodes = group.Count+id.Count, group.Nodes+1
+		group.Count += id.Count
+		group.Nodes++
 		if id.LeftOut != "" || node.Unusable != "" {
 			continue
 		}
@@ -151,7 +152,8 @@ func (inv *Inventory) group(id Identified) *Group {
 	})
 	if i < 0 {
 		id.Count, id.InUse = 0, 0
-		i, inv.Groups = len(inv.Groups), append(inv.Groups, Group{Identified: id})
+		i = len(inv.Groups)
+		inv.Groups = append(inv.Groups, Group{Identified: id})
 	}
 	return &inv.Groups[i]
 }

@@ -97,7 +97,8 @@ func readResourceSlice(spec tree) resourceSlice {
 		gpu.Form = formOf(gpu.Name)
 		switch attribute("type") {
 		case "mig", "amdgpu-partition":
-			gpu.Name, gpu.Form = strings.TrimSpace(gpu.Name+" "+cmp.Or(attribute("profile"), attribute("partitionProfile"))), MIG
+			gpu.Name = strings.TrimSpace(gpu.Name + " " + cmp.Or(attribute("profile"), attribute("partitionProfile")))
+			gpu.Form = MIG
 		case "vfio": // a card that is listed as a GPU too
 			continue
 		}
@@ -106,9 +107,11 @@ func readResourceSlice(spec tree) resourceSlice {
 	return slice
 }
 
-// withDevices gives nodes the GPUs of their pools' newest slices, in place of those that their labels tell of.
+// withDevices replaces the GPUs that nodes' labels give with those of each pool's newest ResourceSlices.
 func withDevices(nodes []Node, all []resourceSlice) []Node {
-	newest, index, replaced := map[string]int{}, map[string]int{}, map[string]bool{}
+	newest := map[string]int{} // by pool
+	index := map[string]int{}
+	replaced := map[string]bool{}
 	for _, slice := range all {
 		newest[slice.pool] = max(newest[slice.pool], slice.generation)
 	}
@@ -117,14 +120,16 @@ func withDevices(nodes []Node, all []resourceSlice) []Node {
 	}
 	for _, slice := range all {
 		if _, known := index[slice.node]; !known {
-			index[slice.node], nodes = len(nodes), append(nodes, Node{Name: slice.node})
+			index[slice.node] = len(nodes)
+			nodes = append(nodes, Node{Name: slice.node})
 		}
 		node := &nodes[index[slice.node]]
 		if len(slice.gpus) == 0 || slice.generation < newest[slice.pool] {
 			continue
 		}
 		if !replaced[slice.node] {
-			replaced[slice.node], node.GPUs = true, nil
+			replaced[slice.node] = true
+			node.GPUs = nil
 		}
 		for _, gpus := range slice.gpus {
 			node.GPUs = add(node.GPUs, gpus)

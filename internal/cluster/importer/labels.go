@@ -73,39 +73,43 @@ func FromKubernetes(labels, allocatable map[string]string) Node {
 			break
 		}
 	}
-	cut, cutCards := migSlices(labels, allocatable)
+	mig, migCards := migSlices(labels, allocatable)
 	replicas := countOf(cmp.Or(labels["nvidia.com/gpu.replicas"], labels["cloud.google.com/gke-max-shared-clients-per-gpu"]))
 	if size := labels["cloud.google.com/gke-gpu-partition-size"]; size != "" && gpus.Form != MIG {
-		gpus.Name, gpus.Form, gpus.Memory = name+"-MIG-"+size, MIG, 0
+		gpus.Name = name + "-MIG-" + size
+		gpus.Form = MIG
+		gpus.Memory = 0
 	}
 	if labels["nvidia.com/gpu.replicas"] == "0" {
-		cutCards = cards
+		migCards = cards
 	}
-	cards = max(0, cards-cutCards)
+	cards = max(0, cards-migCards)
 	if gpus.Form == Whole && labels["nvidia.com/vgpu.present"] == "true" {
 		gpus.Form = Virtual
 	}
-	// Without the discovery labels' word for it, more on offer than there are cards gives sharing away.
-	shared := replicas > 1 || strings.HasSuffix(gpus.Resource, ".shared") || cards > 0 && offered > cards && len(cut) == 0
+	// A node that offers more GPUs than it has cards shares them, even if no label says so.
+	shared := replicas > 1 || strings.HasSuffix(gpus.Resource, ".shared") || cards > 0 && offered > cards && len(mig) == 0
 	switch {
 	case shared && gpus.Form != MIG || gpus.Form == TimeSliced:
-		gpus.Form, gpus.Count = TimeSliced, cmp.Or(cards, offered/max(1, replicas))
+		gpus.Form = TimeSliced
+		gpus.Count = cmp.Or(cards, offered/max(1, replicas))
 	case allocatable == nil:
 		gpus.Count = cards
 	default:
 		gpus.Count = offered
 	}
 	node.GPUs = add(nil, gpus)
-	if gpus.Form == Whole && len(cut) == 0 {
-		gpus.Form, gpus.Count = Withheld, cards-gpus.Count
+	if gpus.Form == Whole && len(mig) == 0 {
+		gpus.Form = Withheld
+		gpus.Count = cards - gpus.Count
 		node.GPUs = add(node.GPUs, gpus)
 	}
-	node.GPUs = append(node.GPUs, cut...)
+	node.GPUs = append(node.GPUs, mig...)
 	return node
 }
 
 // migSlices lists the slices that the "mixed" strategy offers under names of their own, and the fewest cards that could hold them.
-func migSlices(labels, allocatable map[string]string) (cut []GPUs, cards int) {
+func migSlices(labels, allocatable map[string]string) (found []GPUs, cards int) {
 	counts := map[string]int{}
 	for key, value := range labels {
 		if resource, ok := strings.CutSuffix(key, ".count"); ok && strings.HasPrefix(key, migPrefix) {
@@ -122,12 +126,12 @@ func migSlices(labels, allocatable map[string]string) (cut []GPUs, cards int) {
 		profile := strings.TrimPrefix(resource, migPrefix)
 		size, _, _ := strings.Cut(profile, "g")
 		sevenths += countOf(size) * counts[resource]
-		cut = add(cut, GPUs{
+		found = add(found, GPUs{
 			Name: cmp.Or(labels[resource+".product"], "MIG-"+profile), Form: MIG,
 			Count: counts[resource], Memory: memoryOf(labels[resource+".memory"]), Resource: resource,
 		})
 	}
-	return cut, (sevenths + slicesInCard - 1) / slicesInCard
+	return found, (sevenths + slicesInCard - 1) / slicesInCard
 }
 
 func first(values map[string]string, keys []string) string {

@@ -46,10 +46,10 @@ type benchmarkReader struct {
 	completed []Benchmark
 }
 
-// ncclRowFacts is what a row tells of the collective.
+// ncclRowFacts is what a row tells of the collective, for output that does not name it.
 type ncclRowFacts struct {
 	reduces, rooted, unchecked bool
-	busFactor                  float64
+	busFactor                  float64 // busbw over algbw
 	precision                  float64 // of busFactor, whose figures are printed to two places
 }
 
@@ -87,7 +87,7 @@ func ReadBenchmarks(file *input.File) ([]Benchmark, error) {
 	return r.completed, file.Err()
 }
 
-// row finds the time by its agreeing with the bandwidth beside it, since the columns before it differ between versions.
+// row reads a timing. Versions differ in the columns before the time, so that is the one which agrees with the bandwidth after it.
 func (r *benchmarkReader) row(number int, found []string) {
 	bytes, _ := strconv.ParseFloat(found[1], 64) // digits
 	cells := strings.Fields(strings.ReplaceAll(found[5], ",", "."))

@@ -1,14 +1,12 @@
 package importer
 
 import (
-	"strings"
-
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// nodeListColumns names the columns of a published list of machines. Those with none are absent.
+// nodeListColumns names the columns of a published list of machines. One that a list lacks is "".
 type nodeListColumns struct{ name, gpus, model, gpuMemory, cpus, milliCPUs, memoryMiB, memoryGiB string }
 
 var nodeLists = []nodeListColumns{
@@ -44,17 +42,13 @@ func readNodeList(_ Reader, file *input.File) (found listing) {
 		if !row.Fits() {
 			break
 		}
-		get := func(column string) input.Value {
-			if column == "" {
-				return row.Get("")
-			}
-			return row.Get(table.Column(column))
-		}
-		if strings.EqualFold(get(columns.name).Text(""), "total") { // a spreadsheet's sum of the rows above
+		get := func(column string) input.Value { return row.Get(table.Column(column)) }
+		if row.IsTotals() {
 			continue
 		}
 		gpus := GPUs{Name: get(columns.model).Text(""), Count: get(columns.gpus).Required("8").Int(0, 0, cluster.MaxGPUsPerNode)}
-		gpus.Form, gpus.Memory = formOf(gpus.Name), readMemory(get(columns.gpuMemory))
+		gpus.Form = formOf(gpus.Name)
+		gpus.Memory = readMemory(get(columns.gpuMemory))
 		found.add(file, Node{
 			Name: get(columns.name).Required("node-0").Text(""), Line: row.Line, GPUs: add(nil, gpus),
 			Host: cluster.Host{

@@ -33,7 +33,8 @@ func ReadScontrol(file *input.File) ([]SlurmNode, error) {
 		line = strings.TrimSpace(line)
 		if hasPrefixFold(line, "NodeName=") {
 			flush()
-			fields, start = map[string]string{}, number
+			fields = map[string]string{}
+			start = number
 		}
 		if len(nodes) > cluster.MaxNodes {
 			refuseSize(file, number)

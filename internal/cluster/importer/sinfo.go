@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"errors"
 	"fmt"
 	"iter"
 	"regexp"
@@ -121,7 +122,7 @@ func (r sinfoRow) names(file *input.File, reader *hostReader) []string {
 	if count != "" && !isDigits(strings.ReplaceAll(count, "/", "")) {
 		file.Refuse(r.line, "the number of nodes is "+input.Quote(count), sinfoFix)
 	}
-	if _, err := Hosts(list); err != nil && count != "" { // sinfo cuts a long list short
+	if _, err := Hosts(list); errors.Is(err, errRange) && count != "" { // sinfo cuts a long list short
 		return nil
 	}
 	names := reader.read(file, r.line, list)

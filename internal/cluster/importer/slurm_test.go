@@ -8,6 +8,7 @@ import (
 	"testing/fstest"
 
 	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/reference"
 )
 
 func TestHostListsExpandAsSlurmsDo(t *testing.T) {
@@ -93,22 +94,28 @@ func TestSinfoLayouts(t *testing.T) {
 		"NODELIST REASON GRES\ng1 waits for a new fan gpu:t4:2": "1: 2/2 T4",
 		// -O NodeList:10,Gres:16,GresUsed, whose full columns run together
 		"NODELIST  GRES            GRES_USED\ng1        gpu:l40s:4(S:0-1gpu:l40s:1(IDX:0)": "1: 4/4 L40S",
-		// --noheader, with -N -o "%N %G", -o "%N %c %m %G" and -o "%P %D %G"
-		"g1 gpu:t4:2\ng1 gpu:t4:2\nc1 (null)":                "2: 2/2 T4",
-		"g[1-4] 64 512000 gpu:t4:2\nc[1-2] 32 128000 (null)": "6: 8/8 T4",
-		"gpu* 3 gpu:t4:2\ncpu 10 (null)":                     "13: 6/6 T4",
 		// --json
 		`{"sinfo": [{"node": {"state": ["IDLE"]}, "nodes": {"nodes": ["g1", "g2"]}, "gres": {"total": "gpu:t4:2"}},` +
 			`{"node": {"state": ["IDLE"]}, "nodes": {"nodes": ["g2"]}, "gres": {"total": "gpu:t4:2"}}]}`: "2: 4/4 T4",
 	})
 	checkRefusals(t, Reader{}, map[string]string{
 		"NODELIST,AVAIL_FEATURES,GRES\ng1,ib,t4,gpu:2": "f:2: 4 values under a header of 3",
-		"g1,gpu:t4:2,gpu:l4:1":                         "ambiguous",
-		"NODELIST GRES\ng1 gpu:nvidia_a10":             "f:2: sinfo has cut",
-		"NODELIST GRES\ng[1-4,7 gpu:t4:1":              "f:2: cannot read the host list",
-		"PARTITION GRES\ngpu gpu:t4:2":                 "neither the nodes' names nor their number",
-		"NODELIST STATE GRES\ng1 gpu:t4:2":             "f:2: 2 values under a header of 3",
-		"gpu 32 gpu:t4:2\ncpu 64 (null)":               "ambiguous",
+		"g1 gpu:t4:2":                      "no header line",
+		"NODELIST GRES\ng1 gpu:nvidia_a10": "f:2: sinfo has cut",
+		"NODELIST GRES\ng[1-4,7 gpu:t4:1":  "f:2: cannot read the host list",
+		"PARTITION GRES\ngpu gpu:t4:2":     "neither the nodes' names nor their number",
+		"NODELIST STATE GRES\ng1 gpu:t4:2": "f:2: 2 values under a header of 3",
+		"gpu 32 gpu:t4:2\ncpu 64 (null)":   "no header line to say what its columns are; " + sinfoFix,
+	})
+}
+
+func TestRealCapturesOfSinfoAreReadOnceTheyHaveAHeader(t *testing.T) {
+	partitions := reference.Text(t, "data", "clusters", "slurm", "sinfo_partitions_mixed.txt")
+	nodes := reference.Text(t, "data", "clusters", "slurm", "sinfo_nodes.txt")
+	checkRefusals(t, Reader{}, map[string]string{partitions: "no header line", nodes: "no header line"})
+	checkReadings(t, Reader{}, map[string]string{
+		"NODES PARTITION GRES GRES_USED\n" + partitions:                                   "565: 44/44 A100-SXM-40GB, 4/4 A800-SXM-80GB, 0/21 nvidia_a100_1g.5gb mig, 32/32 V100-SXM2-32GB",
+		"NODELIST ALLOCMEM MEMORY CPUS(A/I/O/T) STATE PARTITION GRES GRES_USED\n" + nodes: "6: 12/20 model_a?",
 	})
 }
 

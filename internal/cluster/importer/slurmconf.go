@@ -27,7 +27,8 @@ func readSlurmConf(r Reader, file *input.File) listing {
 	for _, take := range []func(setting){conf.define, conf.describe} {
 		for _, s := range reader.settings {
 			take(s)
-			if reader.failed(s, file) {
+			file.Fail(s.file.Err())
+			if file.Err() != nil {
 				return listing{}
 			}
 		}
@@ -88,7 +89,8 @@ func (c *slurmConf) define(s setting) {
 		if _, taken := c.index[name]; taken {
 			s.refuse("the node "+input.Quote(name)+" is defined twice", "keep one NodeName line for it")
 		}
-		node.Name, c.index[name] = name, len(c.nodes)
+		node.Name = name
+		c.index[name] = len(c.nodes)
 		c.add(s.file, node)
 	}
 }
@@ -152,7 +154,8 @@ func (c *slurmConf) takeTypes(devices listing) {
 			if len(known) == 1 {
 				gpus.Count = left
 			}
-			node.GPUs, left = add(node.GPUs, gpus), left-gpus.Count
+			node.GPUs = add(node.GPUs, gpus)
+			left -= gpus.Count
 		}
 		node.GPUs = add(node.GPUs, GPUs{Count: left})
 	}

@@ -13,19 +13,22 @@ import (
 func readSlurmJSON(_ Reader, file *input.File) (found listing) {
 	seen := map[string]bool{}
 	for record := range jsonObjects(file, "nodes", "sinfo") {
-		names, gres := record.at("name").texts(), record.at("gres")
-		state, features := slices.Concat(record.at("state").texts(), record.at("state_flags").texts()), record.at("features")
-		cpus, memory, partitions := record.at("cpus"), record.at("real_memory"), record.at("partitions")
-		if group := record.at("nodes", "nodes"); group.value != nil {
-			names, gres, state, features = group.texts(), gres.at("total"), record.at("node", "state").texts(), features.at("total")
-			cpus, memory, partitions = cpus.at("minimum"), record.at("memory", "minimum"), record.at("partition", "name")
+		// either picks the field of a node's record, or that of a group's.
+		either := func(ofNode string, ofGroup ...string) tree {
+			if record.at("nodes", "nodes").value != nil {
+				return record.at(ofGroup...)
+			}
+			return record.at(ofNode)
 		}
+		state := slices.Concat(either("state", "node", "state").texts(), record.at("state_flags").texts())
+		features := strings.Join(either("features", "features", "total").texts(), ",")
+		memory := either("real_memory", "memory", "minimum")
 		node := Node{
-			GPUs: readGRES(file, 0, gres.text()), Unusable: unusableState(strings.Join(state, "+")),
-			Hints: append(listOf(strings.Join(features.texts(), ",")), partitions.texts()...),
-			Host:  cluster.Host{CPUs: cpusOf(cpus.text()), Memory: memoryOf(cmp.Or(memory.text(), memory.at("number").text()))},
+			GPUs: readGRES(file, 0, either("gres", "gres", "total").text()), Unusable: unusableState(strings.Join(state, "+")),
+			Hints: append(listOf(features), either("partitions", "partition", "name").texts()...),
+			Host:  cluster.Host{CPUs: cpusOf(either("cpus", "cpus", "minimum").text()), Memory: memoryOf(cmp.Or(memory.text(), memory.at("number").text()))},
 		}
-		for _, node.Name = range names {
+		for _, node.Name = range either("name", "nodes", "nodes").texts() {
 			if !seen[node.Name] {
 				seen[node.Name] = true
 				found.add(file, node)

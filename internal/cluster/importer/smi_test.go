@@ -5,26 +5,24 @@ import "testing"
 func TestQueriesOfNvidiaSMI(t *testing.T) {
 	const a100 = "NVIDIA A100-SXM4-40GB"
 	checkReadings(t, Reader{}, map[string]string{
-		"name\nTesla T4\nTesla T4":                                               "1: 2/2 T4",
-		"Tesla T4\nTesla T4":                                                     "1: 2/2 T4",
-		"memory.total [MiB], name\n40960, " + a100:                               "1: 1/1 A100-SXM-40GB",
-		"name, memory.total [MiB]\n" + a100 + ", [Insufficient Permissions]":     "1: 1/1 A100-SXM-40GB",
-		"Name;Memory.Total [MiB]\n;\nNVIDIA A100;40960 MiB":                      "1: 1/1 A100-SXM-40GB~",
-		"0, " + a100 + ", 40960, 535.104.05\n1, " + a100 + ", 40960, 535.104.05": "1: 2/2 A100-SXM-40GB",
-		"NVIDIA GeForce RTX 3080, 10240 MiB, 19001 MHz, 320.00 W":                "1: 1/1 RTX-3080",
+		"name\nTesla T4\nTesla T4":                                           "1: 2/2 T4",
+		"Tesla T4\nTesla T4":                                                 "1: 2/2 T4",
+		"memory.total [MiB], name\n40960, " + a100:                           "1: 1/1 A100-SXM-40GB",
+		"name, memory.total [MiB]\n" + a100 + ", [Insufficient Permissions]": "1: 1/1 A100-SXM-40GB",
+		"Name;Memory.Total [MiB]\n;\nNVIDIA A100;40960 MiB":                  "1: 1/1 A100-SXM-40GB~",
+		"index, name, memory.total [MiB], driver_version\n0, " + a100 + ", 40960, 535.104.05\n1, " + a100 + ", 40960, 535.104.05": "1: 2/2 A100-SXM-40GB",
 		// Several machines, by pdsh, by index and by header.
-		"a: Tesla T4, 15360 MiB\nb: NVIDIA L4, 23034 MiB\na: Tesla T4, 15360 MiB": "2: 2/2 T4, 1/1 L4",
-		"0, Tesla T4\n1, Tesla T4\n0, Tesla T4":                                   "2: 3/3 T4",
-		"index, name\n0, Tesla T4\nindex, name\n0, Tesla T4":                      "2: 2/2 T4",
+		"a: name, memory.total [MiB]\na: Tesla T4, 15360 MiB\nb: name, memory.total [MiB]\nb: NVIDIA L4, 23034 MiB\na: Tesla T4, 15360 MiB": "2: 2/2 T4, 1/1 L4",
+		"index, name\n0, Tesla T4\n1, Tesla T4\n0, Tesla T4": "2: 3/3 T4",
+		"index, name\n0, Tesla T4\nindex, name\n0, Tesla T4": "2: 2/2 T4",
 		// With --loop.
 		"timestamp, index, name\n2025/03/01 09:00:00.000, 0, Tesla T4\n2025/03/01 09:00:01.000, 0, Tesla T4": "1: 1/1 T4",
-		"GPU-0123abcd-01, Tesla T4\nGPU-0123abcd-01, Tesla T4":                                               "1: 1/1 T4",
+		"uuid, name\nGPU-0123abcd-01, Tesla T4\nGPU-0123abcd-01, Tesla T4":                                   "1: 1/1 T4",
 	})
 	checkRefusals(t, Reader{}, map[string]string{
-		"0, Mystery\n1, Tesla T4":                  "f:1: this row names no GPU",
 		"index, name\n":                            "no GPU under the header",
 		"index, name\n0, Tesla T4\n... 7 more":     "f:3: this is not a GPU's row",
-		a100 + ", Enabled":                         `ambiguous whether "Enabled" is the MIG mode`,
+		a100 + ", 20000 MiB":                       "f:1: this looks like nvidia-smi's output, but has no header line",
 		"name, memory.total [MiB]\nTesla T4, lots": `f:2: memory.total is "lots"`,
 	})
 }

@@ -1,9 +1,9 @@
 package importer
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -27,23 +27,23 @@ func readTopology(_ Reader, file *input.File) listing {
 			}
 		}
 	}
-	pairs, linked, fewest := len(rows)*(len(rows)-1)/2, 0, 0
+	var links []int // of each pair that NVLink joins
 	for i, ways := range rows {
 		for _, way := range ways[:min(i, len(ways))] {
-			if links, ok := strings.CutPrefix(way, "NV"); ok {
-				linked, fewest = linked+1, min(cmp.Or(fewest, countOf(links)), countOf(links))
+			if count, ok := strings.CutPrefix(way, "NV"); ok {
+				links = append(links, countOf(count))
 			}
 		}
 	}
 	found := listing{nodes: []Node{{GPUs: add(nil, GPUs{Count: len(rows)})}}}
-	switch {
+	switch pairs := len(rows) * (len(rows) - 1) / 2; {
 	case pairs == 0:
-	case linked == pairs:
-		found.notes = []string{fmt.Sprintf("Every pair of GPUs is joined by at least %s", units.Plural(fewest, "NVLink"))}
-	case linked == 0:
+	case len(links) == pairs:
+		found.notes = []string{fmt.Sprintf("Every pair of GPUs is joined by at least %s", units.Plural(slices.Min(links), "NVLink"))}
+	case len(links) == 0:
 		found.notes = []string{"No GPUs are joined by NVLink, so they talk over PCIe"}
 	default:
-		found.notes = []string{fmt.Sprintf("NVLink joins %d of the %d pairs of GPUs; the rest talk over PCIe", linked, pairs)}
+		found.notes = []string{fmt.Sprintf("NVLink joins %d of the %d pairs of GPUs; the rest talk over PCIe", len(links), pairs)}
 	}
 	found.notes = append(found.notes, "A topology names no GPU and gives no rates. For the type, "+smiFix+". For the rates, give motley calibrate the output of nccl-tests")
 	return found

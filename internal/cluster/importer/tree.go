@@ -83,19 +83,20 @@ func refuseObjectSize(file *input.File, line int) {
 	file.Refuse(line, fmt.Sprintf("one object is larger than the limit of %d MiB", input.DocumentLimit>>20), "check that this is the file you meant")
 }
 
-// jsonObjects yields each value in a row of them, each item of an array, and each item under one of the keys.
+// jsonObjects yields the jsonItems of each JSON value in the file.
 // Only one is held as a tree at a time, since trees are many times the size of their text.
 func jsonObjects(file *input.File, keys ...string) iter.Seq[tree] {
 	return func(yield func(tree) bool) {
 		text := file.Text()
 		for decoder := json.NewDecoder(strings.NewReader(text)); file.Err() == nil; {
 			var raw json.RawMessage
-			if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
+			switch err := decoder.Decode(&raw); {
+			case errors.Is(err, io.EOF):
 				return
-			} else if errors.Is(err, io.ErrUnexpectedEOF) {
+			case errors.Is(err, io.ErrUnexpectedEOF):
 				file.Refuse(strings.Count(text, "\n")+1, "the JSON ends too soon", "save all of the command's output")
 				return
-			} else if err != nil {
+			case err != nil:
 				file.RefuseJSON(err, text)
 				return
 			}
@@ -114,18 +115,18 @@ func jsonObjects(file *input.File, keys ...string) iter.Seq[tree] {
 	}
 }
 
-// jsonItems takes valid JSON, so its decoder cannot fail.
+// jsonItems yields the items of an array, or of the array under one of the keys, or else the value itself. The JSON must be valid.
 func jsonItems(raw json.RawMessage, keys []string) iter.Seq[json.RawMessage] {
 	return func(yield func(json.RawMessage) bool) {
 		decoder := json.NewDecoder(bytes.NewReader(raw))
 		token, _ := decoder.Token()
-		for inObject := token == json.Delim('{'); inObject && token != json.Delim('[') && decoder.More(); {
+		for token == json.Delim('{') && decoder.More() {
 			key, _ := decoder.Token()
-			if !slices.Contains(keys, strings.ToLower(fmt.Sprint(key))) {
-				_ = decoder.Decode(new(json.RawMessage))
-			} else if token, _ = decoder.Token(); token != json.Delim('[') {
+			if slices.Contains(keys, strings.ToLower(fmt.Sprint(key))) {
+				token, _ = decoder.Token()
 				break
 			}
+			_ = decoder.Decode(new(json.RawMessage))
 		}
 		if token != json.Delim('[') {
 			yield(raw)
@@ -169,8 +170,10 @@ func yamlObjects(file *input.File) iter.Seq[tree] {
 func yamlPieces(text string) iter.Seq2[int, string] {
 	const long = 1 << 20
 	return func(yield func(int, string) bool) {
-		start, above, offset, number := 0, 0, 0, 0
-		itemStart, inItems, cutItems := "", false, false
+		var start, above int   // the piece's offset, and the lines before it
+		var offset, number int // the same for the line
+		var itemStart string   // the indent and dash of a List's items
+		var inItems, cutItems bool
 		for line := range strings.Lines(text) {
 			content := strings.TrimLeft(line, " ")
 			if inItems && itemStart == "" && strings.HasPrefix(content, "- ") {
@@ -182,7 +185,9 @@ func yamlPieces(text string) iter.Seq2[int, string] {
 				cutItems = cutItems || cut
 			} else if cut || line == content && line[0] != '\n' && line[0] != '#' {
 				cut = cut || cutItems
-				itemStart, inItems, cutItems = "", strings.TrimSpace(line) == "items:", false
+				itemStart = ""
+				inItems = strings.TrimSpace(line) == "items:"
+				cutItems = false
 			}
 			if cut {
 				if !yield(above, text[start:offset]) {
@@ -190,7 +195,8 @@ func yamlPieces(text string) iter.Seq2[int, string] {
 				}
 				start, above = offset, number
 			}
-			offset, number = offset+len(line), number+1
+			offset += len(line)
+			number++
 		}
 		yield(above, text[start:])
 	}

@@ -86,7 +86,9 @@ func degrees(row input.Row, p *cost.Predictor, h cost.Hardware, given cost.Plan)
 // settings lists the micro-batches, ZeRO levels and interleavings that agree with the row.
 func settings(row input.Row, p *cost.Predictor, plan cost.Plan) []cost.Plan {
 	const largestMicroBatch = 256
-	perReplica, zeros, chunks := (p.GlobalBatch+plan.DP-1)/plan.DP, []int{0, 1, 2, 3}, []int{1}
+	perReplica := (p.GlobalBatch + plan.DP - 1) / plan.DP
+	zeros := []int{0, 1, 2, 3}
+	chunks := []int{1}
 	mostChunks := max(1, len(p.Model.Order)/plan.PP)
 	if plan.PP > 1 {
 		zeros, chunks = zeros[:2], cost.Divisors(12, min(4, mostChunks))
@@ -116,7 +118,8 @@ func readStages(cell input.Value, layers int) []cost.Stage {
 			left = -1
 			break
 		}
-		stages, left = append(stages, cost.Stage{Layers: int(count)}), left-int(count)
+		stages = append(stages, cost.Stage{Layers: int(count)})
+		left -= int(count)
 	}
 	if left != 0 {
 		cell.Refuse("stage_layers is "+input.Quote(cell.Text("")),

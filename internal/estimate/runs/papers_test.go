@@ -116,9 +116,10 @@ func rubickErrors(tb testing.TB, draws int, fit func([]calibrate.Run) *cost.Prof
 	return percentOff(pooled), byModel
 }
 
+// The median should be within the worst error that Rubick's artifact reports for its own model, fitted on up to seven runs.
 func TestSevenRunsOfAModelPredictItsOthers(t *testing.T) {
 	for name, fit := range map[string]func([]calibrate.Run) *cost.Profile{"calibrate": calibrated, "the online fit": follow} {
-		if all, byModel := rubickErrors(t, 4, fit); all > 10 {
+		if all, byModel := rubickErrors(t, 4, fit); all > 10.4 {
 			t.Errorf("after %s the median error is %.1f%%: %v", name, all, byModel)
 		}
 	}

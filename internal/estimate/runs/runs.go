@@ -76,7 +76,7 @@ func (r Reader) Read(file *input.File) ([]Run, error) {
 }
 
 // Measured returns the runs as evidence. One that ran out of memory, with cells of its plan left empty,
-// shows only that the hungriest way to fill them does not fit.
+// shows only that the most memory-hungry way to fill them does not fit.
 func Measured(runs []Run) []calibrate.Run {
 	measured := make([]calibrate.Run, len(runs))
 	for i := range runs {
@@ -124,7 +124,8 @@ func (r Reader) model(row input.Row) model.Model {
 		Vocab:  row.Get("vocab").Required("32000").Int(1, 1, model.MaxVocab),
 		Gated:  row.Get("gated_mlp").Bool(false), Tied: row.Get("tied_embeddings").Bool(false),
 	}
-	s.KVHeads, s.FFN = row.Get("kv_heads").Int(s.Heads, 1, s.Heads), row.Get("ffn").Int(4*s.Hidden, 1, model.MaxWidth)
+	s.KVHeads = row.Get("kv_heads").Int(s.Heads, 1, s.Heads)
+	s.FFN = row.Get("ffn").Int(4*s.Hidden, 1, model.MaxWidth)
 	s.HeadDim = max(1, s.Hidden/s.Heads)
 	return model.Transformer(name, s)
 }
@@ -165,7 +166,8 @@ func (r Reader) hardware(row input.Row) cost.Hardware {
 	case strings.Contains(kind.Text(""), "+"):
 		placed.Required("A100;A100|H100;H100, to say where each of the types is")
 	default:
-		gpu, each := r.gpu(kind, kind.Text("")), min(gpus, row.Get("gpus_per_node").Int(8, 1, cluster.MaxGPUsPerNode))
+		gpu := r.gpu(kind, kind.Text(""))
+		each := min(gpus, row.Get("gpus_per_node").Int(8, 1, cluster.MaxGPUsPerNode))
 		add(gpu, gpus/each, each)
 		add(gpu, 1, gpus%each)
 	}

@@ -99,7 +99,7 @@ func OfTrace(setup Setup, t *trace.Trace, how Replay) (e *Experiment, err error)
 	}
 	for i, variant := range e.Clusters {
 		for _, kind := range how.Kinds {
-			replay, err := t.Replay(trace.Site{Before: before, Cluster: clusters[i], Names: how.Names}, kind)
+			replay, err := t.Replay(trace.Target{Before: before, Cluster: clusters[i], Names: how.Names}, kind)
 			if err != nil {
 				return nil, err
 			}

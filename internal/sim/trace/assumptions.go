@@ -20,7 +20,7 @@ type Assumptions struct {
 	// Restart is how long a job holds GPUs without progress at each start but its first, which the trace includes.
 	Restart units.Seconds
 	// Speeds has the relative speeds of GPU types by name. PeakSpeeds takes them from the catalog instead.
-	// With neither, all are alike, and so that this flatters nobody, a job keeps to the types that the trace names for it.
+	// With neither, all are equally fast, and a job keeps to the types that the trace names for it.
 	Speeds     map[string]float64
 	PeakSpeeds bool
 }

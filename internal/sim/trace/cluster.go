@@ -27,20 +27,21 @@ func (t *Trace) Cluster(names cluster.Names) (c *cluster.Cluster, how string, er
 		name = cmp.Or(strings.ToLower(name), anyType)
 		pools[name] = append(pools[name], &t.Jobs[i])
 	}
-	c, recorded := &cluster.Cluster{}, t.HasStarts()
+	c = &cluster.Cluster{}
+	recorded := t.HasStarts()
 	for _, name := range slices.Sorted(maps.Keys(pools)) {
 		gpus := peakGPUs(pools[name], recorded)
 		if !recorded {
 			gpus = min(gpus, t.gpusForLoad(pools[name]))
 		}
 		nodes := (gpus + nodeSize - 1) / nodeSize
-		const mostTypes = 256
-		if len(c.Nodes)+nodes > cluster.MaxNodes || len(pools) > mostTypes {
-			return nil, "", fmt.Errorf("%s needs a cluster past the limit of %d nodes or %d GPU types; give one with --cluster", t.File, cluster.MaxNodes, mostTypes)
+		if len(c.Nodes)+nodes > cluster.MaxNodes || len(pools) > cluster.MaxTypes {
+			return nil, "", fmt.Errorf("%s needs a cluster past the limit of %d nodes or %d GPU types; give one with --cluster", t.File, cluster.MaxNodes, cluster.MaxTypes)
 		}
 		known, _ := names.Of(name)
 		gpu, _ := cluster.Builtin().Find(known)
-		gpu.Name, gpu.Aliases = name, append([]string{gpu.Name}, gpu.Aliases...)
+		gpu.Aliases = append([]string{gpu.Name}, gpu.Aliases...)
+		gpu.Name = name
 		for node := range nodes {
 			c.Add(fmt.Sprintf("%s-%d", strings.Join(cluster.Words(name), "-"), node), gpu, min(gpus-node*nodeSize, nodeSize), cluster.DefaultNetwork)
 		}
@@ -56,7 +57,9 @@ func (t *Trace) Cluster(names cluster.Names) (c *cluster.Cluster, how string, er
 func (t *Trace) gpusForLoad(jobs []*Job) int {
 	span, work, largest := t.Jobs[len(t.Jobs)-1].Submit, 0.0, 0
 	for _, job := range jobs {
-		span, work, largest = max(span, job.Run), work+float64(job.WholeGPUs())*float64(job.Run), max(largest, job.WholeGPUs())
+		span = max(span, job.Run)
+		work += float64(job.WholeGPUs()) * float64(job.Run)
+		largest = max(largest, job.WholeGPUs())
 	}
 	return max(largest, int(math.Ceil(work/float64(span)/usualLoad)))
 }

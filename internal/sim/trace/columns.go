@@ -53,7 +53,7 @@ type columns struct {
 	// The job's GPUs are gpus × times / per.
 	times string
 	per   float64
-	// startIsSubmit is set where submit stands in for a column that is not there.
+	// startIsSubmit is set if the table has no submit time, so that the start stands in for it.
 	startIsSubmit bool
 }
 
@@ -69,7 +69,8 @@ func findColumns(t *input.Table) columns {
 		c.gpus, c.times = t.Column("gpus_per_node"), c.nodes
 	}
 	if c.submit.name == "" {
-		c.submit, c.startIsSubmit = c.start, true
+		c.submit = c.start
+		c.startIsSubmit = true
 	}
 	return c
 }
@@ -97,22 +98,18 @@ func findTime(t *input.Table, names []string) timeColumn {
 	return timeColumn{}
 }
 
-// lacking names the first of the three necessary columns that the table lacks, and counts those that it has.
-func (c columns) lacking() (what, example string, found int) {
-	found = 3
-	if c.run.name == "" && (c.start.name == "" || c.end.name == "") {
-		what, example, found = "how long each job ran", "duration, or have start_time and end_time", found-1
+// missingColumn is a fact that a table must give, and what to name its column.
+type missingColumn struct{ fact, name string }
+
+func (c columns) missing() (missing []missingColumn) {
+	if c.submit.name == "" {
+		missing = append(missing, missingColumn{"when each job was submitted", "submit_time"})
 	}
 	if c.gpus == "" {
-		what, example, found = "how many GPUs each job had", "gpus", found-1
+		missing = append(missing, missingColumn{"how many GPUs each job had", "gpus"})
 	}
-	if c.submit.name == "" {
-		what, example, found = "when each job was submitted", "submit_time", found-1
+	if c.run.name == "" && (c.start.name == "" || c.end.name == "") {
+		missing = append(missing, missingColumn{"how long each job ran", "duration, or have start_time and end_time"})
 	}
-	return what, example, found
-}
-
-func (c columns) found() int {
-	_, _, found := c.lacking()
-	return found
+	return missing
 }

@@ -31,13 +31,13 @@ var formats = []format{
 		c.submit.unit = input.TimeUnits["us"]
 	})},
 	{"philly", has("timestamp", "duration", "num_gpus", "gpu_time", "cluster"), plain},
-	{"csv", func(t *input.Table) bool { return findColumns(t).found() == 3 }, plain},
+	{"csv", func(t *input.Table) bool { return len(findColumns(t).missing()) == 0 }, plain},
 	{"gavel", isGavel, (*reader).readGavel},
 	{"alibaba-2020", isAlibabaTask, func(r *reader, t *input.Table) {
 		r.readAlibabaTasks(t.Headless("job_name", "task_name", "inst_num", "status", "start_time", "end_time", "plan_cpu", "plan_mem", "plan_gpu", "gpu_type"))
 	}},
-	// A near miss is refused by the name of what it lacks.
-	{"csv", func(t *input.Table) bool { return findColumns(t).found() == 2 }, plain},
+	// A table that lacks one column is taken too, so that the refusal can name it.
+	{"csv", func(t *input.Table) bool { return len(findColumns(t).missing()) == 1 }, plain},
 }
 
 func findFormat(file *input.File) (format, *input.Table) {

@@ -47,7 +47,7 @@ func checkSound(t *testing.T, trace *Trace) {
 		}
 	}
 	if c, _, err := trace.Cluster(nil); err == nil && len(trace.Jobs) > 0 && c.GPUs() < 1000 {
-		if replay, err := trace.Replay(Site{Cluster: c}, DefaultAssumptions); err != nil || len(replay.TooLarge) > 0 {
+		if replay, err := trace.Replay(Target{Cluster: c}, DefaultAssumptions); err != nil || len(replay.TooLarge) > 0 {
 			t.Fatalf("the jobs do not fit the cluster that was made for them: %v", err)
 		}
 	}

@@ -20,9 +20,9 @@ type shape struct {
 }
 
 type shapeMenu struct {
-	*sched.Menu // nil if the cluster cannot hold the job
-	request     sched.Request
-	stranger    bool // it names types, and the cluster has none of them
+	*sched.Menu  // nil if the cluster cannot hold the job
+	request      sched.Request
+	typesLacking bool // the cluster has none of the types that the job names
 }
 
 // hardware is a cluster as the assumptions see it.
@@ -35,9 +35,9 @@ type hardware struct {
 	average float64
 }
 
-func newHardware(site Site, a Assumptions) *hardware {
-	c := site.Cluster
-	h := &hardware{Cluster: c, Assumptions: a, names: site.Names, nodes: make([][]int, len(c.Types)), speeds: make([]float64, len(c.Types)), average: 1}
+func newHardware(target Target, a Assumptions) *hardware {
+	c := target.Cluster
+	h := &hardware{Cluster: c, Assumptions: a, names: target.Names, nodes: make([][]int, len(c.Types)), speeds: make([]float64, len(c.Types)), average: 1}
 	for _, node := range c.Nodes {
 		h.nodes[node.Type] = append(h.nodes[node.Type], node.GPUs)
 	}
@@ -53,14 +53,15 @@ func newHardware(site Site, a Assumptions) *hardware {
 		}
 	}
 	var total, counted float64
-	for kind, gpus := range cmp.Or(site.Before, c).Capacity() {
+	for kind, gpus := range cmp.Or(target.Before, c).Capacity() {
 		if h.speeds[kind] > 0 {
-			total, counted = total+h.speeds[kind]*float64(gpus), counted+float64(gpus)
+			total += h.speeds[kind] * float64(gpus)
+			counted += float64(gpus)
 		}
 	}
 	if counted > 0 {
 		h.average = total / counted
-	} else if a.PeakSpeeds { // there is nothing to set the others against
+	} else if a.PeakSpeeds { // no type has figures to compare by
 		h.PeakSpeeds = false
 		clear(h.speeds)
 	}
@@ -112,7 +113,7 @@ func (h *hardware) menu(s shape) *shapeMenu {
 	}
 	slices.Sort(own)
 	own = slices.Compact(own)
-	m := &shapeMenu{request: sched.Request{GPUs: s.gpus}, stranger: s.types != "" && len(own) == 0}
+	m := &shapeMenu{request: sched.Request{GPUs: s.gpus}, typesLacking: s.types != "" && len(own) == 0}
 	recorded, memory := h.recordedOn(s.types, own)
 	var options []sched.Option
 	for kind, gpu := range h.Types {
@@ -145,7 +146,8 @@ func (h *hardware) recordedOn(name string, own []int) (speed float64, memory uni
 	}
 	memory = h.Types[own[0]].Memory
 	for _, kind := range own {
-		speed, memory = speed+h.speeds[kind], min(memory, h.Types[kind].Memory)
+		speed += h.speeds[kind]
+		memory = min(memory, h.Types[kind].Memory)
 	}
 	return speed / float64(len(own)), memory
 }

@@ -63,7 +63,9 @@ func (r *reader) readPhillyJob(item phillyJob, line int) (Job, Reason) {
 		case rec.GPUs == 0:
 			continue
 		case started && ended:
-			rec.started, rec.Wait, rec.Run, why = true, max(0, start-submit), runBetween(start, end, r.file.Cell("end_time", "", line)), ""
+			rec.started = true
+			rec.Wait, rec.Run = max(0, start-submit), runBetween(start, end, r.file.Cell("end_time", "", line))
+			why = ""
 		case started && why != "":
 			why = NotEnded
 		}

@@ -86,6 +86,7 @@ var samples = []struct{ name, text, want string }{
 		bars("3", "\n", "COMPLETED", noon, noon, one, "01:00:00", "gres/gpu=1") + "4|cut\n", "sacct, 1@0+0:2×3600, 3@0+0:1×3600, 1 unreadable"},
 	{"line breaks in the last column", "JobID|Submit|ElapsedRaw|AllocTRES|SubmitLine|\n" + bars("1", noon, "60", "gres/gpu=2", "sbatch --wrap 'a|b\nc\nd'", ""),
 		"sacct, 1@0-1:2×60, 2 continuation"},
+	{"a name that is not UTF-8", sacctHeader + bars("1", "caf\xe9", "COMPLETED", noon, noon, one, "01:00:00", "gres/gpu=2"), "sacct, 1@0+0:2×3600"},
 	{"--delimiter ,", "JobID,Submit,ElapsedRaw,AllocTRES,State\n1,1741003200,60,cpu=1,gres/gpu=3,node=1,COMPLETED\n", "sacct, 1@0-1:3×60"},
 	{"a row cut short", sacctHeader + strings.Repeat(bars("", "", "COMPLETED", noon, noon, one, "01:00:00", "gres/gpu=2"), 2) + "3||COMPLETED|2025",
 		"sacct, line-2@0+0:2×3600, line-3@0+0:2×3600, 1 unreadable"},
@@ -129,18 +130,18 @@ func TestATraceReadsAlikeHoweverItWasSaved(t *testing.T) {
 		return "job,submit_time,gpus,duration\né," + first + ",1,1.5\nb," + second + ",2,5400\n"
 	}
 	clean := table("2025-12-01 00:30:00", "2025-12-31 13:00:00")
-	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy) string {
-		text, _ := unicode.UTF16(order, mark).NewEncoder().String(clean)
+	utf16 := func(order unicode.Endianness) string {
+		text, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(clean)
 		return text
 	}
 	texts := []string{
-		"\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), gzipped(clean), strings.ReplaceAll(clean, "é", "\xe9"),
-		utf16(unicode.LittleEndian, unicode.UseBOM), utf16(unicode.LittleEndian, unicode.IgnoreBOM), gzipped(utf16(unicode.BigEndian, unicode.IgnoreBOM)),
+		"\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), gzipped(clean),
+		utf16(unicode.LittleEndian), gzipped(utf16(unicode.BigEndian)),
 		strings.ReplaceAll(clean, ",", "\t"), strings.NewReplacer(",", ";", ".", ",", "5400", "5.400,0").Replace(clean),
 		"GPU jobs, by submit time\n\n" + strings.NewReplacer("submit_time,gpus", "Submit Time,GPUs", "\n", "\n,,,\n").Replace(clean),
 		table("2025-12-01T01:30:00+01:00", "2025-12-31T13:00:00.000Z"), table("1764549000", "1767186000"), table("1764549000000", "1767186000000"),
 		table("01.12.2025 00:30", "31.12.2025 13:00"), table("1/12/25 0:30", "31/12/25 13:00"), table("12/1/2025 12:30:00 AM", "12/31/2025 1:00 PM"),
-		table(`"Dec 1, 2025 12:30 a.m."`, "31-DEC-25 13:00"), table("Mon Dec 1 00:30:00 UTC 2025", "31st December 2025 at 13:00"),
+		table(`"Dec 1, 2025 12:30 a.m."`, "31-DEC-25 13:00"), table("Mon Dec 1 00:30:00 UTC 2025", "31 December 2025 13:00"),
 		table("2025/12/01 00:30", "20251231T130000Z"), table("Mon 01 Dec 2025 01:30:00 AM CET", "2025-12-31 08:00:00 -0500 EST"),
 	}
 	for _, duration := range []string{"01:30:00", "0-01:30:00", "0 days 01:30:00", "1h30m", "90 min", "PT1H30M", `"5,400.0"`} {
@@ -164,23 +165,26 @@ func TestALateDateSettlesTheOrderOfEarlyOnes(t *testing.T) {
 func TestWhatIsAmbiguousOrWrongIsRefusedByName(t *testing.T) {
 	const header = "submit,gpus,duration\n"
 	for text, want := range map[string]string{
-		header + "01/02/2025,1,5\n03/02/2025,1,5\n":       `t:2: submit is "01/02/2025", and no other date shows whether the day or the month comes first; give --date-order`,
-		header + "13/02/2025,1,5\n02/13/2025,1,5\n":       `t:3: submit is "02/13/2025", but dates are being read day-first`,
-		header + "0,1,5\n0,1,5\n0,1,1:30\n":               "t:4: duration is \"1:30\", which could be hours and minutes or",
-		header + "45658.5,1,5\n45659.25,1,5\n":            "could be seconds, or days as a spreadsheet counts them",
-		"submit;gpus;duration\n0;1;5\n0;1;5\n0;1;1,500\n": "could mark thousands or decimals",
-		header + "soon,1,5\n":                             `t:2: submit is "soon", and 1 of 1 row cannot be read`,
-		header + "0,1,5\n\"0,1,5\n0,1,5\n":                "t:3: extraneous or missing",
-		header:                                            "there are no jobs",
-		"submit,duration\n0,5\n":                          "t:1: no column says how many GPUs each job had; name it gpus",
-		"JobID|Submit|Elapsed|State\n":                    "t:1: there is no column AllocTRES",
-		"JobID  JobName\n------------ ----------\n1 a\n":  "sacct's output for the screen",
-		"1|COMPLETED|cpu=4,gres/gpu=1\n":                  "has no header line",
-		sacctHeader + "1||R|Ystday 12:00||||gpu\n":        "has no year; unset SLURM_TIME_FORMAT",
-		"Dear reader,\n":                                  "not a trace",
-		`[{"jobid": "a", "attempts": []},` + "\n{,}]":     "t:2: the record from here on is not valid JSON",
-		gzipped(header + "0,1,5\n")[:30]:                  "cannot be read to its end",
-		header + strings.Repeat("x", 2*input.RecordLimit): "t:2: a row or record is longer than the limit of 1 MiB",
+		header + "01/02/2025,1,5\n03/02/2025,1,5\n":        `t:2: submit is "01/02/2025", and no other date shows whether the day or the month comes first; give --date-order`,
+		header + "13/02/2025,1,5\n02/13/2025,1,5\n":        `t:3: submit is "02/13/2025", but dates are being read day-first`,
+		header + "2025-12-01 08:00 CST,1,5\n":              "and several time zones are called CST; write its offset",
+		header + "45658,1,5\n45659,1,5\n":                  "could be seconds, or days as a spreadsheet counts them",
+		"job," + header + "a,0,1,5\nb,0,1,5\n\xe9,0,1,5\n": "with a character that was not saved as UTF-8",
+		header + "0,1,5\n0,1,5\n0,1,1:30\n":                "t:4: duration is \"1:30\", which could be hours and minutes or",
+		header + "45658.5,1,5\n45659.25,1,5\n":             "could be seconds, or days as a spreadsheet counts them",
+		"submit;gpus;duration\n0;1;5\n0;1;5\n0;1;1,500\n":  "could mark thousands or decimals",
+		header + "soon,1,5\n":                              `t:2: submit is "soon", and 1 of 1 row cannot be read`,
+		header + "0,1,5\n\"0,1,5\n0,1,5\n":                 "t:3: extraneous or missing",
+		header:                                             "there are no jobs",
+		"submit,duration\n0,5\n":                           "t:1: no column says how many GPUs each job had; name it gpus",
+		"JobID|Submit|Elapsed|State\n":                     "t:1: there is no column AllocTRES",
+		"JobID  JobName\n------------ ----------\n1 a\n":   "sacct's output for the screen",
+		"1|COMPLETED|cpu=4,gres/gpu=1\n":                   "has no header line",
+		sacctHeader + "1||R|Ystday 12:00||||gpu\n":         "has no year; unset SLURM_TIME_FORMAT",
+		"Dear reader,\n":                                   "not a trace",
+		`[{"jobid": "a", "attempts": []},` + "\n{,}]":      "t:2: the record from here on is not valid JSON",
+		gzipped(header + "0,1,5\n")[:30]:                   "cannot be read to its end",
+		header + strings.Repeat("x", 2*input.RecordLimit):  "t:2: a row or record is longer than the limit of 1 MiB",
 	} {
 		if got := summary(text); !strings.Contains(got, want) {
 			t.Errorf("%.60q: got %s, want %s", text, got, want)

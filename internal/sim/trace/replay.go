@@ -12,8 +12,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// Site is where a trace is replayed.
-type Site struct {
+// Target is the cluster on which a trace is replayed.
+type Target struct {
 	Cluster *cluster.Cluster
 	// Before, if set, is the cluster without the GPUs that were added to it, on which no traced job can have run.
 	Before *cluster.Cluster
@@ -31,12 +31,15 @@ type Replay struct {
 
 // Replay makes a scenario in which a step is a second of a job's recorded run. Nothing else about a job depends
 // on its length, so a policy that is not told its steps has no way to know them.
-func (t *Trace) Replay(site Site, a Assumptions) (*Replay, error) {
-	c, hardware := site.Cluster, newHardware(site, a)
+func (t *Trace) Replay(target Target, a Assumptions) (*Replay, error) {
+	c := target.Cluster
+	hardware := newHardware(target, a)
 	r := &Replay{Scenario: &scenario.Scenario{Cluster: c, Quotas: sched.NewQuotas(c), Jobs: make([]scenario.Job, 0, len(t.Jobs))}}
-	recorded, menus := t.HasStarts(), map[shape]*shapeMenu{}
+	recorded := t.HasStarts()
+	menus := map[shape]*shapeMenu{}
 	var kept []*Job
-	strangers, shares := map[string]int{}, 0
+	lackingTypes := map[string]int{} // how many jobs name each
+	shares := 0
 	for i := range t.Jobs {
 		job := &t.Jobs[i]
 		key := shape{job.WholeGPUs(), job.Nodes, job.Types}
@@ -49,8 +52,8 @@ func (t *Trace) Replay(site Site, a Assumptions) (*Replay, error) {
 			continue
 		}
 		kept = append(kept, job)
-		if m.stranger {
-			strangers[job.Types]++
+		if m.typesLacking {
+			lackingTypes[job.Types]++
 		}
 		if float64(key.gpus) > job.GPUs+1e-9 {
 			shares++
@@ -70,7 +73,7 @@ func (t *Trace) Replay(site Site, a Assumptions) (*Replay, error) {
 	if len(kept) == 0 {
 		return nil, fmt.Errorf("%s has no job that can be replayed on %s; see why with motley inspect, or give a larger cluster", t.File, c)
 	}
-	r.noteFitting(strangers, shares)
+	r.noteFitting(lackingTypes, shares)
 	if peak := peakGPUs(kept, recorded); recorded && peak > c.GPUs() {
 		r.Notes = append(r.Notes, fmt.Sprintf("The recorded jobs held up to %d GPUs at once and this cluster has %d, so the replay has less than they had.", peak, c.GPUs()))
 	}
@@ -88,11 +91,11 @@ func (t *Trace) LeaveOut(skips []Skip, onSkip func(Skip)) {
 	t.Jobs = slices.DeleteFunc(t.Jobs, func(j Job) bool { return gone[Skip{Line: j.Line, Job: j.Name}] })
 }
 
-func (r *Replay) noteFitting(strangers map[string]int, shares int) {
-	if len(strangers) > 0 {
+func (r *Replay) noteFitting(lackingTypes map[string]int, shares int) {
+	if len(lackingTypes) > 0 {
 		const mostShown = 8
-		jobs, types := 0, slices.Sorted(maps.Keys(strangers))
-		for _, count := range strangers {
+		jobs, types := 0, slices.Sorted(maps.Keys(lackingTypes))
+		for _, count := range lackingTypes {
 			jobs += count
 		}
 		if len(types) > mostShown {

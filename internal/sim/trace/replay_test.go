@@ -30,7 +30,7 @@ func replayed(t failer, rows, clusterText string, a Assumptions) *Replay {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r, err := trace.Replay(Site{Cluster: c, Names: cluster.Names{"old": "t4"}}, a)
+	r, err := trace.Replay(Target{Cluster: c, Names: cluster.Names{"old": "t4"}}, a)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -36,7 +36,9 @@ func (r *reader) takeRecords(records []record, now units.Seconds) {
 		}
 		const mostRecords = 1000 // keeps a file of one id from taking for ever
 		if !seen || id == "" || len(groups[at]) == mostRecords || isReuse(groups[at], rec) {
-			at, index[key{rec.cluster, id}], groups = len(groups), len(groups), append(groups, nil)
+			at = len(groups)
+			index[key{rec.cluster, id}] = at
+			groups = append(groups, nil)
 		}
 		groups[at] = append(groups[at], rec)
 	}
@@ -45,7 +47,7 @@ func (r *reader) takeRecords(records []record, now units.Seconds) {
 	}
 }
 
-// dropRepeat keeps the later of two sights of one run, if the group has the other.
+// dropRepeat reports whether the group already has a record of this run. Of the two, it keeps the longer.
 func (r *reader) dropRepeat(group []*record, rec *record) bool {
 	i := slices.IndexFunc(group, func(other *record) bool {
 		return rec.Name != "" && other.Name == rec.Name && other.submitted == rec.submitted && (other.start == rec.start || !other.started || !rec.started)
@@ -66,7 +68,8 @@ func isReuse(group []*record, rec *record) bool {
 }
 
 func (r *reader) takeGroup(group []*record) {
-	job, started := group[0].Job, false
+	job := group[0].Job
+	started := false
 	job.Name, _, _ = strings.Cut(job.Name, "+")
 	for i, rec := range group {
 		started = started || rec.started
@@ -95,15 +98,15 @@ func (r *reader) takeGroup(group []*record) {
 
 // join gives the job the GPUs of all its parts, the GPU time of all its runs, and its last end.
 func join(job *Job, group []*record) {
-	largest := map[string]*record{}
+	largest := map[string]Job{} // of each part
 	var gpuSeconds float64
 	var end units.Seconds
 	job.GPUs, job.Nodes, job.Wait = 0, 0, 0
 	for _, rec := range group {
-		if old := largest[rec.Name]; old == nil {
-			largest[rec.Name], job.GPUs, job.Nodes = rec, job.GPUs+rec.GPUs, job.Nodes+rec.Nodes
-		} else if rec.GPUs > old.GPUs {
-			largest[rec.Name], job.GPUs, job.Nodes = rec, job.GPUs+rec.GPUs-old.GPUs, job.Nodes+rec.Nodes-old.Nodes
+		if old := largest[rec.Name]; rec.GPUs > old.GPUs {
+			job.GPUs += rec.GPUs - old.GPUs
+			job.Nodes += rec.Nodes - old.Nodes
+			largest[rec.Name] = rec.Job
 		}
 		if !rec.started {
 			continue
@@ -111,7 +114,9 @@ func join(job *Job, group []*record) {
 		if gpuSeconds == 0 || rec.Submit < job.Submit {
 			job.Submit = rec.Submit
 		}
-		gpuSeconds, end, job.Wait = gpuSeconds+rec.GPUs*float64(rec.Run), max(end, rec.Submit+rec.Wait+rec.Run), min(job.Wait, rec.Wait)
+		gpuSeconds += rec.GPUs * float64(rec.Run)
+		end = max(end, rec.Submit+rec.Wait+rec.Run)
+		job.Wait = min(job.Wait, rec.Wait)
 		job.Types += "|" + rec.Types
 	}
 	job.Run = units.Seconds(gpuSeconds / job.GPUs)

@@ -78,12 +78,14 @@ func (r *reader) readSacct(table *input.Table) {
 			r.take(Job{Line: row.Line}, Continuation)
 			continue
 		}
-		rec, why := t.readMended(row)
+		rec, why := t.readRejoined(row)
 		if why != "" || r.file.Err() != nil {
 			r.take(Job{Line: row.Line, Name: rec.Name}, why)
 			continue
 		}
-		rec.Name, rec.cluster, rec.Types = strings.Clone(rec.Name), r.shared(rec.cluster), r.shared(rec.Types)
+		rec.Name = strings.Clone(rec.Name)
+		rec.cluster = r.intern(rec.cluster)
+		rec.Types = r.intern(rec.Types)
 		records = append(records, rec)
 		r.checkCount(len(records), row.Line)
 	}
@@ -153,11 +155,11 @@ func (t *sacctTable) maybeSplit(row input.Row) []string {
 	return append([]string{"alloctres"}, freeText...)
 }
 
-// readMended tries each column of free text as the one that a delimiter has split.
-func (t *sacctTable) readMended(row input.Row) (record, Reason) {
+// readRejoined tries each column of free text as the one that a delimiter has split.
+func (t *sacctTable) readRejoined(row input.Row) (record, Reason) {
 	for _, name := range t.maybeSplit(row) {
-		if mended, ok := row.Joined(t.Column(name)); ok {
-			if rec, why := t.read(mended); t.file.Recover() == nil {
+		if joined, ok := row.Joined(t.Column(name)); ok {
+			if rec, why := t.read(joined); t.file.Recover() == nil {
 				return rec, why
 			}
 		}
@@ -188,18 +190,22 @@ func (t *sacctTable) read(row input.Row) (rec record, why Reason) {
 		if name == "reqgres" && !found.perJob {
 			found.gpus *= float64(max(1, rec.Nodes, found.nodes))
 		}
-		rec.GPUs, rec.Types, rec.Nodes = cmp.Or(rec.GPUs, found.gpus), cmp.Or(rec.Types, found.types), cmp.Or(rec.Nodes, found.nodes)
+		rec.GPUs = cmp.Or(rec.GPUs, found.gpus)
+		rec.Types = cmp.Or(rec.Types, found.types)
+		rec.Nodes = cmp.Or(rec.Nodes, found.nodes)
 	}
 	if rec.GPUs > cluster.MaxGPUs || rec.Nodes > cluster.MaxNodes {
 		id.Refuse("the job has more GPUs or nodes than any cluster may", "check its row")
 	}
 	state, _, _ := strings.Cut(strings.ToUpper(t.get(row, "state").Text("")), " ")
-	rec.cluster, rec.running = t.get(row, "cluster").Text(""), state == "RUNNING" || state == "R"
+	rec.cluster = t.get(row, "cluster").Text("")
+	rec.running = state == "RUNNING" || state == "R"
 	rec.final = slices.Contains(finalStates, state)
 	t.readTimes(row, &rec)
 	// A pending job's Start may be when it is expected to.
 	if state == "PENDING" || state == "PD" {
-		rec.started, rec.Run = false, 0
+		rec.started = false
+		rec.Run = 0
 	}
 	switch {
 	case rec.GPUs > 0:
@@ -220,7 +226,9 @@ func (t *sacctTable) readTimes(row input.Row, rec *record) {
 	if !submitted && t.Column("submit") != "" {
 		t.get(row, "submit").Refuse("submit is missing", "give it a value, such as 2025-12-31T23:59:00")
 	}
-	rec.submitted, rec.start, rec.Submit = submit, start, submit
+	rec.submitted = submit
+	rec.start = start
+	rec.Submit = submit
 	switch raw, elapsed := t.get(row, "elapsedraw"), t.get(row, "elapsed"); {
 	case stated(raw):
 		rec.Run = units.Seconds(raw.Int(0, 0, longestRun))
@@ -234,7 +242,8 @@ func (t *sacctTable) readTimes(row input.Row, rec *record) {
 	rec.started = started || t.Column("start") == "" && rec.Run > 0
 	// Time spent held, or behind another job's end, is not the scheduler's to save.
 	if eligible, ok := moment("eligible"); ok && submit < eligible && (eligible <= start || t.Column("start") == "") {
-		rec.Submit, rec.held = eligible, true
+		rec.Submit = eligible
+		rec.held = true
 	}
 	switch {
 	case !submitted:

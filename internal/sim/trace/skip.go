@@ -60,10 +60,15 @@ type Skips []Tally
 
 // Add counts a row.
 func (s *Skips) Add(skip Skip) {
-	if i := s.index(skip.Reason); i < 0 {
+	i := s.index(skip.Reason)
+	if i < 0 {
 		*s = append(*s, Tally{skip, 1})
-	} else if (*s)[i].Rows++; skip.Line < (*s)[i].First.Line {
-		(*s)[i].First = skip
+		return
+	}
+	tally := &(*s)[i]
+	tally.Rows++
+	if skip.Line < tally.First.Line {
+		tally.First = skip
 	}
 }
 

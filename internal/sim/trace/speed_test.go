@@ -71,7 +71,7 @@ func replayPhilly(b *testing.B, months int, clusterName string, rigid bool) sim.
 	}
 	assumed := trace.DefaultAssumptions
 	assumed.Rigid = rigid
-	replay, err := t.Replay(trace.Site{Cluster: c}, assumed)
+	replay, err := t.Replay(trace.Target{Cluster: c}, assumed)
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -17,11 +17,12 @@ const arrivesAtItsStart = "The trace has no times of submission, so each job arr
 
 // readTable reads any format that has a row for each job.
 func (r *reader) readTable(t *input.Table, c columns) {
-	if what, example, _ := c.lacking(); what != "" {
+	if missing := c.missing(); len(missing) > 0 {
+		fix := "name it " + missing[0].name
 		if has("model", "steps")(t) {
-			example += "; if this is a scenario's jobs.csv, give its folder"
+			fix += "; if this is a scenario's jobs.csv, give its folder"
 		}
-		r.file.Halt(t.Line(), "no column says "+what, "name it "+example)
+		r.file.Halt(t.Line(), "no column says "+missing[0].fact, fix)
 	}
 	for i, name := range t.Header() {
 		if name != "" && slices.Index(t.Header(), name) < i && slices.Contains([]string{c.submit.name, c.gpus, c.run.name, c.start.name, c.end.name}, name) {
@@ -33,13 +34,14 @@ func (r *reader) readTable(t *input.Table, c columns) {
 	}
 	clock := clock{unit: c.submit.unit}
 	for row := range t.Rows() {
-		job, why := Job{Line: row.Line}, Reason("")
-		if row.IsTotals() {
-			why = Totals
-		} else if row.Fits() {
-			job, why = c.read(row, &clock)
+		switch {
+		case row.IsTotals():
+			r.take(Job{Line: row.Line}, Totals)
+		case row.Fits():
+			r.take(c.read(row, &clock))
+		default:
+			r.take(Job{Line: row.Line}, Unreadable)
 		}
-		r.take(job, why)
 	}
 	clock.check(r.file, t.Line(), "format the times as dates, or rename the column of arrivals submit_s or submit_days")
 }
@@ -111,7 +113,7 @@ func runBetween(start, end units.Seconds, cell input.Value) units.Seconds {
 // clock reads a table's times, and watches that they are of one kind.
 type clock struct {
 	unit float64 // of the columns that state none
-	// dated is set by a date or a Unix time, and counted by a smaller number.
+	// dated is set once a date is read, and counted once a number too small for a Unix time is.
 	dated, counted bool
 	unlikeDays     bool // some number is not a spreadsheet's day in this century
 }

@@ -29,7 +29,7 @@ type Trace struct {
 	GPUHours float64
 	Jobs     []Job // those that can be replayed, in order of arrival
 	Skipped  Skips
-	// Notes say where reading took a liberty. They are whole sentences.
+	// Notes say what was assumed in reading it. They are whole sentences.
 	Notes []string
 }
 
@@ -113,12 +113,13 @@ func (r *reader) take(job Job, why Reason) {
 	if problem := r.file.Recover(); problem != nil {
 		r.firstProblem = cmp.Or(r.firstProblem, problem)
 		r.skip(Skip{job.Line, job.Name, Unreadable, problem.Cause + "; " + problem.Fix})
-		const patience = 1000
-		r.checkReadable(patience)
+		const tolerated = 1000
+		r.checkReadable(tolerated)
 		return
 	}
 	if job.GPUs > 0 {
-		r.GPUJobs, r.GPUHours = r.GPUJobs+1, r.GPUHours+job.GPUs*float64(job.Run)/3600
+		r.GPUJobs++
+		r.GPUHours += job.GPUs * float64(job.Run) / 3600
 		r.checkCount(r.GPUJobs, job.Line)
 	}
 	switch {
@@ -137,11 +138,12 @@ func (r *reader) take(job Job, why Reason) {
 	if job.Name == "" {
 		job.Name = "line-" + strconv.Itoa(job.Line)
 	}
-	job.Types = r.shared(job.Types)
+	job.Types = r.intern(job.Types)
 	r.Jobs = append(r.Jobs, job)
 }
 
-func (r *reader) shared(types string) string {
+// intern returns one copy of a list of types, sorted and without repeats.
+func (r *reader) intern(types string) string {
 	if _, seen := r.types[types]; !seen {
 		const mostLists = 4096
 		if len(r.types) == mostLists {
@@ -166,11 +168,11 @@ func (r *reader) checkCount(jobs, line int) {
 	}
 }
 
-// checkReadable refuses a file with no fewer unreadable rows than GPU jobs, as the rest would mislead.
-func (r *reader) checkReadable(patience int) {
+// checkReadable refuses a file with as many unreadable rows as GPU jobs, since the rest would mislead.
+// Before the end of the file it tolerates some, and refuses only if no row could be read.
+func (r *reader) checkReadable(tolerated int) {
 	bad := r.Skipped.Rows(Unreadable)
-	// A file that was halted at its first bad row has no problem to quote, and needs none.
-	if p := r.firstProblem; p != nil && bad > patience && bad >= r.GPUJobs && (patience == 0 || bad == r.Rows) {
+	if p := r.firstProblem; p != nil && bad > tolerated && bad >= r.GPUJobs && (tolerated == 0 || bad == r.Rows) {
 		r.file.Halt(p.Line, fmt.Sprintf("%s, and %d of %s cannot be read", p.Cause, bad, units.Plural(r.Rows, "row")), p.Fix)
 	}
 }

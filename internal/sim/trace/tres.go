@@ -54,7 +54,8 @@ func readResources(cell input.Value) (found resources) {
 		case kind == "":
 			untyped += gpus
 		case gpus > 0:
-			typed, found.types = typed+gpus, found.types+"|"+kind
+			typed += gpus
+			found.types += "|" + kind
 		}
 	}
 	// A GPU with a type is listed twice, with it and without.
