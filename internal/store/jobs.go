@@ -2,8 +2,6 @@ package store
 
 import (
 	"cmp"
-	"database/sql"
-	"errors"
 	"slices"
 	"strings"
 
@@ -14,17 +12,13 @@ import (
 // Add stores a new job and sets its ID. If its owner has used the key before, it stores nothing, and the ID is that job's.
 func (s *Store) Add(r *job.Record, key string) (added bool, err error) {
 	var id int64
-	err = s.write(func(tx *sql.Tx) error {
-		if key != "" {
-			err := tx.QueryRow("SELECT id FROM jobs WHERE owner = ? AND key = ?", r.Owner, key).Scan(&id)
-			added = false
-			if !errors.Is(err, sql.ErrNoRows) {
-				return err
-			}
+	err = s.write(func(tx *transaction) {
+		id = tx.number("SELECT coalesce((SELECT id FROM jobs WHERE owner = ? AND key = ?), 0)", r.Owner, key)
+		added = id == 0
+		if added {
+			id = tx.number("INSERT INTO jobs (name, owner, queue, key, state, record, spec) VALUES (?, ?, ?, nullif(?, ''), ?, ?, ?) RETURNING id",
+				r.Spec.Name, r.Owner, r.Spec.Queue, key, r.State, asJSON{r}, asJSON{r.Spec})
 		}
-		added = true
-		return tx.QueryRow("INSERT INTO jobs (name, owner, queue, key, state, record, spec) VALUES (?, ?, ?, nullif(?, ''), ?, ?, ?) RETURNING id",
-			r.Spec.Name, r.Owner, r.Spec.Queue, key, r.State, asJSON{r}, asJSON{r.Spec}).Scan(&id)
 	})
 	if err != nil {
 		return false, err
@@ -38,9 +32,9 @@ func (s *Store) Respecify(r *job.Record) error {
 	if err := s.saveToOrigin(r); err != nil {
 		return err
 	}
-	return s.write(func(tx *sql.Tx) error {
-		_, err := tx.Exec("UPDATE jobs SET queue = ?, spec = ? WHERE id = ?", r.Spec.Queue, asJSON{r.Spec}, r.ID)
-		return cmp.Or(err, save(tx, r))
+	return s.write(func(tx *transaction) {
+		tx.exec("UPDATE jobs SET queue = ?, spec = ? WHERE id = ?", r.Spec.Queue, asJSON{r.Spec}, r.ID)
+		tx.save(r)
 	})
 }
 
@@ -49,39 +43,32 @@ func (s *Store) Save(records ...*job.Record) error {
 	if err := s.saveToOrigin(records...); err != nil {
 		return err
 	}
-	err := s.write(func(tx *sql.Tx) error {
+	err := s.write(func(tx *transaction) {
 		for _, r := range records {
-			if err := save(tx, r); err != nil {
-				return err
-			}
+			tx.save(r)
 		}
-		return nil
 	})
-	for i := 0; i < len(records) && err == nil; i++ {
-		records[i].Samples = nil
+	if err != nil {
+		return err
 	}
-	return err
+	for _, r := range records {
+		r.Samples = nil
+	}
+	return nil
 }
 
-func save(tx *sql.Tx, r *job.Record) (err error) {
-	exec := func(statement string, args ...any) {
-		if err == nil {
-			_, err = tx.Exec(statement, args...)
-		}
-	}
+func (tx *transaction) save(r *job.Record) {
 	// A generation that has ended never changes again.
-	var first int
-	err = tx.QueryRow("SELECT coalesce(min(number) FILTER (WHERE NOT ended), max(number) + 1, 1) FROM generations WHERE job_id = ?", r.ID).Scan(&first)
-	exec("DELETE FROM generations WHERE job_id = ? AND number >= ?", r.ID, first)
-	for number := first; err == nil && number <= len(r.History); number++ {
+	first := tx.number("SELECT coalesce(min(number) FILTER (WHERE NOT ended), max(number) + 1, 1) FROM generations WHERE job_id = ?", r.ID)
+	tx.exec("DELETE FROM generations WHERE job_id = ? AND number >= ?", r.ID, first)
+	for number := int(first); tx.err == nil && number <= len(r.History); number++ {
 		g := &r.History[number-1]
-		exec("INSERT INTO generations VALUES (?, ?, ?, ?)", r.ID, number, g.Ended > 0, asJSON{g})
+		tx.exec("INSERT INTO generations VALUES (?, ?, ?, ?)", r.ID, number, g.Ended > 0, asJSON{g})
 	}
 	for _, s := range r.Samples {
-		exec("INSERT OR IGNORE INTO samples VALUES (?, ?, ?, ?, ?, ?)", r.ID, s.Time, s.Generation, s.Step, s.StepTime, s.Loss)
+		tx.exec("INSERT OR IGNORE INTO samples VALUES (?, ?, ?, ?, ?, ?)", r.ID, s.Time, s.Generation, s.Step, s.StepTime, s.Loss)
 	}
-	exec("UPDATE jobs SET state = ?, ended_s = iif(?, ?, NULL), record = ? WHERE id = ?", r.State, r.State.Ended(), r.Since, asJSON{r}, r.ID)
-	return err
+	tx.exec("UPDATE jobs SET state = ?, ended_s = iif(?, ?, NULL), record = ? WHERE id = ?", r.State, r.State.Ended(), r.Since, asJSON{r}, r.ID)
 }
 
 // Filter chooses jobs. Its zero value chooses all, oldest first.
@@ -126,15 +113,18 @@ func (s *Store) Jobs(f Filter) ([]*job.Record, error) {
 	if f.Newest {
 		statement += " DESC"
 	}
-	return query(s.readers, statement+" LIMIT ?", append(args, cmp.Or(f.Limit, -1)), func(rows *sql.Rows) (*job.Record, error) {
+	fields := func(row **job.Record) []any {
 		r := &job.Record{}
-		return r, rows.Scan(&r.ID, asJSON{r}, asJSON{&r.Spec}, asJSON{&r.History})
-	})
+		*row = r
+		return []any{&r.ID, asJSON{r}, asJSON{&r.Spec}, asJSON{&r.History}}
+	}
+	return query(s.readers, fields, statement+" LIMIT ?", append(args, cmp.Or(f.Limit, -1))...)
 }
 
 // Latest returns the newest job that passes a filter, or nil.
 func (s *Store) Latest(f Filter) (*job.Record, error) {
-	f.Newest, f.Limit = true, 1
+	f.Newest = true
+	f.Limit = 1
 	records, err := s.Jobs(f)
 	if len(records) == 0 {
 		return nil, err
@@ -144,11 +134,8 @@ func (s *Store) Latest(f Filter) (*job.Record, error) {
 
 // Samples returns a job's samples in order of time.
 func (s *Store) Samples(id int64) ([]job.Sample, error) {
-	const statement = "SELECT time_s, generation, step, step_s, loss FROM samples WHERE job_id = ? ORDER BY time_s"
-	return query(s.readers, statement, []any{id}, func(rows *sql.Rows) (s job.Sample, err error) {
-		err = rows.Scan(&s.Time, &s.Generation, &s.Step, &s.StepTime, &s.Loss)
-		return s, err
-	})
+	fields := func(s *job.Sample) []any { return []any{&s.Time, &s.Generation, &s.Step, &s.StepTime, &s.Loss} }
+	return query(s.readers, fields, "SELECT time_s, generation, step, step_s, loss FROM samples WHERE job_id = ? ORDER BY time_s", id)
 }
 
 // Prune deletes the jobs that ended before a time, and all but the most that ended last. It calls forget before each.
@@ -159,12 +146,9 @@ func (s *Store) Prune(before units.Seconds, most int, forget func(id int64, name
 	}
 	const statement = `SELECT id, name FROM jobs WHERE ended_s < ? UNION
 		SELECT * FROM (SELECT id, name FROM jobs WHERE ended_s IS NOT NULL ORDER BY ended_s DESC LIMIT -1 OFFSET ?)`
-	old, err := query(s.readers, statement, []any{before, most}, func(rows *sql.Rows) (n named, err error) {
-		err = rows.Scan(&n.id, &n.name)
-		return n, err
-	})
+	old, err := query(s.readers, func(n *named) []any { return []any{&n.id, &n.name} }, statement, before, most)
 	for some := range slices.Chunk(old, 100) {
-		ids := []int64{}
+		var ids []int64
 		for _, n := range some {
 			failed := forget(n.id, n.name)
 			if failed == nil && s.origin != nil {
@@ -172,22 +156,25 @@ func (s *Store) Prune(before units.Seconds, most int, forget func(id int64, name
 			}
 			if failed == nil {
 				ids = append(ids, n.id)
-			} else {
-				err = cmp.Or(err, failed)
 			}
+			err = cmp.Or(err, failed)
 		}
-		err = cmp.Or(err, s.exec("DELETE FROM jobs WHERE id IN (SELECT value FROM json_each(?))", asJSON{ids}))
+		err = cmp.Or(err, s.Drop(ids...))
 	}
 	return err
+}
+
+// Drop deletes ended jobs, and does not tell the origin.
+func (s *Store) Drop(ids ...int64) error {
+	return s.write(func(tx *transaction) {
+		tx.exec("DELETE FROM jobs WHERE id IN (SELECT value FROM json_each(?))", asJSON{ids})
+	})
 }
 
 // PruneSnapshots removes the code that no job has.
 func (s *Store) PruneSnapshots() error {
 	return s.Snapshots.Prune(func() ([]string, error) {
 		const statement = "SELECT DISTINCT spec ->> 'snapshot' AS snapshot FROM jobs WHERE snapshot IS NOT NULL"
-		return query(s.readers, statement, nil, func(rows *sql.Rows) (name string, err error) {
-			err = rows.Scan(&name)
-			return name, err
-		})
+		return query(s.readers, func(name *string) []any { return []any{name} }, statement)
 	})
 }

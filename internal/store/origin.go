@@ -1,13 +1,13 @@
 package store
 
 import (
-	"database/sql"
+	"cmp"
 	"fmt"
 
 	"github.com/motley-scheduler/motley/internal/job"
 )
 
-// Origin is where the truth is kept when the database is only a copy. It is given each change first, and may refuse it.
+// Origin is the durable store, where the database is only a copy of it. It is given each change first, and may refuse it.
 type Origin interface {
 	SaveJobs([]*job.Record) error
 	RemoveJob(id int64) error
@@ -38,23 +38,17 @@ func (OriginError) Is(target error) bool { return target == ErrUnwritable }
 // CopyOf empties the store, and makes it a copy of an origin. It must come before any other call.
 func (s *Store) CopyOf(origin Origin, settings Settings) error {
 	s.origin = origin
-	return s.write(func(tx *sql.Tx) (err error) {
-		exec := func(statement string, args ...any) {
-			if err == nil {
-				_, err = tx.Exec(statement, args...)
-			}
-		}
-		exec("DELETE FROM jobs; DELETE FROM nodes; DELETE FROM tokens; DELETE FROM signing")
+	return s.write(func(tx *transaction) {
+		tx.exec("DELETE FROM jobs; DELETE FROM nodes; DELETE FROM tokens; DELETE FROM signing")
 		if settings.SigningKey != nil {
-			exec("INSERT INTO signing VALUES (?)", settings.SigningKey)
+			tx.exec("INSERT INTO signing VALUES (?)", settings.SigningKey)
 		}
 		for _, t := range settings.Tokens {
-			exec("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", t.Hash, t.User, t.Admin, t.ReadOnly, t.Created, t.Expires)
+			tx.addToken(t)
 		}
 		for node, m := range settings.Marks {
-			exec("INSERT INTO nodes VALUES (?, ?, ?)", node, m.Note, m.Until)
+			tx.setMark(node, &m)
 		}
-		return err
 	})
 }
 
@@ -76,28 +70,19 @@ type Copied struct {
 
 // CopyIn stores jobs that the origin already has. Their numbers must be above those of all earlier ones.
 func (s *Store) CopyIn(jobs []Copied) error {
-	return s.write(func(tx *sql.Tx) error {
+	return s.write(func(tx *transaction) {
 		for _, j := range jobs {
 			// A key that another job has is dropped, so that one resource cannot keep the others out.
-			_, err := tx.Exec(`INSERT INTO jobs (id, name, owner, queue, key, state, record, spec) VALUES (?1, ?2, ?3, ?4,
+			tx.exec(`INSERT INTO jobs (id, name, owner, queue, key, state, record, spec) VALUES (?1, ?2, ?3, ?4,
 				iif(?5 = '' OR EXISTS (SELECT 1 FROM jobs WHERE owner = ?3 AND key = ?5), NULL, ?5), '', '', ?6)`,
 				j.ID, j.Spec.Name, j.Owner, j.Spec.Queue, j.Key, asJSON{j.Spec})
-			if err != nil {
-				return err
-			}
-			if err := save(tx, j.Record); err != nil {
-				return err
-			}
+			tx.save(j.Record)
 		}
-		return nil
 	})
 }
 
-// Drop deletes an ended job that its origin no longer has.
-func (s *Store) Drop(id int64) error { return s.exec("DELETE FROM jobs WHERE id = ?", id) }
-
 // writeSettings makes a change that is not to a job.
-func (s *Store) writeSettings(do func(*sql.Tx) error) error {
+func (s *Store) writeSettings(do change) error {
 	if s.origin == nil {
 		return s.write(do)
 	}
@@ -114,28 +99,17 @@ func (s *Store) writeSettings(do func(*sql.Tx) error) error {
 	return s.write(do)
 }
 
-func (s *Store) setSetting(statement string, args ...any) error {
-	return s.writeSettings(func(tx *sql.Tx) error {
-		_, err := tx.Exec(statement, args...)
-		return err
-	})
-}
-
-func (s *Store) settingsAfter(do func(*sql.Tx) error) (settings Settings, err error) {
-	tx, err := s.db.Begin()
+// settingsAfter makes a change, reads the result, and rolls the change back.
+func (s *Store) settingsAfter(do change) (settings Settings, err error) {
+	begun, err := s.db.Begin()
 	if err != nil {
 		return settings, err
 	}
-	defer tx.Rollback() //nolint:errcheck // nothing was to be kept
-	if err := do(tx); err != nil {
-		return settings, err
-	}
-	if err := tx.QueryRow("SELECT (SELECT key FROM signing)").Scan(&settings.SigningKey); err != nil {
-		return settings, err
-	}
-	if settings.Marks, err = marks(tx); err != nil {
-		return settings, err
-	}
-	settings.Tokens, err = tokens(tx, "true")
-	return settings, err
+	tx := &transaction{Tx: begun}
+	do(tx)
+	var marksErr, tokensErr error
+	settings.Marks, marksErr = marks(tx)
+	settings.Tokens, tokensErr = tokens(tx, "true")
+	keyErr := tx.QueryRow("SELECT (SELECT key FROM signing)").Scan(&settings.SigningKey)
+	return settings, cmp.Or(tx.err, marksErr, tokensErr, keyErr, tx.Rollback())
 }

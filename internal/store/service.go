@@ -3,7 +3,6 @@ package store
 import (
 	"crypto/rand"
 	"crypto/sha256"
-	"database/sql"
 
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -18,22 +17,28 @@ type Mark struct {
 func (s *Store) Marks() (map[string]Mark, error) { return marks(s.readers) }
 
 func marks(db querier) (map[string]Mark, error) {
+	type row struct {
+		node string
+		Mark
+	}
+	rows, err := query(db, func(r *row) []any { return []any{&r.node, &r.Note, &r.Until} }, "SELECT name, note, until_s FROM nodes")
 	marks := map[string]Mark{}
-	_, err := query(db, "SELECT name, note, until_s FROM nodes", nil, func(rows *sql.Rows) (name string, err error) {
-		var m Mark
-		err = rows.Scan(&name, &m.Note, &m.Until)
-		marks[name] = m
-		return name, err
-	})
+	for _, r := range rows {
+		marks[r.node] = r.Mark
+	}
 	return marks, err
 }
 
 // SetMark marks a node or, given nil, lifts its mark.
 func (s *Store) SetMark(node string, m *Mark) error {
-	if m == nil {
-		return s.setSetting("DELETE FROM nodes WHERE name = ?", node)
+	return s.writeSettings(func(tx *transaction) { tx.setMark(node, m) })
+}
+
+func (tx *transaction) setMark(node string, m *Mark) {
+	tx.exec("DELETE FROM nodes WHERE name = ?", node)
+	if m != nil {
+		tx.exec("INSERT INTO nodes VALUES (?, ?, ?)", node, m.Note, m.Until)
 	}
-	return s.setSetting("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?)", node, m.Note, m.Until)
 }
 
 // Token is what a credential allows. The secret itself is never stored.
@@ -54,14 +59,15 @@ func hash(secret string) []byte {
 // AddToken also drops the tokens that have expired, and all but the user's newest of those that will.
 func (s *Store) AddToken(secret string, t Token) error {
 	const mostExpiring = 20
-	return s.writeSettings(func(tx *sql.Tx) error {
-		_, err := tx.Exec(`DELETE FROM tokens WHERE expires_s > 0 AND (expires_s < ? OR hash IN
+	return s.writeSettings(func(tx *transaction) {
+		tx.exec(`DELETE FROM tokens WHERE expires_s > 0 AND (expires_s < ? OR hash IN
 			(SELECT hash FROM tokens WHERE user = ? AND expires_s > 0 ORDER BY created_s DESC LIMIT -1 OFFSET ?))`, t.Created, t.User, mostExpiring)
-		if err == nil {
-			_, err = tx.Exec("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", hash(secret), t.User, t.Admin, t.ReadOnly, t.Created, t.Expires)
-		}
-		return err
+		tx.addToken(HashedToken{hash(secret), t})
 	})
+}
+
+func (tx *transaction) addToken(t HashedToken) {
+	tx.exec("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", t.Hash, t.User, t.Admin, t.ReadOnly, t.Created, t.Expires)
 }
 
 // FindToken returns nil for a secret that is unknown or has expired.
@@ -79,22 +85,17 @@ func (s *Store) Tokens() ([]HashedToken, error) {
 }
 
 func tokens(db querier, where string, args ...any) ([]HashedToken, error) {
-	return query(db, "SELECT hash, user, admin, read_only, created_s, expires_s FROM tokens WHERE "+where, args, func(rows *sql.Rows) (t HashedToken, err error) {
-		err = rows.Scan(&t.Hash, &t.User, &t.Admin, &t.ReadOnly, &t.Created, &t.Expires)
-		return t, err
-	})
+	fields := func(t *HashedToken) []any {
+		return []any{&t.Hash, &t.User, &t.Admin, &t.ReadOnly, &t.Created, &t.Expires}
+	}
+	return query(db, fields, "SELECT hash, user, admin, read_only, created_s, expires_s FROM tokens WHERE "+where, args...)
 }
 
 // Revoke deletes all of a user's tokens, and reports whether there were any.
 func (s *Store) Revoke(user string) (found bool, err error) {
-	err = s.writeSettings(func(tx *sql.Tx) error {
-		result, err := tx.Exec("DELETE FROM tokens WHERE user = ?", user)
-		if err != nil {
-			return err
-		}
-		count, err := result.RowsAffected()
-		found = count > 0
-		return err
+	err = s.writeSettings(func(tx *transaction) {
+		tx.exec("DELETE FROM tokens WHERE user = ?", user)
+		found = tx.number("SELECT changes()") > 0
 	})
 	return found, err
 }
@@ -105,5 +106,5 @@ func (s *Store) SigningKey() (key []byte, err error) {
 		return key, nil
 	}
 	key = []byte(rand.Text())
-	return key, s.setSetting("INSERT INTO signing VALUES (?)", key)
+	return key, s.writeSettings(func(tx *transaction) { tx.exec("INSERT INTO signing VALUES (?)", key) })
 }

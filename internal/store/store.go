@@ -39,7 +39,7 @@ type Store struct {
 	db, readers *sql.DB
 	lock        *os.File
 	writes
-	// origin is nil unless the database is a copy. settling keeps changes of settings in one order there and here.
+	// origin is nil unless the database is a copy. settling has both apply changes of settings in the same order.
 	origin   Origin
 	settling sync.Mutex
 }
@@ -138,16 +138,16 @@ type querier interface {
 	Query(statement string, args ...any) (*sql.Rows, error)
 }
 
-func query[T any](db querier, statement string, args []any, scan func(*sql.Rows) (T, error)) ([]T, error) {
+// query returns a value for each row. fields says where in that each column goes.
+func query[T any](db querier, fields func(*T) []any, statement string, args ...any) (all []T, err error) {
 	rows, err := db.Query(statement, args...)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var all []T
 	for rows.Next() {
-		one, err := scan(rows)
-		if err != nil {
+		var one T
+		if err := rows.Scan(fields(&one)...); err != nil {
 			return nil, err
 		}
 		all = append(all, one)

@@ -10,6 +10,29 @@ import (
 // ErrUnwritable is in every error from a change. Nothing of that change was stored.
 var ErrUnwritable = errors.New("the state folder cannot be written to")
 
+// transaction remembers its first error, and runs no statement after that.
+type transaction struct {
+	*sql.Tx
+	err error
+}
+
+// change may be run more than once, each time in a new transaction.
+type change func(*transaction)
+
+func (tx *transaction) exec(statement string, args ...any) {
+	if tx.err == nil {
+		_, tx.err = tx.Exec(statement, args...)
+	}
+}
+
+// number runs a statement whose result is one integer.
+func (tx *transaction) number(statement string, args ...any) (n int64) {
+	if tx.err == nil {
+		tx.err = tx.QueryRow(statement, args...).Scan(&n)
+	}
+	return n
+}
+
 // writes commits in groups: all that arrive during one commit share the next, and so its wait for the disk.
 type writes struct {
 	queueing, committing sync.Mutex
@@ -17,13 +40,13 @@ type writes struct {
 }
 
 type write struct {
-	do   func(*sql.Tx) error
+	do   change
 	done bool
 	err  error
 }
 
 // write returns nil only once the change is on disk.
-func (s *Store) write(do func(*sql.Tx) error) error {
+func (s *Store) write(do change) error {
 	own := &write{do: do}
 	s.queueing.Lock()
 	s.queue = append(s.queue, own)
@@ -38,8 +61,9 @@ func (s *Store) write(do func(*sql.Tx) error) error {
 		s.queueing.Unlock()
 		err := s.commit(group)
 		for _, w := range group {
+			w.done = true
+			w.err = err
 			// One change that is too large for the room left must not take the others with it.
-			w.done, w.err = true, err
 			if err != nil && len(group) > 1 {
 				w.err = s.commit([]*write{w})
 			}
@@ -52,22 +76,17 @@ func (s *Store) write(do func(*sql.Tx) error) error {
 }
 
 func (s *Store) commit(group []*write) error {
-	tx, err := s.db.Begin()
+	begun, err := s.db.Begin()
 	if err != nil {
 		return err
 	}
-	defer tx.Rollback() //nolint:errcheck // it does nothing after a commit
+	defer begun.Rollback() //nolint:errcheck // it does nothing after a commit
+	tx := &transaction{Tx: begun}
 	for _, w := range group {
-		if err := w.do(tx); err != nil {
-			return err
-		}
+		w.do(tx)
+	}
+	if tx.err != nil {
+		return tx.err
 	}
 	return tx.Commit()
-}
-
-func (s *Store) exec(statement string, args ...any) error {
-	return s.write(func(tx *sql.Tx) error {
-		_, err := tx.Exec(statement, args...)
-		return err
-	})
 }
