@@ -12,12 +12,12 @@ const mostRounds = 8
 type candidate struct {
 	space  *space
 	chosen choice
-	*ledger
+	*breakdown
 	seconds, fill float64
 }
 
-func price(s *space, chosen choice, l *layout) candidate {
-	b := lower(s, chosen, l).ledger()
+func evaluate(s *space, chosen choice, l *layout) candidate {
+	b := lower(s, chosen, l).breakdown()
 	return candidate{s, chosen, b, b.computeSeconds() + b.trafficSeconds(), b.fill()}
 }
 
@@ -40,9 +40,10 @@ func better(a, b candidate) candidate {
 
 // rebalanced gives the program its best ratios. Rounding may overfill a device, and then it tries with less room.
 func (c candidate) rebalanced() candidate {
-	best, room := c, 1.0
+	best := c
+	room := 1.0
 	for try := 0; try < 3 && len(c.kinds) > 1; try++ {
-		next := price(c.space, c.chosen, newLayout(c.machine, c.balance(room)))
+		next := evaluate(c.space, c.chosen, newLayout(c.machine, c.balance(room)))
 		best = better(best, next)
 		if next.fits() || next.fill > 1.5 {
 			break
@@ -62,7 +63,7 @@ func (c candidate) segmented() candidate {
 				for s := first; r.vectorOf[s] == old; s++ {
 					r.vectorOf[s] = len(c.vectors)
 				}
-				best = better(best, price(c.space, c.chosen, newLayout(c.machine, r)).rebalanced())
+				best = better(best, evaluate(c.space, c.chosen, newLayout(c.machine, r)).rebalanced())
 			}
 		}
 		// A cut makes the program harder to read, so it has to gain something.
@@ -88,15 +89,16 @@ type synthesis struct {
 func synthesise(g *Graph, m *machine) *synthesis {
 	s := &synthesis{space: newSpace(g), machine: m}
 	baseline := func(vector []float64) candidate {
-		part, l := s.dataParallel(), newLayout(m, everywhere(g, vector))
-		return price(part, newTolls(part, l, rent{}).guess(), l)
+		part := s.dataParallel()
+		l := newLayout(m, uniformRatios(g, vector))
+		return evaluate(part, newCostModel(part, l, memoryPenalty{}).greedy(), l)
 	}
 	s.even, s.proportional = baseline(m.even()), baseline(m.bySpeed())
 	s.best = better(s.proportional, s.even)
-	if fastest := s.alternate(s.proportional.layout, rent{}); !fastest.fits() {
-		// A rent does not find every program that fits, so all that is known is that none beats the one that did not.
+	if fastest := s.alternate(s.proportional.layout, memoryPenalty{}); !fastest.fits() {
+		// A penalty may miss programs that fit, so the only bound is the program that was too large.
 		gap := s.gap
-		s.squeeze(fastest)
+		s.fitMemory(fastest)
 		s.gap = max(gap, (1+gap)*s.best.seconds/fastest.seconds-1)
 	}
 	return s
@@ -104,12 +106,12 @@ func synthesise(g *Graph, m *machine) *synthesis {
 
 // alternate finds the best program for the ratios and the best ratios for the program, in turn, until a round
 // gains nothing. It returns the first program, as it was before its ratios were changed.
-func (s *synthesis) alternate(l *layout, rent rent) (first candidate) {
+func (s *synthesis) alternate(l *layout, penalty memoryPenalty) (first candidate) {
 	last := candidate{fill: math.Inf(1)}
 	for round := range mostRounds {
-		t := newTolls(s.space, l, rent)
-		chosen, bound := newSearch(t, s.machine).run(t.guess())
-		found := price(s.space, chosen, l)
+		t := newCostModel(s.space, l, penalty)
+		chosen, bound := newSearch(t, s.machine).run(t.greedy())
+		found := evaluate(s.space, chosen, l)
 		s.gap = max(0, t.total(chosen)/bound-1)
 		if round == 0 {
 			first = found
@@ -131,10 +133,10 @@ func (s *synthesis) alternate(l *layout, rent rent) (first candidate) {
 	return first
 }
 
-// squeeze looks for the lowest rent on memory at which the program fits.
-func (s *synthesis) squeeze(tooLarge candidate) {
-	try := func(l *layout, rent rent) candidate {
-		found := price(s.space, newTolls(s.space, l, rent).guess(), l).rebalanced()
+// fitMemory looks for the lowest penalty on memory at which the program fits.
+func (s *synthesis) fitMemory(tooLarge candidate) {
+	try := func(l *layout, penalty memoryPenalty) candidate {
+		found := evaluate(s.space, newCostModel(s.space, l, penalty).greedy(), l).rebalanced()
 		s.best = better(s.best, found)
 		return found
 	}
@@ -142,7 +144,7 @@ func (s *synthesis) squeeze(tooLarge candidate) {
 	var fitting candidate
 	var peaks float64
 	for _, peaks = range []float64{0, 0.03, 1} {
-		fitting = try(newLayout(s.machine, everywhere(s.Graph, s.byMemory())), rent{high, peaks})
+		fitting = try(newLayout(s.machine, uniformRatios(s.Graph, s.byMemory())), memoryPenalty{high, peaks})
 		if fitting.fits() {
 			break
 		}
@@ -152,18 +154,18 @@ func (s *synthesis) squeeze(tooLarge candidate) {
 	}
 	for range 6 {
 		middle := math.Sqrt(low * high)
-		if found := try(fitting.layout, rent{middle, peaks}); found.fits() {
+		if found := try(fitting.layout, memoryPenalty{middle, peaks}); found.fits() {
 			high, fitting = middle, found
 		} else {
 			low, tooLarge = middle, found
 		}
 	}
-	s.alternate(fitting.layout, rent{high, peaks})
+	s.alternate(fitting.layout, memoryPenalty{high, peaks})
 	s.splice(fitting, tooLarge)
 }
 
-// splice uses the leaner program for only as much of the graph as it must. Like blocks all change at the same
-// rent, so no rent finds such a mixture.
+// splice uses the leaner program for only as much of the graph as it must. Identical blocks all change at the same
+// penalty, so no penalty finds such a mixture.
 func (s *synthesis) splice(lean, fast candidate) {
 	low, high := 0, len(s.nodes)
 	for range 7 {
@@ -171,8 +173,9 @@ func (s *synthesis) splice(lean, fast candidate) {
 		for s.nodes[middle].nodeKind == loads { // a weight has to suit its first user
 			middle--
 		}
-		if found := price(s.space, slices.Concat(lean.chosen[:middle], fast.chosen[middle:]), lean.layout); found.fits() {
-			high, s.best = middle, better(s.best, found)
+		if found := evaluate(s.space, slices.Concat(lean.chosen[:middle], fast.chosen[middle:]), lean.layout); found.fits() {
+			high = middle
+			s.best = better(s.best, found)
 		} else {
 			low = middle
 		}

@@ -23,7 +23,7 @@ func (g *Graph) findAxes() {
 	for i := range g.ops {
 		o := &g.ops[i]
 		tensors := o.tensors()
-		for _, letter := range o.alphabet() {
+		for _, letter := range o.distinctLetters() {
 			var members []int
 			for port, word := range o.letters {
 				if d := strings.IndexByte(word, letter); d >= 0 {
@@ -59,7 +59,7 @@ func (s *axisSets) join(members []int) {
 	samples := 0
 	for _, member := range members {
 		a := s.axes[s.find(member)]
-		joined = (axis{gcd(joined.pieces, a.pieces), joined.batch || a.batch})
+		joined = axis{gcd(joined.pieces, a.pieces), joined.batch || a.batch}
 		if a.batch {
 			samples = a.pieces
 		}

@@ -18,7 +18,7 @@ type stageTime struct {
 }
 
 // stageTimes merges stages that are multiples of each other, which loses nothing, and then the smallest while there are too many.
-func (b *ledger) stageTimes() []stageTime {
+func (b *breakdown) stageTimes() []stageTime {
 	var times []stageTime
 	width := len(b.vectors) + 1
 	for _, s := range b.stages {
@@ -58,11 +58,12 @@ func (b *ledger) stageTimes() []stageTime {
 
 // balance solves for the ratios that make the program fastest within this share of each device's memory. If none
 // fit, it returns some that come close.
-func (b *ledger) balance(room float64) ratios {
-	kinds, vectors, times := len(b.kinds), len(b.vectors), b.stageTimes()
+func (b *breakdown) balance(room float64) ratios {
+	kinds, vectors := len(b.kinds), len(b.vectors)
 	if kinds == 1 {
 		return b.ratios
 	}
+	times := b.stageTimes()
 	// The columns are each vector's ratios, how far each vector's largest ratio is below 1, and how far each stage
 	// is below its size. Written so, all zeros is a solution to start from, and a reward makes the ratios add up to 1.
 	const reward = 1e4
@@ -76,9 +77,11 @@ func (b *ledger) balance(room float64) ratios {
 		}
 	}
 	for i, l := range times {
-		p.costs[vectors*(kinds+1)+i], scale = -l.size, scale+l.size
+		p.costs[vectors*(kinds+1)+i] = -l.size
+		scale += l.size
 		for terms := range slices.Chunk(l.terms, vectors+1) {
-			k, row := len(p.rows)%kinds, p.atMost(1-terms[vectors]/l.size)
+			k := len(p.rows) % kinds
+			row := p.atMost(1 - terms[vectors]/l.size)
 			for v := range vectors {
 				row[ratio(v, k)] = terms[v] / l.size
 			}
@@ -91,7 +94,8 @@ func (b *ledger) balance(room float64) ratios {
 	for v := range vectors {
 		sum := p.atMost(1)
 		for k, kind := range b.kinds {
-			sum[ratio(v, k)], p.costs[ratio(v, k)] = float64(len(kind.ranks)), -reward*float64(len(kind.ranks))
+			sum[ratio(v, k)] = float64(len(kind.ranks))
+			p.costs[ratio(v, k)] = -reward * float64(len(kind.ranks))
 			largest := p.atMost(1)
 			largest[ratio(v, k)], largest[vectors*kinds+v] = 1, 1
 			if better := b.betterThan(k); better >= 0 {
@@ -104,7 +108,7 @@ func (b *ledger) balance(room float64) ratios {
 	return b.ratiosFrom(p.solve())
 }
 
-func (b *ledger) limitMemory(p *linearProgram, room float64) {
+func (b *breakdown) limitMemory(p *linearProgram, room float64) {
 	for k, kind := range b.kinds {
 		row := p.atMost(room)
 		limit := &p.limits[len(p.limits)-1]
@@ -128,7 +132,7 @@ func (m *machine) betterThan(k int) int {
 	return -1
 }
 
-func (b *ledger) ratiosFrom(solution []float64) ratios {
+func (b *breakdown) ratiosFrom(solution []float64) ratios {
 	if solution == nil {
 		return b.ratios
 	}
@@ -149,7 +153,7 @@ func (b *ledger) ratiosFrom(solution []float64) ratios {
 	return found
 }
 
-func (b *ledger) uses(vector int) bool {
+func (b *breakdown) uses(vector int) bool {
 	return slices.ContainsFunc(b.stages, func(s stage) bool {
 		return slices.ContainsFunc(s.splits, func(w splitWork) bool { return w.vector == vector })
 	})

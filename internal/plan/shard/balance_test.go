@@ -10,12 +10,12 @@ import (
 )
 
 // oneStage is this much split work, and a collective that takes slope × the largest share.
-func oneStage(speeds []float64, flops, slope float64) *ledger {
+func oneStage(speeds []float64, flops, slope float64) *breakdown {
 	g := mlp(2, 2, 1)
 	m := rig{speeds: speeds}.machine(g)
-	l := newLayout(m, everywhere(g, m.even()))
+	l := newLayout(m, uniformRatios(g, m.even()))
 	by := l.split(cut{pieces: 600})
-	return &ledger{layout: l, stages: []stage{{splits: []splitWork{{by, work{matrix: flops}}}}}, traffic: []traffic{{slope: slope, split: by}}}
+	return &breakdown{layout: l, stages: []stage{{splits: []splitWork{{by, work{matrix: flops}}}}}, traffic: []traffic{{slope: slope, split: by}}}
 }
 
 func TestTheWorkedLinearProgram(t *testing.T) {
@@ -53,7 +53,7 @@ func TestRatiosAreTheBestOnAGrid(t *testing.T) {
 			b.stages = append(b.stages, stage{work{matrix: amount.Draw(t, "whole")}, []splitWork{{by, work{matrix: amount.Draw(t, "split")}}}})
 		}
 		most := rapid.Float64Range(0.51, 1).Draw(t, "share that fits")
-		b.held = []holding{{nil, 0.5e18}, {by, 0.5e18 / most}}
+		b.held = []memoryUse{{nil, 0.5e18}, {by, 0.5e18 / most}}
 		seconds := func(fast float64) float64 {
 			total := b.traffic[0].slope * max(fast, 1-fast)
 			for _, s := range b.stages {

@@ -68,7 +68,8 @@ func (o *op) tensors() []int { return slices.Concat(o.in, o.out) }
 func (g *Graph) analyse() {
 	for i := range g.tensors {
 		t := &g.tensors[i]
-		t.base, t.given = i, t.role == batchInput || t.role == buffer
+		t.base = i
+		t.given = t.role == batchInput || t.role == buffer
 	}
 	for i := range g.ops {
 		o := &g.ops[i]
@@ -78,7 +79,8 @@ func (g *Graph) analyse() {
 			o.given = o.given && g.tensors[t].given
 		}
 		for _, t := range o.out {
-			g.tensors[t].producer, g.tensors[t].given = i, o.given
+			g.tensors[t].producer = i
+			g.tensors[t].given = o.given
 			if o.view && len(o.in) > 0 {
 				g.tensors[t].base = g.tensors[o.in[0]].base
 			}
@@ -122,8 +124,8 @@ func (t *tensor) elements() float64 {
 	return count
 }
 
-// alphabet returns the operator's letters, once each, in order of appearance.
-func (o *op) alphabet() []byte {
+// distinctLetters returns the operator's letters, once each, in order of appearance.
+func (o *op) distinctLetters() []byte {
 	var found []byte
 	for _, letter := range []byte(strings.Join(o.letters, "")) {
 		if letter != '.' && !slices.Contains(found, letter) {

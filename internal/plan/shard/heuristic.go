@@ -15,16 +15,16 @@ type table struct {
 // the nodes from last to first, so its size grows with the graph's width and only linearly with its depth. Where a
 // table would grow too large, its terms are minimised apart, which can only lower it (mini-bucket elimination).
 type heuristic struct {
-	*tolls
+	*costModel
 	start   float64    // before any node is chosen
 	own     [][]*table // by node: its rules and its links
 	waiting [][]*table // by node: what later nodes add, once it is chosen
 	made    [][]*table // by node: what it and later nodes add, before it is chosen
 }
 
-func newHeuristic(t *tolls, largestTable int, seconds func(byKind []float64) float64) *heuristic {
+func newHeuristic(t *costModel, largestTable int, seconds func(byKind []float64) float64) *heuristic {
 	n := len(t.nodes)
-	h := &heuristic{tolls: t, own: make([][]*table, n), waiting: make([][]*table, n), made: make([][]*table, n)}
+	h := &heuristic{costModel: t, own: make([][]*table, n), waiting: make([][]*table, n), made: make([][]*table, n)}
 	for at := n - 1; at >= 0; at-- {
 		rules := &table{[]int{at}, make([]float64, len(t.rules[at]))}
 		for j, r := range t.rules[at] {
@@ -32,8 +32,8 @@ func newHeuristic(t *tolls, largestTable int, seconds func(byKind []float64) flo
 		}
 		for i, l := range t.nodes[at].links {
 			pair := &table{[]int{l.earlier(), at}, make([]float64, len(t.links[at][i]))}
-			for j, toll := range t.links[at][i] {
-				pair.values[j] = toll.seconds
+			for j, delay := range t.links[at][i] {
+				pair.values[j] = delay.seconds
 			}
 			h.own[at] = append(h.own[at], pair)
 		}
@@ -112,12 +112,16 @@ func (h *heuristic) eliminate(b bucket) *table {
 
 // offsets finds, for each way to choose these nodes, where the table's row for its last node begins.
 func (h *heuristic) offsets(into []int, nodes []int, t *table) {
-	own, stride, filled := len(t.nodes)-2, len(h.rules[t.nodes[len(t.nodes)-1]]), 1
+	own := len(t.nodes) - 2 // the table's next node to be met, from the end
+	stride := len(h.rules[t.nodes[own+1]])
+	filled := 1
 	into[0] = 0
 	for _, node := range slices.Backward(nodes) {
 		step, rules := 0, len(h.rules[node])
 		if own >= 0 && t.nodes[own] == node {
-			step, stride, own = stride, stride*rules, own-1
+			step = stride
+			stride *= rules
+			own--
 		}
 		for i := filled; i < filled*rules; i++ {
 			into[i] = into[i-filled] + step

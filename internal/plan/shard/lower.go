@@ -33,7 +33,8 @@ func lower(s *space, chosen choice, l *layout) *listing {
 	}
 	for at, n := range s.nodes {
 		if r := &n.rules[chosen[at]]; n.nodeKind == loads {
-			p.stored[n.subject], sources[n.subject] = r, l.place(r.gives[0])
+			p.stored[n.subject] = r
+			sources[n.subject] = l.place(r.gives[0])
 			p.held[n.subject] = []placed{sources[n.subject]}
 		}
 	}

@@ -39,16 +39,17 @@ type machine struct {
 }
 
 func newMachine(g *Graph, devices []device, collective func(cost.Collective, float64) float64) *machine {
-	m, step := &machine{devices: len(devices), collective: collective}, work{traffic: 1}
+	m := &machine{devices: len(devices), collective: collective}
+	step := work{traffic: 1}
 	for i := range g.ops {
 		step = step.plus(g.workOf(&g.ops[i], nil).whole)
 	}
 	for rank, d := range devices {
-		at := slices.IndexFunc(m.kinds, func(k kind) bool { return k.device == d })
-		if at < 0 {
-			at, m.kinds = len(m.kinds), append(m.kinds, kind{device: d, speed: 1 / step.seconds(d.Rates)})
+		if at := slices.IndexFunc(m.kinds, func(k kind) bool { return k.device == d }); at >= 0 {
+			m.kinds[at].ranks = append(m.kinds[at].ranks, rank)
+		} else {
+			m.kinds = append(m.kinds, kind{device: d, ranks: []int{rank}, speed: 1 / step.seconds(d.Rates)})
 		}
-		m.kinds[at].ranks = append(m.kinds[at].ranks, rank)
 	}
 	slices.SortStableFunc(m.kinds, func(a, b kind) int {
 		return cmp.Or(cmp.Compare(b.speed, a.speed), cmp.Compare(b.memory, a.memory))
@@ -82,14 +83,17 @@ func (m *machine) byMemory() []float64 {
 // round deals out whole pieces: to each rank the floor of its share, then one more to those furthest below it.
 func (m *machine) round(ratios []float64, pieces int) []int {
 	const slack = 1e-9 // so that a third of 3 is 1
-	sizes, left := make([]int, m.devices), pieces
+	sizes := make([]int, m.devices)
+	left := pieces
 	var order []int
 	below := make([]float64, m.devices)
 	for k, kind := range m.kinds {
 		for _, rank := range kind.ranks {
 			exact := ratios[k] * float64(pieces)
 			sizes[rank] = min(left, int(exact+slack))
-			below[rank], left, order = exact-float64(sizes[rank]), left-sizes[rank], append(order, rank)
+			left -= sizes[rank]
+			below[rank] = exact - float64(sizes[rank])
+			order = append(order, rank)
 		}
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(below[b], below[a]) })
@@ -105,8 +109,8 @@ type ratios struct {
 	vectors  [][]float64
 }
 
-// everywhere gives all the graph's segments the same ratios. Stored shards have their own copy.
-func everywhere(g *Graph, vector []float64) ratios {
+// uniformRatios gives all the graph's segments the same ratios. Stored shards have their own copy.
+func uniformRatios(g *Graph, vector []float64) ratios {
 	r := ratios{vectorOf: make([]int, g.segments+1), vectors: [][]float64{vector, vector}}
 	r.vectorOf[g.storage()] = 1
 	return r

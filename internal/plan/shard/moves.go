@@ -89,8 +89,8 @@ func (m *machine) factors(g *Graph, o *op, s *split) [2]traffic {
 // bucketBytes is how much of the gradients is summed at once.
 const bucketBytes = 32 << 20
 
-// summing prices the all-reduce of a stored parameter's gradient. A small one shares a bucket, and its latency.
-func (m *machine) summing(t *tensor, stored property) float64 {
+// gradientAllReduce prices the all-reduce of a stored parameter's gradient. A small one shares a bucket, and its latency.
+func (m *machine) gradientAllReduce(t *tensor, stored property) float64 {
 	if !t.grad || stored != identical {
 		return 0
 	}

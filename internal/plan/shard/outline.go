@@ -44,7 +44,8 @@ func (p *Program) Outline() []Section {
 		}
 		block := ""
 		if in.op >= 0 {
-			block, line.Module = l.ops[in.op].block, strings.TrimPrefix(strings.TrimPrefix(l.ops[in.op].module, l.ops[in.op].block), ".")
+			block = l.ops[in.op].block
+			line.Module = strings.TrimPrefix(strings.TrimPrefix(l.ops[in.op].module, block), ".")
 		}
 		if len(runs) == 0 || runs[len(runs)-1].Blocks[0] != block {
 			runs = append(runs, Section{Blocks: []string{block}})
@@ -60,7 +61,8 @@ func (p *Program) Outline() []Section {
 		} else if ok && (len(run.Lines) > 1 || at == len(sections)-1) {
 			sections[at].Blocks = append(sections[at].Blocks, run.Blocks[0])
 		} else {
-			seen[key], sections = len(sections), append(sections, run)
+			seen[key] = len(sections)
+			sections = append(sections, run)
 		}
 	}
 	return sections
@@ -82,7 +84,8 @@ func (l *listing) line(in instruction) (line Line, shown bool) {
 	for port, t := range o.in {
 		line.From = append(line.From, l.place(r.needs[port]).String())
 		if stored := l.stored[t]; stored != nil {
-			shown, line.Summed = true, line.Summed || l.summing(&l.tensors[t], stored.gives[0].property) > 0
+			shown = true
+			line.Summed = line.Summed || l.gradientAllReduce(&l.tensors[t], stored.gives[0].property) > 0
 		}
 	}
 	for _, f := range r.gives {

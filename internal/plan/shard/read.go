@@ -69,7 +69,8 @@ func (r *reader) readOperators(list input.Value) {
 		return
 	}
 	// Results are named first, so that a cycle can be told from a name that is missing.
-	fields, defined := make([]input.Fields, len(items)), len(r.tensors)
+	defined := len(r.tensors)
+	fields := make([]input.Fields, len(items))
 	r.ops = make([]op, len(items))
 	for i, item := range items {
 		fields[i] = item.Fields("op", "module", "block", "in", "out", "letters", "linear", "keeps", "flops", "view", "random", "affine")
@@ -85,9 +86,11 @@ func (r *reader) readOperators(list input.Value) {
 }
 
 func (r *reader) readOperator(o *op, f input.Fields, defined int) {
-	o.name, o.module, o.block = f.Get("op").Required(`"linear"`).Text(""), f.Get("module").Text(""), f.Get("block").Text("")
-	o.flops = f.Get("flops").Float(0, 0, 1e30)
-	o.view, o.random, o.affine = f.Get("view").Bool(false), f.Get("random").Bool(false), f.Get("affine").Bool(false)
+	*o = op{
+		name: f.Get("op").Required(`"linear"`).Text(""), module: f.Get("module").Text(""), block: f.Get("block").Text(""),
+		flops: f.Get("flops").Float(0, 0, 1e30), view: f.Get("view").Bool(false), random: f.Get("random").Bool(false), affine: f.Get("affine").Bool(false),
+		out: o.out, keeps: map[int]bool{},
+	}
 	for _, name := range f.Get("in").List() {
 		o.in = append(o.in, r.find(name))
 		if o.in[len(o.in)-1] >= defined {
@@ -99,7 +102,6 @@ func (r *reader) readOperator(o *op, f input.Fields, defined int) {
 	if r.operands > maxOperands {
 		f.Get("in").Refuse(fmt.Sprintf("the graph is past the limit of %d operands and results", maxOperands), "export a smaller model")
 	}
-	o.keeps = map[int]bool{}
 	for _, name := range f.Get("keeps").List() {
 		o.keeps[r.find(name)] = true
 	}
@@ -162,7 +164,9 @@ func (r *reader) define(list input.Value, as role) (defined []int) {
 		if _, taken := r.named[t.name]; taken {
 			item.Refuse("two tensors are named "+input.Quote(t.name), exportAgain)
 		}
-		r.named[t.name], defined, r.tensors = len(r.tensors), append(defined, len(r.tensors)), append(r.tensors, t)
+		r.named[t.name] = len(r.tensors)
+		defined = append(defined, len(r.tensors))
+		r.tensors = append(r.tensors, t)
 	}
 	return defined
 }

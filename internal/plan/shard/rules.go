@@ -68,7 +68,7 @@ func (g *Graph) splitOn(o *op, letter byte, c cut) rule {
 // rulesOf generates an operator's rules. partial says which tensors can be partial sums at all.
 func (g *Graph) rulesOf(o *op, partial []bool) []rule {
 	var rules []rule
-	for _, letter := range o.alphabet() {
+	for _, letter := range o.distinctLetters() {
 		if a, ok := g.axisOf(o, letter); ok {
 			r := g.splitOn(o, letter, cut{a.pieces, o.segment})
 			r.batch = a.batch
@@ -108,9 +108,11 @@ func (g *Graph) hasFactors(o *op, r rule) bool {
 
 // withFactors has every device compute the weight's whole gradient, where it would have computed its share.
 func withFactors(o *op, r rule) rule {
-	r.needs, r.factors = slices.Clone(r.needs), true
+	r.factors = true
+	r.needs = slices.Clone(r.needs)
 	r.needs[1].property = factored
-	r.split.matrix, r.whole.matrix = r.split.matrix-o.flops, r.whole.matrix+o.flops
+	r.split.matrix -= o.flops
+	r.whole.matrix += o.flops
 	return r
 }
 
@@ -130,7 +132,8 @@ func (g *Graph) workOf(o *op, forms []form) (l load) {
 		l.whole = flops
 	}
 	for port, index := range o.tensors() {
-		t, part, held := &g.tensors[index], &l.whole, &l.wholeBytes
+		t := &g.tensors[index]
+		part, held := &l.whole, &l.wholeBytes
 		if forms != nil && forms[port].property == gathered {
 			part, held = &l.split, &l.splitBytes
 		} else if t.role == result && !o.view {
@@ -163,9 +166,9 @@ func (g *Graph) formsOf(t *tensor, segment int) []form {
 	return forms
 }
 
-// storing returns the rules that load a parameter: whole, split as an operator may want it, split only to be
+// loadRules returns the rules that load a parameter: whole, split as an operator may want it, split only to be
 // gathered as ZeRO does, and as a factored weight if its one user can do that.
-func (g *Graph) storing(t *tensor, segment int, factors bool) (rules []rule) {
+func (g *Graph) loadRules(t *tensor, segment int, factors bool) (rules []rule) {
 	forms := g.formsOf(t, segment)
 	if len(t.shape) > 1 && t.shape[0] > 1 {
 		forms = append(forms, form{gathered, 0, cut{t.shape[0], g.storage()}})
@@ -187,8 +190,8 @@ func (g *Graph) storing(t *tensor, segment int, factors bool) (rules []rule) {
 	return rules
 }
 
-// passing returns the rules of a fork, which hands a tensor to several users so that they can share a collective.
-func (g *Graph) passing(t *tensor, segment int, partial bool) (rules []rule) {
+// forkRules returns the rules of a fork, which hands a tensor to several users so that they can share a collective.
+func (g *Graph) forkRules(t *tensor, segment int, partial bool) (rules []rule) {
 	forms := g.formsOf(t, segment)
 	if partial {
 		forms = append(forms, form{property: reduced})

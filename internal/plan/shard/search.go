@@ -26,9 +26,9 @@ func (s *space) largestTable() int {
 	return min(1<<16, max(1<<7, tableBudget/links))
 }
 
-// guess returns the best program if the devices waited for each other after every rule. That is quick, and a
+// greedy returns the best program if the devices waited for each other after every rule. That is quick, and a
 // bound for the search to beat.
-func (t *tolls) guess() choice { return newHeuristic(t, t.largestTable(), slices.Max).descend() }
+func (t *costModel) greedy() choice { return newHeuristic(t, t.largestTable(), slices.Max).descend() }
 
 // state is a program up to a node. All that matters of its past is the clocks and the rules of the live nodes.
 type state struct {
@@ -44,18 +44,17 @@ type state struct {
 // search is A* over the nodes in order. A stage lasts as long as its slowest device, which is at least any weighted
 // mean of the devices' times. The heuristic is the least such mean, with the collectives, over the remaining nodes.
 type search struct {
-	*tolls
+	*costModel
 	weights []float64
-	rest    *heuristic // nil for no heuristic
+	rest    *heuristic
 	// beam is the most states that are expanded at one node.
-	beam      int
-	dominance bool
-	slots     []int // by node
-	width     int
+	beam  int
+	slots []int // by node
+	width int
 }
 
-func newSearch(t *tolls, m *machine) *search {
-	s := &search{tolls: t, weights: m.bySpeed(), dominance: true, slots: make([]int, len(t.nodes))}
+func newSearch(t *costModel, m *machine) *search {
+	s := &search{costModel: t, weights: m.bySpeed(), slots: make([]int, len(t.nodes))}
 	for k, kind := range m.kinds {
 		s.weights[k] *= float64(len(kind.ranks))
 	}
@@ -64,7 +63,8 @@ func newSearch(t *tolls, m *machine) *search {
 	freed := make([][]int, len(t.nodes))
 	for at, n := range t.nodes {
 		if len(free) == 0 {
-			free, s.width = append(free, s.width), s.width+1
+			free = append(free, s.width)
+			s.width++
 		}
 		s.slots[at], free = free[len(free)-1], free[:len(free)-1]
 		freed[n.last] = append(freed[n.last], s.slots[at])
@@ -75,30 +75,25 @@ func newSearch(t *tolls, m *machine) *search {
 }
 
 // run returns the best program that it finds, or else the one to beat, and a cost that no program is below.
-// That is the program's own, unless the beam left out a state that might have led to a better one.
+// That is the program's own cost, unless the beam left out a state that might have led to a better one.
 func (s *search) run(toBeat choice) (best choice, bound float64) {
-	best, bound = toBeat, math.Inf(1)
-	limit := math.Inf(1)
-	if toBeat != nil {
-		limit = s.total(toBeat)
-	}
-	first := &state{clocks: make(clocks, s.kinds), live: make([]uint8, s.width)}
-	if s.rest != nil {
-		first.rest, first.priority = s.rest.start, s.rest.start
-	}
-	expanded, open := make([][]*state, len(s.nodes)), &queue{first}
+	bound = math.Inf(1)
+	limit := s.total(toBeat)
+	first := &state{clocks: make(clocks, s.kinds), live: make([]uint8, s.width), rest: s.rest.start, priority: s.rest.start}
+	open := &queue{first}
+	expanded := make([][]*state, len(s.nodes))
 	for open.Len() > 0 {
 		x := heap.Pop(open).(*state)
 		switch {
 		case x.priority >= limit*(1-tolerance):
-			return best, min(bound, limit)
+			return toBeat, min(bound, limit)
 		case x.next == len(s.nodes):
 			return x.choice(), min(bound, x.priority)
 		case len(expanded[x.next]) == s.beam && x.priority >= bound:
 			continue
 		}
 		s.fill(x)
-		if s.dominance && slices.ContainsFunc(expanded[x.next], x.dominatedBy) {
+		if slices.ContainsFunc(expanded[x.next], x.dominatedBy) {
 			continue
 		}
 		if len(expanded[x.next]) == s.beam {
@@ -108,10 +103,10 @@ func (s *search) run(toBeat choice) (best choice, bound float64) {
 		expanded[x.next] = append(expanded[x.next], x)
 		s.expand(x, open, limit)
 	}
-	return best, min(bound, limit)
+	return toBeat, min(bound, limit)
 }
 
-// fill records the state's own rule, and forgets the nodes that nothing later needs, so that unlike pasts can meet.
+// fill records the state's own rule, and forgets the nodes that nothing later needs, so that more states compare as equal.
 func (s *search) fill(x *state) {
 	if x.parent == nil {
 		return
@@ -145,17 +140,12 @@ func (s *search) expand(x *state, open *queue, limit float64) {
 		}
 		return int(x.live[s.slots[node]])
 	}
-	rest, c := 0.0, make(clocks, s.kinds)
-	if s.rest != nil {
-		rest = x.rest - s.rest.sum(s.rest.made[at], ruleOf)
-	}
+	rest := x.rest - s.rest.sum(s.rest.made[at], ruleOf)
+	c := make(clocks, s.kinds)
 	for rule = range s.rules[at] {
 		copy(c, x.clocks)
 		s.advance(c, at, rule, ruleOf)
-		y := state{parent: x, next: at + 1, rule: uint8(rule)}
-		if s.rest != nil {
-			y.rest = rest + s.rest.sum(s.rest.waiting[at], ruleOf)
-		}
+		y := state{parent: x, next: at + 1, rule: uint8(rule), rest: rest + s.rest.sum(s.rest.waiting[at], ruleOf)}
 		y.priority = floats.Dot(s.weights, c) + y.rest
 		if y.next == len(s.nodes) {
 			y.priority = slices.Max(c)

@@ -37,24 +37,23 @@ func TestSearchFindsWhatExhaustiveSearchFinds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g := randomGraph(t, 3)
 		m := randomRig(t).machine(g)
-		tolls := newTolls(newSpace(g), newLayout(m, everywhere(g, m.bySpeed())), rent{})
-		s := newSearch(tolls, m)
+		costModel := newCostModel(newSpace(g), newLayout(m, uniformRatios(g, m.bySpeed())), memoryPenalty{})
+		s := newSearch(costModel, m)
 		if rapid.Bool().Draw(t, "divided tables") {
-			s.rest = newHeuristic(tolls, 1, func(byKind []float64) float64 { return floats.Dot(s.weights, byKind) })
+			s.rest = newHeuristic(costModel, 1, func(byKind []float64) float64 { return floats.Dot(s.weights, byKind) })
 		}
 		least := leastAfter(t, s, nil, make(clocks, s.kinds), s.rest.start)
 		check := func(name string, toBeat choice) {
-			if found, bound := s.run(toBeat); !near(tolls.total(found), least) || !near(bound, least) {
-				t.Fatalf("%s: found %g with a bound of %g, and the best is %g", name, tolls.total(found), bound, least)
+			if found, bound := s.run(toBeat); !near(costModel.total(found), least) || !near(bound, least) {
+				t.Fatalf("%s: found %g with a bound of %g, and the best is %g", name, costModel.total(found), bound, least)
 			}
 		}
-		check("as it is used", tolls.guess())
+		check("as it is used", costModel.greedy())
 		s.beam = math.MaxInt
-		check("with nothing to beat", nil)
-		s.dominance = false
-		check("with no dominance", nil)
-		s.dominance, s.rest = true, nil
-		check("with no heuristic", nil)
+		first := make(choice, len(s.nodes)) // each node's first rule
+		check("with a poor program to beat", first)
+		s.rest = &heuristic{costModel: costModel, waiting: make([][]*table, len(s.nodes)), made: make([][]*table, len(s.nodes))}
+		check("with a heuristic of zero", first)
 	})
 }
 
@@ -62,13 +61,13 @@ func TestANarrowBeamStillBoundsTheBest(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		g := randomGraph(t, 12)
 		m := randomRig(t).machine(g)
-		tolls := newTolls(newSpace(g), newLayout(m, everywhere(g, m.bySpeed())), rent{})
-		s := newSearch(tolls, m)
-		best, _ := s.run(tolls.guess())
+		costModel := newCostModel(newSpace(g), newLayout(m, uniformRatios(g, m.bySpeed())), memoryPenalty{})
+		s := newSearch(costModel, m)
+		best, _ := s.run(costModel.greedy())
 		s.beam = rapid.IntRange(0, 2).Draw(t, "beam")
-		found, bound := s.run(tolls.guess())
-		if bound > tolls.total(best)*(1+1e-6) || tolls.total(found) > tolls.total(tolls.guess())*(1+1e-6) {
-			t.Fatalf("found %g with a bound of %g, and the best is %g", tolls.total(found), bound, tolls.total(best))
+		found, bound := s.run(costModel.greedy())
+		if bound > costModel.total(best)*(1+1e-6) || costModel.total(found) > costModel.total(costModel.greedy())*(1+1e-6) {
+			t.Fatalf("found %g with a bound of %g, and the best is %g", costModel.total(found), bound, costModel.total(best))
 		}
 	})
 }
@@ -128,8 +127,8 @@ func TestTablesGrowOnlyWithDepth(t *testing.T) {
 	size := func(blocks int) (values int) {
 		g := mlp(64, 64, blocks)
 		m := rig{speeds: []float64{2e9, 1e9}, bandwidth: 1e9}.machine(g)
-		tolls := newTolls(newSpace(g), newLayout(m, everywhere(g, m.bySpeed())), rent{})
-		for _, made := range slices.Concat(newSearch(tolls, m).rest.made...) {
+		costModel := newCostModel(newSpace(g), newLayout(m, uniformRatios(g, m.bySpeed())), memoryPenalty{})
+		for _, made := range slices.Concat(newSearch(costModel, m).rest.made...) {
 			values += len(made.values)
 		}
 		return values

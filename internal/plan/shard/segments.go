@@ -41,7 +41,8 @@ func (g *Graph) findSegments() {
 
 // runs starts a run at each block that has parameters and is unlike the last such.
 func (g *Graph) runs() (runs []run) {
-	flops, params, last := 1.0, 1+g.Parameters(), ""
+	var last string
+	flops, params := 1.0, 1+g.Parameters()
 	for i := range g.ops {
 		flops += g.ops[i].flops
 	}

@@ -73,7 +73,7 @@ func Synthesise(g *Graph, target Target) (*Program, error) {
 	return synthesise(g, m).program(), nil
 }
 
-// collectives remembers each price, since a model's blocks ask for the same few again and again.
+// collectives caches each cost, since a model's blocks ask for the same few again and again.
 func (t Target) collectives() func(cost.Collective, float64) float64 {
 	var known [len(cost.CollectiveNames)]map[float64]float64
 	for kind := range known {
@@ -114,9 +114,10 @@ func (c candidate) prediction() Prediction {
 			own, total := 0.0, 0.0
 			for _, w := range all.splits {
 				seconds := w.seconds(c.kinds[0].Rates)
-				own, total = own+seconds*float64(w.sizes[rank])/float64(w.pieces), total+seconds
+				own += seconds * float64(w.sizes[rank]) / float64(w.pieces)
+				total += seconds
 			}
-			p.Devices[rank] = (Device{Memory: units.Bytes(c.memory(rank)), Usable: units.Bytes(kind.memory)})
+			p.Devices[rank] = Device{Memory: units.Bytes(c.memory(rank)), Usable: units.Bytes(kind.memory)}
 			if total > 0 {
 				p.Devices[rank].Share = own / total
 			}

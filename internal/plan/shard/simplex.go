@@ -25,9 +25,10 @@ func (p *linearProgram) solve() []float64 {
 	a, slacks := mat.NewDense(rows, columns+rows, nil), make([]int, rows)
 	for i, row := range p.rows {
 		copy(a.RawRowView(i), row)
-		a.Set(i, columns+i, 1)
+		slacks[i] = columns + i
+		a.Set(i, slacks[i], 1)
 		// Limits that all differ a little keep the simplex from cycling.
-		slacks[i], p.limits[i] = columns+i, p.limits[i]+1e-10*float64(i+1)
+		p.limits[i] += 1e-10 * float64(i+1)
 	}
 	_, solution, err := lp.Simplex(slices.Concat(p.costs, make([]float64, rows)), a, p.limits, 1e-9, slacks)
 	if err != nil {

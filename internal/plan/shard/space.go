@@ -22,12 +22,12 @@ type node struct {
 
 // link is a tensor that one node gives and another needs. Whatever turns the one form into the other is part of the link.
 type link struct {
-	tensor          int
-	giver, givePort int
-	taker, takePort int
+	tensor                 int
+	producer, producerPort int
+	consumer, consumerPort int
 }
 
-func (l link) earlier() int { return min(l.giver, l.taker) }
+func (l link) earlier() int { return min(l.producer, l.consumer) }
 
 // space is all the programs for a graph: one for each way to choose a rule at every node. Given tensors have no
 // nodes, since any form of them is at hand.
@@ -58,7 +58,7 @@ func newSpace(g *Graph) *space {
 			b.sources[t] = [2]int{at, port}
 			b.partial[t] = slices.ContainsFunc(b.nodes[at].rules, func(r rule) bool { return r.gives[port].property == reduced })
 			if g.tensors[t].uses > 1 {
-				fork := node{nodeKind: forks, subject: t, rules: g.passing(&g.tensors[t], o.segment, b.partial[t])}
+				fork := node{nodeKind: forks, subject: t, rules: g.forkRules(&g.tensors[t], o.segment, b.partial[t])}
 				b.sources[t] = [2]int{b.add(fork, []int{t}, o.segment), 0}
 			}
 		}
@@ -80,11 +80,12 @@ func (b *spaceBuilder) add(n node, operands []int, segment int) int {
 		}
 		if t.role == parameter && !b.loaded[index] {
 			factors := slices.ContainsFunc(n.rules, func(r rule) bool { return r.needs[port].property == factored })
-			b.sources[index], b.loaded[index] = [2]int{len(b.nodes), 0}, true
-			b.nodes = append(b.nodes, node{nodeKind: loads, subject: index, rules: b.storing(t, segment, factors), last: len(b.nodes)})
+			b.loaded[index] = true
+			b.sources[index] = [2]int{len(b.nodes), 0}
+			b.nodes = append(b.nodes, node{nodeKind: loads, subject: index, rules: b.loadRules(t, segment, factors), last: len(b.nodes)})
 		}
 		l := link{index, b.sources[index][0], b.sources[index][1], at, port}
-		later := max(l.giver, at)
+		later := max(l.producer, at)
 		b.nodes[later].links = append(b.nodes[later].links, l)
 		b.nodes[l.earlier()].last = max(b.nodes[l.earlier()].last, later)
 	}

@@ -34,11 +34,11 @@ type stepJSON struct {
 type splitNumbers [][]int
 
 func (n *splitNumbers) of(s *split) int {
-	at := slices.IndexFunc(*n, func(sizes []int) bool { return slices.Equal(sizes, s.sizes) })
-	if at < 0 {
-		at, *n = len(*n), append(*n, s.sizes)
+	if at := slices.IndexFunc(*n, func(sizes []int) bool { return slices.Equal(sizes, s.sizes) }); at >= 0 {
+		return at
 	}
-	return at
+	*n = append(*n, s.sizes)
+	return len(*n) - 1
 }
 
 func (n *splitNumbers) form(p placed) string {
@@ -50,7 +50,10 @@ func (n *splitNumbers) form(p placed) string {
 
 // JSON returns the file that the Python package runs. It needs no graph beside it.
 func (p *Program) JSON() []byte {
-	l, splits, stored, steps := p.listing, splitNumbers{}, []storedJSON{}, []stepJSON{}
+	var splits splitNumbers
+	var stored []storedJSON
+	var steps []stepJSON
+	l := p.listing
 	for t, r := range l.stored {
 		if r != nil {
 			stored = append(stored, storedJSON{l.tensors[t].name, append([]int{}, l.tensors[t].shape...), splits.form(l.place(r.gives[0]))})
@@ -73,7 +76,8 @@ func (p *Program) JSON() []byte {
 }
 
 func (l *listing) ruleJSON(in instruction, splits *splitNumbers) stepJSON {
-	step, r := stepJSON{Op: new(in.op)}, in.rule
+	r := in.rule
+	step := stepJSON{Op: new(in.op)}
 	if r.letter != 0 {
 		step.Letter, step.Split = string(r.letter), new(splits.of(l.split(r.cut)))
 	}
@@ -90,13 +94,11 @@ func (l *listing) ruleJSON(in instruction, splits *splitNumbers) stepJSON {
 // writeList puts each item on its own line.
 func writeList[T any](out *bytes.Buffer, name string, items []T) {
 	fmt.Fprintf(out, ",\n%q:[", name)
-	for i, item := range items {
-		if i > 0 {
-			out.WriteByte(',')
-		}
+	separator := ""
+	for _, item := range items {
 		line, _ := json.Marshal(item) // plain data always encodes
-		out.WriteByte('\n')
-		out.Write(line)
+		fmt.Fprintf(out, "%s\n%s", separator, line)
+		separator = ","
 	}
 	out.WriteString("\n]")
 }

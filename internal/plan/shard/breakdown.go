@@ -18,32 +18,32 @@ func (s *stage) add(l load, by *split) {
 	if by == nil {
 		return
 	}
-	at := slices.IndexFunc(s.splits, func(w splitWork) bool { return w.split == by })
-	if at < 0 {
-		at, s.splits = len(s.splits), append(s.splits, splitWork{split: by})
+	if at := slices.IndexFunc(s.splits, func(w splitWork) bool { return w.split == by }); at >= 0 {
+		s.splits[at].work = s.splits[at].plus(l.split)
+	} else {
+		s.splits = append(s.splits, splitWork{by, l.split})
 	}
-	s.splits[at].work = s.splits[at].plus(l.split)
 }
 
-// holding is bytes that each device has whole, or that a split shares out.
-type holding struct {
+// memoryUse is bytes that each device has whole, or that a split shares out.
+type memoryUse struct {
 	*split
 	bytes float64
 }
 
-// ledger is a program's costs, in terms that are linear in the ratios.
-type ledger struct {
+// breakdown is a program's time and memory, in terms that are linear in the ratios.
+type breakdown struct {
 	*layout
 	stages  []stage
 	traffic []traffic
-	held    []holding
+	held    []memoryUse
 }
 
-func (p *listing) ledger() *ledger {
-	b := &ledger{layout: p.layout, stages: []stage{{}}}
+func (p *listing) breakdown() *breakdown {
+	b := &breakdown{layout: p.layout, stages: []stage{{}}}
 	for t, r := range p.stored {
 		if r != nil {
-			b.traffic = append(b.traffic, traffic{seconds: p.summing(&p.tensors[t], r.gives[0].property)})
+			b.traffic = append(b.traffic, traffic{seconds: p.gradientAllReduce(&p.tensors[t], r.gives[0].property)})
 			b.hold(p.split(r.cut), r.wholeBytes+r.splitBytes)
 		} else if p.tensors[t].role != result {
 			b.hold(nil, p.tensors[t].bytes)
@@ -59,7 +59,8 @@ func (p *listing) ledger() *ledger {
 		b.stages[len(b.stages)-1].add(in.rule.load, by)
 		if in.rule.factors {
 			gathers := p.factors(p.Graph, o, by)
-			b.traffic, b.stages = append(b.traffic, gathers[:]...), append(b.stages, stage{})
+			b.traffic = append(b.traffic, gathers[:]...)
+			b.stages = append(b.stages, stage{})
 		}
 		for _, t := range o.in {
 			if r := p.stored[t]; r != nil && !updated[t] {
@@ -72,7 +73,7 @@ func (p *listing) ledger() *ledger {
 	return b
 }
 
-func (b *ledger) addMove(in instruction, t *tensor) {
+func (b *breakdown) addMove(in instruction, t *tensor) {
 	if in.seconds == 0 {
 		return
 	}
@@ -86,12 +87,14 @@ func (b *ledger) addMove(in instruction, t *tensor) {
 
 // holdActivations adds what is kept for the backward pass, once however many operators keep it, and room for the
 // gradients on either side of the largest result.
-func (p *listing) holdActivations(b *ledger) {
+func (p *listing) holdActivations(b *breakdown) {
 	type copyOf struct {
 		base  int
 		split *split
 	}
-	counted, largest, most := map[copyOf]float64{}, holding{}, 0.0
+	var largest memoryUse
+	var most float64
+	counted := map[copyOf]float64{}
 	for _, in := range p.instructions {
 		if in.rule == nil {
 			continue
@@ -111,22 +114,22 @@ func (p *listing) holdActivations(b *ledger) {
 				local *= by.largest
 			}
 			if local > most && t.base == index && t.role == result {
-				largest, most = holding{by, t.bytes}, local
+				largest, most = memoryUse{by, t.bytes}, local
 			}
 		}
 	}
 	b.hold(largest.split, 2*largest.bytes)
 }
 
-func (b *ledger) hold(by *split, bytes float64) {
-	at := slices.IndexFunc(b.held, func(h holding) bool { return h.split == by })
-	if at < 0 {
-		at, b.held = len(b.held), append(b.held, holding{split: by})
+func (b *breakdown) hold(by *split, bytes float64) {
+	if at := slices.IndexFunc(b.held, func(h memoryUse) bool { return h.split == by }); at >= 0 {
+		b.held[at].bytes += bytes
+	} else {
+		b.held = append(b.held, memoryUse{by, bytes})
 	}
-	b.held[at].bytes += bytes
 }
 
-func (b *ledger) computeSeconds() (seconds float64) {
+func (b *breakdown) computeSeconds() (seconds float64) {
 	for _, s := range b.stages {
 		slowest := 0.0
 		for k, kind := range b.kinds {
@@ -141,14 +144,14 @@ func (b *ledger) computeSeconds() (seconds float64) {
 	return seconds
 }
 
-func (b *ledger) trafficSeconds() (seconds float64) {
+func (b *breakdown) trafficSeconds() (seconds float64) {
 	for _, t := range b.traffic {
 		seconds += t.seconds
 	}
 	return seconds
 }
 
-func (b *ledger) memory(rank int) (bytes float64) {
+func (b *breakdown) memory(rank int) (bytes float64) {
 	for _, h := range b.held {
 		if h.split == nil {
 			bytes += h.bytes
@@ -160,7 +163,7 @@ func (b *ledger) memory(rank int) (bytes float64) {
 }
 
 // fill is the fullest device's need, as a share of its memory.
-func (b *ledger) fill() (most float64) {
+func (b *breakdown) fill() (most float64) {
 	for _, kind := range b.kinds {
 		most = max(most, b.memory(kind.ranks[0])/kind.memory)
 	}
