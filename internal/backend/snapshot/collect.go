@@ -33,7 +33,15 @@ type collector struct {
 	outputs []string
 	// roots are the folders that Python may import from.
 	roots []string
-	importer
+
+	// modules are the dotted names that were imported, to look for in every root.
+	modules []string
+	// unread are the copied files whose imports have yet to be followed.
+	unread []string
+	// tried has the paths, less their suffix, at which a module was looked for, and whether each is a folder.
+	tried map[string]bool
+	// guesses are the folders that some module may add to sys.path, with the names in each.
+	guesses map[string]map[string]bool
 }
 
 // collect first takes what the command names and what that imports, so that no other files can crowd those out.
@@ -46,8 +54,7 @@ func collect(spec *job.Spec) (map[string][]byte, error) {
 	sh.notePythonPath(sh.get("PYTHONPATH"))
 	sh.command(spec.Command)
 
-	c := &collector{workdir: spec.Dir, files: map[string][]byte{}, outputs: t.outputs}
-	c.importer = importer{tried: map[string]bool{}, guesses: map[string]map[string]bool{}}
+	c := &collector{workdir: spec.Dir, files: map[string][]byte{}, outputs: t.outputs, tried: map[string]bool{}, guesses: map[string]map[string]bool{}}
 	for _, dir := range t.dirs {
 		c.addProject(dir)
 	}
@@ -100,7 +107,7 @@ var (
 )
 
 func (c *collector) addArgument(a argument) {
-	switch a.after {
+	switch a.previous {
 	case "-m":
 		if moduleName.MatchString(a.text) {
 			c.modules = append(c.modules, a.text+".__main__")
@@ -110,17 +117,17 @@ func (c *collector) addArgument(a argument) {
 	}
 	flag, name, joined := strings.Cut(a.text, "=")
 	if !joined {
-		flag, name = a.after, a.text
+		flag, name = a.previous, a.text
 	}
-	path, suffix := resolveFile(a.dir, name), filepath.Ext(name)
+	path := resolveFile(a.dir, name)
 	if !exists(path) || isInstalled(filepath.Dir(path)) {
 		return
 	}
 	hint := filepath.Join(filepath.Base(flag), filepath.Base(filepath.Dir(name)), filepath.Base(name))
-	switch {
+	switch suffix := filepath.Ext(name); {
 	case slices.Contains(configSuffixes, suffix) || suffix == ".json" && configHint.MatchString(hint):
 		c.add(path, mostConfigBytes)
-	case suffix == ".py" || pythonName.MatchString(filepath.Base(flag)) && suffix == "" || pythonStart.MatchString(start(path, 256)):
+	case suffix == ".py" || pythonName.MatchString(filepath.Base(flag)) && suffix == "" || pythonStart.MatchString(readStart(path, 256)):
 		c.addModule(path)
 		c.addProject(filepath.Dir(resolveFolder("/", path))) // Python imports from beside a link's target
 	}
@@ -148,8 +155,8 @@ func (c *collector) add(path string, most int64) bool {
 	return true
 }
 
-// start returns up to most bytes of a regular file.
-func start(path string, most int64) string {
+// readStart returns up to most bytes of a regular file, and nothing of any other.
+func readStart(path string, most int64) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
 		return ""
 	}
@@ -163,6 +170,6 @@ func start(path string, most int64) string {
 }
 
 func readScript(path string) (string, bool) {
-	text := start(path, mostScriptBytes+1)
+	text := readStart(path, mostScriptBytes+1)
 	return text, text != "" && len(text) <= mostScriptBytes && !isInstalled(filepath.Dir(path))
 }

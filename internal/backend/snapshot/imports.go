@@ -10,18 +10,6 @@ import (
 	"strings"
 )
 
-// importer is the collector's work on Python's imports.
-type importer struct {
-	// modules are the dotted names that were seen, to look for in every root.
-	modules []string
-	// unread are the copied files whose imports have yet to be followed.
-	unread []string
-	// tried has the paths, less their suffix, at which a module was looked for, and whether each is a folder.
-	tried map[string]bool
-	// guesses are the folders that some module may add to sys.path, with the names in each.
-	guesses map[string]map[string]bool
-}
-
 var (
 	importStatement = regexp.MustCompile(`(?:^|[;:])[ \t]*(?:from[ \t]+([\pL\w.]+)[ \t]+)?import\b([^;]*)`)
 	moduleName      = regexp.MustCompile(`^[\pL\w-]+(\.[\pL\w-]+)*$`)
@@ -36,7 +24,7 @@ func (c *collector) addModule(path string) {
 
 // followImports copies all that the copied modules name in import statements, wherever in a file those stand.
 func (c *collector) followImports() {
-	for first := true; first || len(c.unread) > 0; first = false {
+	for more := true; more; more = len(c.unread) > 0 {
 		unread := c.unread
 		c.unread = nil
 		for _, path := range unread {

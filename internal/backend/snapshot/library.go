@@ -18,6 +18,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/motley-scheduler/motley/internal/job"
@@ -67,7 +68,8 @@ func (l *Library) Take(spec *job.Spec, store func() error) error {
 		return spec.Places["snapshot"].Refuse("Python cannot load the job's code from "+l.dir+", whose path has a colon",
 			"choose another state folder with --state, or set snapshot: false")
 	}
-	if spec.Snapshot, err = l.write(files); err != nil {
+	spec.Snapshot, err = l.write(files)
+	if err != nil {
 		return fmt.Errorf("%w: %w; free some space on the disk of %s", ErrUnwritable, err, l.dir)
 	}
 	return store()
@@ -125,16 +127,7 @@ func writeMissing(dir string, files map[string][]byte) error {
 }
 
 func writeWhole(path string, text []byte) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), "draft-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(text)
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	return renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(filepath.Dir(path)))
 }
 
 func syncFolder(dir string) {
@@ -162,7 +155,8 @@ func (l *Library) Prune(inUse func() ([]string, error)) error {
 	if err != nil {
 		return err
 	}
-	snapshots, files := map[string]bool{filesName: true}, map[string]bool{}
+	snapshots := map[string]bool{filesName: true}
+	files := map[string]bool{}
 	for _, name := range names {
 		index, err := Snapshot(filepath.Join(l.dir, name)).index()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {

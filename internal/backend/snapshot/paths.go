@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 )
 
 func exists(path string) bool {
@@ -17,12 +16,7 @@ func hasAny(dir string, names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return exists(filepath.Join(dir, name)) })
 }
 
-// openFolder refuses any other kind of file, since opening a pipe would wait for its writer.
-func openFolder(dir string) (*os.File, error) {
-	return os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-}
-
-// resolveFolder returns the one name of a folder, with no links. A relative path starts from dir.
+// resolveFolder returns a folder's absolute path, with no links. A relative path starts from dir.
 func resolveFolder(dir, path string) string {
 	if !filepath.IsAbs(path) {
 		path = dir + "/" + path // Join would take ".." back over a link
@@ -39,8 +33,6 @@ func resolveFile(dir, path string) string {
 	return filepath.Join(resolveFolder(dir, folder), name)
 }
 
-func isEnvironment(dir string) bool { return hasAny(dir, "pyvenv.cfg", "conda-meta") }
-
 // isInstalled reports whether a folder is where Python or a package manager puts code.
 func isInstalled(dir string) bool {
 	if slices.Contains([]string{"/bin", "/usr/bin", "/usr/local/bin"}, dir) {
@@ -54,7 +46,7 @@ func isInstalled(dir string) bool {
 		case strings.HasPrefix(name, "python") && hasAny(dir, "os.py"):
 			return true
 		// A project's own folder may be the root of its environment.
-		case slices.Contains([]string{"bin", "lib", "lib64", "etc"}, name) && isEnvironment(filepath.Dir(dir)):
+		case slices.Contains([]string{"bin", "lib", "lib64", "etc"}, name) && hasAny(filepath.Dir(dir), "pyvenv.cfg", "conda-meta"):
 			return true
 		}
 	}
@@ -63,7 +55,7 @@ func isInstalled(dir string) bool {
 
 // projectRoots returns the folders at or above dir that are marked as a project's, up to its repository's.
 func projectRoots(dir string) (roots []string) {
-	home, _ := os.UserHomeDir() // one may be a repository of settings
+	home, _ := os.UserHomeDir() // it is no project, even if it is a repository of dotfiles
 	home = resolveFolder("/", home)
 	for ; dir != filepath.Dir(dir) && dir != home; dir = filepath.Dir(dir) {
 		if hasAny(dir, ".git", ".hg") {

@@ -18,15 +18,21 @@ var (
 	shellName = regexp.MustCompile(`^(\S*/)?(sh|bash|dash)$`)
 	shebang   = regexp.MustCompile(`^#![ \t]*(.*)`)
 	// wrappers run the command that follows their own arguments.
-	wrappers = []string{"exec", "env", "nohup", "nice", "timeout", "time", "stdbuf", "setsid", "taskset", "numactl", "command"}
-	// writers may make or change the files that they name.
-	writers    = []string{"cp", "mv", "ln", "tee", "sed", "touch", "rm", "install", "rsync", "curl", "wget", "yq", "patch"}
-	bashSource = regexp.MustCompile(`(\$\{?)BASH_SOURCE\b(\[0\])?`)
+	wrappers    = []string{"exec", "env", "nohup", "nice", "timeout", "time", "stdbuf", "setsid", "taskset", "numactl", "command"}
+	inPlaceFlag = regexp.MustCompile(`^(-[a-zA-Z]*i|--in-?place)`)
+	bashSource  = regexp.MustCompile(`(\$\{?)BASH_SOURCE\b(\[0\])?`)
 )
 
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+// quote writes words for a shell.
+func quote(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	}
+	return strings.Join(quoted, " ")
+}
 
-// change is to one word of a call: words to put before it, or text to put in its place.
+// change rewrites one word of a call: it has words to put before that, or text to put in its place.
 type change struct {
 	word    int
 	before  []string
@@ -37,9 +43,8 @@ type change struct {
 func (sh *shell) command(words []string) []string {
 	rewritten := slices.Clone(words)
 	for i, word := range words {
-		if value, sets := strings.CutPrefix(word, "PYTHONPATH="); sets && filepath.Base(words[0]) == "env" {
-			sh.notePythonPath(value)
-			rewritten[i] = strings.TrimSuffix("PYTHONPATH="+string(sh.snapshot)+":"+value, ":")
+		if sh.envSetsPythonPath(words[:i+1]) {
+			rewritten[i] = strings.TrimSuffix(setPythonPath+string(sh.snapshot)+":"+word[len(setPythonPath):], ":")
 		}
 	}
 	c := sh.call(words)
@@ -47,16 +52,56 @@ func (sh *shell) command(words []string) []string {
 	return slices.Insert(rewritten, c.word, c.before...)
 }
 
-// call traces one simple command. A word whose value is not known is empty.
-func (sh *shell) call(words []string) change {
-	program := filepath.Base(words[0])
-	for i, word := range words {
-		if slices.Contains(writers, program) {
-			sh.outputs = append(sh.outputs, resolveFile(sh.dir, word))
-		} else if word != "" {
-			sh.arguments = append(sh.arguments, argument{dir: sh.dir, after: words[max(0, i-1)], text: word})
+const setPythonPath = "PYTHONPATH="
+
+// envSetsPythonPath reports whether the last of a call's first words is an argument of env that does so.
+func (sh *shell) envSetsPythonPath(words []string) bool {
+	value, sets := strings.CutPrefix(words[len(words)-1], setPythonPath)
+	if !sets || !slices.ContainsFunc(words, func(word string) bool { return word == "env" || strings.HasSuffix(word, "/bin/env") }) {
+		return false
+	}
+	sh.notePythonPath(value)
+	return true
+}
+
+// written returns the files that a call may make or change. It is empty unless the program is one of the usual tools for that.
+func (sh *shell) written(words []string) (paths []string) {
+	for _, word := range words[1:] {
+		if !strings.HasPrefix(word, "-") {
+			paths = append(paths, resolveFile(sh.dir, word))
 		}
 	}
+	switch program := filepath.Base(words[0]); {
+	case slices.Contains([]string{"mv", "tee", "touch", "rm", "curl", "wget", "patch"}, program):
+		return paths
+	case (program == "sed" || program == "yq") && slices.ContainsFunc(words, inPlaceFlag.MatchString):
+		return paths
+	case slices.Contains([]string{"cp", "ln", "install", "rsync"}, program) && len(paths) > 0:
+		// The last is the copy, or the folder for copies. A script that is copied to a run's outputs is still code.
+		sources, target := paths[:len(paths)-1], paths[len(paths)-1]
+		paths = []string{target}
+		for _, source := range sources {
+			if copied := resolveFile(target, filepath.Base(source)); copied != source {
+				paths = append(paths, copied)
+			}
+		}
+		return paths
+	}
+	return nil
+}
+
+// call traces one simple command. A word whose value is not known is empty.
+func (sh *shell) call(words []string) change {
+	if outputs := sh.written(words); outputs != nil {
+		sh.outputs = append(sh.outputs, outputs...)
+		return change{}
+	}
+	for i, word := range words {
+		if word != "" {
+			sh.arguments = append(sh.arguments, argument{dir: sh.dir, previous: words[max(0, i-1)], text: word})
+		}
+	}
+	program := filepath.Base(words[0])
 	if last := words[len(words)-1]; (program == "cd" || program == "pushd") && len(words) > 1 {
 		sh.enter(last)
 		return change{}
@@ -130,8 +175,8 @@ func (sh *shell) callFile(words []string) change {
 	return change{}
 }
 
-// script traces a shell script. If the file will not do, it returns the flags that have the interpreter run the
-// right text under the file's name.
+// script traces a shell script. If the file has changed or needs rewriting, it returns the flags that have the
+// interpreter run the right text under the file's name.
 func (sh *shell) script(interpreter, words []string) (flags []string) {
 	const mostArgumentBytes = 127 << 10
 	path := resolveFile(sh.dir, words[0])
@@ -145,16 +190,12 @@ func (sh *shell) script(interpreter, words []string) (flags []string) {
 	// Text that is not read from a file has no BASH_SOURCE.
 	portable := bashSource.ReplaceAllString(text, "${1}0")
 	rewritten := inner.text(portable)
-	if rewritten == portable && start(path, int64(len(text))+1) == text {
+	if rewritten == portable && readStart(path, int64(len(text))+1) == text {
 		return nil
-	}
-	quoted := make([]string, len(interpreter))
-	for i, word := range interpreter {
-		quoted[i] = quote(word)
 	}
 	// The trace may have guessed wrongly which file is meant. This stays on the first line, so that line numbers hold.
 	guard := fmt.Sprintf(`[ "$(dirname -- "$0")" -ef %s ] && [ "${0##*/}" = %s ] || exec %s "$0" "$@"; `,
-		quote(filepath.Dir(path)), quote(filepath.Base(path)), strings.Join(quoted, " "))
+		quote(filepath.Dir(path)), quote(filepath.Base(path)), quote(interpreter...))
 	if len(guard+rewritten) > mostArgumentBytes {
 		return nil
 	}
@@ -265,16 +306,17 @@ func usesPythonPath(word *syntax.Word) bool {
 }
 
 func (sh *shell) callExpression(statement *syntax.Stmt, args []*syntax.Word) (edits []edit) {
-	const assignment = "PYTHONPATH="
 	words := make([]string, len(args))
 	for i, arg := range args {
 		words[i] = sh.value(arg)
-		if value, sets := strings.CutPrefix(words[i], assignment); sets && slices.Contains(words, "env") {
-			sh.notePythonPath(value)
-			if literal, ok := arg.Parts[0].(*syntax.Lit); ok && strings.HasPrefix(literal.Value, assignment) {
-				at := arg.Pos().Offset() + uint(len(assignment))
-				edits = append(edits, edit{at, at, quote(string(sh.snapshot)) + ":"})
-			}
+		if !sh.envSetsPythonPath(words[:i+1]) {
+			continue
+		}
+		var source strings.Builder
+		_ = syntax.NewPrinter().Print(&source, arg) // a builder takes anything
+		if mark, _, ok := strings.Cut(source.String(), setPythonPath); ok && slices.Contains([]string{"", `"`, "'"}, mark) {
+			at := arg.Pos().Offset() + uint(len(mark+setPythonPath))
+			edits = append(edits, edit{at, at, mark + quote(string(sh.snapshot)) + ":" + mark})
 		}
 	}
 	if sh.dropsSnapshot(words) {
@@ -283,8 +325,8 @@ func (sh *shell) callExpression(statement *syntax.Stmt, args []*syntax.Word) (ed
 	}
 	c := sh.call(words)
 	arg := args[c.word]
-	for _, word := range c.before {
-		edits = append(edits, insert(arg.Pos(), quote(word)+" "))
+	if c.before != nil {
+		edits = append(edits, insert(arg.Pos(), quote(c.before...)+" "))
 	}
 	if c.instead != "" && isConstant(arg) {
 		edits = append(edits, edit{arg.Pos().Offset(), arg.End().Offset(), quote(c.instead)})
@@ -302,7 +344,7 @@ func (sh *shell) dropsSnapshot(words []string) bool {
 	}
 	// Such a file sets up the machine's environment, so it is read as it is at each start.
 	path := resolveFile(sh.dir, words[1])
-	text := start(path, mostScriptBytes)
+	text := readStart(path, mostScriptBytes)
 	sh.vars["BASH_SOURCE"] = path
 	return strings.Contains(text, "PYTHONPATH") && sh.text(text) != text
 }

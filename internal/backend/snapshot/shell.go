@@ -14,7 +14,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// trace is what a command is seen to use. The same reading of a command serves to take a snapshot, and to run it.
+// trace is what a command is seen to use. A command is traced when its snapshot is taken, and again at each start.
 type trace struct {
 	// read returns the text of a shell script.
 	read func(path string) (string, bool)
@@ -23,11 +23,11 @@ type trace struct {
 
 	arguments                          []argument
 	dirs, scripts, outputs, pythonPath []string
-	texts                              int
+	texts                              int // how many it has parsed
 }
 
-// argument is a word of a command that runs in dir.
-type argument struct{ dir, after, text string }
+// argument is a word of a command that runs in dir, and the word before it.
+type argument struct{ dir, previous, text string }
 
 // shell follows a command without running it, through every branch. So what it knows of folders and variables is a guess.
 type shell struct {
@@ -125,7 +125,8 @@ func unsplit(word *syntax.Word) []syntax.WordPart {
 
 // substitute knows the commands by which scripts find their own folder, as in $(cd "$(dirname "$0")" && pwd).
 func (sh *shell) substitute(out io.Writer, substitution *syntax.CmdSubst) error {
-	inner, printed := sh.child(), ""
+	var printed string
+	inner := sh.child()
 	for _, statement := range substitution.Stmts {
 		syntax.Walk(statement, func(node syntax.Node) bool {
 			call, ok := node.(*syntax.CallExpr)

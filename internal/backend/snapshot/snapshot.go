@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// Snapshot is the path of one in its library.
+// Snapshot is the path of a snapshot's folder in its Library.
 type Snapshot string
 
 // WritesPrefix starts the name of the folder, among a job's own, that marks the copied files which the job has written.
@@ -16,7 +16,8 @@ const WritesPrefix = "writes-"
 // index returns the digest of each file, by its path.
 func (s Snapshot) index() (map[string]string, error) {
 	text, err := os.ReadFile(filepath.Join(string(s), indexName))
-	fields, index := strings.Split(string(text), "\x00"), map[string]string{}
+	fields := strings.Split(string(text), "\x00")
+	index := map[string]string{}
 	for i := 0; i+1 < len(fields); i += 2 {
 		index[fields[i]] = fields[i+1]
 	}
@@ -26,8 +27,8 @@ func (s Snapshot) index() (map[string]string, error) {
 // Missing reports whether it has gone from its library, as when only the database was restored from a backup.
 func (s Snapshot) Missing() bool { return !exists(filepath.Join(string(s), indexName)) }
 
-// Apply returns the command that runs the snapshot's code in workdir, and changes env, which is what the worker gets beside this
-// process's environment. jobDir is a folder of the job's that all of its workers share.
+// Apply returns the command that runs the snapshot's code in workdir. It changes env, the variables that a worker gets
+// on top of this process's. jobDir is a folder of the job's that all of its workers share.
 func (s Snapshot) Apply(command []string, workdir, jobDir string, env map[string]string) []string {
 	index, _ := s.index() // Python reports one that cannot be read
 	pythonPath, given := env["PYTHONPATH"]

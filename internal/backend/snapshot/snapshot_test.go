@@ -37,9 +37,14 @@ spec.loader.exec_module(u.module_from_spec(spec))`}},
 			"exp/one/train.py": "import pathlib, sys\nsys.path.append(str(pathlib.Path(__file__).resolve().parents[2]))\n" + printsLib, "lib.py": old}},
 		"a folder that another module puts on the path": {workdir: "exp", command: "python3 train.py", files: files{
 			"exp/train.py": "import _paths\n" + printsLib, "exp/_paths.py": "import sys\nsys.path.insert(0, '../common')", "common/lib.py": old}},
-		"PYTHONPATH":                   {workdir: "exp", command: "python3 train.py", pythonPath: "PROJECT/src", files: files{"exp/train.py": printsLib, "src/lib.py": old}},
-		"PYTHONPATH in the command":    {workdir: "exp", command: "PYTHONPATH=../src python3 train.py", files: files{"exp/train.py": printsLib, "src/lib.py": old}},
-		"PYTHONPATH by env":            {command: "[env, PYTHONPATH=src, python3, train.py]", files: files{"train.py": printsLib, "src/lib.py": old}},
+		"PYTHONPATH":                  {workdir: "exp", command: "python3 train.py", pythonPath: "PROJECT/src", files: files{"exp/train.py": printsLib, "src/lib.py": old}},
+		"PYTHONPATH in the command":   {workdir: "exp", command: "PYTHONPATH=../src python3 train.py", files: files{"exp/train.py": printsLib, "src/lib.py": old}},
+		"PYTHONPATH by env":           {command: "[env, PYTHONPATH=src, python3, train.py]", files: files{"train.py": printsLib, "src/lib.py": old}},
+		"PYTHONPATH by a wrapped env": {command: "[timeout, 100, env, PYTHONPATH=src, python3, train.py]", files: files{"train.py": printsLib, "src/lib.py": old}},
+		"PYTHONPATH by env's path":    {command: "/usr/bin/env PYTHONPATH=src python3 train.py", files: files{"train.py": printsLib, "src/lib.py": old}},
+		"PYTHONPATH in quotes":        {command: `env "PYTHONPATH=$PWD/a" env 'PYTHONPATH=src' python3 train.py`, files: files{"train.py": printsLib, "src/lib.py": old}},
+		"a script that is kept with the outputs": {
+			command: `RUN=$(mktemp -d run.XXXX); { cp train.py "$RUN"; cp train.py "./$RUN"; sed -n 1p train.py; } >log 2>&1; python3 train.py`, files: files{"train.py": "print('old')"}},
 		"PYTHONPATH in an inner shell": {command: `bash -c 'export PYTHONPATH="$PWD/src"; python3 train.py'`, files: files{"train.py": printsLib, "src/lib.py": old}},
 		"PYTHONPATH in a sourced file": {command: ". ./env.sh && python3 train.py", files: files{"env.sh": "export PYTHONPATH=src", "train.py": printsLib, "src/lib.py": old}},
 		"no PYTHONPATH":                {command: "unset PYTHONPATH; python3 train.py", files: files{"train.py": "print('old')"}},
@@ -136,6 +141,8 @@ func TestWhatAJobWritesIsReadAsItIs(t *testing.T) {
 		"in place":        {"python3 train.py n.yaml", counts + "open('n.yaml', 'w').write(str(n))"},
 		"by renaming":     {"python3 train.py n.yaml", counts + "open('draft', 'w').write(str(n))\nos.replace('draft', 'n.yaml')"},
 		"by the shell":    {"python3 train.py n.yaml | tee draft; cat draft > n.yaml", counts},
+		"into its folder": {"mkdir -p next; python3 train.py n.yaml | tee next/n.yaml; cp -p next/n.yaml .", counts},
+		"by an editor":    {"python3 train.py n.yaml; sed -Ei s/0/1/ n.yaml", counts},
 		"by another tool": {"python3 train.py n.yaml | tee draft; cp draft n.yaml", counts},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -3,9 +3,11 @@ package snapshot
 import (
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // The sweep ends at any of these, since a workdir may be a home folder.
@@ -29,7 +31,7 @@ type folder struct {
 
 // sweep copies the code that no import statement names, such as a plug-in, nearest first.
 func (c *collector) sweep() {
-	var near, far []folder
+	var near, far []folder // those under folders with code come first
 	for _, root := range c.roots {
 		near = append(near, folder{path: root, root: true})
 	}
@@ -38,7 +40,8 @@ func (c *collector) sweep() {
 			near = append(near, folder{path: filepath.Dir(path)})
 		}
 	}
-	seen, entriesLeft := map[string]bool{}, mostEntriesSwept
+	seen := map[string]bool{}
+	entriesLeft := mostEntriesSwept
 	fileLimit, byteLimit := len(c.files)+mostFilesSwept, c.bytes+mostBytesSwept
 	hasRoom := func() bool { return len(c.files) < fileLimit && c.bytes < byteLimit }
 	for len(near)+len(far) > 0 && entriesLeft > 0 && hasRoom() {
@@ -53,7 +56,7 @@ func (c *collector) sweep() {
 		seen[next.path] = true
 		entries := list(next.path)
 		entriesLeft -= 1 + len(entries)
-		files, inner, hasCode := next.sort(entries)
+		files, inner, hasCode := next.classify(entries)
 		for _, path := range files {
 			if hasRoom() {
 				c.add(path, largestSwept)
@@ -67,16 +70,17 @@ func (c *collector) sweep() {
 	}
 }
 
-// sort picks out a folder's code and settings, and the folders that may have more. It follows no link to a folder, which is usually data.
-func (f folder) sort(entries []fs.DirEntry) (files []string, inner []folder, hasCode bool) {
-	if !f.root && slices.ContainsFunc(entries, marksForeign) || slices.ContainsFunc(entries, isIndex) {
+// classify picks out a folder's code and settings, and the folders that may have more. It follows no link to a folder, which is usually data.
+func (f folder) classify(entries []fs.DirEntry) (files []string, inner []folder, hasCode bool) {
+	if !f.root && slices.ContainsFunc(entries, marksForeign) || hasAny(f.path, indexName) {
 		return nil, nil, false
 	}
 	hasCode = slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return filepath.Ext(e.Name()) == ".py" })
 	// Elsewhere, what is named like settings is likely a record that some run left among its outputs.
 	amongCode := hasCode || f.root
 	for _, entry := range entries {
-		name, suffix := entry.Name(), filepath.Ext(entry.Name())
+		name := entry.Name()
+		suffix := filepath.Ext(name)
 		path := filepath.Join(f.path, name)
 		config := f.config || amongCode && slices.Contains(configFolders, strings.TrimSuffix(name, suffix))
 		switch {
@@ -92,7 +96,7 @@ func (f folder) sort(entries []fs.DirEntry) (files []string, inner []folder, has
 
 // list returns the first entries of a folder, by name.
 func list(dir string) []fs.DirEntry {
-	file, err := openFolder(dir)
+	file, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0) // opening a pipe would wait for its writer
 	if err != nil {
 		return nil
 	}
@@ -111,5 +115,3 @@ func isDistribution(entry fs.DirEntry) bool { return filepath.Ext(entry.Name()) 
 
 // holdsDistributions reports whether pip has installed into a folder, as with --target.
 func holdsDistributions(dir string) bool { return slices.ContainsFunc(list(dir), isDistribution) }
-
-func isIndex(entry fs.DirEntry) bool { return entry.Name() == indexName }
