@@ -1,4 +1,4 @@
-// Package backend is what the live loop asks of whatever runs the workers.
+// Package backend is the interface between the live loop and whatever runs the workers.
 package backend
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// GangID identifies the workers of one generation of a job.
+// GangID identifies the workers of one generation of a job. Name only makes their folders readable.
 type GangID struct {
 	Job        int64
 	Name       string
@@ -35,7 +35,7 @@ type Launch struct {
 	SavedStep int
 	// ExpectsFiles is set if a script that reports no saves has left files in its folder for checkpoints.
 	ExpectsFiles bool
-	// KeepsPasses is what its earlier workers found out, and the next may not find out at once.
+	// KeepsPasses is why earlier workers found that the job's passes may not be resized, if they did.
 	KeepsPasses plan.LimitCause
 	// StandBy has the workers wait for Release before they touch a GPU or a checkpoint.
 	StandBy bool
@@ -72,7 +72,7 @@ type Fault struct {
 	Busy bool
 }
 
-// Observation is the news of a gang.
+// Observation is a gang's state, and its new reports.
 type Observation struct {
 	// Absent is set if none of its workers ever began, so that starting it now is not starting it twice.
 	Absent bool
@@ -93,7 +93,7 @@ type Observation struct {
 
 // Exit is how a gang ended.
 type Exit struct {
-	// Interrupted is set if the workers were told to stop before any failed, or vanished without a word.
+	// Interrupted is set if the workers were told to stop before any failed, or vanished and left no outcome.
 	Interrupted bool
 	// Failure is empty if every worker exited with status 0.
 	Failure string
@@ -121,7 +121,7 @@ type Backend interface {
 	Start(Launch) error
 	// Release lets a gang that stands by go on. Its GPUs must be free by then. It may be called twice.
 	Release(GangID) error
-	// Post hands an order to the Python package, unless that has had its number, and reports whether it was listening.
+	// Post hands an order to the Python package, at most once for each number, and reports whether it was listening.
 	Post(GangID, job.Order) bool
 	// Stop asks a gang to save and exit, and kills it after the grace period. It does not wait.
 	// Asking again can shorten the period but not lengthen it.
@@ -143,3 +143,20 @@ type Files interface {
 	// Forget removes the logs of a job that has ended, and leaves its checkpoints.
 	Forget(id int64, name string) error
 }
+
+// Notifier wakes one goroutine, and implements Backend's Changed.
+type Notifier chan struct{}
+
+// NewNotifier returns one with no notification pending.
+func NewNotifier() Notifier { return make(Notifier, 1) }
+
+// Notify never waits. Notifications that have not been received count as one.
+func (n Notifier) Notify() {
+	select {
+	case n <- struct{}{}:
+	default:
+	}
+}
+
+// Changed receives after a Notify.
+func (n Notifier) Changed() <-chan struct{} { return n }

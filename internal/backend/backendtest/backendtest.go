@@ -112,7 +112,8 @@ func (t *trial) observe(g *subject) backend.Observation {
 	t.Helper()
 	seen, err := t.Observe(g.GangID, g.heard)
 	t.must(err)
-	g.heard.Cursor, g.reports = max(g.heard.Cursor, seen.Cursor), append(g.reports, seen.Reports...)
+	g.heard.Cursor = max(g.heard.Cursor, seen.Cursor)
+	g.reports = append(g.reports, seen.Reports...)
 	for _, report := range seen.Reports {
 		g.heard.NoteCrash(report, g.Entry.Shape.GPUs)
 	}

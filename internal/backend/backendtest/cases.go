@@ -49,7 +49,8 @@ func eachWorkerHasItsPlace(t *trial) {
 func usersTextStaysText(t *trial) {
 	const text = "'\"; touch injected # `touch injected` $(touch injected) $(HOME) $HOME %j é\n#SBATCH --hold\n"
 	g := t.newJob(`printf %s "$1" >argument; printf %s "$TEXT" >variable; printf %s "$2" >placeholder`, 1)
-	g.Spec.Command, g.Spec.Env = append(g.Spec.Command, "sh", text, "$(RANK)/$(WORLD_SIZE)"), map[string]string{"TEXT": text}
+	g.Spec.Command = append(g.Spec.Command, "sh", text, "$(RANK)/$(WORLD_SIZE)")
+	g.Spec.Env = map[string]string{"TEXT": text}
 	t.succeeds(t.start(g))
 	t.requireFile("argument", text)
 	t.requireFile("variable", text)

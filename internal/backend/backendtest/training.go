@@ -37,11 +37,12 @@ func (r Training) RequireUninterrupted(weights string) {
 	dir := r.t.TempDir()
 	python := func(args ...string) string {
 		cmd := exec.Command(r.Python, args...)
-		var complaints strings.Builder
-		cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), "OMP_NUM_THREADS=1", "OPTIONS="+TrainingOptions), &complaints
+		cmd.Dir = dir
+		cmd.Env = append(os.Environ(), "OMP_NUM_THREADS=1", "OPTIONS="+TrainingOptions)
+		cmd.Stderr = r.t.Output()
 		out, err := cmd.Output()
 		if err != nil {
-			r.t.Fatalf("%s: %v\n%s", args[0], err, &complaints)
+			r.t.Fatalf("%s: %v", args[0], err)
 		}
 		return strings.TrimSpace(string(out))
 	}

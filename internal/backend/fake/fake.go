@@ -1,5 +1,5 @@
 // Package fake is a backend for tests, with made-up workers and a clock that moves only when told.
-// It keeps its own books, and so notices a GPU that is given out twice or a gang that is started twice.
+// It tracks GPUs by itself, and so notices a GPU that is given out twice or a gang that is started twice.
 package fake
 
 import (
@@ -18,27 +18,27 @@ import (
 
 // Backend implements backend.Backend. Any goroutine may call it.
 type Backend struct {
+	backend.Notifier
 	// Interrupt, if set, is called before and after each thing that the loop has it do. It may panic, as if the scheduler were killed.
 	Interrupt func()
 	// Quota, if set, is the most GPUs that a gang may have. A larger one is accepted and then withdrawn.
 	Quota int
 
-	mutex     sync.Mutex
-	now       units.Seconds
-	inventory backend.Inventory
-	cursed    map[string]bool
-	gangs     []*Run
-	saved     map[int64]int // each job's checkpoint
-	handedIn  map[int64]int
-	wrongs    []error
-	changed   chan struct{}
+	mutex      sync.Mutex
+	now        units.Seconds
+	inventory  backend.Inventory
+	faulty     []string
+	gangs      []*Run
+	saved      map[int64]int // each job's checkpoint
+	handedIn   map[int64]int
+	violations []error
 }
 
 // New starts the clock in 2027.
 func New(c *cluster.Cluster) *Backend {
 	return &Backend{
-		now: 1.8e9, inventory: backend.Inventory{Cluster: c}, cursed: map[string]bool{},
-		saved: map[int64]int{}, handedIn: map[int64]int{}, changed: make(chan struct{}, 1),
+		now: 1.8e9, inventory: backend.Inventory{Cluster: c},
+		saved: map[int64]int{}, handedIn: map[int64]int{}, Notifier: backend.NewNotifier(),
 	}
 }
 
@@ -70,7 +70,7 @@ func (b *Backend) Now() units.Seconds {
 // Wrongs returns all that the loop has asked for that it should not have.
 func (b *Backend) Wrongs() error {
 	defer b.lock()()
-	return errors.Join(b.wrongs...)
+	return errors.Join(b.violations...)
 }
 
 // Gangs returns copies of all that were ever started, in that order.
@@ -93,7 +93,8 @@ func (b *Backend) Limit(node string, usable int) {
 	defer b.lock()()
 	faults := map[string]backend.Fault{}
 	maps.Copy(faults, b.inventory.Faults)
-	faults[node], b.inventory.Faults = backend.Fault{Usable: usable, Why: "a made-up fault"}, faults
+	faults[node] = backend.Fault{Usable: usable, Why: "a made-up fault"}
+	b.inventory.Faults = faults
 	for _, g := range b.gangs {
 		if usable == 0 && g.Exit == nil && g.Nodes[node] > 0 {
 			b.end(g, backend.Exit{Failure: "its node died", Cause: job.Lost})
@@ -104,7 +105,7 @@ func (b *Backend) Limit(node string, usable int) {
 // Curse makes every gang on a node fail, though the node looks well.
 func (b *Backend) Curse(node string) {
 	defer b.lock()()
-	b.cursed[node] = true
+	b.faulty = append(b.faulty, node)
 }
 
 // Inventory implements backend.Backend.
@@ -132,7 +133,7 @@ func (b *Backend) start(launch backend.Launch) (*Run, error) {
 		return nil, errors.New("the image cannot be pulled")
 	}
 	if b.find(launch.GangID) != nil {
-		b.wrongs = append(b.wrongs, fmt.Errorf("%v is started twice", launch.GangID))
+		b.violations = append(b.violations, fmt.Errorf("%v is started twice", launch.GangID))
 	}
 	g := &Run{Launch: launch, Nodes: map[string]int{}, Gated: launch.StandBy, overQuota: b.Quota > 0 && launch.Entry.Shape.GPUs > b.Quota}
 	for _, share := range launch.Shares {
@@ -145,23 +146,28 @@ func (b *Backend) start(launch backend.Launch) (*Run, error) {
 	return g, nil
 }
 
+func (b *Backend) usable(node cluster.Node) int {
+	if fault, ok := b.inventory.Faults[node.Name]; ok {
+		return min(node.GPUs, fault.Usable)
+	}
+	return node.GPUs
+}
+
 // checkRoom is for a gang that has just begun to use its GPUs.
 func (b *Backend) checkRoom(g *Run) {
 	for _, node := range b.inventory.Cluster.Nodes {
-		if fault, ok := b.inventory.Faults[node.Name]; ok {
-			node.GPUs = min(node.GPUs, fault.Usable)
-		}
+		node.GPUs = b.usable(node)
 		for _, other := range b.gangs {
 			if other.Exit == nil && !other.Gated {
 				node.GPUs -= other.Nodes[node.Name]
 			}
 		}
 		if node.GPUs < 0 && g.Nodes[node.Name] > 0 {
-			b.wrongs = append(b.wrongs, fmt.Errorf("%v overbooks %s by %d", g.GangID, node.Name, -node.GPUs))
+			b.violations = append(b.violations, fmt.Errorf("%v overbooks %s by %d", g.GangID, node.Name, -node.GPUs))
 		}
 	}
 	if !g.Spec.Fork && slices.ContainsFunc(b.gangs, func(o *Run) bool { return o != g && o.Job == g.Job && o.Exit == nil && !o.Gated }) {
-		b.wrongs = append(b.wrongs, fmt.Errorf("%v runs beside another generation", g.GangID))
+		b.violations = append(b.violations, fmt.Errorf("%v runs beside another generation", g.GangID))
 	}
 }
 
@@ -180,7 +186,8 @@ func (b *Backend) Post(id backend.GangID, order job.Order) bool {
 	defer b.interruptible()()
 	g := b.find(id)
 	if g.ready && order.Number > g.lastOrder {
-		g.orders, g.lastOrder = append(g.orders, order), order.Number
+		g.orders = append(g.orders, order)
+		g.lastOrder = order.Number
 	}
 	return g.ready
 }
@@ -200,16 +207,14 @@ func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observati
 	g := b.find(id)
 	if g == nil {
 		return backend.Observation{Absent: true}, nil
-	} else if g.overQuota {
+	}
+	if g.overQuota {
 		b.gangs = slices.DeleteFunc(b.gangs, func(other *Run) bool { return other == g })
 		return backend.Observation{Absent: true, Refusal: "exceeded quota", NotForNodes: true, OverQuota: true}, nil
 	}
 	g.forgotten = g.Gated && g.Exit != nil
 	return backend.Observation{Reports: g.reports[heard.Cursor:], Cursor: int64(len(g.reports)), Wrote: g.wrote, Exit: g.Exit}, nil
 }
-
-// Changed implements backend.Backend.
-func (b *Backend) Changed() <-chan struct{} { return b.changed }
 
 // Check implements backend.Backend.
 func (*Backend) Check(*job.Spec) error { return nil }

@@ -72,21 +72,21 @@ func (loan *Loan) taken(node string, except int64) (gpus int) {
 
 // Grant grants a pending request, if its GPUs are free.
 func (l *Lender) Grant(loan *Loan) {
-	c, held, nodes := l.inventory.Cluster, l.Stock().Held(), map[string]int{}
+	c := l.inventory.Cluster
+	held := l.Stock().Held()
+	nodes := map[string]int{}
 	for _, share := range loan.Shares {
 		like := c.Nodes[slices.IndexFunc(c.Nodes, func(n cluster.Node) bool { return n.Name == share.Node })]
 		i := slices.IndexFunc(c.Nodes, func(n cluster.Node) bool {
-			if fault, ok := l.inventory.Faults[n.Name]; ok {
-				n.GPUs = fault.Usable
-			}
-			return n.Type == like.Type && (!share.Exact || n.Name == like.Name) && nodes[n.Name] == 0 && held[n.Name].GPUs+share.GPUs <= n.GPUs
+			return n.Type == like.Type && (!share.Exact || n.Name == like.Name) && nodes[n.Name] == 0 && held[n.Name].GPUs+share.GPUs <= l.usable(n)
 		})
 		if i < 0 || !loan.Pending() {
 			return
 		}
 		nodes[c.Nodes[i].Name] = share.GPUs
 	}
-	loan.Nodes, loan.Granted = nodes, l.now
+	loan.Nodes = nodes
+	loan.Granted = l.now
 }
 
 // TakeBack ends a loan, and gives its gangs a minute to save.
@@ -94,7 +94,8 @@ func (l *Lender) TakeBack(loan *Loan, why sched.Cause) {
 	loan.Closing = true
 	for g := range loan.gangs {
 		if g.Exit == nil && g.KillAt == 0 {
-			g.KillAt, g.evicted = l.now+60, why
+			g.KillAt = l.now + 60
+			g.evicted = why
 		}
 	}
 }
@@ -131,18 +132,20 @@ func (l *Lender) Stock() backend.Stock {
 func (l *Lender) Borrow(wants backend.Wants) error {
 	defer l.interruptible()()
 	for _, r := range wants.Ask {
-		r.ID, r.Status = fmt.Sprint(len(l.Loans)), "it is in the queue"
-		if l.Refuse != nil && l.Refuse(r) != "" {
-			r.Refused, r.Status = true, l.Refuse(r)
+		r.ID = fmt.Sprint(len(l.Loans))
+		r.Status = "it is in the queue"
+		r.Refused = l.Refuse != nil && l.Refuse(r) != ""
+		if r.Refused {
+			r.Status = l.Refuse(r)
 		}
 		l.Loans = append(l.Loans, &Loan{Request: r, gangs: map[*Run]map[string]int{}})
 	}
 	if spent := l.Stock().Spent; spent > l.Budget {
-		l.wrongs = append(l.wrongs, fmt.Errorf("%d GPUs are held or asked for, with a budget of %d", spent, l.Budget))
+		l.violations = append(l.violations, fmt.Errorf("%d GPUs are held or asked for, with a budget of %d", spent, l.Budget))
 	}
 	for _, loan := range l.Loans {
 		if returned := slices.Contains(wants.Return, loan.ID); returned && !loan.Idle() {
-			l.wrongs = append(l.wrongs, fmt.Errorf("loan %s is given back with a gang on it", loan.ID))
+			l.violations = append(l.violations, fmt.Errorf("loan %s is given back with a gang on it", loan.ID))
 		} else if returned {
 			loan.Returned = true
 		}
@@ -153,7 +156,8 @@ func (l *Lender) Borrow(wants backend.Wants) error {
 // Start implements backend.Backend. It takes GPUs from the newest loans.
 func (l *Lender) Start(launch backend.Launch) error {
 	defer l.interruptible()()
-	on, shared := map[*Loan]map[string]int{}, int64(0)
+	on := map[*Loan]map[string]int{}
+	var shared int64 // the job whose GPUs it may share
 	if launch.StandBy {
 		shared = launch.Job
 	}
@@ -164,7 +168,8 @@ func (l *Lender) Start(launch backend.Launch) error {
 				if on[loan] == nil {
 					on[loan] = map[string]int{}
 				}
-				on[loan][node], share.GPUs = gpus, share.GPUs-gpus
+				on[loan][node] = gpus
+				share.GPUs -= gpus
 			}
 		}
 		if share.GPUs > 0 {
@@ -174,7 +179,8 @@ func (l *Lender) Start(launch backend.Launch) error {
 	g, err := l.start(launch)
 	for loan, nodes := range on {
 		if err == nil {
-			loan.gangs[g], loan.Used = nodes, l.now
+			loan.gangs[g] = nodes
+			loan.Used = l.now
 		}
 	}
 	return err

@@ -2,6 +2,7 @@ package fake
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
@@ -54,25 +55,22 @@ func (b *Backend) Tick(by units.Seconds) {
 }
 
 func (b *Backend) end(g *Run, exit backend.Exit) {
-	exit.At, exit.Interrupted, exit.Evicted = b.now, g.KillAt > 0, g.evicted
+	exit.At = b.now
+	exit.Interrupted = g.KillAt > 0
+	exit.Evicted = g.evicted
 	g.Exit = &exit
-	select {
-	case b.changed <- struct{}{}:
-	default:
-	}
+	b.Notify()
 }
 
 func (b *Backend) work(g *Run) {
-	program, cursed := g.Spec.Command[0], false
-	for node := range g.Nodes {
-		cursed = cursed || b.cursed[node]
-	}
+	program := g.Spec.Command[0]
+	onFaultyNode := slices.ContainsFunc(b.faulty, func(node string) bool { return g.Nodes[node] > 0 })
 	silent := (program == Hangs || program == Evaluates || program == FallsSilent) && g.Generation == 1 && g.ticks >= 15
 	switch {
 	case g.KillAt > 0 && (b.now >= g.KillAt || program == Plain || g.Gated):
 		b.end(g, backend.Exit{Failure: "worker 0 was killed", Status: 137})
 	case g.frozen:
-	case program == Broken || cursed:
+	case program == Broken || onFaultyNode:
 		b.end(g, backend.Exit{Failure: "worker 0 exited with status 7", Status: 7})
 	case program == Cramped && g.Nodes["n1"] > 0 && g.Entry.Shape.Recipe.MicroBatch == 0:
 		b.end(g, backend.Exit{Failure: "worker 0 ran out of memory", Status: 1, Cause: job.OutOfMemory})
@@ -104,9 +102,11 @@ func (b *Backend) train(g *Run) {
 	}
 	handIn := func() {
 		say(job.Report{Event: job.HandedIn, Steps: g.roundDone})
-		b.handedIn[g.Job], g.round, g.roundDone = b.handedIn[g.Job]+g.roundDone, 0, 0
+		b.handedIn[g.Job] += g.roundDone
+		g.round, g.roundDone = 0, 0
 	}
-	gpus, pace := g.Entry.Shape.GPUs, units.Seconds(1)
+	gpus := g.Entry.Shape.GPUs
+	pace := units.Seconds(1)
 	if g.Spec.Command[0] == Brisk {
 		pace = 0.01
 	}
@@ -121,7 +121,8 @@ func (b *Backend) train(g *Run) {
 	case len(g.Entry.Shape.Recipe.Features()) > 0:
 		b.end(g, backend.Exit{Failure: "worker 0 cannot run its plan", Status: 1, Cause: job.WrongPlan})
 	case !g.ready:
-		g.ready, g.step = true, b.saved[g.Job]
+		g.ready = true
+		g.step = b.saved[g.Job]
 		say(job.Report{Event: job.Ready, Step: g.step, Steps: g.Spec.Steps})
 	case g.KillAt > 0 && g.Spec.Fork:
 		handIn()
@@ -130,7 +131,8 @@ func (b *Backend) train(g *Run) {
 		save(g.step)
 		leave(job.Stopped)
 	case !g.Spec.Fork:
-		g.ticks, g.step = g.ticks+1, min(g.Spec.Steps, g.step+gpus)
+		g.ticks++
+		g.step = min(g.Spec.Steps, g.step+gpus)
 		say(job.Report{Event: job.Stepped, Step: g.step, StepTime: pace / units.Seconds(gpus), Loss: new(1 / float64(g.step))})
 		if g.step == g.Spec.Steps {
 			save(g.step)

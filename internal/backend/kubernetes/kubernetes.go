@@ -47,7 +47,7 @@ type Config struct {
 	LostAfter time.Duration
 }
 
-// Jobs knows the objects that jobs are. Any goroutine may call it.
+// Jobs finds each job's TrainingJob. Any goroutine may call it.
 type Jobs interface {
 	Owner(id int64) (Owner, bool)
 	Template(ctx context.Context, id int64) (*Template, error)
@@ -64,11 +64,11 @@ type Owner struct {
 // Backend implements backend.Backend.
 type Backend struct {
 	Config
-	queue   workqueue.TypedRateLimitingInterface[key]
-	changed chan struct{}
+	backend.Notifier
+	queue workqueue.TypedRateLimitingInterface[key]
 
-	mutex sync.Mutex
-	gangs map[int64]map[int]*gang // by job and generation
+	mutex  sync.Mutex
+	groups map[int64]map[int]*podGroup // by job and generation
 	nodes
 }
 
@@ -78,16 +78,6 @@ type key struct {
 }
 
 func keyOf(g backend.GangID) key { return key{g.Job, g.Generation} }
-
-// Changed implements backend.Backend.
-func (b *Backend) Changed() <-chan struct{} { return b.changed }
-
-func (b *Backend) wake() {
-	select {
-	case b.changed <- struct{}{}:
-	default:
-	}
-}
 
 // Check implements backend.Backend. What else could keep a job from starting is in its Template.
 func (*Backend) Check(spec *job.Spec) error { return spec.CheckLauncher() }
@@ -105,14 +95,15 @@ func (b *Backend) Start(launch backend.Launch) error {
 	defer b.mutex.Unlock()
 	if !known {
 		return errors.New("its TrainingJob is gone")
-	} else if earlier := b.gang(keyOf(launch.GangID)); earlier != nil && !earlier.isGone() {
+	}
+	if earlier := b.group(keyOf(launch.GangID)); earlier != nil && !earlier.isGone() {
 		return errors.New("the pods of its last launch are still there")
 	}
-	g := b.addGang(keyOf(launch.GangID), owner)
+	g := b.addGroup(keyOf(launch.GangID), owner)
 	g.launch = &launch
 	for _, share := range launch.Shares {
 		name := b.inventory.Cluster.Nodes[share.Node].Name
-		g.layout = append(g.layout, place{Node: name, GPUs: share.GPUs, resource: b.resources[name]})
+		g.layout = append(g.layout, placement{Node: name, GPUs: share.GPUs, resource: b.resources[name]})
 	}
 	b.queue.Add(g.key)
 	return nil
@@ -122,7 +113,7 @@ func (b *Backend) Start(launch backend.Launch) error {
 func (b *Backend) Stop(id backend.GangID, grace units.Seconds) error {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	if g := b.gang(keyOf(id)); g != nil {
+	if g := b.group(keyOf(id)); g != nil {
 		g.stopWithin(grace)
 		b.queue.Add(g.key)
 	}
@@ -133,7 +124,7 @@ func (b *Backend) Stop(id backend.GangID, grace units.Seconds) error {
 func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observation, error) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	g := b.gang(keyOf(id))
+	g := b.group(keyOf(id))
 	switch {
 	case g == nil && heard.Called > 0:
 		return backend.Observation{Exit: &backend.Exit{Interrupted: true, Failure: "its pods were deleted"}}, nil
@@ -143,31 +134,33 @@ func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observati
 	g.began = g.began || heard.Called > 0
 	switch {
 	case !g.began && g.isGone():
-		b.dropGang(g)
+		b.dropGroup(g)
 		return backend.Observation{Absent: true, Refusal: g.refusal, NotForNodes: g.notForNodes, OverQuota: g.overQuota}, nil
 	case !g.began:
-		return backend.Observation{Waiting: cmp.Or(g.refusal, g.obstacle())}, nil
+		return backend.Observation{Waiting: cmp.Or(g.refusal, g.whyWaiting())}, nil
 	case g.launch != nil || g.anyLive():
 		return backend.Observation{Wrote: g.wrote()}, nil
 	}
 	return backend.Observation{Exit: g.exit(heard.Crashes)}, nil
 }
 
-// Recorded is what the next process would know of a job's generations.
+// Recorded is a job's generations, as its stored record has them.
 type Recorded struct {
 	Starts int
 	Live   []int
 }
 
-// Stored lets go of what ended generations no longer need, now that their exits are on record, and of any that is not on record at all.
+// Stored removes the objects that are no longer needed once a job's record is stored: the Services of generations that
+// have ended, and the pods of those that are old or not on record.
 func (b *Backend) Stored(id int64, r Recorded) {
 	const logsKept = 5
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	for generation, g := range b.gangs[id] {
+	for generation, g := range b.groups[id] {
 		unwanted := generation <= r.Starts-logsKept || generation > r.Starts
 		if !slices.Contains(r.Live, generation) && (!g.retired || unwanted && !g.forgotten) {
-			g.retired, g.forgotten = true, g.forgotten || unwanted
+			g.retired = true
+			g.forgotten = g.forgotten || unwanted
 			b.queue.Add(g.key)
 		}
 	}
@@ -177,7 +170,7 @@ func (b *Backend) Stored(id int64, r Recorded) {
 func (b *Backend) Forget(id int64, _ string) error {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	for _, g := range b.gangs[id] {
+	for _, g := range b.groups[id] {
 		g.retired, g.forgotten = true, true
 		b.queue.Add(g.key)
 	}
@@ -187,7 +180,7 @@ func (b *Backend) Forget(id int64, _ string) error {
 // Log implements backend.Backend.
 func (b *Backend) Log(ctx context.Context, id backend.GangID, rank int, offset int64, most int) ([]byte, int64, error) {
 	b.mutex.Lock()
-	p := b.gang(keyOf(id)).podOf(rank)
+	p := b.group(keyOf(id)).podOf(rank)
 	b.mutex.Unlock()
 	if p == nil {
 		return nil, max(0, offset), nil

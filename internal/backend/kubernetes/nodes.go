@@ -47,7 +47,7 @@ func (b *Backend) readNode(from *corev1.Node) node {
 			n.downSince = c.LastTransitionTime.Time
 		}
 	}
-	switch taint := slices.IndexFunc(from.Spec.Taints, b.repels); {
+	switch taint := slices.IndexFunc(from.Spec.Taints, b.isUntolerated); {
 	case !labels.SelectorFromSet(b.NodeSelector).Matches(labels.Set(from.Labels)):
 		return n
 	case !n.downSince.IsZero():
@@ -64,58 +64,55 @@ func (b *Backend) readNode(from *corev1.Node) node {
 	described := importer.FromKubernetes(from.Labels, allocatable)
 	for _, found := range importer.Identify(described, b.Catalog, b.GPUNames) {
 		if found.LeftOut == "" {
-			n.available, n.resource = min(found.Count, cluster.MaxGPUsPerNode), corev1.ResourceName(found.Resource)
+			n.available = min(found.Count, cluster.MaxGPUsPerNode)
+			n.resource = corev1.ResourceName(found.Resource)
 		} else if found.Form != importer.Withheld {
 			continue
 		}
-		n.gpu, n.gpus, n.host = found.Type, min(n.gpus+found.Count, cluster.MaxGPUsPerNode), described.Host
+		n.gpu = found.Type
+		n.gpus = min(n.gpus+found.Count, cluster.MaxGPUsPerNode)
+		n.host = described.Host
 	}
 	return n
 }
 
-func (b *Backend) repels(taint corev1.Taint) bool {
+func (b *Backend) isUntolerated(taint corev1.Taint) bool {
 	return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.Contains(b.Tolerate, taint.Key)
 }
 
-func (b *Backend) seeNode(from *corev1.Node, what change) {
+func (b *Backend) seeNode(from *corev1.Node, gone bool) {
 	n := b.readNode(from)
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	before, known := b.known[from.Name]
 	b.known[from.Name] = n
-	if what == deleted {
+	if gone {
 		delete(b.known, from.Name)
 	} else if known && reflect.DeepEqual(before, n) {
 		return
 	}
 	b.outdated = true
-	b.wake()
-	if what != deleted && before.downSince.Equal(n.downSince) {
+	b.Notify()
+	if !gone && before.downSince.Equal(n.downSince) {
 		return
 	}
-	for _, generations := range b.gangs {
+	for _, generations := range b.groups {
 		for _, g := range generations {
-			if slices.ContainsFunc(g.layout, func(p place) bool { return p.Node == from.Name }) {
+			if slices.ContainsFunc(g.layout, func(p placement) bool { return p.Node == from.Name }) {
 				b.queue.Add(g.key)
 			}
 		}
 	}
 }
 
-// downSince says since when a pod's kubelet has been unable to answer for it. Kubernetes itself removes the pods of a deleted Node.
-func (b *Backend) downSince(p *corev1.Pod) (time.Time, bool) {
-	since := b.known[p.Spec.NodeName].downSince
-	return since, !since.IsZero()
-}
-
-func (b *Backend) seeForeign(p *corev1.Pod, what change) {
-	held, name := p.Spec.Overhead, p.Spec.NodeName
+func (b *Backend) seeForeign(p *corev1.Pod, gone bool) {
+	name := p.Spec.NodeName
 	_, counted := b.foreign[name][p.UID]
-	switch holds := what != deleted && name != "" && len(held) > 0 && !hasEnded(p); {
+	switch holds := !gone && name != "" && len(p.Spec.Overhead) > 0 && !hasEnded(p); {
 	case holds == counted:
 		return
 	case holds:
-		b.foreign[name] = over(b.foreign[name], map[types.UID]corev1.ResourceList{p.UID: held})
+		b.foreign[name] = merged(b.foreign[name], map[types.UID]corev1.ResourceList{p.UID: p.Spec.Overhead})
 	default:
 		delete(b.foreign[name], p.UID)
 		if len(b.foreign[name]) == 0 {
@@ -123,7 +120,7 @@ func (b *Backend) seeForeign(p *corev1.Pod, what change) {
 		}
 	}
 	b.outdated = true
-	b.wake()
+	b.Notify()
 }
 
 // Inventory implements backend.Backend.
@@ -133,15 +130,17 @@ func (b *Backend) Inventory() backend.Inventory {
 	if !b.outdated {
 		return b.inventory
 	}
-	c, faults := &cluster.Cluster{}, map[string]backend.Fault{}
-	b.resources, b.outdated = map[string]corev1.ResourceName{}, false
+	b.outdated = false
+	b.resources = map[string]corev1.ResourceName{}
+	c := &cluster.Cluster{}
+	faults := map[string]backend.Fault{}
 	for _, name := range slices.Sorted(maps.Keys(b.known)) {
 		n := b.known[name]
 		if n.gpus == 0 {
 			continue
 		}
-		c.Add(name, n.gpu, n.gpus, n.gpu.UsualNetwork(n.gpus))
-		c.Nodes[len(c.Nodes)-1].Host, b.resources[name] = n.host, n.resource
+		c.AddNode(cluster.Node{Name: name, GPUs: n.gpus, Network: n.gpu.UsualNetwork(n.gpus), Host: n.host}, n.gpu)
+		b.resources[name] = n.resource
 		if fault := n.fault(b.foreign[name]); fault.Usable < n.gpus {
 			faults[name] = fault
 		}

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"math/rand/v2"
 	"path"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -25,12 +25,12 @@ import (
 
 // The labels and annotations of a gang's objects.
 const (
-	JobLabel         = Group + "/job"
-	uidLabel         = Group + "/job-uid"
-	generationLabel  = Group + "/generation"
-	partLabel        = Group + "/part"
-	layoutAnnotation = Group + "/layout"
-	wordAnnotation   = Group + "/word"
+	JobLabel            = Group + "/job"
+	uidLabel            = Group + "/job-uid"
+	generationLabel     = Group + "/generation"
+	partLabel           = Group + "/part"
+	layoutAnnotation    = Group + "/layout"
+	directiveAnnotation = Group + "/word"
 )
 
 // Where a pod has Motley's own volumes.
@@ -39,14 +39,14 @@ const (
 	givenPath = "/motley/given"
 )
 
-// objects describes what to create for a launch.
+// objects builds the Service, the Secret and the pods of a launch.
 type objects struct {
 	*Config
 	launch   *backend.Launch
 	owner    Owner
-	layout   []place
+	layout   []placement
 	template *Template
-	made     *corev1.Service
+	created  *corev1.Service
 }
 
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
@@ -69,7 +69,7 @@ func (o *objects) name() string { return fmt.Sprintf("%s-%d", o.owner.Stem(), o.
 func (o *objects) podName(part int) string { return fmt.Sprintf("%s-%d", o.name(), part) }
 
 // secretName is new for each launch, since the last one's Secret may be waiting for the garbage collector.
-func (o *objects) secretName() string { return fmt.Sprintf("%s-%.8s", o.name(), o.made.UID) }
+func (o *objects) secretName() string { return fmt.Sprintf("%s-%.8s", o.name(), o.created.UID) }
 
 func (o *objects) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
@@ -86,28 +86,31 @@ func (o *objects) service() *corev1.Service {
 
 // secret holds the order, which keeps the token and the user's text out of the pod's spec. It goes with the Service.
 func (o *objects) secret() *corev1.Secret {
-	// Ports differ between gangs for the sake of pods on the host's network.
-	const firstPort, ports = 20000, 9000
-	order, checkpoints := pod.Order{Outcome: corev1.TerminationMessagePathDefault}, ""
+	order := pod.Order{Outcome: corev1.TerminationMessagePathDefault}
+	var checkpoints string
 	if volume := o.template.checkpointsPath(); volume != "" {
 		folder := path.Join(volume, o.owner.Folder)
 		checkpoints = path.Join(folder, "checkpoints")
 		if !o.launch.Spec.Fork { // copies write side by side, each as the server tells it
-			order.Fence = &pod.Fence{Dir: path.Join(folder, "running"), Generation: o.launch.Generation, Launch: string(o.made.UID)}
+			order.Fence = &pod.Fence{Dir: path.Join(folder, "running"), Generation: o.launch.Generation, Launch: string(o.created.UID)}
 		}
 	}
 	order.Order = supervisor.NewOrder(o.launch, ownPath+"/gang", o.template.device(), checkpoints)
-	order.Address, order.Port = supervisor.Loopback, firstPort+rand.IntN(ports)
+	order.Port = supervisor.RandomPort() // pods on the host's network may share a node
+	order.Address = supervisor.Loopback
 	if len(o.layout) > 1 {
 		order.Address = fmt.Sprintf("%s.%s.%s.svc", o.podName(0), o.name(), o.owner.Namespace)
 	}
-	secret := &corev1.Secret{ObjectMeta: o.meta(o.secretName()), Immutable: new(true), Data: map[string][]byte{pod.OrderName: []byte(asJSON(order))}}
-	secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: o.made.Name, UID: o.made.UID}}
+	secret := &corev1.Secret{ObjectMeta: o.meta(o.secretName()), Immutable: new(true), Data: map[string][]byte{pod.OrderName: supervisor.JSONLine(order)}}
+	secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: o.created.Name, UID: o.created.UID}}
 	if program := o.launch.Program(); program != nil {
 		secret.Data[pod.ProgramName] = Compress(program)
 	}
 	return secret
 }
+
+// A gzip.Writer takes most of a megabyte to set up.
+var compressors = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
 
 // Compress is gzip.
 func Compress(text []byte) []byte {
@@ -122,15 +125,17 @@ func Compress(text []byte) []byte {
 
 func (o *objects) pod(part int) *corev1.Pod {
 	p := &corev1.Pod{ObjectMeta: o.meta(o.podName(part)), Spec: *o.template.Spec.DeepCopy()}
-	p.Labels[partLabel], p.Annotations[wordAnnotation] = strconv.Itoa(part), asJSON(pod.Word{Begin: len(o.layout) == 1})
+	p.Labels[partLabel] = strconv.Itoa(part)
+	p.Annotations[directiveAnnotation] = asJSON(pod.Directive{Begin: len(o.layout) == 1})
 	if limit := o.launch.Spec.StallAfter; limit > 0 {
 		p.Annotations[stallAnnotation] = fmt.Sprint(float64(limit))
 	}
-	p.Labels, p.Annotations = over(o.template.Labels, p.Labels), over(o.template.Annotations, p.Annotations)
+	p.Labels, p.Annotations = merged(o.template.Labels, p.Labels), merged(o.template.Annotations, p.Annotations)
 
-	spec, main := &p.Spec, &p.Spec.Containers[0]
-	spec.RestartPolicy, spec.Hostname, spec.Subdomain = corev1.RestartPolicyNever, p.Name, o.name()
-	spec.TerminationGracePeriodSeconds = new(int64(math.Ceil(float64(max(o.launch.Grace, o.launch.Spec.Grace) + peerGrace))))
+	spec := &p.Spec
+	spec.RestartPolicy = corev1.RestartPolicyNever
+	spec.Hostname, spec.Subdomain = p.Name, o.name()
+	spec.TerminationGracePeriodSeconds = new(int64(math.Ceil(float64(max(o.launch.Grace, o.launch.Spec.Grace) + supervisor.LeftoverGrace))))
 	for _, key := range o.Tolerate {
 		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists})
 	}
@@ -140,7 +145,9 @@ func (o *objects) pod(part int) *corev1.Pod {
 	pin(spec, o.layout[part].Node)
 	o.mountVolumes(spec)
 
-	main.Name, main.TerminationMessagePath = cmp.Or(main.Name, "workers"), corev1.TerminationMessagePathDefault
+	main := &spec.Containers[0]
+	main.Name = cmp.Or(main.Name, "workers")
+	main.TerminationMessagePath = corev1.TerminationMessagePathDefault
 	main.Command, main.Args = []string{ownPath + "/motley-pod", "run", givenPath, strconv.Itoa(part)}, nil
 	o.request(&main.Resources, o.layout[part])
 	// With the job's own rights and resources, it passes whatever policies and quotas the job does.
@@ -154,7 +161,8 @@ func (o *objects) pod(part int) *corev1.Pod {
 	return p
 }
 
-func over[Map ~map[K]V, K comparable, V any](below, above Map) Map {
+// merged returns a new map with the entries of both, in which those above win.
+func merged[Map ~map[K]V, K comparable, V any](below, above Map) Map {
 	joined := Map{}
 	maps.Copy(joined, below)
 	maps.Copy(joined, above)
@@ -185,10 +193,10 @@ func (o *objects) mountVolumes(spec *corev1.PodSpec) {
 		main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: at})
 	}
 	mount("motley-own", ownPath, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
-	word := corev1.DownwardAPIVolumeFile{Path: pod.WordName, FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + wordAnnotation + "']"}}
+	directive := corev1.DownwardAPIVolumeFile{Path: pod.DirectiveName, FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + directiveAnnotation + "']"}}
 	mount("motley-given", givenPath, corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
 		{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: o.secretName()}}},
-		{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{word}}},
+		{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{directive}}},
 	}}})
 	// A container's own 64 MiB are too few for NCCL and for data loaders.
 	if !mounted("/dev/shm") && !spec.HostIPC {
@@ -199,13 +207,13 @@ func (o *objects) mountVolumes(spec *corev1.PodSpec) {
 	}
 }
 
-// request asks for the part's GPUs, and for its CPUs and memory unless the template has a say in those.
-func (o *objects) request(r *corev1.ResourceRequirements, at place) {
+// request asks for the part's GPUs, and for its CPUs and memory unless the template states those.
+func (o *objects) request(r *corev1.ResourceRequirements, at placement) {
 	gpus := corev1.ResourceList{at.resource: *resource.NewQuantity(int64(at.GPUs), resource.DecimalSI)}
-	r.Requests, r.Limits = over(r.Requests, gpus), over(r.Limits, gpus)
+	r.Requests, r.Limits = merged(r.Requests, gpus), merged(r.Limits, gpus)
 	each := o.launch.Entry.PerGPU
 	for name, amount := range map[corev1.ResourceName]int64{corev1.ResourceCPU: int64(each.CPUs), corev1.ResourceMemory: int64(each.Memory)} {
-		if _, stated := over(r.Requests, r.Limits)[name]; !stated && amount > 0 {
+		if _, stated := merged(r.Requests, r.Limits)[name]; !stated && amount > 0 {
 			r.Requests[name] = *resource.NewQuantity(amount*int64(at.GPUs), resource.BinarySI)
 		}
 	}

@@ -23,7 +23,7 @@ type output struct {
 }
 
 // checkOutput reads the last line of a pod's log a few times within its job's stall_after.
-func (b *Backend) checkOutput(m *member, todo *agenda) {
+func (b *Backend) checkOutput(m *member, todo *actions) {
 	const checks, leastGap, mostGap = 4, time.Second, time.Minute
 	limit, err := strconv.ParseFloat(m.Annotations[stallAnnotation], 64)
 	if err != nil || !m.live() || !m.started() {
@@ -42,7 +42,8 @@ func (b *Backend) checkOutput(m *member, todo *agenda) {
 		m.output.checked = time.Now()
 		// A log that cannot be read is no sign of silence.
 		if line := sha256.Sum256(text); err != nil || line != m.output.lastLine {
-			m.output.lastLine, m.output.changed = line, m.output.checked
+			m.output.lastLine = line
+			m.output.changed = m.output.checked
 		}
 		b.queue.AddAfter(keyFrom(p), gap)
 		return nil
@@ -50,7 +51,7 @@ func (b *Backend) checkOutput(m *member, todo *agenda) {
 }
 
 // wrote is the Observation's Wrote. It counts only the silence that checks have confirmed.
-func (g *gang) wrote() (wrote units.Seconds) {
+func (g *podGroup) wrote() (wrote units.Seconds) {
 	for _, m := range g.members {
 		if m.live() {
 			silence := m.output.checked.Sub(m.output.changed)

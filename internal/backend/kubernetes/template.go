@@ -77,8 +77,9 @@ func (b *Backend) Narrow(spec *job.Spec, t *Template) error {
 	if len(t.Spec.NodeSelector) == 0 {
 		return nil
 	}
-	selector, matched, missed := labels.SelectorFromSet(t.Spec.NodeSelector), map[string]bool{}, map[string]string{}
+	selector := labels.SelectorFromSet(t.Spec.NodeSelector)
 	var types []string
+	missed := map[string]string{} // for each type, a node that the selector leaves out
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	for name, n := range b.known {
@@ -86,14 +87,15 @@ func (b *Backend) Narrow(spec *job.Spec, t *Template) error {
 		case n.gpus == 0 || len(spec.GPUTypes) > 0 && !slices.ContainsFunc(spec.GPUTypes, n.gpu.Matches):
 		case !selector.Matches(labels.Set(n.labels)):
 			missed[kind] = max(missed[kind], name)
-		case !matched[kind]:
-			matched[kind], types = true, append(types, kind)
+		case !slices.Contains(types, kind):
+			types = append(types, kind)
 		}
 	}
 	slices.Sort(types)
 	if len(missed) == 0 {
 		return nil
-	} else if len(types) == 0 {
+	}
+	if len(types) == 0 {
 		return t.Refuse("its nodeSelector leaves no node that the job could use", "correct or remove it")
 	}
 	if i := slices.IndexFunc(types, func(kind string) bool { return missed[kind] != "" }); i >= 0 {

@@ -8,13 +8,17 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	podresource "k8s.io/component-helpers/resource"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/motley-scheduler/motley/internal/backend"
 )
 
 // CacheOptions limits a cache to the fields that are read. It spans the cluster, since a watch of
@@ -49,11 +53,11 @@ func slimNode(n *corev1.Node) *corev1.Node {
 	return &corev1.Node{ObjectMeta: slimMeta(&n.ObjectMeta), Spec: n.Spec, Status: corev1.NodeStatus{Allocatable: n.Status.Allocatable, Conditions: n.Status.Conditions}}
 }
 
-// slimPod has in Overhead all the devices that the pod holds.
+// slimPod keeps only the fields that are read. It puts all the devices that the pod holds in Overhead.
 func slimPod(p *corev1.Pod) *corev1.Pod {
 	slim := &corev1.Pod{
 		ObjectMeta: slimMeta(&p.ObjectMeta), Status: corev1.PodStatus{Phase: p.Status.Phase},
-		Spec: corev1.PodSpec{NodeName: p.Spec.NodeName, Overhead: devices(&p.Spec)},
+		Spec: corev1.PodSpec{NodeName: p.Spec.NodeName, Overhead: devices(p)},
 	}
 	if p.Labels[JobLabel] == "" {
 		slim.Labels = nil
@@ -63,8 +67,10 @@ func slimPod(p *corev1.Pod) *corev1.Pod {
 	maps.DeleteFunc(slim.Annotations, func(name, _ string) bool { return !strings.HasPrefix(name, Group) })
 	// A webhook may have added containers.
 	main := max(0, slices.IndexFunc(p.Spec.Containers, func(c corev1.Container) bool { return slices.Contains(c.Command, givenPath) }))
-	name, status := p.Spec.Containers[main].Name, p.Status
-	slim.Spec.Containers, slim.Spec.TerminationGracePeriodSeconds = []corev1.Container{{Name: name}}, p.Spec.TerminationGracePeriodSeconds
+	name := p.Spec.Containers[main].Name
+	slim.Spec.Containers = []corev1.Container{{Name: name}}
+	slim.Spec.TerminationGracePeriodSeconds = p.Spec.TerminationGracePeriodSeconds
+	status := &p.Status
 	slim.Status = corev1.PodStatus{
 		Phase: status.Phase, Reason: status.Reason, Message: status.Message, Conditions: status.Conditions, InitContainerStatuses: status.InitContainerStatuses,
 		ContainerStatuses: slices.DeleteFunc(slices.Clone(status.ContainerStatuses), func(c corev1.ContainerStatus) bool { return c.Name != name }),
@@ -72,60 +78,31 @@ func slimPod(p *corev1.Pod) *corev1.Pod {
 	return slim
 }
 
-// devices counts as kube-scheduler does: containers and sidecars add up, and each other init container runs beside the sidecars before it.
-func devices(spec *corev1.PodSpec) corev1.ResourceList {
-	lasting, most := map[corev1.ResourceName]int64{}, map[corev1.ResourceName]int64{}
-	for name, amount := range spec.Overhead {
-		most[name] = amount.Value()
-	}
-	for i, c := range slices.Concat(spec.InitContainers, spec.Containers) {
-		for name, amount := range c.Resources.Requests {
-			most[name] = max(most[name], lasting[name]+amount.Value())
-			if i >= len(spec.InitContainers) || c.RestartPolicy != nil {
-				lasting[name] += amount.Value()
-			}
-		}
-	}
-	var held corev1.ResourceList
-	for name, count := range most {
-		if isDevice(name) && count > 0 {
-			held = over(held, corev1.ResourceList{name: *resource.NewQuantity(count, resource.DecimalSI)})
-		}
+// devices counts as kube-scheduler does.
+func devices(p *corev1.Pod) corev1.ResourceList {
+	held := podresource.PodRequests(p, podresource.PodResourcesOptions{})
+	maps.DeleteFunc(held, func(name corev1.ResourceName, amount resource.Quantity) bool {
+		return !isDevice(name) || amount.IsZero()
+	})
+	if len(held) == 0 {
+		return nil // most of a cluster's pods hold none, and need no map
 	}
 	return held
 }
 
-// change is how an object came to be seen.
-type change int
-
-const (
-	updated change = iota
-	deleted
-	// created is this process's own news, which the informer may have overtaken.
-	created
-)
-
 // Open returns a backend once it has seen all that there is. It works until ctx ends. The cache must have CacheOptions, and be started.
 func Open(ctx context.Context, objects cache.Informers, config Config) (*Backend, error) {
-	b := &Backend{Config: config, queue: NewQueue[key](), changed: make(chan struct{}, 1), gangs: map[int64]map[int]*gang{}}
+	b := &Backend{Config: config, queue: NewQueue[key](), Notifier: backend.NewNotifier(), groups: map[int64]map[int]*podGroup{}}
 	b.nodes = nodes{known: map[string]node{}, foreign: map[string]map[types.UID]corev1.ResourceList{}, outdated: true}
-	as := map[bool]change{false: updated, true: deleted}
-	err := Each([]func() error{
-		func() error {
-			return Watch(ctx, objects, &corev1.Node{}, func(n *corev1.Node, gone bool) { b.seeNode(n, as[gone]) })
-		},
-		func() error {
-			return Watch(ctx, objects, &corev1.Pod{}, func(p *corev1.Pod, gone bool) { b.seePod(p, as[gone]) })
-		},
-		func() error {
-			return Watch(ctx, objects, &corev1.Service{}, func(s *corev1.Service, gone bool) { b.seeService(s, as[gone]) })
-		},
-	}, func(watch func() error) error { return watch() })
-	if err != nil {
+	var synced errgroup.Group
+	synced.Go(func() error { return Watch(ctx, objects, &corev1.Node{}, b.seeNode) })
+	synced.Go(func() error { return Watch(ctx, objects, &corev1.Pod{}, b.seePod) })
+	synced.Go(func() error { return Watch(ctx, objects, &corev1.Service{}, b.seeService) })
+	if err := synced.Wait(); err != nil {
 		return nil, err
 	}
 	b.mutex.Lock()
-	for _, generations := range b.gangs {
+	for _, generations := range b.groups {
 		for _, g := range generations {
 			// Nothing tells pods that were never made from pods that ran and were deleted.
 			g.began = g.began || len(g.members) == 0
@@ -155,61 +132,66 @@ func keyFrom(object metav1.Object) (k key) {
 	return k
 }
 
-// gangFor returns the gang that an object is part of, or nil if it is of no job that this scheduler has.
-func (b *Backend) gangFor(object metav1.Object, what change) *gang {
-	k, layout := keyFrom(object), []place{}
+// groupFor returns the gang that an object is part of, or nil if it is of no job that this scheduler has.
+func (b *Backend) groupFor(object metav1.Object, gone bool) *podGroup {
+	k := keyFrom(object)
 	owns := func(o Owner) bool {
 		return o.Namespace == object.GetNamespace() && string(o.UID) == object.GetLabels()[uidLabel]
 	}
-	if g := b.gang(k); g != nil && owns(g.owner) {
+	if g := b.group(k); g != nil && owns(g.owner) {
 		return g
-	} else if g != nil || k.generation < 1 || what == deleted {
+	} else if g != nil || k.generation < 1 || gone {
 		return nil
 	}
+	var layout []placement
 	owner, known := b.Jobs.Owner(k.job)
 	if !known || !owns(owner) || json.Unmarshal([]byte(object.GetAnnotations()[layoutAnnotation]), &layout) != nil || len(layout) == 0 {
 		return nil
 	}
-	g := b.addGang(k, owner)
+	g := b.addGroup(k, owner)
 	g.layout = layout
 	return g
 }
 
-func (b *Backend) seeService(s *corev1.Service, what change) {
+func (b *Backend) seeService(s *corev1.Service, gone bool) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	g := b.gangFor(s, what)
-	if g == nil || g.service != nil && (g.service.UID == s.UID) == (what != deleted) {
+	g := b.groupFor(s, gone)
+	// News of the known Service matters only if it has gone, and of another only if it has not.
+	if g == nil || g.service != nil && (g.service.UID == s.UID) != gone {
 		return
 	}
-	g.service, g.serviceGone = s, what == deleted
+	g.service, g.serviceGone = s, gone
 	b.queue.Add(g.key)
-	b.wake()
+	b.Notify()
 }
 
-func (b *Backend) seePod(p *corev1.Pod, what change) {
+func (b *Backend) seePod(p *corev1.Pod, gone bool) { b.recordPod(p, gone, true) }
+
+// recordPod is also for the reply to a Create, which is not current if the informer has overtaken it.
+func (b *Backend) recordPod(p *corev1.Pod, gone, current bool) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	g := b.gangFor(p, what)
+	g := b.groupFor(p, gone)
 	part, err := strconv.Atoi(p.Labels[partLabel])
 	if g == nil || err != nil || part < 0 || part >= len(g.layout) || g.members[part] != nil && g.members[part].UID != p.UID {
-		b.seeForeign(p, what)
+		b.seeForeign(p, gone)
 		return
 	}
 	if g.members[part] == nil {
 		g.members[part] = &member{}
-	} else if what == created {
+	} else if !current {
 		return
 	}
 	m := g.members[part]
-	m.Pod, m.gone = p, what == deleted
-	_ = json.Unmarshal([]byte(p.Annotations[wordAnnotation]), &m.word) // a word that was spoilt is said again
-	if m.word.Stop != nil {
-		g.tighten(new(*m.word.Stop))
+	m.Pod, m.gone = p, gone
+	_ = json.Unmarshal([]byte(p.Annotations[directiveAnnotation]), &m.directive) // one that was spoilt is sent again
+	if m.directive.Stop != nil {
+		g.applyStop(*m.directive.Stop)
 	}
-	g.began = g.began || m.word.Begin && m.started()
+	g.began = g.began || m.directive.Begin && m.started()
 	b.queue.Add(g.key)
 	if !m.live() {
-		b.wake()
+		b.Notify()
 	}
 }

@@ -1,7 +1,6 @@
 package kubernetes
 
 import (
-	"compress/gzip"
 	"context"
 	"log/slog"
 	"sync"
@@ -16,9 +15,6 @@ import (
 
 // atOnce is how many calls one piece of work has under way.
 const atOnce = 16
-
-// A writer takes most of a megabyte to set up.
-var compressors = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
 
 // Watch returns once see has been shown every object of a kind. It goes on to show it each change.
 func Watch[T client.Object](ctx context.Context, objects cache.Informers, kind T, see func(object T, gone bool)) error {

@@ -6,19 +6,15 @@ package local
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
-	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/lockfile"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -34,12 +30,12 @@ const (
 
 // Backend implements backend.Backend.
 type Backend struct {
-	root    string
+	supervisor.Workspace
+	backend.Notifier
 	machine *Machine
 	command []string
-	service Service
+	outlive bool
 	gangs   map[backend.GangID]*claim
-	changed chan struct{}
 }
 
 // Service is how gangs differ under a service. Its zero value suits motley run.
@@ -50,53 +46,56 @@ type Service struct {
 	LogLimit int64
 }
 
-// claim is what a gang has to itself.
+// claim is the devices and the port that a gang holds. Its JSON form is stored.
 type claim struct {
 	Version   int           `json:"version"`
 	Submitted units.Seconds `json:"submitted_s"`
 	Devices   []device      `json:"devices"`
 	Port      int           `json:"port"`
-	// gone is made once this process has known its supervisor to live, and closed when that has exited.
+	// gone is nil until this process has seen the supervisor alive, and is closed when that exits.
 	gone chan struct{}
 }
 
 // New returns a backend that keeps its files under the absolute path root. Running the command must call Supervise.
 func New(root string, machine *Machine, command []string, service Service) *Backend {
 	return &Backend{
-		root: root, machine: machine, command: command, service: service,
-		gangs: map[backend.GangID]*claim{}, changed: make(chan struct{}, 1),
+		Workspace: supervisor.Workspace{Root: root, LogLimit: service.LogLimit}, Notifier: backend.NewNotifier(),
+		machine: machine, command: command, outlive: service.Outlive, gangs: map[backend.GangID]*claim{},
 	}
 }
 
 // Inventory implements backend.Backend.
 func (b *Backend) Inventory() backend.Inventory { return backend.Inventory{Cluster: b.machine.Cluster} }
 
-// Changed implements backend.Backend.
-func (b *Backend) Changed() <-chan struct{} { return b.changed }
-
 // Start implements backend.Backend.
 func (b *Backend) Start(launch backend.Launch) error {
-	folder := b.folder(launch.GangID)
-	if earlier := (claim{}); hasRun(folder) {
-		if folder.ReadSlip(claimName, &earlier) && earlier.Submitted == launch.Submitted {
-			b.adopt(launch.GangID) // the database is from a backup, and this start came after it
-			return nil
+	folder := b.Folder(launch.GangID)
+	if hasRun(folder) {
+		earlier := readClaim(folder)
+		if earlier.Submitted != launch.Submitted || earlier.Version == 0 {
+			return fmt.Errorf("%s is left from another run; remove it", folder)
 		}
-		return fmt.Errorf("%s is left from another run; remove it", folder)
+		b.gangs[launch.GangID] = earlier // the database is from a backup, and this start came after it
+		return nil
 	}
 	devices, err := b.pickDevices(launch)
 	if err != nil {
 		return err
 	}
-	c := &claim{Version: 1, Submitted: launch.Submitted, Devices: devices}
-	if c.Port, err = supervisor.FreePort(supervisor.Loopback, b.holdsPort); err != nil {
+	var ports []int
+	for _, other := range b.gangs {
+		ports = append(ports, other.Port)
+	}
+	port, err := supervisor.FreePort(supervisor.Loopback, ports...)
+	if err != nil {
 		return err
 	}
+	c := &claim{Version: 1, Submitted: launch.Submitted, Devices: devices, Port: port}
 	order := b.order(&launch, c)
 	if err := order.Prepare(launch.Program()); err != nil {
 		return err
 	}
-	if err := folder.WriteSlip(claimName, os.O_CREATE, c); err != nil {
+	if err := supervisor.WriteJSON(folder.Path(claimName), c); err != nil {
 		return err
 	}
 	if err := b.spawnSupervisor(c, order); err != nil {
@@ -106,29 +105,33 @@ func (b *Backend) Start(launch backend.Launch) error {
 	return nil
 }
 
-func (b *Backend) folder(id backend.GangID) supervisor.Folder { return supervisor.FolderOf(b.root, id) }
+// readClaim returns an empty claim for a gang that has none.
+func readClaim(folder supervisor.Folder) *claim {
+	c := &claim{}
+	_ = supervisor.ReadJSON(folder.Path(claimName), c)
+	return c
+}
 
 func hasRun(folder supervisor.Folder) bool { return !folder.Lacks(workersLockName) }
 
-func (b *Backend) holdsPort(port int) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(b.gangs)), func(c *claim) bool { return c.Port == port })
-}
-
 // order has one part, however many nodes this machine is cut into.
 func (b *Backend) order(launch *backend.Launch, c *claim) supervisor.Order {
-	kind, folder := "cpu", b.folder(launch.GangID)
+	kind := "cpu"
 	var visible []string
 	for _, d := range c.Devices {
 		if d.CUDA != "" {
-			visible, kind = append(visible, d.CUDA), "cuda"
+			kind = "cuda"
+			visible = append(visible, d.CUDA)
 		}
 	}
-	order := supervisor.NewOrder(launch, folder, kind, folder.Checkpoints())
-	order.Parts, order.Address, order.Port, order.LogLimit = []int{len(c.Devices)}, supervisor.Loopback, c.Port, b.service.LogLimit
+	order := b.NewOrder(launch, kind)
+	order.Parts = []int{len(c.Devices)}
+	order.Address, order.Port = supervisor.Loopback, c.Port
 	// As under torchrun, each worker sees the whole gang's GPUs, and takes the one at LOCAL_RANK.
 	order.Env["CUDA_VISIBLE_DEVICES"] = strings.Join(visible, ",")
 	order.Env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID" // the order of nvidia-smi's indices
-	if kind == "cpu" {                            // a slot is one core, even in a gang of one
+	// A slot is one core, even in a gang of one.
+	if kind == "cpu" {
 		order.Env["OMP_NUM_THREADS"] = cmp.Or(order.Env["OMP_NUM_THREADS"], os.Getenv("OMP_NUM_THREADS"), "1")
 	}
 	return order
@@ -136,21 +139,21 @@ func (b *Backend) order(launch *backend.Launch, c *claim) supervisor.Order {
 
 // pickDevices gives a gang that stands by its own job's GPUs first, so that it keeps few from others.
 func (b *Backend) pickDevices(launch backend.Launch) ([]device, error) {
+	held, barred := map[device]bool{}, map[device]bool{}
+	for id, c := range b.gangs {
+		for _, d := range c.Devices {
+			held[d] = true
+			barred[d] = barred[d] || !launch.StandBy || id.Job != launch.Job
+		}
+	}
 	var picked []device
 	for _, share := range launch.Shares {
 		var own, free []device
 		for _, d := range b.machine.devices[share.Node] {
-			ours, others := false, false
-			for id, c := range b.gangs {
-				if slices.Contains(c.Devices, d) {
-					mayShare := launch.StandBy && id.Job == launch.Job
-					ours, others = ours || mayShare, others || !mayShare
-				}
-			}
-			if ours && !others {
-				own = append(own, d)
-			} else if !others {
+			if !held[d] {
 				free = append(free, d)
+			} else if !barred[d] {
+				own = append(own, d)
 			}
 		}
 		free = append(own, free...)
@@ -183,32 +186,6 @@ func (b *Backend) spawnSupervisor(c *claim, order supervisor.Order) error {
 	}
 	b.watch(c, func() { _ = cmd.Wait() }) // the exit file says how it went
 	// If this fails, the supervisor has ended, and Observe tells whether anything ran.
-	_ = json.NewEncoder(input).Encode(handover{order, b.service.Outlive})
+	_ = json.NewEncoder(input).Encode(handover{order, b.outlive})
 	return nil
 }
-
-// adopt learns of a gang that an earlier process started.
-func (b *Backend) adopt(id backend.GangID) {
-	b.gangs[id] = &claim{}
-	b.folder(id).ReadSlip(claimName, b.gangs[id])
-}
-
-// Release implements backend.Backend.
-func (b *Backend) Release(id backend.GangID) error { return b.folder(id).Release() }
-
-// Stop implements backend.Backend.
-func (b *Backend) Stop(id backend.GangID, grace units.Seconds) error { return b.folder(id).Stop(grace) }
-
-// Post implements backend.Backend.
-func (b *Backend) Post(id backend.GangID, order job.Order) bool { return b.folder(id).Post(order) }
-
-// Check implements backend.Backend.
-func (*Backend) Check(spec *job.Spec) error { return supervisor.CheckRunnable(spec) }
-
-// Log implements backend.Backend.
-func (b *Backend) Log(_ context.Context, id backend.GangID, rank int, offset int64, most int) ([]byte, int64, error) {
-	return b.folder(id).Log(rank, offset, most, b.service.LogLimit)
-}
-
-// Forget implements backend.Backend.
-func (b *Backend) Forget(id int64, name string) error { return supervisor.Forget(b.root, id, name) }

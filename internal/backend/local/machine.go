@@ -101,8 +101,7 @@ func bind(c *cluster.Cluster, cards []card, notes []string) (*Machine, error) {
 }
 
 func findCards(ctx context.Context) (cards []card, notes []string) {
-	const patience = 30 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, "nvidia-smi",
 		"--query-gpu=index,uuid,name,memory.total,mig.mode.current", "--format=csv,noheader,nounits").Output()
@@ -110,7 +109,8 @@ func findCards(ctx context.Context) (cards []card, notes []string) {
 		return nil, nil
 	}
 	reader := csv.NewReader(strings.NewReader(string(out)))
-	reader.TrimLeadingSpace, reader.FieldsPerRecord = true, 5
+	reader.TrimLeadingSpace = true
+	reader.FieldsPerRecord = 5
 	rows, unreadable := reader.ReadAll()
 	if err != nil || unreadable != nil {
 		said, _, _ := strings.Cut(strings.TrimSpace(string(out)), "\n")

@@ -9,16 +9,13 @@ import (
 	"github.com/motley-scheduler/motley/internal/lockfile"
 )
 
-// watch learns of a supervisor's exit, which await waits for.
+// watch closes the claim's gone once await returns.
 func (b *Backend) watch(c *claim, await func()) {
 	c.gone = make(chan struct{})
 	go func() {
 		await()
 		close(c.gone)
-		select {
-		case b.changed <- struct{}{}:
-		default:
-		}
+		b.Notify()
 	}()
 }
 
@@ -41,11 +38,11 @@ func (b *Backend) supervised(c *claim, folder supervisor.Folder) (bool, error) {
 
 // Observe implements backend.Backend.
 func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observation, error) {
+	folder := b.Folder(id)
 	if b.gangs[id] == nil {
-		b.adopt(id)
+		b.gangs[id] = readClaim(folder) // an earlier process may have started it
 	}
-	c, folder := b.gangs[id], b.folder(id)
-	// This comes first, so that an ended gang's reports are all there to read.
+	c := b.gangs[id]
 	alive, err := b.supervised(c, folder)
 	if err != nil {
 		return backend.Observation{}, err
@@ -57,20 +54,22 @@ func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observati
 		}
 		return backend.Observation{Absent: true}, nil
 	}
-	seen, all, err := folder.News(heard.Cursor)
-	if err != nil || alive || !all {
+	outcome, written := folder.Outcome(0)
+	if !alive && !written {
+		alive, err = stopOrphans(folder)
+	}
+	if err != nil {
+		return backend.Observation{}, err
+	}
+	if alive {
+		return folder.Observe(heard, len(c.Devices), nil)
+	}
+	seen, err := folder.Observe(heard, len(c.Devices), []supervisor.Outcome{outcome})
+	if seen.Exit == nil {
 		return seen, err
 	}
-	for _, report := range seen.Reports {
-		heard.NoteCrash(report, len(c.Devices))
-	}
-	if outcome, ok := folder.Outcome(0); ok {
-		seen.Exit = folder.Exit([]supervisor.Outcome{outcome}, heard.Crashes)
-	} else if orphans, err := lockfile.Held(folder.Path(workersLockName)); orphans || err != nil {
-		stopOrphans(folder)
-		return seen, err
-	} else {
-		// Under this process, a lost supervisor is a failure; retrying could go on for ever.
+	if !written {
+		// A supervisor that is lost under this process is a failure, since retrying could go on for ever.
 		seen.Exit = &backend.Exit{Interrupted: c.gone == nil, Failure: "its supervisor was killed, or could not write to " + string(folder)}
 	}
 	if folder.StandsBy() {

@@ -8,14 +8,20 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/lockfile"
 )
 
-// stopOrphans stands in for a lost supervisor: it has the Python package save, and enforces a stop whose grace is over.
-func stopOrphans(folder supervisor.Folder) {
+// stopOrphans reports whether a lost supervisor has left workers. If so, it has the Python package save, and enforces a stop whose grace is over.
+func stopOrphans(folder supervisor.Folder) (bool, error) {
+	lock := folder.Path(workersLockName)
+	if held, err := lockfile.Held(lock); !held {
+		return false, err
+	}
 	folder.Post(job.Order{Kind: job.Stop})
 	if folder.Overdue() {
-		killHolders(folder.Path(workersLockName))
+		killHolders(lock)
 	}
+	return true, nil
 }
 
 // killHolders kills the processes that have a file open. Without /proc, it finds none.

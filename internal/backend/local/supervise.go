@@ -21,8 +21,7 @@ type handover struct {
 // lockFD is where the backend passes the gang's lock.
 const lockFD = 3
 
-// Supervise runs one gang. The end of its input is what the scheduler's death looks like. Unless that is
-// a service, it stops the gang gracefully.
+// Supervise runs one gang. Its input ends when the scheduler dies, and it then stops the gang, unless that is to outlive it.
 func Supervise(input io.Reader) error {
 	syscall.CloseOnExec(lockFD)
 	var given handover

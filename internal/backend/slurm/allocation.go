@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"errors"
@@ -20,7 +21,7 @@ import (
 
 // record is what is stored of an allocation.
 type record struct {
-	Version int             `json:"version"`
+	header
 	Request backend.Request `json:"request"`
 	Groups  []group         `json:"groups"`
 	Limit   units.Seconds   `json:"limit_s"`
@@ -35,18 +36,18 @@ type record struct {
 
 // group is some nodes with the same GPUs each. An allocation with several is a heterogeneous job.
 type group struct {
-	GRES  string `json:"gres,omitempty"` // the site's name for the type, if it has one
+	GRES  string `json:"gres,omitempty"` // Slurm's name for the type, if it has one
 	Nodes int    `json:"nodes"`
 	GPUs  int    `json:"gpus"`
-	// Options are the others that choose its nodes.
+	// Options are those of sbatch that choose its nodes.
 	Options []string `json:"options"`
 }
 
 // allocation is one Slurm job, from before it is submitted until a while after its end.
 type allocation struct {
 	record
-	folder folder
-	signs  signs
+	folder  folder
+	markers markers
 	// As of the last squeue.
 	state, reason, expected string
 	// refusal is how sbatch failed.
@@ -72,7 +73,7 @@ func (b *Backend) create(r backend.Request, avoid []string) error {
 	r.ID = newID()
 	a := &allocation{
 		folder: folder(filepath.Join(b.Allocations, r.ID)),
-		record: record{Version: formatVersion, Request: r, Groups: b.nodes.groups(r.Shares, avoid), Limit: units.Seconds(b.TimeLimit.Seconds()), Terms: b.terms()},
+		record: record{header: header{formatVersion}, Request: r, Groups: b.nodes.groups(r.Shares, avoid), Limit: units.Seconds(b.TimeLimit.Seconds()), Terms: b.terms()},
 	}
 	if len(a.Groups) == 0 { // its nodes have just gone
 		return nil
@@ -80,14 +81,14 @@ func (b *Backend) create(r backend.Request, avoid []string) error {
 	if err := os.Mkdir(string(a.folder), 0o700); err != nil {
 		return err
 	}
-	if err := errors.Join(a.folder.sign(ticketsName), os.WriteFile(a.folder.path(scriptName), []byte(script), 0o600), a.save()); err != nil {
+	if err := errors.Join(a.folder.mark(ticketsName), os.WriteFile(a.folder.path(scriptName), []byte(script), 0o600), a.save()); err != nil {
 		return errors.Join(err, os.RemoveAll(string(a.folder)))
 	}
 	b.allocations = append(b.allocations, a)
 	return nil
 }
 
-func (a *allocation) save() error { return replaceFile(a.folder.path(recordName), a.record) }
+func (a *allocation) save() error { return supervisor.WriteJSON(a.folder.path(recordName), a.record) }
 
 func (b *Backend) loadAllocations() error {
 	entries, err := os.ReadDir(b.Allocations)
@@ -102,9 +103,8 @@ func (b *Backend) loadAllocations() error {
 		} else if err != nil {
 			return err
 		}
-		signs, _ := a.folder.signs() // it has just been read from
-		a.see(signs)
-		if signs.has(returned) {
+		a.readMarkers()
+		if a.markers.has(returned) {
 			a.returned = backend.Now()
 		}
 		b.allocations = append(b.allocations, a)
@@ -113,16 +113,16 @@ func (b *Backend) loadAllocations() error {
 	return err
 }
 
-// readSigns keeps the last listing if the folder cannot be read.
-func (a *allocation) readSigns() {
-	if listed, err := a.folder.signs(); err == nil {
-		a.see(listed)
+// readMarkers keeps the last listing if the folder cannot be read.
+func (a *allocation) readMarkers() {
+	if listed, err := a.folder.markers(); err == nil {
+		a.setMarkers(listed)
 	}
 }
 
-// see takes in a listing of its folder.
-func (a *allocation) see(listed signs) {
-	a.signs = listed
+// setMarkers records a listing of its folder.
+func (a *allocation) setMarkers(listed markers) {
+	a.markers = listed
 	if a.began == 0 && listed.has(began) {
 		if info, err := os.Stat(a.folder.path(began)); err == nil {
 			a.began = backend.Unix(info.ModTime())
@@ -130,10 +130,10 @@ func (a *allocation) see(listed signs) {
 	}
 }
 
-// granted reports whether all its agents have been ready.
+// granted reports whether all its agents have started.
 func (a *allocation) granted() bool {
 	for i, g := range a.Groups {
-		if len(a.signs.agents(i)) < g.Nodes {
+		if len(a.markers.agents(i)) < g.Nodes {
 			return false
 		}
 	}
@@ -142,7 +142,7 @@ func (a *allocation) granted() bool {
 
 // open reports whether gangs may start in it.
 func (a *allocation) open() bool {
-	return a.granted() && a.Ended == 0 && a.returned == 0 && !a.signs.closed() && a.state != completing
+	return a.granted() && a.Ended == 0 && a.returned == 0 && !a.markers.closed() && a.state != completing
 }
 
 func (a *allocation) name() string {
@@ -152,27 +152,29 @@ func (a *allocation) name() string {
 	return "Slurm job " + a.Job
 }
 
-// overTime matches the reasons for which a job would wait for ever, as its time limit is too long.
-var overTime = regexp.MustCompile(`^PartitionTimeLimit|MaxWallDurationPerJob`)
+// timeLimitReason matches the reasons for which a job would wait for ever, as its time limit is too long.
+var timeLimitReason = regexp.MustCompile(`^PartitionTimeLimit|MaxWallDurationPerJob`)
 
-// request returns one that has not been granted, with how it stands.
-func (a *allocation) request(silence error, lastRefusal string) backend.Request {
+// request describes an allocation that has not been granted.
+func (b *Backend) request(a *allocation) backend.Request {
 	r := a.Request
+	r.Revoked = a.End == cancelled
+	r.Refused = a.Ended > 0 && !r.Revoked
 	switch {
-	case a.End == cancelled:
-		r.Revoked, r.Status = true, a.name()+" was cancelled"
-	case a.Ended > 0 && a.Job == "":
-		r.Refused, r.Status = true, cmp.Or(a.refusal, "sbatch was interrupted")
-	case a.Ended > 0:
-		r.Refused, r.Status = true, fmt.Sprintf("%s ended (%s) before it could be used; %s", a.name(), cmp.Or(a.End, "long ago"), a.lastWords())
-	case silence != nil:
-		r.Status = "Slurm does not answer: " + silence.Error()
+	case r.Revoked:
+		r.Status = a.name() + " was cancelled"
+	case r.Refused && a.Job == "":
+		r.Status = cmp.Or(a.refusal, "sbatch was interrupted")
+	case r.Refused:
+		r.Status = fmt.Sprintf("%s ended (%s) before it could be used; %s", a.name(), cmp.Or(a.End, "long ago"), a.describeLog())
+	case b.pollErr != nil:
+		r.Status = "Slurm does not answer: " + b.pollErr.Error()
 	case a.state == pending:
 		r.Status = a.name() + " is pending"
 		if a.reason != "" {
 			r.Status += " (" + a.reason + ")"
 		}
-		if overTime.MatchString(a.reason) {
+		if timeLimitReason.MatchString(a.reason) {
 			r.Status += "; start the server with a shorter --slurm-time-limit"
 		} else if a.expected != "" {
 			r.Status += ", and is expected to start at " + a.expected
@@ -181,17 +183,17 @@ func (a *allocation) request(silence error, lastRefusal string) backend.Request 
 		r.Status = a.name() + " is starting"
 	case a.Job != "":
 		r.Status = a.name() + " has been submitted"
-	case lastRefusal != "":
-		r.Status = "the last request met with " + lastRefusal
+	case b.refusal != "":
+		r.Status = "the last request met with " + b.refusal
 	}
 	return r
 }
 
-func (a *allocation) lastWords() string {
+func (a *allocation) describeLog() string {
 	text, err := os.ReadFile(a.folder.path(logName))
 	if err != nil {
 		return "it wrote nothing, so check that the nodes see " + filepath.Dir(string(a.folder))
 	}
-	tail := supervisor.Tail(text[max(0, len(text)-supervisor.TailBytes):])
-	return fmt.Sprintf("%s ends with: %s", a.folder.path(logName), tail[strings.LastIndexByte(tail, '\n')+1:])
+	text = bytes.TrimRight(text, "\n")
+	return fmt.Sprintf("%s ends with: %.4096s", a.folder.path(logName), text[bytes.LastIndexByte(text, '\n')+1:])
 }

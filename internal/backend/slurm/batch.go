@@ -16,7 +16,7 @@ import (
 // An allocation with no gang ends after abandonedAfter unless the server renews it, and in any case after mostIdle.
 const renewEvery, abandonedAfter, mostIdle = 5 * time.Second, 30 * time.Second, 10 * time.Minute
 
-// runBatch is an allocation's batch step. It starts the agents, turns Slurm's signals into signs for them, and ends when they have.
+// runBatch is an allocation's batch step. It starts the agents, turns Slurm's signals into markers for them, and ends when they have.
 func runBatch(self []string, f folder) error {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGUSR1, syscall.SIGTERM)
@@ -24,10 +24,10 @@ func runBatch(self []string, f folder) error {
 	if err := readFile(f.path(recordName), &r); err != nil {
 		return err
 	}
-	if listed, err := f.signs(); err != nil || listed.closed() || listed.has(began) {
-		return errors.Join(err, f.sign(unused)) // it was withdrawn, or is being run again, and its tickets are spent
+	if listed, err := f.markers(); err != nil || listed.closed() || listed.has(began) {
+		return errors.Join(err, f.mark(abandoned)) // it was withdrawn, or is being run again, and its tickets are used up
 	}
-	if err := f.sign(began); err != nil {
+	if err := f.mark(began); err != nil {
 		return err
 	}
 	ended := make(chan error, len(r.Groups))
@@ -36,22 +36,24 @@ func runBatch(self []string, f folder) error {
 	}
 	var failure error
 	issued := 0
-	for left, idle, tick := len(r.Groups), newIdleness(time.Now()), time.Tick(2*time.Second); left > 0; {
+	idle := idleTimer{busy: time.Now(), heard: time.Now()}
+	tick := time.Tick(2 * time.Second)
+	for left := len(r.Groups); left > 0; {
 		select {
 		case sig := <-signals:
-			_ = f.sign(map[os.Signal]string{syscall.SIGUSR1: nearLimit, syscall.SIGTERM: signalled}[sig]) // Slurm's kill follows anyway
+			_ = f.mark(map[os.Signal]string{syscall.SIGUSR1: nearLimit, syscall.SIGTERM: signalled}[sig]) // Slurm's kill follows anyway
 		case now := <-tick:
 			tickets, length := f.tickets()
-			busy := anyLive(tickets) || len(tickets) > issued // a short gang may come and go between two looks
+			busy := len(tickets) > issued || anyLive(tickets) // a short gang may come and go between two looks
 			issued = len(tickets)
 			if overdue := idle.overdue(now, busy, length); overdue > abandonedAfter {
 				return errors.New("the agents did not start, or did not leave") // Slurm ends all that is left
 			} else if overdue > 0 {
-				_ = f.sign(unused)
+				_ = f.mark(abandoned)
 			}
 		case err := <-ended:
-			if listed, _ := f.signs(); !listed.closed() {
-				failure = errors.Join(err, f.sign(broken))
+			if listed, _ := f.markers(); !listed.closed() {
+				failure = errors.Join(err, f.mark(broken))
 			}
 			left--
 		}
@@ -78,36 +80,35 @@ func srun(self []string, f folder, groups []group, i int) error {
 	return nil
 }
 
-// idleness follows when an allocation last had a gang, and last heard from the server.
-type idleness struct {
+// idleTimer tracks when an allocation last had a gang, and last heard from the server.
+type idleTimer struct {
 	busy, heard time.Time
 	length      int // of the tickets' file
 }
 
-func newIdleness(now time.Time) *idleness { return &idleness{busy: now, heard: now} }
-
 // overdue returns how long ago the allocation should have ended, which is negative if it should not.
-func (i *idleness) overdue(now time.Time, busy bool, length int) time.Duration {
+func (i *idleTimer) overdue(now time.Time, busy bool, length int) time.Duration {
 	if busy {
 		i.busy = now
 	}
 	if busy || length != i.length {
-		i.heard, i.length = now, length
+		i.heard = now
 	}
+	i.length = length
 	return max(now.Sub(i.heard)-abandonedAfter, now.Sub(i.busy)-mostIdle)
 }
 
 func anyLive(tickets []ticket) bool {
 	for _, t := range slices.Backward(tickets) { // the newest is the likeliest
-		if !t.spent() {
+		if !t.done() {
 			return true
 		}
 	}
 	return false
 }
 
-// spent reports whether its part has ended, or its gang is no more.
-func (t ticket) spent() bool {
+// done reports whether its part has ended, or its gang is no more.
+func (t ticket) done() bool {
 	var c claim
 	err := readFile(t.Gang.Path(claimName), &c)
 	_, ended := t.Gang.Outcome(t.Part)

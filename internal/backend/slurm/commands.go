@@ -1,7 +1,6 @@
 package slurm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -21,34 +20,38 @@ import (
 func run(ctx context.Context, name string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	var out, complaints bytes.Buffer
+	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, name, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = commandEnvironment(os.Environ()), &out, &complaints, time.Second
-	if err := cmd.Run(); err != nil {
-		said := strings.Join(strings.Fields(strings.ReplaceAll(complaints.String(), name+": error:", "")), " ")
-		if said == "" {
-			return "", fmt.Errorf("%s: %w", name, err)
-		}
-		return "", fmt.Errorf("%s: %.500s", name, said)
+	cmd.Env = commandEnvironment(os.Environ())
+	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Second
+	out, err := cmd.Output()
+	if err == nil {
+		return string(out), nil
 	}
-	return out.String(), nil
+	if said := strings.Fields(strings.ReplaceAll(stderr.String(), name+": error:", "")); len(said) > 0 {
+		return "", fmt.Errorf("%s: %.500s", name, strings.Join(said, " "))
+	}
+	return "", fmt.Errorf("%s: %w", name, err)
 }
 
 var (
 	// These would change what a command does or prints, or pass to Slurm a credential for Motley.
-	meddles = regexp.MustCompile(`^((SBATCH|SRUN|SQUEUE|SINFO|SCANCEL|SCONTROL|SLURM|SLURMD|MOTLEY)_\w*|CUDA_VISIBLE_DEVICES)=`)
-	// These find the controller, or are how sites set a user's defaults.
-	heeded = regexp.MustCompile(`^(SLURM_(CONF|CONF_SERVER|JWT)|SBATCH_(ACCOUNT|QOS|RESERVATION|CONSTRAINT|WCKEY))=`)
+	droppedVariable = regexp.MustCompile(`^((SBATCH|SRUN|SQUEUE|SINFO|SCANCEL|SCONTROL|SLURM|SLURMD|MOTLEY)_\w*|CUDA_VISIBLE_DEVICES)=`)
+	// These find the controller, or are how admins set a user's defaults.
+	keptVariable = regexp.MustCompile(`^(SLURM_(CONF|CONF_SERVER|JWT)|SBATCH_(ACCOUNT|QOS|RESERVATION|CONSTRAINT|WCKEY))=`)
 )
 
 func commandEnvironment(own []string) []string {
-	return slices.DeleteFunc(slices.Clone(own), func(variable string) bool { return meddles.MatchString(variable) && !heeded.MatchString(variable) })
+	return slices.DeleteFunc(slices.Clone(own), func(variable string) bool {
+		return droppedVariable.MatchString(variable) && !keptVariable.MatchString(variable)
+	})
 }
 
 // warning is how long before its time limit an allocation is told to save.
 func (a *allocation) warning() units.Seconds { return max(1, min(a.Request.Grace, a.Limit/4)) }
 
-// sbatchArguments has no text of a job's but its name, and no shell reads them.
+// sbatchArguments include none of a job's text but its name, and no shell reads them.
 func (b *Backend) sbatchArguments(a *allocation) (args []string) {
 	for i, g := range a.Groups {
 		if i > 0 {
@@ -57,7 +60,7 @@ func (b *Backend) sbatchArguments(a *allocation) (args []string) {
 			// Only the batch step is to get the signal, which would end most programs.
 			args = append(args, "--parsable", fmt.Sprintf("--signal=B:USR1@%.0f", min(a.warning(), math.MaxUint16)))
 		}
-		args = append(args, "--job-name=motley-"+a.Request.Name+"."+b.mark+"."+a.Request.ID, "--no-requeue", "--export=ALL", "--chdir=/", "--output=/dev/null",
+		args = append(args, "--job-name=motley-"+a.Request.Name+"."+b.tag+"."+a.Request.ID, "--no-requeue", "--export=ALL", "--chdir=/", "--output=/dev/null",
 			fmt.Sprintf("--time=%.0f", math.Ceil(float64(a.Limit/60))),
 			fmt.Sprint("--nodes=", g.Nodes), fmt.Sprint("--ntasks-per-node=", g.GPUs), "--gres="+g.resource())
 		if cpus := a.Request.PerGPU.CPUs; cpus > 0 {
@@ -84,7 +87,7 @@ func (g group) resource() string {
 	return fmt.Sprintf("gpu:%s:%d", g.GRES, g.GPUs)
 }
 
-// submittedJob finds the number in what sbatch --parsable prints, which a site's filter may add to.
+// submittedJob finds the number in what sbatch --parsable prints, which a cluster's filter may add to.
 var submittedJob = regexp.MustCompile(`(?m)^(\d+)(;.*)?$`)
 
 // Slurm's states of a job.
@@ -113,20 +116,20 @@ type queued struct {
 
 func (q *queued) over() bool { return slices.Contains(ends, q.state) }
 
-// readSqueue returns the jobs whose names have the mark, by the allocation that each names.
-func readSqueue(text, mark string) map[string]*queued {
+// readSqueue returns the jobs whose names have the tag, by the allocation that each names.
+func readSqueue(text, tag string) map[string]*queued {
 	jobs := map[string]*queued{}
 	for line := range strings.Lines(text) {
 		fields := strings.SplitN(strings.TrimSpace(line), "|", 6)
-		_, id, ours := strings.Cut(fields[len(fields)-1], "."+mark+".")
+		_, id, ours := strings.Cut(fields[len(fields)-1], "."+tag+".")
 		number, component, _ := strings.Cut(fields[0], "+")
 		if _, err := strconv.ParseUint(number, 10, 64); err != nil || !ours || len(fields) < 6 {
 			continue
 		}
 		part := &queued{job: number, state: fields[1], hosts: map[string]string{}}
 		q := cmp.Or(jobs[id], part)
-		// Any state that is not final has the index -1, so a job is over only when all its components are.
 		jobs[id] = q
+		// Any state that is not final has the index -1, so a job is over only when all its components are.
 		if part.state == completing || slices.Index(ends, part.state) < slices.Index(ends, q.state) {
 			q.state = part.state
 		}

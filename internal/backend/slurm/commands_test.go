@@ -86,7 +86,7 @@ func TestAnIdleAllocationLastsOnlyWhileItIsRenewedAndNotForEver(t *testing.T) {
 		"renewed without end":   {time.Hour, 9 * time.Hour, time.Hour + mostIdle},
 	} {
 		var start time.Time
-		idle, age := newIdleness(start), time.Duration(0)
+		idle, age := idleTimer{busy: start, heard: start}, time.Duration(0)
 		for idle.overdue(start.Add(age), age <= c.busy, int(min(age, c.renewed)/renewEvery)) < 0 {
 			age += time.Second
 		}

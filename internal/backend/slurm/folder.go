@@ -3,7 +3,6 @@ package slurm
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +15,13 @@ import (
 // formatVersion is that of an allocation's files, and of a gang's claim.
 const formatVersion = 1
 
+// header starts each JSON file.
+type header struct {
+	Version int `json:"version"`
+}
+
+func (h header) version() int { return h.Version }
+
 // folder is the path of an allocation's files.
 type folder string
 
@@ -26,46 +32,46 @@ const (
 	logName     = "slurm.log"
 )
 
-// The signs are empty files, which any machine may make. An agent that is ready leaves agentSign, its group and its node.
+// Markers are empty files, which any machine may make. An agent that is ready makes one named by agentPrefix, its group and its node.
 const (
-	began     = "began"
-	agentSign = "agent-"
+	began       = "began"
+	agentPrefix = "agent-"
 	// After one of these, nothing more is started, and the agents leave once their gangs have.
 	returned  = "closed-returned"
-	unused    = "closed-unused"
+	abandoned = "closed-unused"
 	nearLimit = "closed-time-limit" // gangs that can save are stopped
 	signalled = "closed-signal"     // all gangs are stopped, as under broken
 	broken    = "closed-broken"
 )
 
-// signs is the names of a folder's files.
-type signs []string
+// markers is the names of a folder's files.
+type markers []string
 
 func (f folder) path(name string) string { return filepath.Join(string(f), name) }
 
-// signs lists the folder. Unlike looking for a name, that has NFS ask its server.
-func (f folder) signs() (names signs, err error) {
+// markers lists the folder, since NFS may answer a look for one name from its cache.
+func (f folder) markers() (names markers, err error) {
 	entries, err := os.ReadDir(string(f))
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), recordName) && !strings.HasPrefix(entry.Name(), ".nfs") { // these come and go
+		if entry.Name() != recordName && !strings.HasPrefix(entry.Name(), ".") { // drafts and NFS's own files come and go
 			names = append(names, entry.Name())
 		}
 	}
 	return names, err
 }
 
-func (f folder) sign(name string) error { return os.WriteFile(f.path(name), nil, 0o600) }
+func (f folder) mark(name string) error { return os.WriteFile(f.path(name), nil, 0o600) }
 
-func (s signs) has(names ...string) bool {
+func (s markers) has(names ...string) bool {
 	return slices.ContainsFunc(s, func(name string) bool { return slices.Contains(names, name) })
 }
 
-func (s signs) closed() bool { return s.has(returned, unused, nearLimit, signalled, broken) }
+func (s markers) closed() bool { return s.has(returned, abandoned, nearLimit, signalled, broken) }
 
 // agents returns the nodes of a group whose agents are ready.
-func (s signs) agents(group int) (hosts []string) {
+func (s markers) agents(group int) (hosts []string) {
 	for _, name := range s {
-		if host, ok := strings.CutPrefix(name, fmt.Sprint(agentSign, group, "-")); ok {
+		if host, ok := strings.CutPrefix(name, fmt.Sprint(agentPrefix, group, "-")); ok {
 			hosts = append(hosts, host)
 		}
 	}
@@ -100,47 +106,20 @@ func (f folder) issue(t ticket) error {
 	if issued, _ := f.tickets(); slices.ContainsFunc(issued, t.same) {
 		return nil
 	}
-	line, _ := json.Marshal(t) // plain fields cannot fail
-	return f.addToTickets(fmt.Sprintf("\n%s\n", line))
+	// The first line feed ends any ticket that was cut short.
+	return supervisor.Append(f.path(ticketsName), append([]byte("\n"), supervisor.JSONLine(t)...))
 }
 
 // renew shows that the server lives, and wants an idle allocation. Unlike a file's time, its length needs no common clock.
-func (f folder) renew() error { return f.addToTickets("\n") }
-
-func (f folder) addToTickets(text string) error {
-	file, err := os.OpenFile(f.path(ticketsName), os.O_WRONLY|os.O_APPEND, 0)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	return errors.Join(err, file.Close())
-}
+func (f folder) renew() error { return supervisor.Append(f.path(ticketsName), []byte("\n")) }
 
 func (t ticket) same(other ticket) bool { return t.Claim == other.Claim && t.Part == other.Part }
 
-// replaceFile leaves the old contents or the new, whenever it is cut short.
-func replaceFile(path string, value any) error {
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
+// readFile refuses a file in another format.
+func readFile(path string, value interface{ version() int }) error {
+	err := supervisor.ReadJSON(path, value)
+	if err == nil && value.version() != formatVersion {
+		return fmt.Errorf("%s has format %d, and this Motley reads %d; use the Motley that wrote it", path, value.version(), formatVersion)
 	}
-	if err := errors.Join(json.NewEncoder(file).Encode(value), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
-}
-
-// readFile reads what replaceFile wrote.
-func readFile(path string, value any) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	var format struct{ Version int }
-	if err := errors.Join(json.Unmarshal(text, &format), json.Unmarshal(text, value)); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	} else if format.Version != formatVersion {
-		return fmt.Errorf("%s has format %d, and this Motley reads %d; use the Motley that wrote it", path, format.Version, formatVersion)
-	}
-	return nil
+	return err
 }

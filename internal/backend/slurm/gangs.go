@@ -4,44 +4,39 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
-	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // The backend's own files in a gang's folder.
 const (
-	claimName   = "slurm.json" // once it is there, the gang has been started
-	orderName   = "order.json"
-	meetingName = "meeting.json"
+	claimName      = "slurm.json" // once it is there, the gang has been started
+	orderName      = "order.json"
+	rendezvousName = "meeting.json"
 )
 
 // claim is where a gang runs. Its JSON form is stored.
 type claim struct {
-	Version   int           `json:"version"`
+	header
 	Submitted units.Seconds `json:"submitted_s"`
 	Started   units.Seconds `json:"started_s"`
 	Tickets   []ticket      `json:"tickets"` // one for each part
 
 	issued bool
-	// stopped is set once the loop has asked for that, and cutOff once the parts have been told that one is lost.
-	stopped, cutOff bool
+	// stopped is set once the loop has asked for that, and peersStopped once the parts have been told that one is lost.
+	stopped, peersStopped bool
 	// ended is when its last part was first seen to have ended.
 	ended time.Time
 }
 
-func (b *Backend) folder(id backend.GangID) supervisor.Folder { return supervisor.FolderOf(b.Jobs, id) }
-
 // Start implements backend.Backend.
 func (b *Backend) Start(launch backend.Launch) error {
 	defer b.lock()()
-	f := b.folder(launch.GangID)
-	c := &claim{Version: formatVersion, Submitted: launch.Submitted, Started: backend.Now()}
+	f := b.Folder(launch.GangID)
 	if earlier := (claim{}); readFile(f.Path(claimName), &earlier) == nil {
 		if earlier.Submitted != launch.Submitted {
 			return fmt.Errorf("%s is left from another run; remove it", f)
@@ -49,8 +44,10 @@ func (b *Backend) Start(launch backend.Launch) error {
 		b.gangs[launch.GangID] = &earlier // the database is from a backup, and this start came after it
 		return nil
 	}
-	order, id := supervisor.NewOrder(&launch, f, "cuda", f.Checkpoints()), newID()
-	order.Parts, order.LogLimit = nil, b.LogLimit
+	c := &claim{header: header{formatVersion}, Submitted: launch.Submitted, Started: backend.Now()}
+	id := newID()
+	order := b.NewOrder(&launch, "cuda")
+	order.Parts = nil
 	for _, share := range launch.Shares {
 		if share.Node >= len(b.nodes.each) {
 			return errors.New("the nodes have just changed")
@@ -60,17 +57,19 @@ func (b *Backend) Start(launch backend.Launch) error {
 			return err
 		}
 		for _, t := range tickets {
-			t.Claim, t.Gang, t.Part = id, f, len(c.Tickets)
-			c.Tickets, order.Parts = append(c.Tickets, t), append(order.Parts, len(t.Slots))
+			t.Claim = id
+			t.Part = len(c.Tickets)
+			c.Tickets = append(c.Tickets, t)
+			order.Parts = append(order.Parts, len(t.Slots))
 		}
 	}
 	if err := order.Prepare(launch.Program()); err != nil {
 		return err
 	}
-	if err := errors.Join(f.WriteSlip(orderName, os.O_CREATE, order), f.WriteSlip(meetingName, os.O_CREATE, meeting{})); err != nil {
+	if err := errors.Join(supervisor.WriteJSON(f.Path(orderName), order), supervisor.WriteJSON(f.Path(rendezvousName), rendezvous{})); err != nil {
 		return err
 	}
-	if err := replaceFile(f.Path(claimName), c); err != nil {
+	if err := supervisor.WriteJSON(f.Path(claimName), c); err != nil {
 		return err
 	}
 	b.gangs[launch.GangID] = c
@@ -82,21 +81,21 @@ func (b *Backend) Start(launch backend.Launch) error {
 // first, so that it keeps few from others.
 func (b *Backend) pickSlots(launch *backend.Launch, node string, gpus int) (tickets []ticket, err error) {
 	type choice struct {
-		lot
+		nodeShare
 		own, free []int
 	}
 	var choices []choice
 	for _, a := range slices.Backward(b.allocations) { // the newest has the most time left
-		for _, l := range b.lots(a) {
+		for _, l := range b.nodeShares(a) {
 			if l.node != node || !a.open() {
 				continue
 			}
-			c := choice{lot: l}
-			all, others := b.taken(l, anyGang), b.taken(l, func(id backend.GangID) bool { return !launch.StandBy || id.Job != launch.Job })
+			c := choice{nodeShare: l}
+			holders := b.holders(l)
 			for slot := range l.gpus {
-				if !all[slot] {
+				if jobs := holders[slot]; len(jobs) == 0 {
 					c.free = append(c.free, slot)
-				} else if !others[slot] {
+				} else if launch.StandBy && !slices.ContainsFunc(jobs, func(id int64) bool { return id != launch.Job }) {
 					c.own = append(c.own, slot)
 				}
 			}
@@ -104,17 +103,18 @@ func (b *Backend) pickSlots(launch *backend.Launch, node string, gpus int) (tick
 		}
 	}
 	wanted := gpus
-	suits := func(c choice) int {
+	useful := func(c choice) int {
 		if has, needs := c.Request.PerGPU, launch.Entry.PerGPU; max(1, has.CPUs) < needs.CPUs || has.Memory < needs.Memory {
 			return 0
 		}
 		return min(wanted, len(c.own)+len(c.free))
 	}
-	slices.SortStableFunc(choices, func(x, y choice) int { return cmp.Or(len(y.own)-len(x.own), suits(y)-suits(x)) })
+	slices.SortStableFunc(choices, func(x, y choice) int { return cmp.Or(len(y.own)-len(x.own), useful(y)-useful(x)) })
 	for _, c := range choices {
 		if slots := slices.Concat(c.own, c.free); gpus > 0 && len(slots) > 0 {
 			slots = slots[:min(gpus, len(slots))]
-			tickets, gpus = append(tickets, ticket{Allocation: c.Request.ID, Group: c.group, Host: c.host, Slots: slots}), gpus-len(slots)
+			tickets = append(tickets, ticket{Gang: b.Folder(launch.GangID), Allocation: c.Request.ID, Group: c.group, Host: c.host, Slots: slots})
+			gpus -= len(slots)
 		}
 	}
 	if gpus > 0 {
@@ -123,7 +123,7 @@ func (b *Backend) pickSlots(launch *backend.Launch, node string, gpus int) (tick
 	return tickets, nil
 }
 
-// issue hands out the tickets that a killed process, or a full disk, may have kept back.
+// issue writes a claim's tickets, unless that is done. A kill or a full disk may have cut an earlier call short.
 func (b *Backend) issue(c *claim) (err error) {
 	for _, t := range c.Tickets {
 		if a := b.allocation(t.Allocation); !c.issued && a != nil && a.Ended == 0 {
@@ -134,17 +134,11 @@ func (b *Backend) issue(c *claim) (err error) {
 	return err
 }
 
-// Release implements backend.Backend.
-func (b *Backend) Release(id backend.GangID) error { return b.folder(id).Release() }
-
-// Post implements backend.Backend.
-func (b *Backend) Post(id backend.GangID, order job.Order) bool { return b.folder(id).Post(order) }
-
 // Stop implements backend.Backend.
 func (b *Backend) Stop(id backend.GangID, grace units.Seconds) error {
 	defer b.lock()()
 	if c := b.gangs[id]; c != nil {
 		c.stopped = true
 	}
-	return b.folder(id).Stop(grace)
+	return b.Workspace.Stop(id, grace)
 }

@@ -8,11 +8,11 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend"
 )
 
-// fresh is the share of its time limit for which an allocation is as good as new.
-const fresh = 0.1
+// freshShare is the share of its time limit for which an allocation is as good as new.
+const freshShare = 0.1
 
-// lot is an allocation's GPUs on one node.
-type lot struct {
+// nodeShare is an allocation's GPUs on one node.
+type nodeShare struct {
 	*allocation
 	group int
 	host  string
@@ -20,34 +20,32 @@ type lot struct {
 	gpus  int
 }
 
-// lots leaves out nodes that Slurm no longer lists.
-func (b *Backend) lots(a *allocation) (lots []lot) {
+// nodeShares leaves out nodes that Slurm no longer lists.
+func (b *Backend) nodeShares(a *allocation) (nodeShares []nodeShare) {
 	for i, g := range a.Groups {
-		for _, host := range a.signs.agents(i) {
+		for _, host := range a.markers.agents(i) {
 			if n, ok := b.nodes.index[device{host, g.GRES}]; ok {
-				lots = append(lots, lot{a, i, host, b.nodes.cluster.Nodes[n].Name, g.GPUs})
+				nodeShares = append(nodeShares, nodeShare{a, i, host, b.nodes.cluster.Nodes[n].Name, g.GPUs})
 			}
 		}
 	}
-	return lots
+	return nodeShares
 }
 
-// taken returns a lot's slots that are held by the gangs that count.
-func (b *Backend) taken(l lot, counts func(backend.GangID) bool) map[int]bool {
-	taken := map[int]bool{}
+// holders returns, for each of a share's slots that is taken, the jobs whose gangs are on it.
+func (b *Backend) holders(l nodeShare) map[int][]int64 {
+	jobs := map[int][]int64{}
 	for id, c := range b.gangs {
 		for _, t := range c.Tickets {
-			if t.Allocation == l.Request.ID && t.Group == l.group && t.Host == l.host && counts(id) {
+			if t.Allocation == l.Request.ID && t.Group == l.group && t.Host == l.host {
 				for _, slot := range t.Slots {
-					taken[slot] = true
+					jobs[slot] = append(jobs[slot], id.Job)
 				}
 			}
 		}
 	}
-	return taken
+	return jobs
 }
-
-func anyGang(backend.GangID) bool { return true }
 
 func (b *Backend) isIdle(a *allocation) bool {
 	for _, c := range b.gangs {
@@ -58,14 +56,6 @@ func (b *Backend) isIdle(a *allocation) bool {
 	return true
 }
 
-// usable counts, of an allocation that is closing, only the GPUs that gangs are still on.
-func (b *Backend) usable(l lot) int {
-	if l.open() {
-		return l.gpus
-	}
-	return len(b.taken(l, anyGang))
-}
-
 // loans returns the allocations that can be used, newest first.
 func (b *Backend) loans() (loans []backend.Loan) {
 	for _, a := range slices.Backward(b.allocations) {
@@ -73,10 +63,13 @@ func (b *Backend) loans() (loans []backend.Loan) {
 		if loan.Idle && !a.open() {
 			continue
 		}
-		for _, l := range b.lots(a) {
-			loan.Nodes[l.node] = loan.Nodes[l.node].Plus(b.usable(l), a.Request.PerGPU)
+		for _, l := range b.nodeShares(a) {
+			if !a.open() { // only the GPUs that gangs are still on count
+				l.gpus = len(b.holders(l))
+			}
+			loan.Nodes[l.node] = loan.Nodes[l.node].Plus(l.gpus, a.Request.PerGPU)
 		}
-		loan.Ageing = loan.Idle && backend.Now() > a.began+fresh*a.Limit
+		loan.Ageing = loan.Idle && backend.Now() > a.began+freshShare*a.Limit
 		loans = append(loans, loan)
 	}
 	return loans
@@ -93,7 +86,7 @@ func (b *Backend) Stock() backend.Stock {
 	}
 	for _, a := range b.allocations {
 		if !a.granted() && a.returned == 0 {
-			stock.Requests = append(stock.Requests, a.request(b.silence, b.refusal))
+			stock.Requests = append(stock.Requests, b.request(a))
 		}
 		if a.Ended == 0 {
 			stock.Spent += a.Request.GPUs()
@@ -112,12 +105,12 @@ func (b *Backend) Borrow(wants backend.Wants) (err error) {
 			b.giveBack(a)
 		case a.began > 0 && a.Ended == 0 && time.Since(a.renewed) > renewEvery && b.isIdle(a):
 			a.renewed = time.Now()
-			_ = a.folder.renew() // without that, it is asked for again
+			_ = a.folder.renew() // if it lapses, the loop asks again
 		}
 	}
 	for _, r := range wants.Ask {
 		err = cmp.Or(err, b.create(r, wants.Avoid))
-		notify(b.urgent)
+		b.urgent.Notify()
 	}
 	return err
 }
@@ -125,27 +118,32 @@ func (b *Backend) Borrow(wants backend.Wants) (err error) {
 // withdrawOutdated drops the requests that an earlier process made under other settings, which may be why they wait.
 func (b *Backend) withdrawOutdated() {
 	spent := 0
-	for _, pending := range []bool{false, true} {
-		for _, a := range b.allocations {
-			if a.Ended > 0 || a.returned > 0 || a.granted() == pending {
-				continue
-			}
-			if pending && (a.Terms != b.terms() || spent+a.Request.GPUs() > b.Budget) {
-				b.giveBack(a)
-			} else {
-				spent += a.Request.GPUs()
-			}
+	var requests []*allocation
+	for _, a := range b.allocations {
+		switch {
+		case a.Ended > 0 || a.returned > 0:
+		case a.granted():
+			spent += a.Request.GPUs()
+		default:
+			requests = append(requests, a)
+		}
+	}
+	for _, a := range requests {
+		if a.Terms != b.terms() || spent+a.Request.GPUs() > b.Budget {
+			b.giveBack(a)
+		} else {
+			spent += a.Request.GPUs()
 		}
 	}
 }
 
 func (b *Backend) giveBack(a *allocation) {
-	_ = a.folder.sign(returned) // without the sign, scancel ends it
+	_ = a.folder.mark(returned) // without the marker, scancel ends it
 	a.returned = backend.Now()
 	if !a.Sent {
 		a.end("")
 	} else if a.Ended == 0 {
 		b.Logger.Info("giving GPUs back to Slurm", "slurm_job", a.Job)
 	}
-	notify(b.urgent)
+	b.urgent.Notify()
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -73,7 +72,7 @@ func (n *nodes) add(host importer.SlurmNode, settings Settings, ours map[device]
 		}
 	}
 	for _, gpus := range importer.Identify(host.Node, settings.Catalog, settings.Names) {
-		d, name := device{host.Name, gpus.Name}, host.Name
+		d := device{host.Name, gpus.Name}
 		switch {
 		case gpus.LeftOut != "":
 			note("%s is left out: %s", gpus.Label, gpus.LeftOut)
@@ -84,6 +83,7 @@ func (n *nodes) add(host importer.SlurmNode, settings Settings, ours map[device]
 		case len(gpus.Could) > 1:
 			note("%s is taken to be %s; if it is %s, say so with --gpu-name %[1]s=TYPE", gpus.Label, gpus.Could[0], strings.Join(gpus.Could[1:], " or "))
 		}
+		name := host.Name
 		if len(host.GPUs) > 1 {
 			name += "-" + gpus.Label
 		}
@@ -97,15 +97,6 @@ func (n *nodes) add(host importer.SlurmNode, settings Settings, ours map[device]
 	}
 }
 
-// succeed keeps the last reading's cluster if nothing of it has changed, so that no job is planned again.
-func (n *nodes) succeed(last *nodes) (rebuilt bool) {
-	rebuilt = last == nil || !reflect.DeepEqual(n.cluster, last.cluster)
-	if !rebuilt {
-		n.cluster = last.cluster
-	}
-	return rebuilt
-}
-
 // groups joins the shares that differ only in their nodes.
 func (n *nodes) groups(shares []backend.Asked, avoid []string) (groups []group) {
 	for _, share := range shares {
@@ -113,7 +104,7 @@ func (n *nodes) groups(shares []backend.Asked, avoid []string) (groups []group) 
 		if i < 0 {
 			return nil
 		}
-		g := group{GRES: n.each[i].gres, Nodes: 1, GPUs: share.GPUs, Options: n.like(i, avoid)}
+		g := group{GRES: n.each[i].gres, Nodes: 1, GPUs: share.GPUs, Options: n.optionsForType(i, avoid)}
 		if share.Exact {
 			g.Options = []string{"--partition=" + strings.Join(n.each[i].partitions, ","), "--nodelist=" + n.each[i].host}
 		}
@@ -126,13 +117,13 @@ func (n *nodes) groups(shares []backend.Asked, avoid []string) (groups []group) 
 	return groups
 }
 
-// like returns the options that, with its GRES, allow any node of a node's type. A site may give unlike GPUs one name, or none.
-func (n *nodes) like(i int, avoid []string) []string {
-	gres, kind := n.each[i].gres, n.cluster.Nodes[i].Type
+// optionsForType returns the options that, with a node's GRES, allow any node of its type. A cluster may give unlike GPUs one name, or none.
+func (n *nodes) optionsForType(i int, avoid []string) []string {
+	gres := n.each[i].gres
 	var partitions, excluded []string
 	for j, other := range n.each {
 		switch c := n.cluster.Nodes[j]; {
-		case other.gres == gres && c.Type == kind && !slices.Contains(avoid, c.Name):
+		case other.gres == gres && c.Type == n.cluster.Nodes[i].Type && !slices.Contains(avoid, c.Name):
 			partitions = append(partitions, other.partitions...)
 		case other.gres == gres || gres == "":
 			excluded = append(excluded, other.host)

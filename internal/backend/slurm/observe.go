@@ -10,19 +10,16 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// lostGrace is for the rest of a gang that has lost a part, and so cannot save.
-const lostGrace units.Seconds = 10
-
-// signLag is how long after a gang's exit its agent may still tell of a signal. Slurm signals workers and agents at once.
-const signLag = 3 * time.Second
+// markerLag is how long after a gang's exit its agent may still tell of a signal. Slurm signals workers and agents at once.
+const markerLag = 3 * time.Second
 
 // Observe implements backend.Backend.
 func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observation, error) {
 	defer b.lock()()
-	f, c := b.folder(id), b.gangs[id]
+	f := b.Folder(id)
+	c := b.gangs[id]
 	if c == nil {
 		c = &claim{}
 		if err := readFile(f.Path(claimName), c); errors.Is(err, fs.ErrNotExist) {
@@ -35,27 +32,18 @@ func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observati
 	if err := b.issue(c); err != nil {
 		return backend.Observation{}, err
 	}
-	// This comes first, so that an ended gang's reports are all there to read.
-	outcomes, waiting := b.outcomes(f, c)
-	seen, all, err := f.News(heard.Cursor)
+	outcomes, workers, waiting := b.outcomes(f, c)
+	seen, err := f.Observe(heard, workers, outcomes)
 	seen.Waiting = waiting
-	if err != nil || !all || len(outcomes) < len(c.Tickets) {
+	switch {
+	case seen.Exit == nil:
 		return seen, err
-	}
-	workers := 0
-	for _, t := range c.Tickets {
-		workers += len(t.Slots)
-	}
-	for _, report := range seen.Reports {
-		heard.NoteCrash(report, workers)
-	}
-	exit := f.Exit(outcomes, heard.Crashes)
-	if f.Lacks(claimName) {
-		exit = &backend.Exit{Failure: fmt.Sprintf("its folder %s was removed", f)}
-	} else if !b.explain(exit, c) {
+	case f.Lacks(claimName):
+		seen.Exit = &backend.Exit{Failure: fmt.Sprintf("its folder %s was removed", f)}
+	case !b.explain(seen.Exit, c):
+		seen.Exit = nil
 		return seen, nil
 	}
-	seen.Exit = exit
 	if f.StandsBy() {
 		err = os.Remove(f.Path(claimName))
 	}
@@ -63,58 +51,61 @@ func (b *Backend) Observe(id backend.GangID, heard job.Heard) (backend.Observati
 	return seen, err
 }
 
-// outcomes returns those of the parts that have ended. Only the end of its allocation shows that a silent part has.
-func (b *Backend) outcomes(f supervisor.Folder, c *claim) (outcomes []supervisor.Outcome, waiting string) {
-	rank := 0
+// outcomes returns none until all parts have ended. A part that left no outcome has ended only once its allocation has.
+func (b *Backend) outcomes(f supervisor.Folder, c *claim) (outcomes []supervisor.Outcome, workers int, waiting string) {
 	for _, t := range c.Tickets {
 		a := b.allocation(t.Allocation)
 		switch outcome, ok := f.Outcome(t.Part); {
 		case ok:
 			outcomes = append(outcomes, outcome)
 		case a == nil || a.Ended > 0:
-			outcomes = append(outcomes, supervisor.Lost(rank, "ended with its Slurm job, on "+t.Host))
-			c.cutOff = c.cutOff || f.Stop(lostGrace) == nil
+			outcomes = append(outcomes, supervisor.Lost(workers, "ended with its Slurm job, on "+t.Host))
+			c.peersStopped = c.peersStopped || f.Stop(supervisor.LeftoverGrace) == nil
 		case a.state == suspended:
 			waiting = a.name() + " is suspended"
 		}
-		rank += len(t.Slots)
+		workers += len(t.Slots)
 	}
-	return outcomes, waiting
+	if len(outcomes) < len(c.Tickets) {
+		outcomes = nil
+	}
+	return outcomes, workers, waiting
 }
 
-// explain adds Slurm's part in an exit, and reports whether that is known yet.
+// explain adds to an exit whether Slurm caused it, and reports whether that is known yet.
 func (b *Backend) explain(exit *backend.Exit, c *claim) (known bool) {
 	if exit.Failure == "" && !exit.Interrupted {
 		return true
 	}
 	if c.ended.IsZero() {
 		c.ended = time.Now()
-		notify(b.urgent)
+		b.urgent.Notify()
 	}
-	signDue := exit.Interrupted && time.Since(c.ended) < signLag
-	known = c.stopped || b.polled.After(c.ended) && !signDue
+	markerDue := exit.Interrupted && time.Since(c.ended) < markerLag
+	known = c.stopped || b.polled.After(c.ended) && !markerDue
 	for _, t := range c.Tickets {
 		a := b.allocation(t.Allocation)
 		if a == nil {
 			continue
 		}
-		// An agent acts on a sign as soon as it sees it, so the gang may have gone before the watcher's next look.
-		a.readSigns()
-		switch s := a.signs; {
+		// An agent acts on a marker as soon as it sees it, so the gang may have gone before the watcher's next look.
+		a.readMarkers()
+		switch s := a.markers; {
 		case a.End == nodeFailed:
 			*exit = backend.Exit{Failure: a.name() + " lost a node", Cause: job.Lost, At: exit.At}
 			return true
 		case a.End == cancelled && a.returned == 0:
 			exit.Evicted = job.Revoked
 			return true
-		case a.End == preempted: // a site may have had it send the warning
+		case a.End == preempted: // a cluster may be set to warn of it as of the time limit
 			exit.Evicted = job.Preempted
 			return true
 		case a.End == timedOut || s.has(nearLimit):
-			exit.Evicted, exit.HadAllTime = job.TimeLimit, c.Started < a.began+2*fresh*a.Limit
+			exit.Evicted = job.TimeLimit
+			exit.HadAllTime = c.Started < a.began+2*freshShare*a.Limit
 		case a.Ended == 0 && (s.has(signalled) || a.state == completing):
 			return false // only its last state tells a preemption from the rest
-		case s.has(signalled, unused) && !s.has(broken):
+		case s.has(signalled, abandoned) && !s.has(broken):
 			exit.Evicted = job.Preempted
 		}
 	}

@@ -23,12 +23,12 @@ type interruptedGang struct {
 func newInterruptedGang(t *testing.T) interruptedGang {
 	g := interruptedGang{T: t, id: backend.GangID{Job: 1, Name: "saver", Generation: 1}}
 	g.in = &allocation{folder: folder(t.TempDir()), state: "RUNNING", record: record{Request: backend.Request{ID: "held"}}}
-	g.Backend = &Backend{Config: Config{Jobs: t.TempDir()}, allocations: []*allocation{g.in}, gangs: map[backend.GangID]*claim{}}
-	f := g.folder(g.id)
+	g.Backend = &Backend{Workspace: supervisor.Workspace{Root: t.TempDir()}, allocations: []*allocation{g.in}, gangs: map[backend.GangID]*claim{}}
+	f := g.Folder(g.id)
 	g.must(os.MkdirAll(string(f), 0o700))
-	g.must(g.in.folder.sign(ticketsName))
-	g.must(replaceFile(f.Path(claimName), claim{Version: formatVersion, Tickets: []ticket{{Allocation: "held", Slots: []int{0}}}}))
-	g.must(f.WriteSlip("exit-0.json", os.O_CREATE, supervisor.Outcome{Version: 1, Interrupted: true}))
+	g.must(g.in.folder.mark(ticketsName))
+	g.must(supervisor.WriteJSON(f.Path(claimName), claim{header: header{formatVersion}, Tickets: []ticket{{Allocation: "held", Slots: []int{0}}}}))
+	g.must(supervisor.WriteJSON(f.Path("exit-0.json"), supervisor.Outcome{Version: 1, Interrupted: true}))
 	return g
 }
 
@@ -50,7 +50,7 @@ func (g interruptedGang) exitAfterPoll(later time.Duration) *backend.Exit {
 func TestAnExitSeenBeforeTheWatcherSeesTheTimeLimitIsAnEviction(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newInterruptedGang(t)
-		g.must(g.in.folder.sign(nearLimit))
+		g.must(g.in.folder.mark(nearLimit))
 		exit := g.exitAfterPoll(0)
 		if exit == nil {
 			exit = g.exitAfterPoll(time.Minute)
@@ -67,10 +67,10 @@ func TestAnExitSeenBeforeTheAgentTellsOfSlurmsSignalIsAnEviction(t *testing.T) {
 			g := newInterruptedGang(t)
 			for _, later := range []time.Duration{0, time.Second} {
 				if exit := g.exitAfterPoll(later); exit != nil {
-					t.Fatalf("before the sign of %s, it ended with %+v", state, exit)
+					t.Fatalf("before the marker of %s, it ended with %+v", state, exit)
 				}
 			}
-			g.must(g.in.folder.sign(signalled))
+			g.must(g.in.folder.mark(signalled))
 			if exit := g.exitAfterPoll(time.Minute); exit != nil {
 				t.Fatalf("before Slurm said %s, it ended with %+v", state, exit)
 			}

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -14,65 +15,55 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 )
 
-// meeting is where rank 0 listens. Only its node can tell which port is free.
-type meeting struct {
+// rendezvous is where rank 0 listens. Only its node can tell which port is free.
+type rendezvous struct {
 	Address string `json:"address,omitempty"`
 	Port    int    `json:"port,omitempty"`
 }
 
 // runPart is the supervisor of one part of a gang.
 func runPart(f supervisor.Folder, part string) error {
-	terminate, interrupt := make(chan os.Signal, 1), make(chan struct{})
-	signal.Notify(terminate, syscall.SIGTERM)
+	terminated, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
 	var order supervisor.Order
 	var c claim
 	index, err := strconv.Atoi(part)
 	_, _ = os.ReadDir(string(f)) // NFS may remember an earlier folder of this name
-	if err = errors.Join(err, readFile(f.Path(orderName), &order), readFile(f.Path(claimName), &c)); err != nil {
+	if err := errors.Join(err, supervisor.ReadJSON(f.Path(orderName), &order), readFile(f.Path(claimName), &c)); err != nil {
 		return err
 	}
-	go func() {
-		<-terminate
-		close(interrupt)
-		if len(c.Tickets) > 1 && !f.Stopped() {
+	cancelRelay := context.AfterFunc(terminated, func() {
+		if _, stopped := f.StopGrace(); !stopped && len(c.Tickets) > 1 {
 			_ = f.Stop(order.Grace) // parts in other allocations have had no signal
 		}
-	}()
-	var at meeting
+	})
+	defer cancelRelay()
+	var at rendezvous
 	if index == 0 {
-		if at, err = host(f, c); err != nil {
+		if at, err = announceRendezvous(f, c); err != nil {
 			return err
 		}
 	}
-	for ; at.Port == 0 && !isClosed(interrupt) && !f.Overdue() && !f.Lacks(claimName); f.ReadSlip(meetingName, &at) {
-		time.Sleep(lookEvery / 5)
+	for at.Port == 0 && terminated.Err() == nil && !f.Overdue() && !f.Lacks(claimName) {
+		time.Sleep(checkEvery / 5)
+		_ = supervisor.ReadJSON(f.Path(rendezvousName), &at) // the next round tries again
 	}
 	order.Address, order.Port = at.Address, at.Port
-	_, err = supervisor.Run(order, supervisor.Part{Index: index, Environment: workerEnvironment(c, index), Interrupt: interrupt, SignalledAlike: true})
+	_, err = supervisor.Run(order, supervisor.Part{Index: index, Environment: workerEnvironment(c, index), Interrupt: terminated.Done(), SignalledAlike: true})
 	return err
 }
 
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-// host chooses the meeting, and tells the other parts.
-func host(f supervisor.Folder, c claim) (at meeting, err error) {
+func announceRendezvous(f supervisor.Folder, c claim) (at rendezvous, err error) {
 	at.Address = supervisor.Loopback
 	if slices.ContainsFunc(c.Tickets, func(t ticket) bool { return t.Host != c.Tickets[0].Host }) {
 		if at.Address, err = os.Hostname(); err != nil {
 			return at, err
 		}
 	}
-	if at.Port, err = supervisor.FreePort(at.Address, nil); err != nil {
+	if at.Port, err = supervisor.FreePort(at.Address); err != nil {
 		return at, err
 	}
-	return at, f.WriteSlip(meetingName, 0, at)
+	return at, supervisor.OverwriteJSON(f.Path(rendezvousName), at)
 }
 
 // workerEnvironment has none of Slurm's variables. They describe the agent's step, and libraries would take ranks from them.

@@ -1,7 +1,6 @@
 package slurm
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -15,16 +14,17 @@ const (
 	// After something has happened, the gap between polls doubles from the least to the most.
 	leastGap, mostGap = time.Second, 30 * time.Second
 	nodesGap          = 5 * time.Second
-	lookEvery         = 250 * time.Millisecond
-	// lingering is how long an allocation that was given back has to end by itself.
-	lingering units.Seconds = 10
+	checkEvery        = 250 * time.Millisecond
+	// returnGrace is how long an allocation that was given back has to end by itself.
+	returnGrace units.Seconds = 10
 	// keptFor is how long an ended allocation's folder stays.
 	keptFor units.Seconds = 7 * 24 * 3600
 )
 
 // poll is the only goroutine that calls Slurm. One squeue covers all allocations.
 func (b *Backend) poll(ctx context.Context) {
-	for gap, nodesRead := leastGap, time.Now(); ctx.Err() == nil; gap = min(2*gap, mostGap) {
+	nodesRead := time.Now()
+	for gap := leastGap; ctx.Err() == nil; gap = min(2*gap, mostGap) {
 		b.submit(ctx)
 		rested := time.After(leastGap)
 		select {
@@ -43,8 +43,8 @@ func (b *Backend) poll(ctx context.Context) {
 			}
 			nodesRead = time.Now()
 		}
-		b.sweep()
-		notify(b.changed)
+		b.pruneAllocations()
+		b.Notify()
 	}
 }
 
@@ -54,13 +54,16 @@ func (b *Backend) submit(ctx context.Context) {
 		out, err := run(ctx, "sbatch", args...)
 		b.mutex.Lock()
 		if number := submittedJob.FindStringSubmatch(out); number != nil {
-			a.Job, b.refusal, b.paused = number[1], "", 0
+			a.Job = number[1]
+			b.refusal, b.backoff = "", 0
 			_ = a.save() // its name finds it too
 			b.Logger.Info("asked Slurm for GPUs", "slurm_job", a.Job, "job", a.Request.Job, "gpus", a.Request.GPUs())
 		} else if err != nil {
 			// Under a bad account every job is refused, and a long queue of them must not hammer Slurm.
 			a.refusal = err.Error()
-			b.refusal, b.refused, b.paused = a.refusal, time.Now(), min(mostGap, max(leastGap, 2*b.paused))
+			b.refusal = a.refusal
+			b.backoff = min(mostGap, max(leastGap, 2*b.backoff))
+			b.retryAt = time.Now().Add(b.backoff)
 		}
 		b.mutex.Unlock()
 	}
@@ -69,7 +72,7 @@ func (b *Backend) submit(ctx context.Context) {
 func (b *Backend) nextToSubmit() (*allocation, []string) {
 	defer b.lock()()
 	for _, a := range b.allocations {
-		if a.Sent || a.Ended > 0 || b.silence != nil || time.Since(b.refused) < b.paused {
+		if a.Sent || a.Ended > 0 || b.pollErr != nil || time.Now().Before(b.retryAt) {
 			continue
 		}
 		a.Sent = true
@@ -89,34 +92,37 @@ func (b *Backend) readQueue(ctx context.Context) map[string]*queued {
 		return nil
 	}
 	defer b.lock()()
-	if err != nil && b.silence == nil && b.nodes != nil {
+	if err != nil && b.pollErr == nil && b.nodes != nil {
 		b.Logger.Warn("Slurm does not answer; jobs carry on in the allocations that are held", "error", err)
-	} else if err == nil && b.silence != nil {
+	} else if err == nil && b.pollErr != nil {
 		b.Logger.Info("Slurm answers again")
 	}
-	b.polled, b.silence = asked, err
+	b.polled = asked
+	b.pollErr = err
 	if err != nil {
 		return nil
 	}
-	queue := readSqueue(out, b.mark)
+	queue := readSqueue(out, b.tag)
 	for _, a := range b.allocations {
 		if !a.Sent || a.Ended > 0 {
 			continue
 		}
-		// One that is not listed was never submitted, or ended so long ago that Slurm has forgotten it.
-		q, listed := queue[a.Request.ID]
-		if listed {
-			a.Job, a.state, a.reason, a.expected = q.job, q.state, q.reason, q.expected
+		q := queue[a.Request.ID]
+		if q == nil { // it was never submitted, or ended so long ago that Slurm has forgotten it
+			a.end("")
+			continue
 		}
-		if !listed || q.over() {
-			a.end(cmp.Or(q, &queued{}).state)
+		a.Job = q.job
+		a.state, a.reason, a.expected = q.state, q.reason, q.expected
+		if q.over() {
+			a.end(q.state)
 		}
 	}
 	return queue
 }
 
 func (a *allocation) end(state string) {
-	a.readSigns()
+	a.readMarkers()
 	a.Ended, a.End = backend.Now(), state
 	_ = a.save() // the next process would find that it has ended
 }
@@ -127,7 +133,7 @@ func (b *Backend) cancelUnwanted(ctx context.Context, queue map[string]*queued) 
 	b.mutex.Lock()
 	for id, q := range queue {
 		a := b.allocation(id)
-		if !q.over() && q.state != completing && (a == nil || a.Ended > 0 || a.returned > 0 && (!a.granted() || backend.Now() > a.returned+lingering)) {
+		if !q.over() && q.state != completing && (a == nil || a.Ended > 0 || a.returned > 0 && (!a.granted() || backend.Now() > a.returned+returnGrace)) {
 			unwanted = append(unwanted, q.job)
 		}
 	}
@@ -144,41 +150,37 @@ func (b *Backend) allocation(id string) *allocation {
 	return nil
 }
 
-// sweep forgets the allocations that nothing more can be learned from.
-func (b *Backend) sweep() {
+// pruneAllocations forgets the allocations that nothing more can be learned from.
+func (b *Backend) pruneAllocations() {
 	defer b.lock()()
 	b.allocations = slices.DeleteFunc(b.allocations, func(a *allocation) bool {
-		// The log of one that never came to work says why.
+		// One that failed to start is kept for its log.
 		settled := a.returned > 0 && (a.granted() || a.Job == "" || a.End == cancelled)
 		return a.Ended > 0 && (settled || backend.Now() > a.Ended+keptFor) && b.isIdle(a) && os.RemoveAll(string(a.folder)) == nil
 	})
 }
 
-// watch follows the allocations' folders, which tell of a grant or an end sooner than a polite squeue could.
+// watch follows the allocations' folders, which tell of a grant or an end sooner than the next squeue would.
 func (b *Backend) watch(ctx context.Context) {
-	for tick := time.Tick(lookEvery); ; b.look() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
+	for tick := time.Tick(checkEvery); ctx.Err() == nil; <-tick {
+		b.readFolders()
 	}
 }
 
-func (b *Backend) look() {
+func (b *Backend) readFolders() {
 	b.mutex.Lock()
 	live := slices.DeleteFunc(slices.Clone(b.allocations), func(a *allocation) bool { return a.Ended > 0 })
 	b.mutex.Unlock()
 	for _, a := range live {
-		listed, err := a.folder.signs()
+		listed, err := a.folder.markers()
 		b.mutex.Lock()
-		// Signs are never removed, so a shorter listing is an older one.
-		if err == nil && len(listed) > len(a.signs) {
-			if !a.signs.closed() && listed.closed() {
-				notify(b.urgent)
+		// Markers are never removed, so a shorter listing is an older one.
+		if err == nil && len(listed) > len(a.markers) {
+			if !a.markers.closed() && listed.closed() {
+				b.urgent.Notify()
 			}
-			a.see(listed)
-			notify(b.changed)
+			a.setMarkers(listed)
+			b.Notify()
 		}
 		b.mutex.Unlock()
 	}

@@ -8,14 +8,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"strconv"
 
+	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/cluster/importer"
 )
 
 // lastReading lets a server start while Slurm is silent.
 type lastReading struct {
-	Version    int      `json:"version"`
+	header
 	Partitions []string `json:"partitions"`
 	Scontrol   string   `json:"scontrol"`
 }
@@ -32,17 +34,18 @@ func HasUsed(allocations string) bool {
 
 // findNodes makes the first reading.
 func (b *Backend) findNodes(ctx context.Context, queue map[string]*queued) (err error) {
-	if errors.Is(b.silence, exec.ErrNotFound) {
+	if errors.Is(b.pollErr, exec.ErrNotFound) {
 		return errors.New("there is no squeue on the PATH; start the server on a login node, where Slurm's commands work")
-	} else if queue == nil {
+	}
+	if queue == nil {
 		var last lastReading
 		if readFile(b.lastReadingPath(), &last) != nil {
-			return fmt.Errorf("%w; start the server on a login node, when Slurm answers", cmp.Or(b.silence, ctx.Err()))
+			return fmt.Errorf("%w; start the server on a login node, when Slurm answers", cmp.Or(b.pollErr, ctx.Err()))
 		}
 		if len(b.Partitions) > 0 {
 			last.Partitions = b.Partitions
 		}
-		b.Logger.Warn("Slurm does not answer, so the last reading of its nodes stands", "error", b.silence)
+		b.Logger.Warn("Slurm does not answer, so the last reading of its nodes stands", "error", b.pollErr)
 		b.nodes, err = readNodes(last.Scontrol, last.Partitions, b.Settings, nil)
 		return err
 	}
@@ -69,11 +72,13 @@ func (b *Backend) readNodes(ctx context.Context, partitions []string, queue map[
 	if err != nil {
 		return err
 	}
-	if read.succeed(b.nodes) {
+	if b.nodes != nil && reflect.DeepEqual(read.cluster, b.nodes.cluster) {
+		read.cluster = b.nodes.cluster // the loop tells a change by the pointer
+	} else {
 		for _, note := range read.notes {
 			b.Logger.Warn(note)
 		}
-		_ = replaceFile(b.lastReadingPath(), lastReading{formatVersion, partitions, out}) // it is only a fallback
+		_ = supervisor.WriteJSON(b.lastReadingPath(), lastReading{header{formatVersion}, partitions, out}) // it is only a fallback
 	}
 	defer b.lock()()
 	b.nodes = read

@@ -19,7 +19,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/job"
 )
 
 // Settings are what the user chooses.
@@ -29,7 +28,7 @@ type Settings struct {
 	Account, QOS string
 	Partitions   []string // none for Slurm's default
 	TimeLimit    time.Duration
-	// Catalog and Names say which GPUs the site's names mean.
+	// Catalog and Names say which GPUs Slurm's names mean.
 	Catalog cluster.Catalog
 	Names   cluster.Names
 	// LogLimit is the bytes to keep of each worker's output; 0 for all.
@@ -54,24 +53,27 @@ type Config struct {
 // Backend implements backend.Lender.
 type Backend struct {
 	Config
-	// mark is in the names of this state folder's Slurm jobs, and of no others.
-	mark string
+	supervisor.Workspace
+	backend.Notifier
+	// tag is in the names of this state folder's Slurm jobs, and of no others.
+	tag string
 
 	mutex       sync.Mutex
 	nodes       *nodes
 	allocations []*allocation // oldest first
 	gangs       map[backend.GangID]*claim
-	// polled is when the last squeue began, and silence why it failed.
+	// polled is when the last squeue began, and pollErr why it failed.
 	polled  time.Time
-	silence error
-	// refusal is how the last sbatch failed, and paused how long none is run after the failure at refused.
+	pollErr error
+	// refusal is how the last sbatch failed. No other is run until retryAt, which is a backoff after that.
 	refusal string
-	refused time.Time
-	paused  time.Duration
+	retryAt time.Time
+	backoff time.Duration
 
-	changed, urgent chan struct{}
-	cancel          context.CancelFunc
-	background      sync.WaitGroup
+	// urgent has the poller call Slurm without waiting.
+	urgent     backend.Notifier
+	cancel     context.CancelFunc
+	background sync.WaitGroup
 }
 
 // Open takes on the allocations that earlier processes left, and follows Slurm until Close.
@@ -85,13 +87,13 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{
-		Config: config, mark: fmt.Sprintf("%.4x", sha256.Sum256([]byte(place))),
-		gangs: map[backend.GangID]*claim{}, changed: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
+		Config: config, Workspace: supervisor.Workspace{Root: config.Jobs, LogLimit: config.LogLimit}, Notifier: backend.NewNotifier(),
+		tag: fmt.Sprintf("%.4x", sha256.Sum256([]byte(place))), gangs: map[backend.GangID]*claim{}, urgent: backend.NewNotifier(),
 	}
 	if err := b.loadAllocations(); err != nil {
 		return nil, err
 	}
-	b.look()
+	b.readFolders()
 	if err := b.findNodes(ctx, b.readQueue(ctx)); err != nil {
 		return nil, err
 	}
@@ -112,27 +114,6 @@ func (b *Backend) lock() (unlock func()) {
 	b.mutex.Lock()
 	return b.mutex.Unlock
 }
-
-func notify(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// Changed implements backend.Backend.
-func (b *Backend) Changed() <-chan struct{} { return b.changed }
-
-// Check implements backend.Backend. The nodes are taken to see the files that this machine does.
-func (*Backend) Check(spec *job.Spec) error { return supervisor.CheckRunnable(spec) }
-
-// Log implements backend.Backend.
-func (b *Backend) Log(_ context.Context, id backend.GangID, rank int, offset int64, most int) ([]byte, int64, error) {
-	return b.folder(id).Log(rank, offset, most, b.LogLimit)
-}
-
-// Forget implements backend.Backend.
-func (b *Backend) Forget(id int64, name string) error { return supervisor.Forget(b.Jobs, id, name) }
 
 // Main is the backend's side inside an allocation. Its arguments are those that the backend puts after Config.Self.
 func Main(self, args []string) error {

@@ -34,25 +34,17 @@ type Failure struct {
 	Cause job.Cause `json:"cause,omitempty"`
 }
 
-// Lost stands in for the outcome of a part that left none. It counts as the first to end. how follows "worker 3".
+func (f Failure) Error() string { return fmt.Sprintf("worker %d %s", f.Rank, f.How) }
+
+// Lost stands in for the outcome of a part that left none, and counts as the first to end. how completes "worker 3 ...".
 func Lost(firstRank int, how string) Outcome {
 	return Outcome{Failures: []Failure{{Rank: firstRank, How: how, Cause: job.Lost}}}
 }
 
-// Outcome reads a part's exit file, and reports whether its supervisor left word.
+// Outcome reads a part's exit file, and reports whether its supervisor has written that.
 func (f Folder) Outcome(part int) (outcome Outcome, ok bool) {
-	ok = f.ReadSlip(exitName(part), &outcome)
-	return outcome, ok
-}
-
-// Exit is Judge with the log of the worker to blame.
-func (f Folder) Exit(outcomes []Outcome, crashes []job.Crash) *backend.Exit {
-	exit, rank := Judge(outcomes, crashes)
-	if exit.Failure != "" {
-		text, _, _ := f.Log(rank, -TailBytes, TailBytes, 0) // a log that cannot be read has no tail
-		exit.Log, exit.LogTail = f.logPath(rank), Tail(text)
-	}
-	return exit
+	err := ReadJSON(f.exitPath(part), &outcome)
+	return outcome, err == nil
 }
 
 // Judge joins the outcomes of all parts, and returns the rank to blame for any failure. What happened first
@@ -63,11 +55,13 @@ func Judge(outcomes []Outcome, crashes []job.Crash) (exit *backend.Exit, rank in
 	for _, outcome := range slices.SortedStableFunc(slices.Values(outcomes), func(a, b Outcome) int { return cmp.Compare(a.Ending, b.Ending) }) {
 		exit.Interrupted = exit.Interrupted || outcome.Interrupted && len(failures) == 0
 		exit.LeftFiles = exit.LeftFiles || outcome.LeftFiles
-		exit.At, failures = max(exit.At, outcome.Ended), append(failures, outcome.Failures...)
+		exit.At = max(exit.At, outcome.Ended)
+		failures = append(failures, outcome.Failures...)
 	}
 	culprit, ok := blame(failures, crashes)
 	if ok {
-		exit.Failure, exit.Cause, exit.Status = fmt.Sprintf("worker %d %s", culprit.Rank, culprit.How), culprit.Cause, culprit.Status
+		exit.Failure = culprit.Error()
+		exit.Cause, exit.Status = culprit.Cause, culprit.Status
 	}
 	return exit, culprit.Rank
 }
@@ -102,7 +96,7 @@ func blame(failures []Failure, crashes []job.Crash) (Failure, bool) {
 	return Failure{}, false
 }
 
-// describeCrash follows "worker 3".
+// describeCrash completes "worker 3 ...".
 func describeCrash(crash job.Crash) string {
 	switch crash.Cause {
 	case job.OutOfMemory:

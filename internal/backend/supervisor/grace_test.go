@@ -17,3 +17,19 @@ func TestASupervisorsOwnStopHonoursAGivenGrace(t *testing.T) {
 		}
 	}
 }
+
+// A supervisor reads the file only now and then, and a backend times a lost supervisor's workers by it.
+func TestALaterStopCannotLengthenTheGrace(t *testing.T) {
+	order := Order{Folder: Folder(t.TempDir())}
+	if err := order.Prepare(nil); err != nil {
+		t.Fatal(err)
+	}
+	for _, grace := range []units.Seconds{3600, 0, 60} {
+		if err := order.Folder.Stop(grace); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if grace, stopped := order.Folder.StopGrace(); !stopped || grace != 0 {
+		t.Errorf("it has %v s, and is stopped (%t)", grace, stopped)
+	}
+}

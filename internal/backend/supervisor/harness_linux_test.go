@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/job"
 )
 
 // The test binary is a supervisor when this variable holds a setup, since Run takes over its process.
@@ -90,7 +91,7 @@ func (t *trial) exit() *backend.Exit {
 		outcome, ok = t.Order.Folder.Outcome(0)
 		return ok
 	})
-	return t.Order.Folder.Exit([]Outcome{outcome}, nil)
+	return must(t.Order.Folder.Observe(job.Heard{}, t.Order.Parts[0], []Outcome{outcome})).Exit
 }
 
 // until waits for a condition. The deadline only ends a hung test; it measures nothing.

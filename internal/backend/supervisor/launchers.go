@@ -20,7 +20,7 @@ func (s *supervisor) refuseOwnWorkers(roots tree) {
 	}
 }
 
-// startsOwnRun is empty unless a process starts the workers of a training run apart from its gang's.
+// startsOwnRun returns the means by which a process starts a training run apart from its gang's, or nothing if it starts none.
 func startsOwnRun(p *process) (means string) {
 	launcher, isLauncher := job.LauncherOf(p.args)
 	switch {
@@ -45,7 +45,7 @@ func leadsOneNode(p *process) bool {
 	return isRankZero(p) && p.getenv("WORLD_SIZE") == p.getenv("LOCAL_WORLD_SIZE")
 }
 
-// countInProcessGroups knows the members of torch.distributed's process groups by the threads that Gloo and NCCL run.
+// countInProcessGroups recognises the members of torch.distributed's process groups by the threads that Gloo and NCCL run.
 func countInProcessGroups(processes []*process) (count int) {
 	for _, p := range processes {
 		threads := p.threadNames()

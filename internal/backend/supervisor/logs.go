@@ -13,9 +13,9 @@ import (
 
 func (f Folder) logPath(rank int) string { return f.Path(fmt.Sprintf("worker-%d.log", rank)) }
 
-// Log reads a worker's output as backend.Files does. limit is the order's LogLimit.
-func (f Folder) Log(rank int, offset int64, most int, limit int64) (text []byte, start int64, err error) {
-	file, size, err := openRegular(f.logPath(rank))
+// readLog reads a worker's output as backend.Files does. limit is the order's LogLimit.
+func readLog(path string, offset int64, most int, limit int64) (text []byte, start int64, err error) {
+	file, size, err := openRegular(path)
 	if file == nil {
 		return nil, max(0, offset), err
 	}
@@ -26,8 +26,8 @@ func (f Folder) Log(rank int, offset int64, most int, limit int64) (text []byte,
 	if limit > 0 {
 		offset = max(offset, size-limit)
 	}
-	// What was dropped reads as zeros.
-	for buffer := make([]byte, max(0, min(int64(most), size-offset))); ; {
+	buffer := make([]byte, max(0, min(int64(most), size-offset)))
+	for { // past the output that was dropped, which reads as zeros
 		n, err := file.ReadAt(buffer, offset)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, 0, err
@@ -54,8 +54,8 @@ func (f Folder) wrote() (wrote units.Seconds) {
 	return wrote
 }
 
-// TailBytes is as much of a log as Tail needs.
-const TailBytes = 4096
+// tailBytes is as much of a log as Tail needs.
+const tailBytes = 4096
 
 // Tail returns the last lines of a log.
 func Tail(text []byte) string {
@@ -67,46 +67,39 @@ func Tail(text []byte) string {
 // logRoom is kept allocated past the end of each log. Without it, a script's next print would end it as soon as the disk was full.
 const logRoom = 256 << 10
 
-// reserveLogRoom renews the room of each log that has used half of it.
-func (s *supervisor) reserveLogRoom() {
-	for rank, log := range s.logs {
-		info, err := log.Stat()
-		if err != nil || !info.Mode().IsRegular() || s.reserved[rank]-info.Size() > logRoom/2 {
-			continue
+// workerLog is the open file that a worker prints to.
+type workerLog struct {
+	*os.File
+	// Its space on the disk runs from the offset dropped to the offset reserved.
+	dropped, reserved int64
+}
+
+// maintain frees the space of output past a limit, if that is not 0, and renews the room at the end.
+// Offsets stay as they are, so neither a worker nor a reader notices.
+func (l *workerLog) maintain(limit int64) {
+	info, err := l.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return
+	}
+	size := info.Size()
+	if limit > 0 && size-l.dropped > limit+limit/8 {
+		l.dropped = size - limit
+		if dropStart(l.File, l.dropped) != nil { // where a part cannot be freed, all of it goes
+			_ = l.Truncate(0)
+			_ = l.Truncate(size)
+			l.dropped = size
 		}
-		s.reserved[rank] = info.Size() + logRoom
-		_ = reserve(log, info.Size(), logRoom) // not every file system can
+	}
+	if l.reserved-size <= logRoom/2 {
+		l.reserved = size + logRoom
+		_ = reserve(l.File, size, logRoom) // not every file system can
 	}
 }
 
-// closeLogs gives back the room that they did not use.
-func (s *supervisor) closeLogs() {
-	for rank, log := range s.logs {
-		if info, err := log.Stat(); err == nil && s.reserved[rank] > 0 {
-			_ = log.Truncate(info.Size()) // at worst the room stays taken
-		}
-		log.Close()
+// close gives back the room that was not used.
+func (l *workerLog) close() {
+	if info, err := l.Stat(); err == nil && l.reserved > 0 {
+		_ = l.Truncate(info.Size()) // at worst the room stays taken
 	}
-}
-
-// trimLogs frees the space of old output. Offsets stay as they are, so neither a worker nor a reader notices.
-func (s *supervisor) trimLogs() {
-	for rank := s.FirstRank(s.part.Index); rank < s.FirstRank(s.part.Index+1) && s.LogLimit > 0; rank++ {
-		path := s.Folder.logPath(rank)
-		info, err := os.Stat(path)
-		if err != nil || info.Size()-s.dropped[rank] <= s.LogLimit+s.LogLimit/8 {
-			continue
-		}
-		file, err := os.OpenFile(path, os.O_WRONLY, 0)
-		if err != nil {
-			continue
-		}
-		s.dropped[rank] = info.Size() - s.LogLimit
-		if dropStart(file, s.dropped[rank]) != nil {
-			// Where a part cannot be freed, all of it goes.
-			_, _ = file.Truncate(0), file.Truncate(info.Size())
-			s.dropped[rank] = info.Size()
-		}
-		file.Close()
-	}
+	l.Close()
 }

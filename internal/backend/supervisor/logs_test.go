@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/job"
 )
 
 func TestAnyWorkersOutputCounts(t *testing.T) {
@@ -18,7 +19,7 @@ func TestAnyWorkersOutputCounts(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if seen, _, err := f.News(0); err != nil || seen.Wrote != backend.Unix(latest) {
+	if seen, err := f.Observe(job.Heard{}, 3, nil); err != nil || seen.Wrote != backend.Unix(latest) {
 		t.Errorf("it last wrote at %v (%v)", seen.Wrote, err)
 	}
 }

@@ -16,9 +16,6 @@ const (
 	victimLag = time.Minute
 )
 
-// HostMemoryFix is what to do about a job that ran out of host memory.
-const HostMemoryFix = "raise host_memory_gib, or load less at once, as with fewer DataLoader workers"
-
 // oomWatch tells whether the kernel has killed one of the part's processes for lack of host memory. Only the kernel's
 // log names the victim, and that is usually for root. But anyone may read a cgroup's count of such kills, which rises
 // just before the SIGKILL is sent. Other jobs may share the cgroup, so a rise counts only if a process of this one dies by SIGKILL with it.
@@ -47,12 +44,14 @@ const machineCounter = "proc/vmstat"
 // cgroupCounters returns the files that may count a cgroup's kills, the narrowest first. A cgroup without the memory controller
 // is counted in an ancestor's, and a container may have its own mounted as the root.
 func cgroupCounters(cgroups string) (counters []string) {
-	mount, name, cgroup := "sys/fs/cgroup", "memory.events", ""
+	mount, name := "sys/fs/cgroup", "memory.events"
+	var cgroup string
 	for line := range strings.Lines(cgroups) {
 		_, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
 		controllers, path, _ := strings.Cut(rest, ":")
 		if slices.Contains(strings.Split(controllers, ","), "memory") { // version 1
-			mount, name, cgroup = "sys/fs/cgroup/memory", "memory.oom_control", path
+			mount, name = "sys/fs/cgroup/memory", "memory.oom_control"
+			cgroup = path
 			break
 		} else if controllers == "" {
 			cgroup = path
@@ -84,8 +83,8 @@ func (w *oomWatch) read() (kills int, ok bool) {
 	return 0, false
 }
 
-// cover falls back on the whole machine's count once a process has moved to another cgroup, as under systemd-run.
-func (w *oomWatch) cover(roots tree) {
+// widenIfMoved falls back on the whole machine's count once a process has moved to another cgroup, as under systemd-run.
+func (w *oomWatch) widenIfMoved(roots tree) {
 	moved := func(p *process) bool {
 		cgroups := p.cgroups()
 		return !p.exited && cgroups != "" && cgroups != w.cgroups
@@ -101,7 +100,8 @@ func (w *oomWatch) update(list func() tree) {
 	if kills <= w.kills {
 		return
 	}
-	w.kills, w.rose = kills, time.Now()
+	w.kills = kills
+	w.rose = time.Now()
 	if list().has(func(p *process) bool { return p.killed }) {
 		w.victimSeen = w.rose
 	}

@@ -62,7 +62,7 @@ func TestTheNarrowestCountOfKillsIsFollowed(t *testing.T) {
 		if w.counter != c.counter || w.kills != 2 {
 			t.Errorf("in %q, it found %d kills in %s", c.cgroups, w.kills, w.counter)
 		}
-		w.cover(tree{{pid: os.Getpid()}})
+		w.widenIfMoved(tree{{pid: os.Getpid()}})
 		if own := string(must(os.ReadFile("/proc/self/cgroup"))); own != c.cgroups && w.counter != machineCounter {
 			t.Errorf("with a process outside %q, it still follows %s", c.cgroups, w.counter)
 		}

@@ -55,7 +55,7 @@ func NewOrder(launch *backend.Launch, folder Folder, device, checkpoints string)
 	}
 	order := Order{
 		Version: formatVersion, Folder: folder, Workdir: spec.Dir, Command: spec.Command, Snapshot: launch.Snapshot, Env: map[string]string{},
-		// The launch's grace is short until the job is known to save, which its supervisor may find out first.
+		// The launch has a short grace until the scheduler knows that the job saves, and the supervisor may know that sooner.
 		Grace: max(launch.Grace, spec.Grace), GraceGiven: spec.HasGrace(),
 		Saves: spec.Resumable != nil && *spec.Resumable && !launch.StandBy, ExpectsFiles: launch.ExpectsFiles,
 	}
@@ -69,7 +69,7 @@ func NewOrder(launch *backend.Launch, folder Folder, device, checkpoints string)
 		"TORCHELASTIC_RUN_ID": launch.Name, "TORCHELASTIC_RESTART_COUNT": strconv.Itoa(launch.Generation - 1),
 		"TORCHELASTIC_MAX_RESTARTS": "0", "TORCHELASTIC_USE_AGENT_STORE": "False", "ROLE_NAME": "default",
 	})
-	maps.Copy(order.Env, launch.Variables(device, folder.Path(ProgramName)))
+	maps.Copy(order.Env, launch.Variables(device, folder.Path(programName)))
 	if launch.StandBy {
 		order.Env["MOTLEY_GATE"] = folder.Path(gateName)
 	}
@@ -86,10 +86,12 @@ func (o *Order) FirstRank(part int) (rank int) {
 
 // worker returns one worker's command, and what to add to its environment: torchrun's variables, and Motley's.
 func (o *Order) worker(part, local int) (command, variables []string) {
-	rank, size := o.FirstRank(part)+local, o.FirstRank(len(o.Parts))
+	rank := o.FirstRank(part) + local
+	size := o.FirstRank(len(o.Parts))
 	env := o.defaults(part)
 	maps.Copy(env, o.Env)
-	env["MASTER_ADDR"], env["MOTLEY_MAILBOX"] = o.Address, o.Folder.mailbox(part)
+	env["MASTER_ADDR"] = o.Address
+	env["MOTLEY_MAILBOX"] = o.Folder.mailbox(part)
 	for name, number := range map[string]int{
 		"RANK": rank, "ROLE_RANK": rank, "WORLD_SIZE": size, "ROLE_WORLD_SIZE": size, "LOCAL_RANK": local, "LOCAL_WORLD_SIZE": o.Parts[part],
 		"GROUP_RANK": part, "GROUP_WORLD_SIZE": len(o.Parts), "MASTER_PORT": o.Port,
@@ -121,4 +123,9 @@ func (o *Order) defaults(part int) map[string]string {
 	}
 	maps.DeleteFunc(env, func(name, _ string) bool { return os.Getenv(name) != "" })
 	return env
+}
+
+func (o *Order) hasCheckpointFiles() bool {
+	entries, _ := os.ReadDir(o.Env["MOTLEY_CHECKPOINTS"]) // the script could not read them either
+	return len(entries) > 0
 }

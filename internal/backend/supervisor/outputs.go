@@ -8,8 +8,8 @@ import (
 
 // heldPipe is a reading end of a pipe that a trainer prints to. With it open, printing cannot fail, even if the reader is killed.
 type heldPipe struct {
-	file     *os.File
-	rank     int
+	*os.File
+	log      *workerLog
 	draining bool
 }
 
@@ -22,7 +22,7 @@ func (s *supervisor) holdOutputs(roots tree) {
 				continue
 			}
 			if file, err := p.openOutput(i); err == nil {
-				s.pipes[id] = &heldPipe{file: file, rank: max(p.rank, s.FirstRank(s.part.Index))}
+				s.pipes[id] = &heldPipe{File: file, log: s.logs[max(p.rank, s.FirstRank(s.part.Index))]}
 			}
 		}
 	}
@@ -32,7 +32,7 @@ func (s *supervisor) holdOutputs(roots tree) {
 		case s.ending():
 			s.drain(pipe)
 		default:
-			pipe.file.Close()
+			pipe.Close()
 			delete(s.pipes, id)
 		}
 	}
@@ -40,7 +40,7 @@ func (s *supervisor) holdOutputs(roots tree) {
 
 func (s *supervisor) isLog(id pipeID) bool {
 	for _, log := range s.logs {
-		if pipeOf(log) == id {
+		if pipeOf(log.File) == id {
 			return true
 		}
 	}
@@ -49,9 +49,8 @@ func (s *supervisor) isLog(id pipeID) bool {
 
 func (s *supervisor) drain(pipe *heldPipe) {
 	pipe.draining = true
-	log := s.logs[pipe.rank]
 	s.drains.Go(func() {
-		_, _ = io.Copy(log, pipe.file) // a full disk loses output, as it does for the worker
+		_, _ = io.Copy(pipe.log.File, pipe.File) // a full disk loses output, as it does for the worker
 	})
 }
 
@@ -61,11 +60,14 @@ func (s *supervisor) closeOutputs() {
 		if !pipe.draining {
 			s.drain(pipe)
 		}
-		_ = pipe.file.SetReadDeadline(time.Now().Add(lingerTime)) // in case a process outside the gang has it open
+		_ = pipe.SetReadDeadline(time.Now().Add(lingerTime)) // in case a process outside the gang has it open
 	}
 	s.drains.Wait()
 	for _, pipe := range s.pipes {
-		pipe.file.Close()
+		pipe.Close()
 	}
-	s.closeLogs()
+	for _, log := range s.logs {
+		log.maintain(s.LogLimit)
+		log.close()
+	}
 }

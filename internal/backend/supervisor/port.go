@@ -4,17 +4,19 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strconv"
 )
 
-// FreePort finds a port for a gang to meet at, on an address of this machine, or on all if that is empty.
-// It chooses below the range that the kernel hands to outgoing connections, because seconds pass before
-// worker 0 listens, and one of those could take the port meanwhile. promised may be nil.
-func FreePort(address string, promised func(port int) bool) (int, error) {
-	const first, count, tries = 20000, 9000, 100
-	for range tries {
-		port := first + rand.IntN(count)
-		if promised != nil && promised(port) {
+// RandomPort chooses a rendezvous port. It is below the range that the kernel hands to outgoing connections,
+// because seconds pass before worker 0 listens, and one of those could take the port meanwhile.
+func RandomPort() int { return 20000 + rand.IntN(9000) }
+
+// FreePort returns a RandomPort that is free on an address of this machine, and is not among those taken.
+func FreePort(address string, taken ...int) (int, error) {
+	for range 100 {
+		port := RandomPort()
+		if slices.Contains(taken, port) {
 			continue
 		}
 		if listener, err := net.Listen("tcp", net.JoinHostPort(address, strconv.Itoa(port))); err == nil {

@@ -34,10 +34,9 @@ type tree []*process
 // all yields each process before its children.
 func (t tree) all() iter.Seq[*process] {
 	return func(yield func(*process) bool) {
-		for queue := slices.Clone(t); len(queue) > 0; queue = append(queue[1:], queue[0].children...) {
-			if !yield(queue[0]) {
-				return
-			}
+		queue := slices.Clone(t)
+		for len(queue) > 0 && yield(queue[0]) {
+			queue = append(queue[1:], queue[0].children...)
 		}
 	}
 }

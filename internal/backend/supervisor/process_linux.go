@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -54,7 +53,8 @@ func listProcesses() (listed []*process) {
 			return n
 		}
 		includes := func(field int, sig syscall.Signal) bool { return number(field)&(1<<(sig-1)) != 0 }
-		p.parent, p.group, p.exited = number(parent), number(group), fields[0] == "Z"
+		p.parent, p.group = number(parent), number(group)
+		p.exited = fields[0] == "Z"
 		p.killed = includes(pending, syscall.SIGKILL) || number(exitCode) == int(syscall.SIGKILL)
 		p.handlesTerm = includes(caught, syscall.SIGTERM) || includes(ignored, syscall.SIGTERM)
 		listed = append(listed, p)
@@ -117,7 +117,7 @@ func (p *process) threadNames() (names []string) {
 	paths, _ := filepath.Glob(p.path("task/*/comm")) // the pattern is valid
 	for _, path := range paths {
 		name, _ := os.ReadFile(path) // a thread may exit at any moment
-		names = append(names, string(bytes.TrimSpace(name)))
+		names = append(names, strings.TrimSpace(string(name)))
 	}
 	return names
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 )
 
-// CheckRunnable refuses a job whose folder or program is not on this machine, or that starts its own workers.
-func CheckRunnable(spec *job.Spec) error {
+// Check refuses a job whose folder or program is not on this machine, or that starts its own workers.
+func (Workspace) Check(spec *job.Spec) error {
 	if err := spec.CheckLauncher(); err != nil {
 		return err
 	}

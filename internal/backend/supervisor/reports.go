@@ -15,17 +15,32 @@ import (
 // longestReport has room for the shares and times of thousands of replicas.
 const longestReport = 256 << 10
 
-// News returns the reports past a cursor, and whether those are all that there are so far.
-func (f Folder) News(cursor int64) (seen backend.Observation, all bool, err error) {
+// Observe reads the gang's new reports. Given the outcomes of all its parts, it adds the Exit once no report is left to read.
+// The outcomes must have been read before the call, so that no report can follow.
+func (f Folder) Observe(heard job.Heard, workers int, outcomes []Outcome) (seen backend.Observation, err error) {
+	var caughtUp bool
 	seen.Wrote = f.wrote()
-	seen.Reports, seen.Cursor, all, err = readReports(f.Path(reportsName), cursor)
-	trimReports(f.Path(reportsName), cursor, seen.Cursor)
-	return seen, all, err
+	seen.Reports, seen.Cursor, caughtUp, err = readReports(f.Path(reportsName), heard.Cursor)
+	trimReports(f.Path(reportsName), heard.Cursor, seen.Cursor)
+	if !caughtUp || len(outcomes) == 0 {
+		return seen, err
+	}
+	for _, report := range seen.Reports {
+		heard.NoteCrash(report, workers)
+	}
+	exit, rank := Judge(outcomes, heard.Crashes)
+	if exit.Failure != "" {
+		exit.Log = f.logPath(rank)
+		text, _, _ := readLog(exit.Log, -tailBytes, tailBytes, 0) // a log that cannot be read has no tail
+		exit.LogTail = Tail(text)
+	}
+	seen.Exit = exit
+	return seen, nil
 }
 
 // readReports returns the whole lines from an offset on, and the offset after them. It passes over any that
 // are not valid reports. It stops after a bounded amount, so that one job cannot hold up the rest.
-func readReports(path string, offset int64) (reports []job.Report, next int64, all bool, err error) {
+func readReports(path string, offset int64) (reports []job.Report, next int64, caughtUp bool, err error) {
 	const mostAtOnce = 4 << 20
 	file, size, err := openRegular(path)
 	if file == nil {
@@ -67,17 +82,15 @@ func openRegular(path string) (file *os.File, size int64, err error) {
 	return file, info.Size(), nil
 }
 
-// keptReports is how much stays behind the cursor, whose stored copy may lag.
-const keptReports = 16 << 20
-
 // trimReports frees the space of old reports, now and then as the cursor moves on. Offsets stay as they are.
 func trimReports(path string, from, to int64) {
 	const every = 1 << 20
-	if to <= keptReports || to/every == from/every {
+	const kept = 16 << 20 // behind the cursor, whose stored copy may lag
+	if to <= kept || to/every == from/every {
 		return
 	}
 	if file, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil {
-		_ = dropStart(file, to-keptReports) // where it cannot be freed, it stays
+		_ = dropStart(file, to-kept) // where it cannot be freed, it stays
 		file.Close()
 	}
 }

@@ -33,11 +33,12 @@ type Part struct {
 }
 
 const (
-	// leftoverGrace is for processes that outlast a failed or finished gang.
-	leftoverGrace units.Seconds = 10
+	// LeftoverGrace is for processes that outlast a failed or finished worker, and so cannot save.
+	LeftoverGrace units.Seconds = 10
 	sweepEvery                  = 100 * time.Millisecond
-	exitPatience                = 5 * time.Second
-	// inspectGap is for each of the machine's processes, all of which an inspection has to list.
+	// exitTime is how long the Python package has to exit after it stops listening.
+	exitTime = 5 * time.Second
+	// inspectGap times the number of the machine's processes is the wait between inspections, which list them all.
 	inspectGap = time.Millisecond
 	// stoppedStatus is how the Python package exits after saving on request.
 	stoppedStatus = 75
@@ -56,18 +57,19 @@ func Run(order Order, part Part) (Outcome, error) {
 	// The workers' parent-death signal follows the thread that started them.
 	runtime.LockOSThread()
 	adoptOrphans()
-	children, signals := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
+	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 
 	s := &supervisor{
 		Order: order, part: part, signals: signals, outcome: Outcome{Version: formatVersion}, oom: newOOMWatch(systemRoot),
-		ranks: map[int]int{}, groups: map[int]int{}, dropped: map[int]int64{}, reserved: map[int]int64{},
-		logs: map[int]*os.File{}, pipes: map[pipeID]*heldPipe{},
+		ranks: map[int]int{}, groups: map[int]int{}, logs: map[int]*workerLog{}, pipes: map[pipeID]*heldPipe{},
 		termination: termination{signalled: map[int][]int{}, needed: map[int]time.Time{}},
 	}
 	s.start()
-	for sweep := time.Tick(sweepEvery); s.reap(); s.enforce() {
+	sweep := time.Tick(sweepEvery)
+	for s.reap() {
 		select {
 		case sig := <-signals:
 			s.gotTerm = s.gotTerm || sig == syscall.SIGTERM
@@ -79,12 +81,13 @@ func Run(order Order, part Part) (Outcome, error) {
 		case <-sweep:
 			s.sweep()
 		}
+		s.enforce()
 	}
 	s.closeOutputs()
-	s.trimLogs()
-	s.outcome.Ended, s.outcome.LeftFiles = backend.Now(), s.hasCheckpointFiles()
+	s.outcome.Ended = backend.Now()
+	s.outcome.LeftFiles = s.hasCheckpointFiles()
 	s.outcome.Interrupted = s.outcome.Interrupted || part.SignalledAlike && s.sharesSignal()
-	return s.outcome, s.Folder.WriteSlip(exitName(part.Index), 0, s.outcome)
+	return s.outcome, OverwriteJSON(s.Folder.exitPath(part.Index), s.outcome)
 }
 
 // systemRoot is where /proc and /sys are, for the counts of kills.
@@ -106,9 +109,7 @@ type supervisor struct {
 	listed      int // how many processes the machine had at the last listing
 	outcome     Outcome
 	oom         *oomWatch
-	logs        map[int]*os.File // by rank
-	dropped     map[int]int64    // bytes of each rank's log
-	reserved    map[int]int64    // the offset up to which each rank's log has room
+	logs        map[int]*workerLog // by rank
 	pipes       map[pipeID]*heldPipe
 	drains      sync.WaitGroup
 }
@@ -116,22 +117,23 @@ type supervisor struct {
 func (s *supervisor) sweep() {
 	s.listened = s.listened || s.isListening()
 	s.oom.update(s.processes)
-	if stop := (stopOrder{}); s.Folder.ReadSlip(stopName, &stop) {
-		s.interrupt(stop.Grace)
+	if grace, stopped := s.Folder.StopGrace(); stopped {
+		s.interrupt(grace)
 	} else if !s.ending() && s.Folder.Lacks(stopName) { // its folder was removed, so nobody could stop it later
 		s.end(s.ownGrace())
 	}
 	if !s.ending() && time.Now().After(s.inspectAt) {
 		s.inspect()
 	}
-	s.reserveLogRoom()
-	s.trimLogs()
+	for _, log := range s.logs {
+		log.maintain(s.LogLimit)
+	}
 }
 
 // inspect looks at what the running workers have started.
 func (s *supervisor) inspect() {
 	roots := s.processes()
-	s.oom.cover(roots)
+	s.oom.widenIfMoved(roots)
 	if s.part.SignalledAlike { // such a signal ends the readers of pipes with no warning
 		s.holdOutputs(roots)
 	}
@@ -191,9 +193,10 @@ func (s *supervisor) askToStop() bool {
 	mailbox := s.Folder.mailbox(s.part.Index)
 	info, err := os.Stat(mailbox)
 	if err == nil && (!s.heard.IsZero() && info.Size() > 0 || post(mailbox, job.Order{Kind: job.Stop})) {
-		s.listened, s.heard = true, time.Now()
+		s.listened = true
+		s.heard = time.Now()
 	}
-	return time.Since(s.heard) < exitPatience
+	return time.Since(s.heard) < exitTime
 }
 
 // ownGrace is for a stop that the scheduler did not order through the folder.
@@ -201,7 +204,7 @@ func (s *supervisor) ownGrace() units.Seconds {
 	if s.Saves || s.GraceGiven || s.askToStop() {
 		return s.Grace
 	}
-	return min(s.Grace, leftoverGrace)
+	return min(s.Grace, LeftoverGrace)
 }
 
 func (s *supervisor) interrupt(grace units.Seconds) {
@@ -214,11 +217,13 @@ func (s *supervisor) ending() bool { return !s.deadline.IsZero() }
 
 func (s *supervisor) overdue() bool { return s.ending() && !time.Now().Before(s.deadline) }
 
+// end begins to end the gang, or brings its deadline forward.
 func (s *supervisor) end(grace units.Seconds) {
 	deadline := time.Now().Add(time.Duration(float64(grace) * float64(time.Second)))
 	if !s.ending() {
-		s.deadline, s.outcome.Ending = deadline, backend.Now()
-	} else if deadline.Before(s.deadline) {
+		s.outcome.Ending = backend.Now()
+	}
+	if !s.ending() || deadline.Before(s.deadline) {
 		s.deadline = deadline
 	}
 }

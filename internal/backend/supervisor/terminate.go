@@ -14,7 +14,7 @@ import (
 // lingerTime is how long a filter or a wrapper has to end by itself, once what it served has gone.
 const lingerTime = 2 * time.Second
 
-// termination is how far the signalling of a part's processes has come. A SIGTERM to all at once would take
+// termination tracks which of a part's processes have been signalled. A SIGTERM to all at once would take
 // from a trainer what it needs to save: its data loaders, and the readers of its output.
 type termination struct {
 	// signalled has the children that each process had when it was sent SIGTERM, by process ID.
@@ -48,7 +48,8 @@ func (s *supervisor) terminate() {
 // pauseShells keeps the chosen shells that are due from starting another command. It returns a listing with all that they have started.
 func (s *supervisor) pauseShells(chosen func(*process) bool) tree {
 	for {
-		roots, before := s.processes(), len(s.paused)
+		roots := s.processes()
+		before := len(s.paused)
 		for _, p := range s.due(roots) {
 			if p.isShell() && chosen(p) && !s.isPaused(p) {
 				p.signal(syscall.SIGSTOP)
@@ -120,6 +121,7 @@ func (t *termination) sparesAsWrapper(p *process) bool {
 	return isWrapper(p) && t.lingers(p, len(p.children) > 0)
 }
 
+// lingers reports whether a process is needed now, or was within lingerTime.
 func (t *termination) lingers(p *process, needed bool) bool {
 	if needed {
 		t.needed[p.pid] = time.Now()
@@ -127,7 +129,7 @@ func (t *termination) lingers(p *process, needed bool) bool {
 	return time.Since(t.needed[p.pid]) < lingerTime
 }
 
-// isWrapper knows the programs that do harm in passing SIGTERM on: they send it again, to a whole group, or with a deadline of their own.
+// isWrapper recognises the programs that do harm in passing SIGTERM on: they send it again, to a whole group, or with a deadline of their own.
 func isWrapper(p *process) bool {
 	_, isLauncher := job.LauncherOf(p.args)
 	return isLauncher || slices.Contains([]string{"timeout", "gtimeout", "uv"}, p.program())
@@ -148,7 +150,7 @@ func (t *termination) leavesToParent(parent, child *process) bool {
 	return !tree{child}.has(func(p *process) bool { return p.handlesTerm && p.group == parent.group && !isWorkerOf(p, parent) })
 }
 
-// isWorkerOf knows a fork of the parent, and a process that Python's multiprocessing has started. Data loaders are those.
+// isWorkerOf recognises data loaders: forks of the parent, and processes that Python's multiprocessing has started.
 func isWorkerOf(p, parent *process) bool {
 	return slices.Equal(p.args, parent.args) || slices.ContainsFunc(p.args, func(arg string) bool { return strings.HasPrefix(arg, "from multiprocessing.") })
 }

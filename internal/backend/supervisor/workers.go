@@ -3,6 +3,7 @@ package supervisor
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,8 +23,8 @@ func (s *supervisor) start() {
 			s.fail(Failure{Rank: rank, How: "could not start: " + err.Error()})
 			return
 		}
-		s.logs[rank] = log
-		if rank == 0 {
+		s.logs[rank] = &workerLog{File: log}
+		if rank == 0 && s.ExpectsFiles && !s.hasCheckpointFiles() {
 			s.warnOfEmptiedFolder(log)
 		}
 		pid, err := s.startWorker(local, log)
@@ -32,8 +33,16 @@ func (s *supervisor) start() {
 			s.fail(Failure{Rank: rank, How: "could not start; its log says why"})
 			return
 		}
-		s.ranks[pid], s.groups[pid] = rank, rank
+		s.ranks[pid] = rank
+		s.groups[pid] = rank
 	}
+}
+
+// warnOfEmptiedFolder speaks for a script without the Python package, which would start from the beginning in silence.
+func (s *supervisor) warnOfEmptiedFolder(log io.Writer) {
+	fmt.Fprintf(log, "motley: the files that an earlier start saved in %s have gone\n", s.Env["MOTLEY_CHECKPOINTS"])
+	warning := job.Report{Version: job.ProtocolVersion, Event: job.Warned, Cause: job.FolderEmptied}
+	_ = Append(s.Folder.Path(reportsName), JSONLine(warning)) // the log has it too
 }
 
 func (s *supervisor) openLog(rank int) (*os.File, error) {
@@ -58,7 +67,8 @@ func (s *supervisor) startWorker(local int, log *os.File) (pid int, err error) {
 		cmd.Env = append(slices.Clip(s.part.Environment), "PWD="+s.Workdir)
 	}
 	cmd.Env = append(cmd.Env, variables...)
-	if cmd.Path, err = findProgram(command[0], s.Workdir, cmd.Env); err != nil {
+	cmd.Path, err = findProgram(command[0], s.Workdir, cmd.Env)
+	if err != nil {
 		return 0, err
 	}
 	if err := cmd.Start(); err != nil {
@@ -81,7 +91,7 @@ func (s *supervisor) reap() (anyLeft bool) {
 			continue
 		}
 		if len(s.ranks) == 0 && !s.ending() {
-			s.end(leftoverGrace)
+			s.end(LeftoverGrace)
 		}
 		s.signalGroups(0)
 		return err == nil || len(s.groups) > 0
@@ -97,8 +107,9 @@ func (s *supervisor) noteExit(rank int, status syscall.WaitStatus) {
 		s.noteFailure(Failure{Rank: rank, Status: code, How: fmt.Sprintf("exited with status %d (%s)", code, syscall.Signal(code-shellSignalBase)), Cause: job.Lost})
 	case code == stoppedStatus && s.listened:
 		// The order may have come by way of another part, or from the server. The rest are on their way out.
-		s.outcome.Interrupted, s.heard = s.outcome.Interrupted || !s.ending(), time.Now()
+		s.heard = time.Now()
 		if !s.ending() {
+			s.outcome.Interrupted = true
 			s.end(s.Grace)
 		}
 	case code != 0:
@@ -113,7 +124,9 @@ func (s *supervisor) noteFailure(failure Failure) {
 	case s.terminating:
 		failure.Cause = ""
 	case s.oom.explains(failure.Status == killedStatus):
-		failure.How, failure.Cause = "ran out of host memory, so the kernel killed one of its processes; "+HostMemoryFix, job.OutOfHostMemory
+		failure.Cause = job.OutOfHostMemory
+		failure.How = "ran out of host memory, so the kernel killed one of its processes; " +
+			"raise host_memory_gib, or load less at once, as with fewer DataLoader workers"
 	case failure.Status == terminatedStatus && !s.ending() && s.sharesSignal():
 		// This may be only a shell, whose trainer needs all its grace.
 		s.outcome.Interrupted = true
@@ -129,8 +142,8 @@ func (s *supervisor) fail(failure Failure) {
 	if s.ending() {
 		return
 	}
-	s.end(leftoverGrace)
+	s.end(LeftoverGrace)
 	if len(s.Parts) > 1 {
-		_ = s.Folder.Stop(leftoverGrace) // parts that do not share the folder are the backend's to stop
+		_ = s.Folder.Stop(LeftoverGrace) // parts that do not share the folder are the backend's to stop
 	}
 }

@@ -53,8 +53,8 @@ func (f *Fence) enter(part int, expel func()) (leave func(), err error) {
 func (f *Fence) removeEarlier() (found bool, err error) {
 	markers, err := os.ReadDir(f.Dir)
 	for _, marker := range markers {
-		other, part := Fence{}, 0
-		if _, err := fmt.Sscanf(marker.Name(), markerName, &other.Generation, &other.Launch, &part); err != nil || other.Launch == f.Launch {
+		var other Fence
+		if _, err := fmt.Sscanf(marker.Name(), markerName, &other.Generation, &other.Launch, new(int)); err != nil || other.Launch == f.Launch {
 			continue
 		}
 		if other.Generation > f.Generation {

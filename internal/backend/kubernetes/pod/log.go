@@ -59,7 +59,8 @@ func (l *log) copy(rank int, from io.Reader) {
 		// A progress bar ends its lines with returns alone.
 		if end := bytes.IndexAny(data, "\n\r"); end >= 0 && end < longestLine {
 			return end + 1, data[:end+1], nil
-		} else if end = min(len(data), longestLine); end == longestLine || ended && end > 0 {
+		}
+		if end := min(len(data), longestLine); end == longestLine || ended && end > 0 {
 			return end, data[:end], nil
 		}
 		return 0, nil, nil
@@ -102,7 +103,6 @@ func ReadLog(from io.Reader, rank int, offset int64, most int) (text []byte, sta
 			return nil, 0, err
 		}
 		line, own := bytes.CutPrefix(line, prefix)
-		var written int64
 		switch {
 		case !own:
 		case line[0] == wholeLine:
@@ -110,6 +110,7 @@ func ReadLog(from io.Reader, rank int, offset int64, most int) (text []byte, sta
 		case line[0] == partLine:
 			text = append(text, line[1:len(line)-1]...)
 		case line[0] == countLine:
+			var written int64
 			if _, err := fmt.Sscanf(string(line[1:]), "%d", &written); err == nil {
 				start = max(0, written-int64(len(text)))
 			}

@@ -3,9 +3,8 @@
 package pod
 
 import (
-	"bytes"
+	"cmp"
 	"compress/gzip"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,9 +20,9 @@ import (
 
 // The files in the folder that a pod is given.
 const (
-	OrderName   = "order.json"
-	ProgramName = "program.json.gz"
-	WordName    = "word.json"
+	OrderName     = "order.json"
+	ProgramName   = "program.json.gz"
+	DirectiveName = "word.json"
 )
 
 // Order is the same for all pods of a gang. It holds the workers' token.
@@ -33,8 +32,8 @@ type Order struct {
 	Outcome string `json:"outcome"` // the path of the termination message
 }
 
-// Word is what the controller has to say to a pod that exists. The kubelet copies it from an annotation to a file.
-type Word struct {
+// Directive is the controller's latest instruction to a pod. The kubelet copies it from an annotation to a file.
+type Directive struct {
 	// Begin is set once all pods of the gang are up.
 	Begin bool  `json:"begin,omitempty"`
 	Stop  *Stop `json:"stop,omitempty"`
@@ -45,6 +44,9 @@ type Stop struct {
 	Asked units.Seconds `json:"asked_s"`
 	Grace units.Seconds `json:"grace_s"`
 }
+
+// Deadline is when the workers are killed.
+func (s Stop) Deadline() units.Seconds { return s.Asked + s.Grace }
 
 // Outcome is a pod's termination message.
 type Outcome struct {
@@ -88,10 +90,10 @@ func install(path string) error {
 
 func run(given string, part int) error {
 	var order Order
-	if err := readJSON(filepath.Join(given, OrderName), &order); err != nil {
+	if err := supervisor.ReadJSON(filepath.Join(given, OrderName), &order); err != nil {
 		return err
 	}
-	for !readWord(given).Begin {
+	for !readDirective(given).Begin {
 		time.Sleep(pollEvery)
 	}
 	log := newLog(os.Stdout)
@@ -101,21 +103,19 @@ func run(given string, part int) error {
 		failure := supervisor.Failure{Rank: order.FirstRank(part), How: "could not start: " + err.Error()}
 		outcome = supervisor.Outcome{Version: order.Version, Failures: []supervisor.Failure{failure}, Ending: backend.Now(), Ended: backend.Now()}
 	}
-	if err := os.WriteFile(order.Outcome, brief(outcome, log.tails), 0o600); err != nil || len(outcome.Failures) == 0 {
+	if err := os.WriteFile(order.Outcome, terminationMessage(outcome, log.tails), 0o600); err != nil || len(outcome.Failures) == 0 {
 		return err
 	}
-	return fmt.Errorf("worker %d %s", outcome.Failures[0].Rank, outcome.Failures[0].How)
+	return outcome.Failures[0]
 }
 
 func supervise(given string, order Order, part supervisor.Part) (supervisor.Outcome, error) {
 	program, err := readProgram(filepath.Join(given, ProgramName))
-	if err == nil {
-		order.Workdir, err = filepath.Abs(order.Workdir)
-	}
-	if err == nil {
-		err = order.Prepare(program)
-	}
 	if err != nil {
+		return supervisor.Outcome{}, err
+	}
+	order.Workdir, err = filepath.Abs(order.Workdir)
+	if err := cmp.Or(err, order.Prepare(program)); err != nil {
 		return supervisor.Outcome{}, err
 	}
 	if order.Fence != nil {
@@ -130,43 +130,36 @@ func supervise(given string, order Order, part supervisor.Part) (supervisor.Outc
 }
 
 func relayStops(given string, folder supervisor.Folder) {
-	for relayed := (Stop{}); ; time.Sleep(pollEvery) {
-		if stop := readWord(given).Stop; stop != nil && *stop != relayed && folder.Stop(stop.Grace) == nil {
-			relayed = *stop
+	for range time.Tick(pollEvery) {
+		if stop := readDirective(given).Stop; stop != nil {
+			_ = folder.Stop(stop.Grace) // the next round tries again
 		}
 	}
 }
 
-func readWord(given string) (word Word) {
-	_ = readJSON(filepath.Join(given, WordName), &word) // the next look tries again
-	return word
-}
-
-func readJSON(path string, value any) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(text, value)
+func readDirective(given string) (directive Directive) {
+	_ = supervisor.ReadJSON(filepath.Join(given, DirectiveName), &directive) // the next look tries again
+	return directive
 }
 
 // readProgram returns nil for a gang that runs none.
 func readProgram(path string) ([]byte, error) {
-	packed, err := os.ReadFile(path)
+	packed, err := os.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	reader, err := gzip.NewReader(bytes.NewReader(packed))
+	defer packed.Close()
+	reader, err := gzip.NewReader(packed)
 	if err != nil {
 		return nil, err
 	}
 	return io.ReadAll(reader)
 }
 
-// brief fits an outcome into a termination message, which the kubelet cuts at 12 KiB over all of a pod's containers.
-func brief(outcome supervisor.Outcome, tails map[int][]byte) []byte {
+// terminationMessage fits an outcome into a termination message, which the kubelet cuts at 12 KiB over all of a pod's containers.
+func terminationMessage(outcome supervisor.Outcome, tails map[int][]byte) []byte {
 	const mostBytes, longestHow = 2048, 200
 	message := Outcome{Outcome: outcome}
 	for i, failure := range outcome.Failures {
@@ -176,8 +169,7 @@ func brief(outcome supervisor.Outcome, tails map[int][]byte) []byte {
 		}
 	}
 	for {
-		text, _ := json.Marshal(message) // plain fields cannot fail
-		switch {
+		switch text := supervisor.JSONLine(message); {
 		case len(text) <= mostBytes:
 			return text
 		case len(message.Failures) > 1:

@@ -67,7 +67,7 @@ func TestAnOutcomeFitsATerminationMessage(t *testing.T) {
 	for rank := range 64 {
 		outcome.Failures = append(outcome.Failures, supervisor.Failure{Rank: rank + 1, How: strings.Repeat("<long>", 900)})
 	}
-	text := brief(outcome, map[int][]byte{1: make([]byte, tailBytes)})
+	text := terminationMessage(outcome, map[int][]byte{1: make([]byte, tailBytes)})
 	if err := json.Unmarshal(text, &outcome); err != nil || len(text) > 2048 || outcome.Failures[0].Rank != 1 {
 		t.Errorf("%v: %s", err, text)
 	}

@@ -17,11 +17,11 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// gang is what is known and wanted of one generation's objects.
-type gang struct {
+// podGroup is the observed and desired state of one generation's pods and Service.
+type podGroup struct {
 	key
 	owner  Owner
-	layout []place
+	layout []placement
 	// launch is set until the objects have been made.
 	launch *backend.Launch
 	// service is made first and removed last, so a gang without any object has never run.
@@ -29,7 +29,7 @@ type gang struct {
 	serviceGone bool
 	members     map[int]*member // by part
 
-	// began is set once a worker may have started. Until then the gang can be withdrawn, for the refusal.
+	// began is set once a worker may have started. Until then, a refusal withdraws the gang.
 	began       bool
 	refusal     string
 	notForNodes bool
@@ -39,8 +39,8 @@ type gang struct {
 	retired, forgotten bool
 }
 
-// place is where one part of a gang runs. Its JSON form is on the gang's objects.
-type place struct {
+// placement is where one part of a gang runs. Its JSON form is on the gang's objects.
+type placement struct {
 	Node     string `json:"node"`
 	GPUs     int    `json:"gpus"`
 	resource corev1.ResourceName
@@ -49,25 +49,25 @@ type place struct {
 // member is a pod as it was last seen.
 type member struct {
 	*corev1.Pod
-	word   pod.Word
-	gone   bool
-	output output
+	directive pod.Directive
+	gone      bool
+	output    output
 }
 
-func (b *Backend) gang(k key) *gang { return b.gangs[k.job][k.generation] }
+func (b *Backend) group(k key) *podGroup { return b.groups[k.job][k.generation] }
 
-func (b *Backend) addGang(k key, owner Owner) *gang {
-	if b.gangs[k.job] == nil {
-		b.gangs[k.job] = map[int]*gang{}
+func (b *Backend) addGroup(k key, owner Owner) *podGroup {
+	if b.groups[k.job] == nil {
+		b.groups[k.job] = map[int]*podGroup{}
 	}
-	b.gangs[k.job][k.generation] = &gang{key: k, owner: owner, members: map[int]*member{}}
-	return b.gang(k)
+	b.groups[k.job][k.generation] = &podGroup{key: k, owner: owner, members: map[int]*member{}}
+	return b.group(k)
 }
 
-func (b *Backend) dropGang(g *gang) {
-	delete(b.gangs[g.job], g.generation)
-	if len(b.gangs[g.job]) == 0 {
-		delete(b.gangs, g.job)
+func (b *Backend) dropGroup(g *podGroup) {
+	delete(b.groups[g.job], g.generation)
+	if len(b.groups[g.job]) == 0 {
+		delete(b.groups, g.job)
 	}
 }
 
@@ -100,8 +100,8 @@ func (m *member) outcome() (outcome pod.Outcome, ok bool) {
 	return outcome, ok
 }
 
-// trouble is what Kubernetes says is wrong with a pod, if anything.
-func (m *member) trouble() string {
+// problem is what Kubernetes says is wrong with a pod, if anything.
+func (m *member) problem() string {
 	explain := func(reason, message string) string { return strings.TrimSuffix(reason+": "+message, ": ") }
 	if m.Status.Reason != "" {
 		return explain(m.Status.Reason, m.Status.Message)
@@ -109,7 +109,7 @@ func (m *member) trouble() string {
 	if c := m.unschedulable(); c != nil {
 		return explain(c.Reason, c.Message)
 	}
-	for _, c := range slices.Concat(m.Status.InitContainerStatuses, m.Status.ContainerStatuses) {
+	for _, c := range m.containers() {
 		if s := c.State.Waiting; s != nil && s.Reason != "PodInitializing" && s.Reason != "ContainerCreating" {
 			return explain(s.Reason, s.Message)
 		} else if s := c.State.Terminated; s != nil && s.ExitCode != 0 {
@@ -117,6 +117,10 @@ func (m *member) trouble() string {
 		}
 	}
 	return ""
+}
+
+func (m *member) containers() []corev1.ContainerStatus {
+	return slices.Concat(m.Status.InitContainerStatuses, m.Status.ContainerStatuses)
 }
 
 func (m *member) condition(kind corev1.PodConditionType, reasons ...string) *corev1.PodCondition {
@@ -138,47 +142,48 @@ func (m *member) evicted() bool {
 	return c != nil && c.Status == corev1.ConditionTrue && m.DeletionTimestamp != nil
 }
 
-// misdescribed reports whether the pod names an image, Secret or the like that cannot be had.
-func (m *member) misdescribed() bool {
+// hasBadReference reports whether the pod names an image, Secret or the like that cannot be had.
+func (m *member) hasBadReference() bool {
 	reasons := []string{"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
-	return slices.ContainsFunc(slices.Concat(m.Status.InitContainerStatuses, m.Status.ContainerStatuses), func(c corev1.ContainerStatus) bool {
+	return slices.ContainsFunc(m.containers(), func(c corev1.ContainerStatus) bool {
 		return c.State.Waiting != nil && slices.Contains(reasons, c.State.Waiting.Reason)
 	})
 }
 
-func (g *gang) all() []*member { return slices.Collect(maps.Values(g.members)) }
+func (g *podGroup) all() []*member { return slices.Collect(maps.Values(g.members)) }
 
-func (g *gang) anyLive() bool { return slices.ContainsFunc(g.all(), (*member).live) }
+func (g *podGroup) anyLive() bool { return slices.ContainsFunc(g.all(), (*member).live) }
 
-func (g *gang) hasService() bool { return g.service != nil && !g.serviceGone }
+func (g *podGroup) hasService() bool { return g.service != nil && !g.serviceGone }
 
-func (g *gang) isGone() bool {
+func (g *podGroup) isGone() bool {
 	return g.launch == nil && !g.hasService() && !slices.ContainsFunc(g.all(), func(m *member) bool { return !m.gone })
 }
 
 // stopWithin can shorten an earlier stop's grace.
-func (g *gang) stopWithin(grace units.Seconds) {
-	g.tighten(&pod.Stop{Asked: backend.Now(), Grace: grace})
+func (g *podGroup) stopWithin(grace units.Seconds) {
+	g.applyStop(pod.Stop{Asked: backend.Now(), Grace: grace})
 }
 
-func (g *gang) tighten(stop *pod.Stop) {
-	if stop != nil && (g.stop == nil || stop.Asked+stop.Grace < g.stop.Asked+g.stop.Grace) {
-		g.stop = stop
+// applyStop keeps the stop with the earlier deadline.
+func (g *podGroup) applyStop(stop pod.Stop) {
+	if g.stop == nil || stop.Deadline() < g.stop.Deadline() {
+		g.stop = &stop
 	}
 }
 
-// obstacle says what a gang that has not begun is waiting for. It stays the same through an ordinary start, as each change costs a write.
-func (g *gang) obstacle() string {
+// whyWaiting says what a gang that has not begun is waiting for. It stays the same through an ordinary start, as each change costs a write.
+func (g *podGroup) whyWaiting() string {
 	for part := range g.layout {
-		if m := g.members[part]; m != nil && !m.started() && m.trouble() != "" {
-			return fmt.Sprintf("pod %s is not up: %s", m.Name, m.trouble())
+		if m := g.members[part]; m != nil && !m.started() && m.problem() != "" {
+			return fmt.Sprintf("pod %s is not up: %s", m.Name, m.problem())
 		}
 	}
 	return "its pods are being placed and set up"
 }
 
 // podOf returns nil if a worker has no log.
-func (g *gang) podOf(rank int) *corev1.Pod {
+func (g *podGroup) podOf(rank int) *corev1.Pod {
 	for part := 0; g != nil && part < len(g.layout); part++ {
 		rank -= g.layout[part].GPUs
 		if rank < 0 {
@@ -192,10 +197,12 @@ func (g *gang) podOf(rank int) *corev1.Pod {
 }
 
 // exit joins the outcomes of a gang that has no live pod.
-func (g *gang) exit(crashes []job.Crash) *backend.Exit {
+func (g *podGroup) exit(crashes []job.Crash) *backend.Exit {
 	var outcomes []supervisor.Outcome
-	tails, firstRank, unseen := map[int]string{}, 0, false
-	for part, place := range g.layout {
+	var firstRank int
+	var unseen bool
+	tails := map[int]string{}
+	for part, at := range g.layout {
 		m := g.members[part]
 		outcome, ok := m.outcome()
 		switch ended := m.state().Terminated; {
@@ -205,11 +212,13 @@ func (g *gang) exit(crashes []job.Crash) *backend.Exit {
 		case ended != nil && ended.Reason == "OOMKilled":
 			outcome.Failures = []supervisor.Failure{{Rank: firstRank, How: "passed its pod's limit on host memory; raise that in the template, or load less at once", Cause: job.OutOfHostMemory}}
 		case m != nil && hasEnded(m.Pod):
-			outcome.Outcome = supervisor.Lost(firstRank, "was lost with pod "+m.Name+": "+cmp.Or(m.trouble(), "it left no word"))
+			outcome.Outcome = supervisor.Lost(firstRank, "was lost with pod "+m.Name+": "+cmp.Or(m.problem(), "it left no word"))
 		default:
-			outcome.Outcome, unseen = supervisor.Lost(firstRank, "was lost with its pod on node "+place.Node), unseen || m == nil
+			outcome.Outcome = supervisor.Lost(firstRank, "was lost with its pod on node "+at.Node)
+			unseen = unseen || m == nil
 		}
-		outcomes, firstRank = append(outcomes, outcome.Outcome), firstRank+place.GPUs
+		outcomes = append(outcomes, outcome.Outcome)
+		firstRank += at.GPUs
 	}
 	exit, rank := supervisor.Judge(outcomes, crashes)
 	// A pod that went while no controller was watching may as well have been evicted, or never made.

@@ -1,0 +1,75 @@
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/backend/snapshot"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Workspace is the folder of all jobs' logs and checkpoints. A backend whose supervisors see it too needs no other
+// channel to them: it embeds this for backend.Files, Release, Post and Stop.
+type Workspace struct {
+	Root string
+	// LogLimit is the bytes to keep of each worker's output; 0 for all.
+	LogLimit int64
+}
+
+const folderPrefix = "start-"
+
+// JobDir returns the folder of a job's logs and checkpoints.
+func JobDir(root string, id int64, name string) string {
+	return filepath.Join(root, fmt.Sprintf("%d-%s", id, name))
+}
+
+// Folder returns a gang's place in its JobDir.
+func (w Workspace) Folder(id backend.GangID) Folder {
+	return Folder(filepath.Join(JobDir(w.Root, id.Job, id.Name), fmt.Sprint(folderPrefix, id.Generation)))
+}
+
+// NewOrder is the package's NewOrder, for a gang in this workspace.
+func (w Workspace) NewOrder(launch *backend.Launch, device string) Order {
+	checkpoints := filepath.Join(JobDir(w.Root, launch.Job, launch.Name), "checkpoints")
+	order := NewOrder(launch, w.Folder(launch.GangID), device, checkpoints)
+	order.LogLimit = w.LogLimit
+	return order
+}
+
+// Release opens the gate. Growing the file needs no room on the disk, and never leaves it empty again.
+func (w Workspace) Release(id backend.GangID) error {
+	return os.Truncate(w.Folder(id).Path(gateName), 1)
+}
+
+// Post implements backend.Backend.
+func (w Workspace) Post(id backend.GangID, order job.Order) bool { return w.Folder(id).Post(order) }
+
+// Stop implements backend.Backend.
+func (w Workspace) Stop(id backend.GangID, grace units.Seconds) error {
+	return w.Folder(id).Stop(grace)
+}
+
+// Log implements backend.Files.
+func (w Workspace) Log(_ context.Context, id backend.GangID, rank int, offset int64, most int) ([]byte, int64, error) {
+	return readLog(w.Folder(id).logPath(rank), offset, most, w.LogLimit)
+}
+
+// Forget removes the folders of a job's gangs, and leaves its checkpoints.
+func (w Workspace) Forget(id int64, name string) error {
+	dir := JobDir(w.Root, id, name)
+	entries, _ := os.ReadDir(dir) // a job that never started has no folder
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), folderPrefix) || strings.HasPrefix(entry.Name(), snapshot.WritesPrefix) {
+			if err := os.RemoveAll(filepath.Join(dir, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	_ = os.Remove(dir) // only if it is empty
+	return nil
+}
