@@ -46,7 +46,7 @@ func Measure(ctx context.Context, machine *local.Machine, python string) (map[st
 				launch.Shares = append(launch.Shares, sched.Share{Node: n, GPUs: node.GPUs})
 			}
 		}
-		exit, err := runGang(ctx, workers, launch)
+		exit, err := runWorkers(ctx, workers, launch)
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
@@ -70,19 +70,19 @@ func Measure(ctx context.Context, machine *local.Machine, python string) (map[st
 	return measured, nil
 }
 
-// runGang starts a gang and waits for its end, which it hastens if the context ends or the workers hang.
-func runGang(ctx context.Context, workers backend.Backend, launch backend.Launch) (*backend.Exit, error) {
-	const patience, poll = 10 * time.Minute, 50 * time.Millisecond
+// runWorkers starts workers and waits until they have ended. It stops them if ctx ends or they hang.
+func runWorkers(ctx context.Context, workers backend.Backend, launch backend.Launch) (*backend.Exit, error) {
+	const timeLimit, poll = 10 * time.Minute, 50 * time.Millisecond
 	if err := workers.Start(launch); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
 	for {
 		seen, err := workers.Observe(launch.GangID, job.Heard{})
 		switch {
 		case seen.Exit != nil && ctx.Err() != nil:
-			return nil, fmt.Errorf("the workers had not finished after %v; their log ends:\n%s", patience, seen.Exit.LogTail)
+			return nil, fmt.Errorf("the workers had not finished after %v; their log ends:\n%s", timeLimit, seen.Exit.LogTail)
 		case seen.Exit != nil || err != nil:
 			return seen.Exit, err
 		case ctx.Err() != nil:

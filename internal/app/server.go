@@ -85,7 +85,7 @@ func (s Server) Serve(ctx context.Context, platform Platform) error {
 	}
 	return platform.Host(ctx, s.State, server.Config{
 		Control: loop, Policy: s.Policy, Log: s.Log, Pages: dashboard.Handler(), LocalToken: server.NewSecret(), LocalUser: userName(),
-		WorkerURL: s.WorkerURL, Keep: s.Keep, MostJobs: s.MaxJobs, MostGraphs: units.GiB,
+		WorkerURL: s.WorkerURL, Keep: s.Keep, MaxJobs: s.MaxJobs, MaxGraphs: units.GiB,
 	}, s.serve)
 }
 

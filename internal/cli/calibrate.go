@@ -3,8 +3,9 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"math"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +22,7 @@ import (
 type calibrateFlags struct {
 	out, from string
 	cluster   clusterFlags
-	json      bool
+	output
 }
 
 type calibrationJSON struct {
@@ -40,16 +41,17 @@ func calibrateCommand() *cobra.Command {
 			"  motley calibrate all_reduce.txt --profile profile.json --out profile.json\n" +
 			"  motley plan llama-3-8b --cluster 16xh100 --profile profile.json",
 		Args: arguments(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.OutOrStdout(), args[0]) },
+		RunE: f.run,
 	}
 	cmd.Flags().StringVar(&f.out, "out", "", "where to write the profile")
 	cmd.Flags().StringVar(&f.from, "profile", "", "start from this profile, such as one from motley profile")
 	f.cluster.register(cmd.Flags(), "", ownTypesHelp+"; or what nccl-tests ran on, if it lists no devices")
-	cmd.Flags().BoolVar(&f.json, "json", false, "print JSON")
+	f.attach(cmd)
 	return cmd
 }
 
-func (f *calibrateFlags) run(w io.Writer, path string) error {
+func (f *calibrateFlags) run(_ *cobra.Command, args []string) error {
+	path := args[0]
 	if err := cmp.Or(checkOutput("out", f.out, path, f.cluster.name), checkProfilePath(f.out)); err != nil {
 		return err
 	}
@@ -62,12 +64,24 @@ func (f *calibrateFlags) run(w io.Writer, path string) error {
 	case err != nil:
 		return err
 	case measured.Benchmarks != nil:
-		return f.fitLinks(w, path, measured.Benchmarks, c, start.Clone())
+		profile := start.Clone()
+		fitted, err := calibrate.FitBenchmarks(path, measured.Benchmarks, c, f.cluster.names, profile)
+		if err != nil {
+			return err
+		}
+		links := describeBenchmarks(fitted)
+		if err := writeProfile(f.out, profile); err != nil {
+			return err
+		}
+		return f.show(calibrationJSON{Links: links}, nil, func() {
+			f.printLinks(links, profile)
+			f.say("Wrote %s. With --profile, these take the place of the datasheet's and the cluster's rates.", f.out)
+		})
 	}
-	return f.fitRuns(w, path, measured.Runs, start)
+	return f.fitRuns(path, measured.Runs, start)
 }
 
-func (f *calibrateFlags) fitRuns(w io.Writer, path string, table []runs.Run, start *cost.Profile) error {
+func (f *calibrateFlags) fitRuns(path string, table []runs.Run, start *cost.Profile) error {
 	if off := timesOff(table, start); off > wrongUnits {
 		return input.Place{File: path}.Refuse(fmt.Sprintf("the times are typically %.0f times off those predicted", off),
 			"check that step_s is in seconds, for one optimiser step of global_batch sequences")
@@ -79,30 +93,11 @@ func (f *calibrateFlags) fitRuns(w io.Writer, path string, table []runs.Run, sta
 	if err := writeProfile(f.out, profile); err != nil {
 		return err
 	}
-	if f.json {
-		return printJSON(w, calibrationJSON{Time: &time, Memory: &memory})
-	}
-	printOutcome(w, "Time  ", time)
-	printOutcome(w, "Memory", memory)
-	say(w, "Wrote %s. Four runs in five should take %.2f to %.2f times their prediction.", f.out, profile.Time.Low, profile.Time.High)
-	return nil
-}
-
-func (f *calibrateFlags) fitLinks(w io.Writer, path string, benchmarks []importer.Benchmark, c *cluster.Cluster, profile *cost.Profile) error {
-	fitted, err := calibrate.FitBenchmarks(path, benchmarks, c, f.cluster.names, profile)
-	if err != nil {
-		return err
-	}
-	if err := writeProfile(f.out, profile); err != nil {
-		return err
-	}
-	used := describeBenchmarks(fitted)
-	if f.json {
-		return printJSON(w, calibrationJSON{Links: used})
-	}
-	printLinks(w, used, profile)
-	say(w, "Wrote %s. With --profile, these take the place of the datasheet's and the cluster's rates.", f.out)
-	return nil
+	return f.show(calibrationJSON{Time: &time, Memory: &memory}, nil, func() {
+		f.printOutcome("Time  ", time)
+		f.printOutcome("Memory", memory)
+		f.say("Wrote %s. Four runs in five should take %.2f to %.2f times their prediction.", f.out, profile.Time.Low, profile.Time.High)
+	})
 }
 
 // wrongUnits is a factor too large to come from an unusual software stack.
@@ -119,25 +114,85 @@ func timesOff(table []runs.Run, profile *cost.Profile) float64 {
 	return math.Exp(calibrate.MedianSize(misses))
 }
 
-func printOutcome(w io.Writer, what string, o calibrate.Outcome) {
+func (f *calibrateFlags) printOutcome(what string, o calibrate.Outcome) {
 	count := units.Plural(o.Runs, "run")
 	switch {
 	case o.Runs == 0:
-		say(w, "%s  not measured, so it stays as it was", what)
+		f.say("%s  not measured, so it stays as it was", what)
 	case o.Changed && o.After == o.Before:
-		say(w, "%s  fitted to %s, so that more are called right as fitting or not", what, count)
+		f.say("%s  fitted to %s, so that more are called right as fitting or not", what, count)
 	case o.Changed:
-		say(w, "%s  fitted to %s: the median error falls from %.1f%% to %.1f%%, on runs held out of the fit", what, count, 100*o.Before, 100*o.After)
+		f.say("%s  fitted to %s: the median error falls from %.1f%% to %.1f%%, on runs held out of the fit", what, count, 100*o.Before, 100*o.After)
 	case o.Before == 0 && o.Miscalled > 0:
-		say(w, "%s  stays as it was", what)
+		f.say("%s  stays as it was", what)
 	case o.Before == 0:
-		say(w, "%s  stays as it was: it agrees with %s", what, count)
+		f.say("%s  stays as it was: it agrees with %s", what, count)
 	case o.Runs < calibrate.FewestRuns:
-		say(w, "%s  stays as it was: it is %.1f%% off, but a fit takes %d runs that differ in their settings", what, 100*o.Before, calibrate.FewestRuns)
+		f.say("%s  stays as it was: it is %.1f%% off, but a fit takes %d runs that differ in their settings", what, 100*o.Before, calibrate.FewestRuns)
 	default:
-		say(w, "%s  stays as it was: it is %.1f%% off, but a fit to %s is not surely better", what, 100*o.Before, count)
+		f.say("%s  stays as it was: it is %.1f%% off, but a fit to %s is not surely better", what, 100*o.Before, count)
 	}
 	if o.Miscalled > 0 {
-		say(w, "        it is still wrong about whether %s fit; motley estimate shows which", units.Plural(o.Miscalled, "run"))
+		f.say("        it is still wrong about whether %s fit; motley estimate shows which", units.Plural(o.Miscalled, "run"))
+	}
+}
+
+type benchmarksJSON struct {
+	Kind string          `json:"kind"`
+	Runs []benchmarkJSON `json:"runs"`
+}
+
+type benchmarkJSON struct {
+	Collective string        `json:"collective,omitempty"`
+	GPUType    string        `json:"gpu_type,omitempty"`
+	Ranks      int           `json:"ranks,omitempty"`
+	Nodes      int           `json:"nodes,omitempty"`
+	Sizes      int           `json:"sizes"`
+	Latency    units.Seconds `json:"latency_s,omitempty"`
+	Bus        float64       `json:"bus_gb_s,omitempty"`
+	Largest    float64       `json:"largest_bytes"`
+	LargestBus float64       `json:"largest_bus_gb_s"`
+}
+
+func describeBenchmarks(benchmarks []importer.Benchmark) (runs []benchmarkJSON) {
+	for _, b := range benchmarks {
+		line := calibrate.FitLine(b.Timings)
+		runs = append(runs, benchmarkJSON{b.Collective, b.GPU, b.Ranks, b.Nodes, len(b.Timings), line.Latency, line.Bus / 1e9, line.Largest.Bytes, line.Largest.Bus / 1e9})
+	}
+	return runs
+}
+
+func (o *output) printBenchmarks(runs []benchmarkJSON) {
+	stated := func(format string, x float64) string {
+		if x == 0 {
+			return "?"
+		}
+		return fmt.Sprintf(format, x)
+	}
+	rows := make([][]any, len(runs))
+	for i, r := range runs {
+		rows[i] = []any{
+			cmp.Or(strings.ReplaceAll(r.Collective, "_", "-"), "?"), cmp.Or(r.GPUType, "?"), stated("%.0f", float64(r.Ranks)), stated("%.0f", float64(r.Nodes)), r.Sizes,
+			stated("%.0f µs", float64(r.Latency)*1e6), stated("%.4g GB/s", r.Bus), fmt.Sprintf("%.2f GB/s at %s", r.LargestBus, units.Bytes(r.Largest)),
+		}
+	}
+	o.table([]string{"Collective", "GPU", ">Ranks", ">Nodes", ">Sizes", ">Latency", ">Fitted busbw", ">Largest size"}, rows)
+}
+
+func (o *output) printLinks(used []benchmarkJSON, profile *cost.Profile) {
+	o.printBenchmarks(used)
+	o.say("")
+	var shown []string
+	for _, run := range used {
+		if slices.Contains(shown, run.GPUType) {
+			continue
+		}
+		shown = append(shown, run.GPUType)
+		if rate := profile.Links[run.GPUType].Inside; rate > 0 {
+			o.say("%s: %.4g GB/s between the GPUs of a node", run.GPUType, rate/1e9)
+		}
+		if rate := profile.Links[run.GPUType].Network; rate > 0 {
+			o.say("%s: %.4g Gbit/s between nodes, for each GPU of a node", run.GPUType, rate/cluster.Gbit)
+		}
 	}
 }

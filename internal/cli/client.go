@@ -50,7 +50,7 @@ func serviceCommands() []*cobra.Command {
 	}
 }
 
-// stateFolder is the service's, unless a flag says otherwise.
+// stateFolder is the server's default.
 func stateFolder() string {
 	home, _ := os.UserHomeDir() // without one, the folder is under the present one
 	return cmp.Or(os.Getenv("MOTLEY_STATE"), filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "motley"))
@@ -59,17 +59,17 @@ func stateFolder() string {
 // session is one command's use of the server.
 type session struct {
 	api.Client
-	cmd   *cobra.Command
+	output
 	state string
-	json  bool
 }
 
 // withServer completes a command that calls the server.
 func withServer(cmd *cobra.Command, run func(s *session, args []string) error) *cobra.Command {
-	s := &session{cmd: cmd}
-	s.Find, s.Patience = s.endpoint, 3*time.Second
+	s := &session{}
+	s.attach(cmd)
+	s.Find = s.endpoint
+	s.RetryFor = 3 * time.Second
 	cmd.Flags().StringVar(&s.state, "state", "", "the server's state folder (default $MOTLEY_STATE, or else that of motley serve); for another machine's, set MOTLEY_SERVER and MOTLEY_TOKEN")
-	cmd.Flags().BoolVar(&s.json, "json", false, "print JSON")
 	cmd.RunE = func(_ *cobra.Command, args []string) error { return run(s, args) }
 	if strings.Contains(cmd.Use, " JOB") && cmd.Name() != "submit" {
 		cmd.ValidArgsFunction = s.completeJobs
@@ -98,23 +98,7 @@ func post[Reply any](s *session, path string, body any) (Reply, error) {
 	return api.Call[Reply](s.cmd.Context(), &s.Client, http.MethodPost, path, body)
 }
 
-// show prints a reply as JSON if that was asked for, and otherwise for people.
-func (s *session) show(reply any, err error, forPeople func()) error {
-	if err != nil {
-		return err
-	}
-	if s.json {
-		return printJSON(s.cmd.OutOrStdout(), reply)
-	}
-	forPeople()
-	return nil
-}
-
-func (s *session) say(format string, args ...any) { say(s.cmd.OutOrStdout(), format, args...) }
-
-func (s *session) note(format string, args ...any) { say(s.cmd.ErrOrStderr(), format, args...) }
-
-// segment keeps any text one segment of a path.
+// segment escapes any text, even ".." or none, as one segment of a URL's path.
 func segment(text string) string {
 	return "/" + strings.ReplaceAll(url.PathEscape(cmp.Or(text, " ")), ".", "%2E")
 }

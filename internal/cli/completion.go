@@ -12,7 +12,7 @@ import (
 )
 
 func (s *session) completeJobs(_ *cobra.Command, _ []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
-	s.Patience = 0
+	s.RetryFor = 0
 	ended := slices.Contains([]string{"logs", "why", "retry"}, s.cmd.Name())
 	page, _ := get[api.Jobs](s, "/jobs?newest=true&limit=500&all="+strconv.FormatBool(ended))
 	for _, j := range page.Jobs {
@@ -26,7 +26,7 @@ func (s *session) completeJobs(_ *cobra.Command, _ []string, typed string) (name
 }
 
 func (s *session) completeNodes(*cobra.Command, []string, string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
-	s.Patience = 0
+	s.RetryFor = 0
 	list, _ := get[api.Nodes](s, "/nodes")
 	for _, n := range list.Nodes {
 		names = append(names, cobra.CompletionWithDesc(printable(n.Name), n.State))

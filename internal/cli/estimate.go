@@ -22,7 +22,7 @@ const (
 func estimateCommand() *cobra.Command {
 	var profilePath string
 	var ownTypes clusterFlags
-	var asJSON bool
+	var o output
 	cmd := &cobra.Command{
 		Use:     "estimate RUNS.csv",
 		Short:   "Predict the step time and memory of given runs",
@@ -40,32 +40,28 @@ func estimateCommand() *cobra.Command {
 			}
 			warnOfMisfits(cmd.ErrOrStderr(), table)
 			e := estimateAll(table, profile)
-			if asJSON {
-				return printJSON(cmd.OutOrStdout(), e)
-			}
-			e.print(cmd.OutOrStdout())
-			return nil
+			return o.show(e, nil, func() { e.print(cmd.OutOrStdout()) })
 		},
 	}
 	cmd.Flags().StringVar(&profilePath, "profile", "", profileHelp)
 	ownTypes.register(cmd.Flags(), "", ownTypesHelp)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	o.attach(cmd)
 	return cmd
 }
 
 func warnOfMisfits(w io.Writer, table []runs.Run) {
-	const mostShown = 3
+	const maxShown = 3
 	count := 0
 	for i := range table {
 		if misfit := table[i].Misfit(); misfit != "" {
 			count++
-			if count <= mostShown {
+			if count <= maxShown {
 				say(w, "Warning: in %s, %s. It is predicted as if the model split evenly.", table[i].ID, misfit)
 			}
 		}
 	}
-	if count > mostShown {
-		say(w, "Warning: the like holds for %s.", units.Plural(count-mostShown, "more run"))
+	if count > maxShown {
+		say(w, "Warning: the like holds for %s.", units.Plural(count-maxShown, "more run"))
 	}
 }
 
@@ -75,7 +71,7 @@ type estimates struct {
 	StepError   *float64      `json:"median_step_error,omitempty"`
 	MemoryError *float64      `json:"median_mem_error,omitempty"`
 	tried       int
-	calledRight int
+	right       int
 }
 
 type runEstimate struct {
@@ -105,7 +101,7 @@ func estimateAll(table []runs.Run, profile *cost.Profile) *estimates {
 		if run.Ran || run.OutOfMemory {
 			all.tried++
 			if e.Fits() == run.Ran {
-				all.calledRight++
+				all.right++
 			}
 		}
 		all.Runs = append(all.Runs, row)
@@ -155,6 +151,6 @@ func (e *estimates) print(w io.Writer) {
 		say(w, "Median error in memory: %.1f%%", 100**e.MemoryError)
 	}
 	if e.tried > 0 {
-		say(w, "Fitting or running out of memory is called right for %d of %d.", e.calledRight, e.tried)
+		say(w, "Fitting or running out of memory is called right for %d of %d.", e.right, e.tried)
 	}
 }

@@ -73,7 +73,7 @@ func replaceFile(path string, mode os.FileMode, write func(io.Writer) error) err
 	})
 }
 
-// withDraft lends a new file beside the target, which is the one that the path names or links to.
+// withDraft calls use with a temporary file beside the target, which is the file that the path names or links to.
 func withDraft(path string, use func(draft *os.File, target string) error) error {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {

@@ -3,7 +3,8 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"io"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -26,7 +27,7 @@ type inspectFlags struct {
 	cluster clusterFlags
 	trace   traceFileFlags
 	out     string
-	json    bool
+	output
 }
 
 func inspectCommand() *cobra.Command {
@@ -39,16 +40,17 @@ func inspectCommand() *cobra.Command {
 			"  motley inspect /etc/slurm/slurm.conf --gpu-name titan=titan-rtx --out cluster.yaml\n" +
 			"  kubectl get nodes -o json | motley inspect -",
 		Args: arguments(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
+		RunE: f.run,
 	}
 	f.cluster.registerNames(cmd.Flags())
 	f.trace.register(cmd.Flags())
 	cmd.Flags().StringVar(&f.out, "out", "", "write a cluster's usable GPUs to this file, as Motley's YAML")
-	cmd.Flags().BoolVar(&f.json, "json", false, "print JSON")
+	f.attach(cmd)
 	return cmd
 }
 
-func (f *inspectFlags) run(cmd *cobra.Command, name string) error {
+func (f *inspectFlags) run(_ *cobra.Command, args []string) error {
+	name := args[0]
 	if name == "-" {
 		name = "/dev/stdin"
 	}
@@ -66,22 +68,31 @@ func (f *inspectFlags) run(cmd *cobra.Command, name string) error {
 	if _, isCluster := found.(*importer.Inventory); f.out != "" && !isCluster {
 		return errors.New("--out writes a cluster, and " + name + " is not one; leave it out")
 	}
-	w := cmd.OutOrStdout()
 	switch found := found.(type) {
 	case *importer.Inventory:
-		if err := inspectCluster(w, found, f.json); err != nil || f.out == "" {
+		d := describeInventory(found)
+		if err := f.show(d, nil, func() { f.printInventory(d, found) }); err != nil || f.out == "" {
 			return err
 		}
-		return f.writeCluster(cmd, name, found)
+		return f.writeCluster(name, found)
 	case *trace.Trace:
-		return f.trace.inspect(w, found, f.json)
+		d := describeTrace(found)
+		if err := f.trace.writeSkipped(); err != nil {
+			return err
+		}
+		return f.show(d, nil, func() { f.printTrace(d) })
 	case []importer.Benchmark:
-		return inspectBenchmarks(w, found, f.json)
+		d := benchmarksJSON{"nccl-tests", describeBenchmarks(found)}
+		return f.show(d, nil, func() {
+			f.printBenchmarks(d.Runs)
+			f.say("\nThese are measured by nccl-tests. motley calibrate FILE --out profile.json puts them in a profile.")
+		})
 	}
-	return inspectModel(w, found.(model.Model), f.json)
+	m := found.(model.Model)
+	return f.show(modelJSON{"model", m.Name, m.Family, m.Params(), m.ActiveParams(), m.Shape, m.Caveat}, nil, func() { f.printModel(m) })
 }
 
-func (f *inspectFlags) writeCluster(cmd *cobra.Command, name string, inv *importer.Inventory) error {
+func (f *inspectFlags) writeCluster(name string, inv *importer.Inventory) error {
 	c, err := inv.Usable(name)
 	if err != nil {
 		return err
@@ -89,7 +100,7 @@ func (f *inspectFlags) writeCluster(cmd *cobra.Command, name string, inv *import
 	if err := writeOutput("out", f.out, c.WriteYAML); err != nil {
 		return err
 	}
-	say(cmd.ErrOrStderr(), "Wrote %s. Correct it where you know better, and give it as --cluster.", f.out)
+	f.note("Wrote %s. Correct it where you know better, and give it as --cluster.", f.out)
 	return nil
 }
 
@@ -103,26 +114,24 @@ type modelJSON struct {
 	Caveat string      `json:"caveat,omitempty"`
 }
 
-func inspectModel(w io.Writer, m model.Model, asJSON bool) error {
-	if asJSON {
-		return printJSON(w, modelJSON{"model", m.Name, m.Family, m.Params(), m.ActiveParams(), m.Shape, m.Caveat})
-	}
-	say(w, "Model       %s%s", m.Name, bracketed(m.Family))
-	say(w, "Parameters  %d (%s)", m.Params(), units.Count(float64(m.Params())))
+func (o *output) printModel(m model.Model) {
+	o.say("Model       %s%s", m.Name, bracketed(m.Family))
+	o.say("Parameters  %d (%s)", m.Params(), units.Count(float64(m.Params())))
 	if s := m.Shape; s.Experts.Count > 0 {
-		say(w, "Active      %d (%s), with %d of %d experts a token", m.ActiveParams(), units.Count(float64(m.ActiveParams())), s.Experts.PerToken, s.Experts.Count)
+		o.say("Active      %d (%s), with %d of %d experts a token", m.ActiveParams(), units.Count(float64(m.ActiveParams())), s.Experts.PerToken, s.Experts.Count)
 	}
 	if s := m.Shape; s.Layers > 0 {
-		say(w, "Shape       %d blocks, %d wide, with %d heads of %d and %d key-value heads", s.Layers, s.Hidden, s.Heads, s.HeadDim, s.KVHeads)
+		o.say("Shape       %d blocks, %d wide, with %d heads of %d and %d key-value heads", s.Layers, s.Hidden, s.Heads, s.HeadDim, s.KVHeads)
 	}
 	seqLen := m.DefaultSeqLen()
-	say(w, "Forward     %.3g FLOPs for a sample of %s", m.FLOPs(seqLen)*float64(seqLen), units.Plural(seqLen, "token"))
+	o.say("Forward     %.3g FLOPs for a sample of %s", m.FLOPs(seqLen)*float64(seqLen), units.Plural(seqLen, "token"))
 	if m.Caveat != "" {
-		say(w, "Caveat      %s", m.Caveat)
+		o.say("Caveat      %s", m.Caveat)
 	}
 	var rows [][]any
 	for _, layer := range m.Kinds {
-		copies, name := 0, layer.Name
+		copies := 0
+		name := layer.Name
 		for _, kind := range m.Order {
 			if m.Kinds[kind] == layer {
 				copies++
@@ -133,9 +142,8 @@ func inspectModel(w io.Writer, m model.Model, asJSON bool) error {
 		}
 		rows = append(rows, []any{copies, name, layer.Params})
 	}
-	say(w, "")
-	printTable(w, []string{">Count", "Layer", ">Parameters in each"}, rows)
-	return nil
+	o.say("")
+	o.table([]string{">Count", "Layer", ">Parameters in each"}, rows)
 }
 
 func bracketed(text string) string {
@@ -143,4 +151,112 @@ func bracketed(text string) string {
 		return ""
 	}
 	return " (" + text + ")"
+}
+
+type clusterJSON struct {
+	Kind     string         `json:"kind"`
+	Format   string         `json:"format"`
+	GPUs     int            `json:"gpus"`
+	Usable   int            `json:"usable_gpus"`
+	Slices   int            `json:"mig_slices"`
+	Nodes    int            `json:"nodes"`
+	GPUNodes int            `json:"gpu_nodes"`
+	Types    []gpuGroupJSON `json:"gpu_types"`
+	Unusable []unusableJSON `json:"unusable_nodes,omitempty"`
+	Notes    []string       `json:"notes,omitempty"`
+}
+
+type gpuGroupJSON struct {
+	GPUType  string   `json:"gpu_type"`
+	SiteName string   `json:"site_name"`
+	Known    bool     `json:"known"`
+	Could    []string `json:"could_be,omitempty"`
+	Form     string   `json:"form"`
+	GPUs     int      `json:"gpus"`
+	Usable   int      `json:"usable_gpus"`
+	Slices   int      `json:"mig_slices,omitempty"`
+	Nodes    int      `json:"nodes"`
+	Memory   float64  `json:"memory_gib,omitempty"`
+	LeftOut  string   `json:"why_left_out,omitempty"`
+}
+
+type unusableJSON struct {
+	Node  string `json:"node"`
+	State string `json:"state"`
+}
+
+func describeInventory(inv *importer.Inventory) clusterJSON {
+	d := clusterJSON{
+		Kind: "cluster", Format: inv.Format, GPUs: inv.GPUs(), Usable: inv.Cluster.GPUs(),
+		Nodes: inv.Nodes, GPUNodes: inv.GPUNodes, Types: []gpuGroupJSON{}, Notes: inv.Cluster.Notes,
+	}
+	for _, g := range inv.Groups {
+		group := gpuGroupJSON{
+			GPUType: g.Type.Name, SiteName: g.Label, Known: g.Type.HasFigures(), Could: g.Could, Form: cmp.Or(string(g.Form), "whole"),
+			Usable: g.Usable, Nodes: g.Nodes, Memory: g.Type.Memory.InGiB(), LeftOut: g.LeftOut,
+		}
+		if g.Form == importer.MIG {
+			group.Slices = g.Count
+			d.Slices += g.Count
+		} else {
+			group.GPUs = g.Count
+		}
+		d.Types = append(d.Types, group)
+	}
+	for _, node := range inv.Unusable {
+		d.Unusable = append(d.Unusable, unusableJSON{node.Name, node.Unusable})
+	}
+	return d
+}
+
+func (o *output) printInventory(d clusterJSON, inv *importer.Inventory) {
+	summary := units.Plural(d.GPUs, "GPU")
+	if d.Usable < d.GPUs {
+		summary += fmt.Sprintf(", %d usable,", d.Usable)
+	}
+	if d.Slices > 0 {
+		summary += " and " + units.Plural(d.Slices, "MIG slice")
+	}
+	summary += " on "
+	if d.GPUNodes < d.Nodes {
+		summary += fmt.Sprintf("%d of ", d.GPUNodes)
+	}
+	summary += units.Plural(d.Nodes, "node")
+	if d.Usable > 0 {
+		summary += describeNetwork(inv.Cluster)
+	}
+	o.say("Cluster  %s\nRead as  %s", summary, d.Format)
+	if len(inv.Groups) > 0 {
+		o.say("")
+		o.printGroups(inv.Groups)
+	}
+	if len(d.Notes) > 0 {
+		o.say("\n%s.", strings.Join(d.Notes, ".\n"))
+	}
+}
+
+func (o *output) printGroups(groups []importer.Group) {
+	rows := make([][]any, len(groups))
+	for i, g := range groups {
+		name := "unknown"
+		var memory, peak, link string
+		if g.Type.HasFigures() {
+			name = g.Type.Name
+			peak = fmt.Sprintf("%.4g", cmp.Or(g.Type.FP16, g.Type.FP32)/1e12)
+			link = fmt.Sprintf("%.4g", g.Type.LinkBandwidth/1e9)
+		}
+		switch {
+		case g.Form != importer.Whole && !g.Type.HasFigures():
+			name = string(g.Form)
+		case g.Form != importer.Whole:
+			name += bracketed(string(g.Form))
+		case len(g.Could) > 0:
+			name += bracketed("assumed")
+		}
+		if g.Type.Memory > 0 {
+			memory = g.Type.Memory.String()
+		}
+		rows[i] = []any{name, g.Label, g.Count, g.Usable, g.Nodes, memory, peak, link}
+	}
+	o.table([]string{"Type", "Named", ">Count", ">Usable", ">Nodes", ">Memory", ">Peak TFLOP/s", ">Link GB/s"}, rows)
 }

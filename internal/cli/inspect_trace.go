@@ -82,7 +82,8 @@ func describeTrace(t *trace.Trace) *traceJSON {
 		HasStarts: t.HasStarts(), JobsByType: map[string]int{}, Skipped: []skippedJSON{}, Notes: t.Notes,
 	}
 	for _, job := range t.Jobs {
-		d.Span, d.LargestJob = job.Submit, max(d.LargestJob, job.WholeGPUs())
+		d.Span = job.Submit
+		d.LargestJob = max(d.LargestJob, job.WholeGPUs())
 		for name := range job.TypeNames() {
 			d.JobsByType[name]++
 		}
@@ -97,37 +98,28 @@ func describeTrace(t *trace.Trace) *traceJSON {
 	return d
 }
 
-// inspect shows a trace that was read with f's options.
-func (f *traceFileFlags) inspect(w io.Writer, t *trace.Trace, asJSON bool) error {
-	if err := f.writeSkipped(); err != nil {
-		return err
-	}
-	d := describeTrace(t)
-	if asJSON {
-		return printJSON(w, d)
-	}
-	say(w, "Trace       %s, %s", d.Format, units.Plural(d.Rows, "row"))
-	say(w, "GPU jobs    %d, using %.2f GPU-hours", d.GPUJobs, d.GPUHours)
-	say(w, "Replayable  %s of up to %s, arriving over %s", units.Plural(d.ReplayedJobs, "job"), units.Plural(d.LargestJob, "GPU"), d.Span)
+func (o *output) printTrace(d *traceJSON) {
+	o.say("Trace       %s, %s", d.Format, units.Plural(d.Rows, "row"))
+	o.say("GPU jobs    %d, using %.2f GPU-hours", d.GPUJobs, d.GPUHours)
+	o.say("Replayable  %s of up to %s, arriving over %s", units.Plural(d.ReplayedJobs, "job"), units.Plural(d.LargestJob, "GPU"), d.Span)
 	if len(d.JobsByType) > 0 {
 		var types []string
 		for _, name := range slices.Sorted(maps.Keys(d.JobsByType)) {
 			types = append(types, fmt.Sprintf("%s (%s)", name, units.Plural(d.JobsByType[name], "job")))
 		}
-		say(w, "GPU types   %s", strings.Join(types, ", "))
+		o.say("GPU types   %s", strings.Join(types, ", "))
 	}
 	for _, note := range d.Notes {
-		say(w, "Note        %s", note)
+		o.say("Note        %s", note)
 	}
 	if len(d.Skipped) == 0 {
-		return nil
+		return
 	}
 	rows := make([][]any, len(d.Skipped))
 	for i, s := range d.Skipped {
 		rows[i] = []any{s.Rows, s.FirstLine, s.Detail}
 	}
-	say(w, "")
-	printTable(w, []string{">Skipped", ">First on line", "Why"}, rows)
-	say(w, "\n--skipped FILE lists each of these rows.")
-	return nil
+	o.say("")
+	o.table([]string{">Skipped", ">First on line", "Why"}, rows)
+	o.say("\n--skipped FILE lists each of these rows.")
 }

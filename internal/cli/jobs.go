@@ -33,7 +33,7 @@ func jobsCommand() *cobra.Command {
 			if limit == 0 || s.json && !s.cmd.Flags().Changed("limit") {
 				limit = math.MaxInt32
 			}
-			// Where not all are shown, the oldest of a queue matter most, and the newest of a history.
+			// A list that is cut short keeps the oldest unfinished jobs, or with --all the newest.
 			query := url.Values{"all": {strconv.FormatBool(all)}, "newest": {strconv.FormatBool(all)}, "owner": {owner}, "queue": {queue}}
 			list := api.Jobs{Jobs: []api.Job{}}
 			for more := true; more; more = list.Next != 0 && len(list.Jobs) < limit {
@@ -41,7 +41,8 @@ func jobsCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				list.Jobs, list.Next = append(list.Jobs, page.Jobs...), page.Next
+				list.Jobs = append(list.Jobs, page.Jobs...)
+				list.Next = page.Next
 			}
 			slices.SortFunc(list.Jobs, func(a, b api.Job) int { return cmp.Compare(a.ID, b.ID) })
 			return s.show(list, nil, func() { s.printJobs(list, all) })
@@ -54,55 +55,69 @@ func jobsCommand() *cobra.Command {
 }
 
 func (s *session) printJobs(list api.Jobs, all bool) {
-	if len(list.Jobs) == 0 {
-		s.say("%s", map[bool]string{true: "There are no jobs.", false: "No job is queued or running; --all shows ended ones."}[all])
-		return
+	if len(list.Jobs) == 0 && all {
+		s.say("There are no jobs.")
+	} else if len(list.Jobs) == 0 {
+		s.say("No job is queued or running; --all shows ended ones.")
+	} else {
+		s.table([]string{">Job", "Name", "Owner", "Queue", "State", "GPUs", ">Steps", "Start", "Finish"}, jobRows(list.Jobs))
 	}
-	rows, legend := make([][]any, len(list.Jobs)), ""
-	for i, j := range list.Jobs {
-		state, gpus, steps, start, finish := j.Phase, "", "", clock(j.Started), clock(j.Ended)
-		if j.ExitCode != nil && *j.ExitCode != 0 {
-			state += fmt.Sprintf(" (%d)", *j.ExitCode)
-		}
-		gpus = describeGangs(j.Holds, false)
-		if gpus == "" && j.Ended.IsZero() {
-			gpus = "wants " + strings.TrimSuffix(fmt.Sprintf("%d-%d", j.MinGPUs, j.MaxGPUs), fmt.Sprint("-", j.MinGPUs))
-		}
-		if j.Step > 0 {
-			steps = strings.TrimSuffix(fmt.Sprintf("%d/%d", j.Step, j.Steps), "/0")
-		}
-		if e := j.Predicted; e != nil {
-			finish = "~" + clock(e.Finish)
-			if !e.Start.IsZero() {
-				start = "~" + clock(e.Start)
-			}
-			legend = cmp.Or(legend, "~ is predicted.")
-			if e.Basis == string(job.Guessed) || e.Rough {
-				finish, legend = finish+"?", "~ is predicted. ? is a guess: a job's length or speed is unknown, or the time lies far ahead."
-			}
-			if e.Rough && !e.Start.IsZero() {
-				start += "?"
-			}
-		}
-		rows[i] = []any{j.ID, j.Name, j.Owner, cmp.Or(j.Queue, "-"), state, cmp.Or(gpus, "-"), cmp.Or(steps, "-"), start, finish}
-	}
-	printTable(s.cmd.OutOrStdout(), []string{">Job", "Name", "Owner", "Queue", "State", "GPUs", ">Steps", "Start", "Finish"}, rows)
 	for _, j := range list.Jobs {
 		if j.Phase == string(job.Pending) {
 			s.say("%s is pending: %s", j.Name, j.Why)
 		}
 	}
-	if legend != "" {
-		s.note("\n%s", legend)
+	if slices.ContainsFunc(list.Jobs, isGuess) {
+		s.note("\n~ is predicted. ? is a guess: a job's length or speed is unknown, or the time lies far ahead.")
+	} else if slices.ContainsFunc(list.Jobs, func(j api.Job) bool { return j.Predicted != nil }) {
+		s.note("\n~ is predicted.")
 	}
 	if list.Next != 0 {
 		s.note("There are more; --limit 0 shows all.")
 	}
 }
 
+func isGuess(j api.Job) bool {
+	return j.Predicted != nil && (j.Predicted.Rough || j.Predicted.Basis == string(job.Guessed))
+}
+
+func jobRows(jobs []api.Job) (rows [][]any) {
+	for _, j := range jobs {
+		state := j.Phase
+		if j.ExitCode != nil && *j.ExitCode != 0 {
+			state += fmt.Sprintf(" (%d)", *j.ExitCode)
+		}
+		gpus := describeGangs(j.Holds, false)
+		if gpus == "" && j.Ended.IsZero() {
+			gpus = "wants " + strings.TrimSuffix(fmt.Sprintf("%d-%d", j.MinGPUs, j.MaxGPUs), fmt.Sprint("-", j.MinGPUs))
+		}
+		steps := "-"
+		if j.Step > 0 {
+			steps = strings.TrimSuffix(fmt.Sprintf("%d/%d", j.Step, j.Steps), "/0")
+		}
+		start, finish := clock(j.Started), clock(j.Ended)
+		if e := j.Predicted; e != nil {
+			finish = predictedClock(e.Finish, isGuess(j))
+			if !e.Start.IsZero() {
+				start = predictedClock(e.Start, e.Rough)
+			}
+		}
+		rows = append(rows, []any{j.ID, j.Name, j.Owner, cmp.Or(j.Queue, "-"), state, cmp.Or(gpus, "-"), steps, start, finish})
+	}
+	return rows
+}
+
+func predictedClock(t time.Time, guess bool) string {
+	if guess {
+		return "~" + clock(t) + "?"
+	}
+	return "~" + clock(t)
+}
+
 // clock gives a time in the user's zone, with its date unless that is today's.
 func clock(t time.Time) string {
-	switch t, now := t.Local(), time.Now(); {
+	t = t.Local()
+	switch now := time.Now(); {
 	case t.IsZero():
 		return "-"
 	case t.Year() != now.Year():
@@ -116,7 +131,8 @@ func clock(t time.Time) string {
 
 // eachJob goes on after a refusal, shows the jobs that it got, and returns the first refusal.
 func (s *session) eachJob(names []string, do func(name string) (api.Job, error)) (api.Jobs, error) {
-	done, status := api.Jobs{Jobs: []api.Job{}}, 0
+	done := api.Jobs{Jobs: []api.Job{}}
+	status := 0
 	for _, name := range names {
 		j, err := do(name)
 		if _, refused := errors.AsType[*api.Error](err); refused {
@@ -139,7 +155,7 @@ func (s *session) eachJob(names []string, do func(name string) (api.Job, error))
 	return done, exitStatus(status)
 }
 
-// changeCommand sends body, unless that is nil, as it is once the flags have been read.
+// changeCommand posts to each job. body is nil, or points to what the flags fill in.
 func changeCommand(verb, short string, body any) *cobra.Command {
 	return withServer(&cobra.Command{Use: verb + " JOB...", Short: short, Args: arguments(1, math.MaxInt)}, func(s *session, names []string) error {
 		_, err := s.eachJob(names, func(name string) (api.Job, error) { return post[api.Job](s, jobPath(name)+"/"+verb, body) })
@@ -158,8 +174,8 @@ func retryCommand() *cobra.Command {
 	return cmd
 }
 
-// followPatience lets a command that follows a job sit out a restart of the server.
-const followPatience = 10 * time.Minute
+// followRetry lets a command that follows a job sit out a restart of the server.
+const followRetry = 10 * time.Minute
 
 func waitCommand() *cobra.Command {
 	var timeout time.Duration
@@ -180,7 +196,7 @@ func waitCommand() *cobra.Command {
 			names[i] = fmt.Sprint(j.ID)
 			seen[names[i]] = j
 		}
-		s.Patience = followPatience
+		s.RetryFor = followRetry
 		if timeout != 0 {
 			ctx, cancel := context.WithTimeout(s.cmd.Context(), timeout)
 			defer cancel()

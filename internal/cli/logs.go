@@ -41,7 +41,7 @@ func (f *logsFlags) run(s *session, args []string) error {
 		return err
 	}
 	if f.follow {
-		s.Patience = followPatience
+		s.RetryFor = followRetry
 	}
 	var whole strings.Builder
 	err = f.read(s, j, func(piece string) {
@@ -49,7 +49,7 @@ func (f *logsFlags) run(s *session, args []string) error {
 			whole.WriteString(piece)
 			return
 		}
-		// A progress bar redraws its line with a return, which can steer nothing but that line.
+		// Carriage returns pass, since progress bars need them and they affect only their own line.
 		for i, part := range strings.Split(text.StripEscape(piece), "\r") {
 			_, _ = io.WriteString(s.cmd.OutOrStdout(), strings.Repeat("\r", min(i, 1))+printable(part))
 		}
@@ -60,7 +60,8 @@ func (f *logsFlags) run(s *session, args []string) error {
 func (f *logsFlags) read(s *session, j api.Job, write func(string)) error {
 	const pollEvery = 300 * time.Millisecond
 	// A generation of 0 asks only how many starts there are.
-	for generation, offset := cmp.Or(f.generation, min(1, j.Starts)), int64(0); ; {
+	generation := cmp.Or(f.generation, min(1, j.Starts))
+	for offset := int64(0); ; {
 		log, err := get[api.Log](s, fmt.Sprintf("/jobs/%d/logs?generation=%d&rank=%d&offset=%d", j.ID, generation, f.rank, offset))
 		if err != nil {
 			return err
@@ -77,7 +78,8 @@ func (f *logsFlags) read(s *session, j api.Job, write func(string)) error {
 		switch {
 		case log.Text != "":
 		case f.generation == 0 && generation < log.Starts && (log.End || !f.follow):
-			generation, offset = generation+1, 0
+			generation++
+			offset = 0
 			s.note("[start %d]", generation)
 		case log.Starts == 0 && (!f.follow || log.JobEnded):
 			s.note("Job %d has not started; see motley why %d.", j.ID, j.ID)

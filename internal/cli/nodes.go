@@ -38,7 +38,7 @@ func (s *session) printNodes(nodes ...api.Node) {
 		}
 		rows[i] = []any{n.Name, n.GPU, n.GPUs, n.Free, strings.TrimSuffix(n.State+": "+n.Note, ": "), cmp.Or(strings.Join(holders, "\n"), "-")}
 	}
-	printTable(s.cmd.OutOrStdout(), []string{"Node", "Type", ">GPUs", ">Free", "State", "Held"}, rows)
+	s.table([]string{"Node", "Type", ">GPUs", ">Free", "State", "Held"}, rows)
 }
 
 func queuesCommand() *cobra.Command {
@@ -60,7 +60,7 @@ func (s *session) printQueues(list api.Queues) {
 	for i, q := range list.Queues {
 		rows[i] = []any{name(q.Name), amount(q.Quota), amount(q.Used), fmt.Sprintf("%.0f%%", 100*q.Used/max(1, list.Total)), amount(q.Borrowed), amount(q.Lent), q.Running, q.Queued}
 	}
-	printTable(s.cmd.OutOrStdout(), []string{"Queue", ">Quota", ">Used", ">Share", ">Borrowed", ">Lent", ">Running", ">Queued"}, rows)
+	s.table([]string{"Queue", ">Quota", ">Used", ">Share", ">Borrowed", ">Lent", ">Running", ">Queued"}, rows)
 	s.say("\nAmounts are in average GPUs, of which there are %s.", amount(list.Total))
 	for _, loan := range list.Loans {
 		s.say("%s borrows %s from %s.", name(loan.To), amount(loan.GPUs), name(loan.From))

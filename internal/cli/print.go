@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -11,6 +12,39 @@ import (
 	"github.com/jedib0t/go-pretty/v6/text"
 	"github.com/spf13/cobra"
 )
+
+// output is where a command prints, and whether it prints JSON.
+type output struct {
+	cmd  *cobra.Command
+	json bool
+}
+
+// attach gives the command the flag --json.
+func (o *output) attach(cmd *cobra.Command) {
+	o.cmd = cmd
+	cmd.Flags().BoolVar(&o.json, "json", false, "print JSON")
+}
+
+// show returns err if there is one. Otherwise it prints the reply as JSON if that was asked for, or else calls forPeople.
+func (o *output) show(reply any, err error, forPeople func()) error {
+	if err != nil {
+		return err
+	}
+	if o.json {
+		return printJSON(o.cmd.OutOrStdout(), reply)
+	}
+	forPeople()
+	return nil
+}
+
+func (o *output) say(format string, args ...any) { say(o.cmd.OutOrStdout(), format, args...) }
+
+// note prints on standard error.
+func (o *output) note(format string, args ...any) { say(o.cmd.ErrOrStderr(), format, args...) }
+
+func (o *output) table(headings []string, rows [][]any) {
+	printTable(o.cmd.OutOrStdout(), headings, rows)
+}
 
 func printJSON(w io.Writer, value any) error {
 	encoder := json.NewEncoder(w)
@@ -42,7 +76,8 @@ func printable(s string) string {
 // printTable aligns a column to the right if its heading starts with ">".
 func printTable(w io.Writer, headings []string, rows [][]any) {
 	t := table.NewWriter()
-	t.Style().Options, t.Style().Format.Header = table.OptionsNoBordersAndSeparators, text.FormatDefault
+	t.Style().Options = table.OptionsNoBordersAndSeparators
+	t.Style().Format.Header = text.FormatDefault
 	t.Style().Box.PaddingLeft, t.Style().Box.PaddingRight = "", "  "
 	t.SuppressTrailingSpaces()
 	var header table.Row
@@ -50,9 +85,9 @@ func printTable(w io.Writer, headings []string, rows [][]any) {
 	for i, heading := range headings {
 		align := text.AlignLeft
 		if heading[0] == '>' {
-			heading, align = heading[1:], text.AlignRight
+			align = text.AlignRight
 		}
-		header = append(header, heading)
+		header = append(header, strings.TrimPrefix(heading, ">"))
 		columns = append(columns, table.ColumnConfig{Number: i + 1, Align: align, AlignHeader: align})
 	}
 	t.AppendHeader(header)
@@ -71,11 +106,13 @@ func repeats[T comparable](values []T) string {
 		for run < len(values) && values[run] == values[0] {
 			run++
 		}
+		word := fmt.Sprint(values[0])
 		if run >= 4 {
-			words, values = append(words, fmt.Sprintf("%v(×%d)", values[0], run)), values[run:]
+			words = append(words, fmt.Sprintf("%s(×%d)", word, run))
 		} else {
-			words, values = append(words, fmt.Sprint(values[0])), values[1:]
+			words = append(words, slices.Repeat([]string{word}, run)...)
 		}
+		values = values[run:]
 	}
 	return strings.Join(words, " ")
 }

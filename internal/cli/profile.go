@@ -22,7 +22,7 @@ const profileHelp = "a profile from motley profile or motley calibrate"
 
 type profileFlags struct {
 	out, from, cluster, python string
-	json                       bool
+	output
 }
 
 type profileJSON struct {
@@ -45,7 +45,7 @@ func profileCommand() *cobra.Command {
 	flags.StringVar(&f.from, "profile", "", "add to this profile, such as another machine's")
 	flags.StringVar(&f.cluster, "cluster", "", "measure only these, such as 2xa100 or 2xcpu (default all that is found)")
 	flags.StringVar(&f.python, "python", "python3", "the Python that has PyTorch and the motley package")
-	flags.BoolVar(&f.json, "json", false, "print JSON")
+	f.attach(cmd)
 	return cmd
 }
 
@@ -61,7 +61,7 @@ func (f *profileFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	say(cmd.ErrOrStderr(), "Measuring %s. Keep the machine idle meanwhile.", machine.Cluster)
+	f.note("Measuring %s. Keep the machine idle meanwhile.", machine.Cluster)
 	interrupted, _, release := interruptions(cmd.Context())
 	defer release()
 	measured, err := app.Measure(interrupted, machine, f.python)
@@ -76,24 +76,21 @@ func (f *profileFlags) run(cmd *cobra.Command, _ []string) error {
 	if err := writeProfile(f.out, profile); err != nil {
 		return err
 	}
-	if f.json {
-		return printJSON(cmd.OutOrStdout(), profileJSON{measured})
-	}
-	for _, name := range slices.Sorted(maps.Keys(measured)) {
-		printDevice(cmd.OutOrStdout(), name, measured[name])
-	}
-	say(cmd.OutOrStdout(), "Wrote %s. Give it to plan, simulate, run or calibrate with --profile.", f.out)
-	return nil
+	return f.show(profileJSON{measured}, nil, func() {
+		for _, name := range slices.Sorted(maps.Keys(measured)) {
+			f.printDevice(name, measured[name])
+		}
+		f.say("Wrote %s. Give it to plan, simulate, run or calibrate with --profile.", f.out)
+	})
 }
 
-func printDevice(w io.Writer, name string, d *cost.Device) {
+func (o *output) printDevice(name string, d *cost.Device) {
 	var rows [][]any
 	add := func(what string, rate float64, unit, latency string) {
-		if prefix := "G"; rate > 0 {
-			if rate >= 1e12 {
-				rate, prefix = rate/1e3, "T"
-			}
-			rows = append(rows, []any{what, fmt.Sprintf("%.3g %s%s/s", rate/1e9, prefix, unit), latency})
+		if rate >= 1e12 {
+			rows = append(rows, []any{what, fmt.Sprintf("%.3g T%s/s", rate/1e12, unit), latency})
+		} else if rate > 0 {
+			rows = append(rows, []any{what, fmt.Sprintf("%.3g G%s/s", rate/1e9, unit), latency})
 		}
 	}
 	add("matrix, 32 bits", d.FP32.Matrix, "FLOP", "")
@@ -104,8 +101,8 @@ func printDevice(w io.Writer, name string, d *cost.Device) {
 	for kind, t := range d.Collectives {
 		add(strings.ReplaceAll(cost.CollectiveNames[kind], "_", "-"), t.Bandwidth, "B", fmt.Sprintf("%.0f µs", t.Latency*1e6))
 	}
-	printTable(w, []string{fmt.Sprintf("%s, measured on %s", name, units.Plural(d.Workers, "worker")), ">Rate", ">Latency"}, rows)
-	say(w, "")
+	o.table([]string{fmt.Sprintf("%s, measured on %s", name, units.Plural(d.Workers, "worker")), ">Rate", ">Latency"}, rows)
+	o.say("")
 }
 
 // checkProfilePath finds out, before any long work, whether a profile can be written there.

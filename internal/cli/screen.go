@@ -25,9 +25,9 @@ type screen struct {
 	began     time.Time
 	lastLines time.Duration // since began
 
-	live     *mpb.Progress // nil unless out is a terminal
-	bars     map[int64]*jobBar
-	mostBars int // more than the terminal has rows would scroll the events away
+	live    *mpb.Progress // nil unless out is a terminal
+	bars    map[int64]*jobBar
+	maxBars int // more than the terminal has rows would scroll the events away
 }
 
 // jobBar's text is read by the goroutine that draws.
@@ -41,7 +41,8 @@ func newScreen(out io.Writer) *screen {
 	if file, ok := out.(*os.File); ok && os.Getenv("TERM") != "dumb" {
 		if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
 			s.live = mpb.New(mpb.WithOutput(out))
-			s.out, s.mostBars = s.live, max(1, height/2)
+			s.out = s.live
+			s.maxBars = max(1, height/2)
 		}
 	}
 	return s
@@ -71,7 +72,7 @@ func (s *screen) Progress(statuses []control.Status) {
 		order := map[job.State]int{job.Running: -2, job.Queued: -1}
 		slices.SortStableFunc(statuses, func(a, b control.Status) int { return order[a.State] - order[b.State] })
 		for i, status := range statuses {
-			if i < s.mostBars {
+			if i < s.maxBars {
 				s.draw(status)
 			} else if bar := s.bars[status.ID]; bar != nil {
 				bar.Abort(true)

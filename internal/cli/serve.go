@@ -123,7 +123,8 @@ func (f *serveFlags) readConfig(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	flags, names := cmd.Flags(), []string{"version"}
+	flags := cmd.Flags()
+	names := []string{"version"}
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if flag.Name != "config" && flag.Name != "help" {
 			names = append(names, strings.ReplaceAll(flag.Name, "-", "_"))
@@ -132,7 +133,8 @@ func (f *serveFlags) readConfig(cmd *cobra.Command) error {
 	fields := file.YAML().Fields(names...)
 	fields.Get("version").Version(1)
 	for _, name := range names[1:] {
-		flag, value := flags.Lookup(strings.ReplaceAll(name, "_", "-")), fields.Get(name)
+		flag := flags.Lookup(strings.ReplaceAll(name, "_", "-"))
+		value := fields.Get(name)
 		if flag.Changed || !value.Present() {
 			continue
 		}

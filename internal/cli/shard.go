@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +21,7 @@ import (
 type shardFlags struct {
 	cluster      clusterFlags
 	profile, out string
-	json         bool
+	output
 }
 
 func shardCommand() *cobra.Command {
@@ -31,16 +33,17 @@ func shardCommand() *cobra.Command {
 			"GRAPH is a file from motley.export_graph. docs/reference/sharding.md says how to write one, and how to run the program.",
 		Example: "  motley shard graph.json --cluster 2xa100,4xt4 --out program.json",
 		Args:    arguments(1, 1),
-		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
+		RunE:    f.run,
 	}
 	f.cluster.register(cmd.Flags(), "", "a cluster file, or a list such as 2xa100,4xt4; ranks follow its order")
 	cmd.Flags().StringVar(&f.profile, "profile", "", profileHelp)
 	cmd.Flags().StringVar(&f.out, "out", "", "a file to write the program to")
-	cmd.Flags().BoolVar(&f.json, "json", false, "print JSON")
+	f.attach(cmd)
 	return cmd
 }
 
-func (f *shardFlags) run(cmd *cobra.Command, path string) error {
+func (f *shardFlags) run(cmd *cobra.Command, args []string) error {
+	path := args[0]
 	if f.cluster.name == "" {
 		return errors.New("--cluster is missing; give the devices to run on, as in --cluster 2xa100,4xt4")
 	}
@@ -71,21 +74,11 @@ func (f *shardFlags) run(cmd *cobra.Command, path string) error {
 				c, program.Devices[at].Memory, at, report.Devices[at].GPU, program.Devices[at].Usable),
 			"export with a smaller batch, or use more or larger devices")
 	}
-	if err := f.write(program); err != nil {
-		return err
-	}
-	if f.json {
-		return printJSON(cmd.OutOrStdout(), report)
-	}
-	report.print(cmd.OutOrStdout(), c)
-	return nil
-}
-
-func (f *shardFlags) write(program *shard.Program) error {
-	return writeOutput("out", f.out, func(w io.Writer) error {
+	err = writeOutput("out", f.out, func(w io.Writer) error {
 		_, err := w.Write(program.JSON())
 		return err
 	})
+	return f.show(report, err, func() { report.print(cmd.OutOrStdout(), c) })
 }
 
 // allOf returns every GPU of a cluster, in the order of its nodes.
@@ -144,4 +137,97 @@ func newShardJSON(g *shard.Graph, c *cluster.Cluster, p *shard.Program) *shardJS
 		}
 	}
 	return s
+}
+
+// maxShardRows keeps the program of a model with no repeated blocks to a few screens.
+const maxShardRows = 120
+
+func (s *shardJSON) print(w io.Writer, c *cluster.Cluster) {
+	say(w, "%s parameters, %s and a batch of %d, on %s\n", units.Count(s.Params), units.Plural(s.Operators, "operator"), s.Batch, c)
+	s.printProgram(w)
+	say(w, "\nI: whole on each device. G1: split on dimension 1. R: partial sums. Pieces are by rank.")
+	if len(s.WithoutRules) > 0 {
+		say(w, "No rule splits these, so each device runs them whole: %s", strings.Join(s.WithoutRules, ", "))
+	}
+	say(w, "")
+	s.printDevices(w)
+	say(w, "")
+	var rows [][]any
+	add := func(name string, p shardStep) {
+		remark := ""
+		if !p.Fits {
+			remark = "does not fit"
+		}
+		rows = append(rows, []any{name, p.Step, fmt.Sprintf("%.2f×", p.Step/s.Step), p.Compute, p.Traffic, units.Bytes(p.MemGiB) * units.GiB, remark})
+	}
+	add("This program", s.shardStep)
+	add("Data parallel, by speed", s.Proportional)
+	add("Data parallel, even", s.Even)
+	printTable(w, []string{"Predicted", ">Step", ">Ratio", ">Compute", ">Traffic", ">Memory", " "}, rows)
+	const inexact = "\nThe search is not exact, as it kept to a beam or had to save memory"
+	if s.Gap > 0.5 { // such a bound says nothing
+		say(w, inexact+".")
+	} else if s.Gap > 0 {
+		say(w, inexact+": another program might be up to %.1f%% faster.", math.Ceil(1000*s.Gap)/10)
+	}
+}
+
+func (s *shardJSON) printProgram(w io.Writer) {
+	var rows [][]any
+	for _, section := range s.Program {
+		within := ""
+		if len(section.Blocks) > 1 {
+			within = "  "
+			rows = append(rows, []any{describeBlocks(section.Blocks), "", "", "", ""})
+		} else if len(section.Blocks) == 1 {
+			within = section.Blocks[0] + "."
+		}
+		for _, line := range section.Lines {
+			rule := fmt.Sprintf("%s → %s", repeats(line.From), repeats(line.To))
+			rows = append(rows, []any{strings.TrimSuffix(within+line.Module, "."), line.Does, rule, repeats(line.Pieces), noteOn(line)})
+		}
+	}
+	printTable(w, []string{"Module", "Does", "Rule", "Pieces", "Traffic"}, rows[:min(len(rows), maxShardRows)])
+	if len(rows) > maxShardRows {
+		say(w, "... and %d more lines, which --json gives", len(rows)-maxShardRows)
+	}
+}
+
+func describeBlocks(blocks []string) string {
+	if len(blocks) == 2 {
+		return blocks[0] + " and " + blocks[1]
+	}
+	return fmt.Sprintf("%d blocks from %s", len(blocks), blocks[0])
+}
+
+func noteOn(line shard.Line) string {
+	switch {
+	case line.Factors:
+		return fmt.Sprint("sufficient factors, ", line.Traffic)
+	case line.Traffic > 0:
+		return line.Traffic.String()
+	case line.NoRule:
+		return "(no rule)"
+	case line.Summed:
+		return "gradient all-reduce"
+	}
+	return ""
+}
+
+// printDevices joins neighbouring ranks whose rows would be equal.
+func (s *shardJSON) printDevices(w io.Writer) {
+	var rows [][]any
+	var first int // the rank at which the last row starts
+	var last string
+	for rank, d := range s.Devices {
+		row := []any{rank, d.GPU, fmt.Sprintf("%.3g%%", 100*d.Share), units.Bytes(d.MemGiB) * units.GiB, units.Bytes(d.UsableGiB) * units.GiB}
+		if text := fmt.Sprint(row[1:]); text == last {
+			rows[len(rows)-1][0] = fmt.Sprintf("%d-%d", first, rank)
+		} else {
+			rows = append(rows, row)
+			first = rank
+			last = text
+		}
+	}
+	printTable(w, []string{"Rank", "Device", ">Share", ">Memory", ">Usable"}, rows)
 }

@@ -61,10 +61,11 @@ type experimentFlags struct {
 	without      []string
 	options      sim.Options
 	mtbf, repair time.Duration
-	json         bool
+	output
 }
 
-func (f *experimentFlags) register(flags *pflag.FlagSet) {
+func (f *experimentFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
 	f.policyFlags.register(flags)
 	f.options.Forking = sched.DefaultForking
 	flags.StringVar(&f.lengths, "lengths", "", "whether policies are told how long jobs are: known or unknown (default known for a scenario, and unknown for a trace)")
@@ -77,7 +78,7 @@ func (f *experimentFlags) register(flags *pflag.FlagSet) {
 	f.cluster.register(flags, "", "run on this cluster, such as a slurm.conf (default the scenario's, or one made up to suit the trace)")
 	f.replay.register(flags)
 	flags.StringSliceVar(&f.without, "without", nil, "leave these off the menus that the planner makes: offload, mixed")
-	flags.BoolVar(&f.json, "json", false, "print JSON")
+	f.attach(cmd)
 }
 
 // check completes the simulator's options.
@@ -163,7 +164,8 @@ type replayFlags struct {
 }
 
 func (f *replayFlags) register(all *pflag.FlagSet) {
-	f.own, f.assumed = pflag.NewFlagSet("", pflag.ContinueOnError), trace.DefaultAssumptions
+	f.own = pflag.NewFlagSet("", pflag.ContinueOnError)
+	f.assumed = trace.DefaultAssumptions
 	f.traceFileFlags.register(f.own)
 	f.own.StringVar(&f.jobs, "jobs-as", "both", "replay a trace's jobs as elastic, as rigid (neither resized nor stopped), or both")
 	f.own.IntVar(&f.assumed.Resize, "resize-factor", f.assumed.Resize, "the factor by which a trace's elastic jobs may shrink or grow: 1, 2, 4, 8 or 16")

@@ -38,8 +38,8 @@ func simulateCommand() *cobra.Command {
 		Args:    arguments(0, 1),
 		RunE:    f.run,
 	}
+	f.register(cmd)
 	flags := cmd.Flags()
-	f.register(flags)
 	flags.StringVar(&f.policy, "policy", policy.Default, strings.Join(policy.Names(), ", "))
 	flags.StringVar(&f.add, "add", "", "add these GPUs to the cluster, such as 8xh100")
 	flags.StringVar(&f.schedule, "schedule", "", "write who held which GPUs when to this CSV file")
@@ -67,10 +67,8 @@ func (f *simulateFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(writeOutput("schedule", f.schedule, c.Runs[0].Schedule.WriteCSV), writeOutput("decisions", f.decisions, journal.WriteJSONLines)); err != nil {
-		return err
-	}
-	return f.show(cmd.OutOrStdout(), simulationJSON{*result, basisOf(e)}, c)
+	err = cmp.Or(writeOutput("schedule", f.schedule, c.Runs[0].Schedule.WriteCSV), writeOutput("decisions", f.decisions, journal.WriteJSONLines))
+	return f.show(simulationJSON{*result, basisOf(e)}, err, func() { f.printComparison(c) })
 }
 
 type compareFlags struct {
@@ -95,8 +93,8 @@ func compareCommand() *cobra.Command {
 		Args: arguments(0, 1),
 		RunE: f.run,
 	}
+	f.register(cmd)
 	flags := cmd.Flags()
-	f.register(flags)
 	flags.StringSliceVar(&f.policies, "policy", nil, "some of "+strings.Join(policy.Names(), ", ")+" (default all that are quick enough, or with --add only "+policy.Default+")")
 	flags.StringArrayVar(&f.additions, "add", nil, "also try with these GPUs added, such as 8xh100; repeat it to weigh alternatives")
 	flags.StringVar(&f.html, "html", "", "write a self-contained page of charts to this file")
@@ -114,9 +112,10 @@ func (f *compareFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	err = cmp.Or(f.show(cmd.OutOrStdout(), comparisonJSON{results, basisOf(e)}, c), writeOutput("html", f.html, c.WriteHTML))
+	err = f.show(comparisonJSON{results, basisOf(e)}, nil, func() { f.printComparison(c) })
+	err = cmp.Or(err, writeOutput("html", f.html, c.WriteHTML))
 	if err == nil && f.html != "" {
-		say(cmd.ErrOrStderr(), "\nWrote %s, which has the charts. Open it in a browser.", f.html)
+		f.note("\nWrote %s, which has the charts. Open it in a browser.", f.html)
 	}
 	return err
 }
@@ -150,18 +149,14 @@ func showProgress(e *experiment.Experiment, w io.Writer) (hide func()) {
 	}
 }
 
-func (f *experimentFlags) show(w io.Writer, reply any, c report.Comparison) error {
-	if f.json {
-		return printJSON(w, reply)
-	}
-	say(w, "%s\n- %s\n", c.Title, strings.Join(c.Assumptions, "\n- "))
+func (o *output) printComparison(c report.Comparison) {
+	o.say("%s\n- %s\n", c.Title, strings.Join(c.Assumptions, "\n- "))
 	headings := []string{c.Headings[0]}
 	for _, figure := range c.Headings[1:] {
 		headings = append(headings, ">"+figure)
 	}
-	printTable(w, headings, c.Rows)
+	o.table(headings, c.Rows)
 	if len(c.Findings) > 0 {
-		say(w, "\n%s", strings.Join(c.Findings, "\n"))
+		o.say("\n%s", strings.Join(c.Findings, "\n"))
 	}
-	return nil
 }

@@ -71,7 +71,8 @@ func (f *submitFlags) run(s *session, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	submission.Environment, submission.Key = job.Inheritable(os.Environ()), cmp.Or(f.key, rand.Text())
+	submission.Environment = job.Inheritable(os.Environ())
+	submission.Key = cmp.Or(f.key, rand.Text())
 	if f.dryRun {
 		why, err := post[api.Why](s, "/previews", submission)
 		return s.show(why, err, func() {
@@ -90,9 +91,9 @@ func (f *submitFlags) fromCommand(command []string) (api.Submission, error) {
 		name, value, given := strings.Cut(variable, "=")
 		if !given {
 			value, given = os.LookupEnv(name)
-			if !given {
-				return api.Submission{}, fmt.Errorf("--env %s: you have no such variable; export it, or write %s=VALUE", name, name)
-			}
+		}
+		if !given {
+			return api.Submission{}, fmt.Errorf("--env %s: you have no such variable; export it, or write %s=VALUE", name, name)
 		}
 		env[name] = value
 	}

@@ -45,7 +45,8 @@ func (f *runFlags) summarise(w io.Writer, statuses []control.Status) error {
 }
 
 func summaryRow(root string, s control.Status) []any {
-	result, steps, loss, took, sizes := string(s.State), "-", "-", "-", []string{}
+	result := string(s.State)
+	steps, loss, took := "-", "-", "-"
 	if !s.State.Ended() {
 		result = "unfinished"
 	}
@@ -58,15 +59,16 @@ func summaryRow(root string, s control.Status) []any {
 	if s.Took > 0 {
 		took = s.Took.String()
 	}
+	var sizes []string
 	for _, g := range s.History {
 		sizes = append(sizes, strconv.Itoa(g.GPUs))
 	}
 	if len(sizes) == 0 {
 		return []any{s.Spec.Name, "not started", steps, loss, took, "-", "-"}
 	}
-	const mostShown = 8
-	if len(sizes) > mostShown {
-		sizes = append([]string{"..."}, sizes[len(sizes)-mostShown:]...)
+	const maxShown = 8
+	if len(sizes) > maxShown {
+		sizes = append([]string{"..."}, sizes[len(sizes)-maxShown:]...)
 	}
 	return []any{s.Spec.Name, result, steps, loss, took, strings.Join(sizes, " → "), supervisor.JobDir(root, s.ID, s.Spec.Name)}
 }

@@ -29,7 +29,7 @@ func tokenCommand() *cobra.Command {
 			for _, t := range list.Tokens {
 				rows = append(rows, []any{t.User, t.Role, clock(t.Created)})
 			}
-			printTable(s.cmd.OutOrStdout(), []string{"User", "Role", "Made"}, rows)
+			s.table([]string{"User", "Role", "Made"}, rows)
 		})
 	})
 	revoke := withServer(&cobra.Command{Use: "revoke USER", Short: "Revoke all of a user's tokens and sign-ins", Args: arguments(1, 1)},

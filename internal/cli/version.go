@@ -59,15 +59,11 @@ func (v versionJSON) String() string {
 }
 
 func versionCommand() *cobra.Command {
-	var asJSON bool
+	var o output
 	cmd := &cobra.Command{Use: "version", Short: "Print the version, and the commit that it was built from", Args: arguments(0, 0)}
 	cmd.RunE = func(*cobra.Command, []string) error {
-		if asJSON {
-			return printJSON(cmd.OutOrStdout(), currentVersion())
-		}
-		say(cmd.OutOrStdout(), "%s", cmd.Root().Version)
-		return nil
+		return o.show(currentVersion(), nil, func() { o.say("%s", cmd.Root().Version) })
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	o.attach(cmd)
 	return cmd
 }

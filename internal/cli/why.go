@@ -44,7 +44,7 @@ func headline(j api.Job) string {
 }
 
 func (s *session) explain(why api.Why) {
-	j, out := why.Job, s.cmd.OutOrStdout()
+	j := why.Job
 	switch e := j.Predicted; {
 	case e != nil:
 		s.say("It is predicted to %s.", describeEstimate(e))
@@ -76,17 +76,17 @@ func (s *session) explain(why api.Why) {
 			rows = append(rows, []any{describeShape(o.Shape), step, o.Text})
 		}
 		s.say("")
-		printTable(out, []string{"Option", "Step time", "Verdict"}, rows)
+		s.table([]string{"Option", "Step time", "Verdict"}, rows)
 	}
 	if len(why.History) > 0 {
-		const mostShown = 20
+		const maxShown = 20
 		var rows [][]any
-		for _, g := range why.History[max(0, len(why.History)-mostShown):] {
+		for _, g := range why.History[max(0, len(why.History)-maxShown):] {
 			ran := seconds(cmp.Or(g.Ended, time.Now()).Sub(g.Started))
 			rows = append(rows, []any{g.Number, clock(g.Started), ran, describeGangs([]api.Gang{g.Gang}, true), g.Why, cmp.Or(g.Outcome, "running")})
 		}
 		s.say("")
-		printTable(out, []string{">Start", "At", ">For", "On", "Because", "Then"}, rows)
+		s.table([]string{">Start", "At", ">For", "On", "Because", "Then"}, rows)
 	}
 }
 

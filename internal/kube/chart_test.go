@@ -160,7 +160,7 @@ func leader() *corev1.Pod {
 }
 
 func motleyClient(patience time.Duration) *api.Client {
-	return &api.Client{Patience: patience, Find: func() (api.Endpoint, error) {
+	return &api.Client{RetryFor: patience, Find: func() (api.Endpoint, error) {
 		return api.Endpoint{URL: os.Getenv("MOTLEY_SERVER"), Token: os.Getenv("MOTLEY_TOKEN")}, nil
 	}}
 }

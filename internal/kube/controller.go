@@ -36,7 +36,7 @@ import (
 
 // Controller is the app.Platform of motley-controller, with its flags.
 type Controller struct {
-	backend                     kubernetes.Config
+	backendConfig               kubernetes.Config
 	name, namespace, pod, probe string
 	queueFlags                  []string
 }
@@ -48,17 +48,17 @@ func (c *Controller) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&c.pod, "pod", "", "this pod's name")
 	flags.StringVar(&c.probe, "probe-listen", "127.0.0.1:7432", "where every replica, leading or not, answers /healthz")
 	flags.StringSliceVar(&c.queueFlags, "queue", []string{"default"}, "a namespace to run jobs in, with any quota in average GPUs, as in research=8; the first is motley submit's default")
-	flags.StringVar(&c.backend.Image, "image", "", "the image that pods copy motley-pod from")
-	flags.StringToStringVar(&c.backend.NodeSelector, "node-selector", nil, "use only the nodes with these labels")
-	flags.StringSliceVar(&c.backend.Tolerate, "tolerate", nil, "the keys of taints that do not keep jobs off a node")
-	flags.Var(&c.backend.GPUNames, "gpu-name", "say which GPU a name of your site's means, as in titan=rtx-3090")
-	flags.DurationVar(&c.backend.StartTimeout, "start-timeout", 15*time.Minute, "withdraw a gang whose pods are not all up after this long")
-	flags.DurationVar(&c.backend.LostAfter, "lost-after", 5*time.Minute, "take a node's pods to have ended once it has been unready for this long; 0 for never")
+	flags.StringVar(&c.backendConfig.Image, "image", "", "the image that pods copy motley-pod from")
+	flags.StringToStringVar(&c.backendConfig.NodeSelector, "node-selector", nil, "use only the nodes with these labels")
+	flags.StringSliceVar(&c.backendConfig.Tolerate, "tolerate", nil, "the keys of taints that do not keep jobs off a node")
+	flags.Var(&c.backendConfig.GPUNames, "gpu-name", "say which GPU a name of your site's means, as in titan=rtx-3090")
+	flags.DurationVar(&c.backendConfig.StartTimeout, "start-timeout", 15*time.Minute, "withdraw a gang whose pods are not all up after this long")
+	flags.DurationVar(&c.backendConfig.LostAfter, "lost-after", 5*time.Minute, "take a node's pods to have ended once it has been unready for this long; 0 for never")
 }
 
 // Check looks at each flag by itself.
 func (c *Controller) Check() error {
-	if c.backend.StartTimeout < time.Second || c.backend.LostAfter < 0 {
+	if c.backendConfig.StartTimeout < time.Second || c.backendConfig.LostAfter < 0 {
 		return errors.New("--start-timeout is under a second, or --lost-after is negative; raise it")
 	}
 	_, _, err := c.queues()
@@ -73,7 +73,8 @@ func (c *Controller) queues() (namespaces []string, quotas []sched.Queue, err er
 		if name == "" || slices.Contains(namespaces, name) || given && (err != nil || !(quota >= 0 && quota <= cluster.MaxGPUs)) {
 			return nil, nil, fmt.Errorf("--queue is %q; name each namespace once, as in research or research=8", text)
 		}
-		namespaces, quotas = append(namespaces, name), append(quotas, sched.Queue{Name: name, Quota: quota})
+		namespaces = append(namespaces, name)
+		quotas = append(quotas, sched.Queue{Name: name, Quota: quota})
 	}
 	if !slices.ContainsFunc(quotas, func(q sched.Queue) bool { return q.Quota > 0 }) {
 		quotas = nil
@@ -84,18 +85,19 @@ func (c *Controller) queues() (namespaces []string, quotas []sched.Queue, err er
 // Host implements app.Platform. It calls serve only once this replica leads.
 func (c *Controller) Host(ctx context.Context, state string, config server.Config, serve app.ServeFunc) error {
 	namespaces, quotas, _ := c.queues() // they have been checked
-	if c.namespace == "" || c.pod == "" || c.backend.Image == "" || config.WorkerURL == "" || len(namespaces) == 0 {
+	if c.namespace == "" || c.pod == "" || c.backendConfig.Image == "" || config.WorkerURL == "" || len(namespaces) == 0 {
 		return errors.New("--namespace, --pod, --image, --worker-url and a --queue are all needed; install the Helm chart, which sets them")
 	}
-	c.backend.Logger, c.backend.Catalog = config.Log, slices.Concat(cluster.Builtin(), config.Control.Profile.GPUs())
-	if err := c.backend.GPUNames.Check(c.backend.Catalog); err != nil {
+	c.backendConfig.Logger = config.Log
+	c.backendConfig.Catalog = slices.Concat(cluster.Builtin(), config.Control.Profile.GPUs())
+	if err := c.backendConfig.GPUNames.Check(c.backendConfig.Catalog); err != nil {
 		return err
 	}
 	m, err := c.connect(namespaces, config.Log)
 	if err != nil {
 		return err
 	}
-	h := newHome(c, m, namespaces)
+	h := newHandler(c, m, namespaces)
 	if err := h.label(ctx, c.pod, false); err != nil { // it may have led before its container was restarted
 		return err
 	}
@@ -107,7 +109,10 @@ func (c *Controller) Host(ctx context.Context, state string, config server.Confi
 		if err := h.restore(ctx); err != nil {
 			return err
 		}
-		config.Home, config.Control.Store, config.Control.Backend, config.Control.Queues = h, h.store, h.backend, quotas
+		config.Resources = h
+		config.Control.Store = h.store
+		config.Control.Backend = h.backend
+		config.Control.Queues = quotas
 		return serve(ctx, config)
 	}
 	if err := errors.Join(m.AddHealthzCheck("up", healthz.Ping), m.Add(manager.RunnableFunc(lead))); err != nil {
@@ -126,11 +131,11 @@ func (c *Controller) connect(namespaces []string, log *slog.Logger) (manager.Man
 	}
 	compact := rest.CopyConfig(config)
 	compact.ContentType = runtime.ContentTypeProtobuf
-	if c.backend.Core, err = corev1client.NewForConfig(compact); err != nil {
+	if c.backendConfig.Core, err = corev1client.NewForConfig(compact); err != nil {
 		return nil, err
 	}
 	options := kubernetes.CacheOptions()
-	options.DefaultTransform = kubernetes.Transform(func(j *TrainingJob) *TrainingJob { return j.slim(slices.Contains(namespaces, j.Namespace)) })
+	options.DefaultTransform = kubernetes.Transform(func(j *TrainingJob) *TrainingJob { return j.trim(slices.Contains(namespaces, j.Namespace)) })
 	return manager.New(config, manager.Options{
 		Scheme: Scheme(), Cache: options, HealthProbeBindAddress: c.probe, Metrics: metrics.Options{BindAddress: "0"},
 		LeaderElection: true, LeaderElectionID: c.name, LeaderElectionNamespace: c.namespace, LeaderElectionReleaseOnCancel: true,

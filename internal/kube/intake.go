@@ -19,7 +19,7 @@ import (
 )
 
 // awaitIntake is called with the mutex.
-func (h *home) awaitIntake(entries ...*entry) {
+func (h *handler) awaitIntake(entries ...*entry) {
 	h.arrivals = append(h.arrivals, entries...)
 	select {
 	case h.arrived <- struct{}{}:
@@ -28,7 +28,7 @@ func (h *home) awaitIntake(entries ...*entry) {
 }
 
 // takeArrivals makes jobs of new resources. It alone does, since the loop needs them to reach the store in the order of their numbers.
-func (h *home) takeArrivals(ctx context.Context) {
+func (h *handler) takeArrivals(ctx context.Context) {
 	const retryAfter = 2 * time.Second
 	for {
 		select {
@@ -53,7 +53,7 @@ func (h *home) takeArrivals(ctx context.Context) {
 	}
 }
 
-func (h *home) nextArrivals() (fresh []*entry) {
+func (h *handler) nextArrivals() (fresh []*entry) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	for _, e := range h.arrivals {
@@ -76,25 +76,26 @@ type arrival struct {
 	ready bool
 }
 
-// take numbers a batch, records that on the resources, and only then lets the loop see the jobs.
-func (h *home) take(ctx context.Context, batch []*entry) error {
+// take gives a batch its ids, records them on the resources, and only then lets the loop see the jobs.
+func (h *handler) take(ctx context.Context, batch []*entry) error {
 	arrivals := make([]*arrival, len(batch))
 	for i, e := range batch {
 		arrivals[i] = &arrival{entry: e}
 	}
 	unread := kubernetes.Each(arrivals, func(a *arrival) (err error) {
-		object, _, _ := h.look(a.entry)
+		object, _, _ := h.current(a.entry)
 		a.Record, err = h.admit(ctx, object)
 		_, a.Key = h.submitter(object)
 		return err
 	})
 	arrivals = slices.DeleteFunc(arrivals, func(a *arrival) bool { return a.Record == nil })
-	first, err := h.reserve(len(arrivals))
+	first, err := h.reserveIDs(len(arrivals))
 	if err != nil {
 		return err
 	}
 	for i, a := range arrivals {
-		a.ID, a.refused = first+int64(i), a.State.Ended()
+		a.ID = first + int64(i)
+		a.refused = a.State.Ended()
 	}
 	unsaved := kubernetes.Each(arrivals, func(a *arrival) error {
 		err := h.save(a.entry, a.Record)
@@ -102,29 +103,30 @@ func (h *home) take(ctx context.Context, batch []*entry) error {
 		return err
 	})
 	arrivals = slices.DeleteFunc(arrivals, func(a *arrival) bool { return !a.ready })
-	h.number(arrivals)
+	h.assignIDs(arrivals)
 	if err := h.copyIn(arrivals); err != nil {
 		return err
 	}
 	for _, a := range arrivals {
-		if object, _, _ := h.look(a.entry); a.refused {
+		if object, _, _ := h.current(a.entry); a.refused {
 			h.events.Eventf(object, nil, corev1.EventTypeWarning, "Refused", "Admit", "%s", shorten(a.Failure))
 		}
 	}
 	return cmp.Or(unread, unsaved)
 }
 
-// number comes before copyIn, as the loop may save a job the moment that the store has it.
-func (h *home) number(arrivals []*arrival) {
+// assignIDs comes before copyIn, as the loop may save a job the moment that the store has it.
+func (h *handler) assignIDs(arrivals []*arrival) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	for _, a := range arrivals {
 		delete(h.byID, a.id) // from a try that failed
-		a.id, h.byID[a.ID] = a.ID, a.entry
+		a.id = a.ID
+		h.byID[a.ID] = a.entry
 	}
 }
 
-func (h *home) copyIn(arrivals []*arrival) error {
+func (h *handler) copyIn(arrivals []*arrival) error {
 	copies := make([]store.Copied, len(arrivals))
 	for i, a := range arrivals {
 		copies[i] = a.Copied
@@ -134,13 +136,13 @@ func (h *home) copyIn(arrivals []*arrival) error {
 	}
 	for _, a := range arrivals {
 		close(a.taken)
-		h.wishes.Add(a.owner.UID)
+		h.changed.Add(a.owner.UID)
 	}
 	return nil
 }
 
 // admit returns a job that has failed, if the resource could never run, so that every listing shows it and says why.
-func (h *home) admit(ctx context.Context, object *TrainingJob) (*job.Record, error) {
+func (h *handler) admit(ctx context.Context, object *TrainingJob) (*job.Record, error) {
 	spec, refusal := readSpec(object)
 	if refusal == nil {
 		refusal = h.fit(ctx, spec, object)
@@ -155,21 +157,22 @@ func (h *home) admit(ctx context.Context, object *TrainingJob) (*job.Record, err
 	r := job.NewRecord(spec, owner, backend.Unix(object.CreationTimestamp.Time))
 	r.Held = object.Spec.Suspend
 	if refusal != nil {
-		r.State, r.Fate, r.Failure, r.Since = job.Failed, job.Failed, describeRefusal(object, refusal), backend.Now()
+		r.State, r.Fate = job.Failed, job.Failed
+		r.Failure = describeRefusal(object, refusal)
+		r.Since = backend.Now()
 	}
 	return r, nil
 }
 
-// check keeps a fault in planning from ending the process, which would only meet the resource again on restarting.
-func (h *home) check(spec *job.Spec) (refusal error) {
+// check turns a panic in planning into a refusal, since a restarted process would meet the same resource again.
+func (h *handler) check(spec *job.Spec) (refusal error) {
 	defer func() {
 		if fault := recover(); fault != nil {
 			refusal = fmt.Errorf("it could not be planned: %v", fault)
 		}
 	}()
-	// A job may come before the first GPU does.
 	refusal = h.checkRoom(spec)
-	if refusal != nil || h.service.View().Planner.Cluster.GPUs() == 0 {
+	if refusal != nil || h.service.View().Planner.Cluster.GPUs() == 0 { // a job may come before the first GPU does
 		return refusal
 	}
 	return h.service.Admit(spec)

@@ -15,7 +15,7 @@ import (
 // leaderLabel is what the chart's Service selects. So every replica can be ready, and only the leader gets traffic.
 const leaderLabel = kubernetes.Group + "/leader"
 
-func (h *home) label(ctx context.Context, pod string, leads bool) error {
+func (h *handler) label(ctx context.Context, pod string, leads bool) error {
 	var value *string
 	if leads {
 		value = &h.name
@@ -25,8 +25,8 @@ func (h *home) label(ctx context.Context, pod string, leads bool) error {
 	return err
 }
 
-// attractTraffic moves the label here, from any earlier leader that could not remove its own.
-func (h *home) attractTraffic(ctx context.Context) {
+// takeLabel moves the label to this pod, from any earlier leader that could not remove its own.
+func (h *handler) takeLabel(ctx context.Context) {
 	move := func() error {
 		earlier, err := h.core.Pods(h.namespace).List(ctx, metav1.ListOptions{LabelSelector: leaderLabel + "=" + h.name})
 		for i := 0; err == nil && i < len(earlier.Items); i++ {

@@ -32,12 +32,13 @@ type packed struct {
 
 // pack stays within a limit by keeping, of the oldest generations, only that they have ended.
 func pack(p packed) []byte {
-	const mostBytes = 192 << 10
-	p.Version, p.History = formatVersion, slices.Clone(p.History)
+	const maxBytes = 192 << 10
+	p.Version = formatVersion
+	p.History = slices.Clone(p.History)
 	for whole := len(p.History); ; whole /= 2 {
 		text, _ := json.Marshal(p) // it is stored this way
 		text = kubernetes.Compress(text)
-		if len(text) <= mostBytes || whole == 0 {
+		if len(text) <= maxBytes || whole == 0 {
 			return text
 		}
 		for i := 1; i < len(p.History)-whole/2; i++ {
@@ -49,10 +50,10 @@ func pack(p packed) []byte {
 }
 
 func unpack(text []byte) (p packed, err error) {
-	const mostBytes = 64 << 20
+	const maxBytes = 64 << 20
 	reader, err := gzip.NewReader(bytes.NewReader(text))
 	if err == nil {
-		err = json.NewDecoder(io.LimitReader(reader, mostBytes)).Decode(&p)
+		err = json.NewDecoder(io.LimitReader(reader, maxBytes)).Decode(&p)
 	}
 	switch {
 	case p.Version > formatVersion:
@@ -68,8 +69,8 @@ func unpack(text []byte) (p packed, err error) {
 	return p, nil
 }
 
-// essence is equal for records that differ only in what the workers' next reports would bring back.
-func essence(r *job.Record) [sha256.Size]byte {
+// digest is equal for records that differ only in what the workers' next reports would bring back.
+func digest(r *job.Record) [sha256.Size]byte {
 	rest := *r
 	rest.Step, rest.Loss, rest.Losses, rest.Speeds, rest.Pause, rest.Live = 0, nil, nil, nil, 0, nil
 	for _, live := range r.Live {
@@ -81,7 +82,7 @@ func essence(r *job.Record) [sha256.Size]byte {
 	return sha256.Sum256(text)
 }
 
-// thin adds the samples that are new.
+// thin adds the samples that are new, and keeps a bounded number that span the whole run.
 func thin(kept, more []job.Sample) []job.Sample {
 	const most = 256
 	for _, sample := range more {

@@ -64,9 +64,10 @@ type TrainingJobList struct {
 	Items           []TrainingJob `json:"items"`
 }
 
-// slim keeps what is read from the cache, which is less for a resource outside the queues.
-func (j *TrainingJob) slim(inQueue bool) *TrainingJob {
-	j.ManagedFields, j.Status = nil, Status{ID: j.Status.ID, Why: j.Status.Why}
+// trim drops what is never read from the cache. For a resource outside the queues, that includes the spec.
+func (j *TrainingJob) trim(inQueue bool) *TrainingJob {
+	j.ManagedFields = nil
+	j.Status = Status{ID: j.Status.ID, Why: j.Status.Why}
 	delete(j.Annotations, corev1.LastAppliedConfigAnnotation)
 	if !inQueue {
 		j.Annotations, j.Spec = nil, Spec{}

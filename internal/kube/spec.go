@@ -49,21 +49,21 @@ func readSpec(object *TrainingJob) (*job.Spec, error) {
 }
 
 // Template implements kubernetes.Jobs. It is read again for each start, so a mistake in it can be mended.
-func (h *home) Template(ctx context.Context, id int64) (*kubernetes.Template, error) {
+func (h *handler) Template(ctx context.Context, id int64) (*kubernetes.Template, error) {
 	e := h.entry(id)
 	if e == nil {
 		return nil, errors.New("its TrainingJob is gone")
 	}
-	if err := e.behind(); err != nil { // the next leader would not know of this start
+	if err := e.lastWrite().unwritten; err != nil { // the next leader would not know of this start
 		return nil, err
 	}
-	object, _, _ := h.look(e)
+	object, _, _ := h.current(e)
 	var spec struct{ Resumable *bool }
 	_ = json.Unmarshal(object.Spec.Job, &spec) // it has been read before
 	return h.template(ctx, &job.Spec{Resumable: spec.Resumable}, object)
 }
 
-func (h *home) template(ctx context.Context, spec *job.Spec, object *TrainingJob) (*kubernetes.Template, error) {
+func (h *handler) template(ctx context.Context, spec *job.Spec, object *TrainingJob) (*kubernetes.Template, error) {
 	t := &kubernetes.Template{CheckpointVolume: cmp.Or(object.Spec.CheckpointVolume, defaultVolume)}
 	if object.Spec.Template != nil {
 		t.File = "spec.template"
@@ -77,7 +77,8 @@ func (h *home) template(ctx context.Context, spec *job.Spec, object *TrainingJob
 	if err != nil {
 		return nil, err
 	}
-	t.Place, t.PodTemplateSpec = sharedPlace(object.Namespace), shared.Template
+	t.Place = sharedPlace(object.Namespace)
+	t.PodTemplateSpec = shared.Template
 	return t, t.Check(spec)
 }
 
@@ -85,7 +86,7 @@ func sharedPlace(namespace string) input.Place {
 	return input.Place{File: "PodTemplate " + namespace + "/" + podTemplateName}
 }
 
-func (h *home) sharedTemplate(ctx context.Context, namespace string) (*corev1.PodTemplate, error) {
+func (h *handler) sharedTemplate(ctx context.Context, namespace string) (*corev1.PodTemplate, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	shared, err := h.core.PodTemplates(namespace).Get(ctx, podTemplateName, metav1.GetOptions{})
@@ -96,7 +97,7 @@ func (h *home) sharedTemplate(ctx context.Context, namespace string) (*corev1.Po
 }
 
 // fit checks a job against its template, and limits it to the GPU types that this allows.
-func (h *home) fit(ctx context.Context, spec *job.Spec, object *TrainingJob) error {
+func (h *handler) fit(ctx context.Context, spec *job.Spec, object *TrainingJob) error {
 	t, err := h.template(ctx, spec, object)
 	if err != nil {
 		return err

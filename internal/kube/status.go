@@ -26,9 +26,9 @@ func summarise(r *job.Record, before Status, refused bool) Status {
 	var shapes []string
 	for _, g := range r.Live {
 		shapes = append(shapes, explain.Shape(g.Shape))
-		s.Why = explain.Reason(lasting(r.History[g.Generation-1].Reason))
+		s.Why = explain.Reason(stableReason(r.History[g.Generation-1].Reason))
 		if g.Stop != nil {
-			s.Why = explain.Reason(lasting(g.Stop.Reason))
+			s.Why = explain.Reason(stableReason(g.Stop.Reason))
 		} else if r.Pending != "" {
 			s.Why = r.Pending
 		}
@@ -39,10 +39,14 @@ func summarise(r *job.Record, before Status, refused bool) Status {
 	}
 	s.Why = shorten(s.Why)
 	set := func(kind string, holds bool, reason, message string) {
-		status := map[bool]metav1.ConditionStatus{true: metav1.ConditionTrue, false: metav1.ConditionFalse}[holds]
+		status := metav1.ConditionFalse
+		if holds {
+			status = metav1.ConditionTrue
+		}
 		meta.SetStatusCondition(&s.Conditions, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message})
 	}
-	state, failure := capital(s.State), shorten(r.Failure)
+	state := capitalise(s.State)
+	failure := shorten(r.Failure)
 	if refused {
 		set("Accepted", false, "Refused", failure)
 	} else {
@@ -54,23 +58,25 @@ func summarise(r *job.Record, before Status, refused bool) Status {
 	return s
 }
 
-// lasting leaves out a reason's predictions and its rival. They change with every decision, which would have
+// stableReason leaves out a reason's predictions and its rival. They change with every decision, which would have
 // all of a long queue written each time, and the rival may be of a namespace that the reader cannot see.
-func lasting(r sched.Reason) sched.Reason { return sched.Reason{Cause: r.Cause, Rival: "another job"} }
+func stableReason(r sched.Reason) sched.Reason {
+	return sched.Reason{Cause: r.Cause, Rival: "another job"}
+}
 
-func capital(word string) string { return strings.ToUpper(word[:1]) + word[1:] }
+func capitalise(word string) string { return strings.ToUpper(word[:1]) + word[1:] }
 
 // shorten keeps to the limit for an event's note.
 func shorten(text string) string { return strings.ToValidUTF8(text[:min(len(text), 1000)], "") }
 
-// explain keeps the statuses saying why jobs wait. It makes one call at a time, off the loop's goroutine, and none while the reasons stand.
-func (h *home) explain(ctx context.Context) {
+// updateReasons keeps the statuses saying why jobs wait. It makes one call at a time, off the loop's goroutine, and none while the reasons stand.
+func (h *handler) updateReasons(ctx context.Context) {
 	const settle = 2 * time.Second // most jobs that can start have by then
 	for view := h.service.View(); ; view = h.service.View() {
 		failed := false
 		for id := range view.Standings {
 			if e := h.entry(id); e != nil && ctx.Err() == nil {
-				failed = h.explainOne(e, h.service.View().Standings[id]) != nil || failed
+				failed = h.updateReason(e, h.service.View().Standings[id]) != nil || failed
 			}
 		}
 		if !failed {
@@ -87,14 +93,14 @@ func (h *home) explain(ctx context.Context) {
 	}
 }
 
-func (h *home) explainOne(e *entry, standing control.Standing) error {
+func (h *handler) updateReason(e *entry, standing control.Standing) error {
 	e.writing.Lock()
 	defer e.writing.Unlock()
 	status := e.status
 	if standing.Reason.Cause == "" || job.State(status.State).Ended() || len(e.recorded.Live) > 0 || e.unwritten != nil {
 		return nil
 	}
-	standing.Reason = lasting(standing.Reason)
+	standing.Reason = stableReason(standing.Reason)
 	status.Why = shorten(explain.Standing(standing))
 	if status.Phase == string(job.Delayed) && standing.Reason.Cause != job.NotDue {
 		status.Phase = string(job.Waiting)
@@ -109,22 +115,20 @@ func (h *home) explainOne(e *entry, standing control.Standing) error {
 	return err
 }
 
-// Note implements server.Home.
-func (h *home) Note(event control.Event) {
-	if stillWaits := event.Kind == control.Decided && event.From.GPUs+event.To.GPUs == 0; stillWaits || event.Job == nil {
-		return
-	}
+// Note implements server.Resources.
+func (h *handler) Note(event control.Event) {
 	e := h.entry(event.Job.ID)
 	if e == nil {
 		return
 	}
 	renamed := map[control.Kind]string{control.Refused: "Withdrawn", control.WentBack: "WentBack", control.Ended: string(event.Job.State)}
-	kind, reason := corev1.EventTypeNormal, cmp.Or(renamed[event.Kind], string(event.Kind))
+	kind := corev1.EventTypeNormal
+	reason := cmp.Or(renamed[event.Kind], string(event.Kind))
 	if event.Kind == control.Stalled || event.Kind == control.Warned || event.Exit.Failure != "" && event.Kind != control.Stopped {
 		kind = corev1.EventTypeWarning
 	}
-	event.Reason = lasting(event.Reason)
-	if object, _, gone := h.look(e); !gone {
-		h.events.Eventf(object, nil, kind, capital(reason), "Schedule", "%s", shorten(explain.Event(event)))
+	event.Reason = stableReason(event.Reason)
+	if object, _, gone := h.current(e); !gone {
+		h.events.Eventf(object, nil, kind, capitalise(reason), "Schedule", "%s", shorten(explain.Event(event)))
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/motley-scheduler/motley/internal/backend/kubernetes"
+	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/server"
@@ -33,12 +34,12 @@ const (
 	keyAnnotation       = kubernetes.Group + "/key"
 	signatureAnnotation = kubernetes.Group + "/signature"
 
-	// mostFileBytes leaves room for the rest of a resource within etcd's 1.5 MiB.
-	mostFileBytes = 768 << 10
+	// maxFileBytes leaves room for the rest of a resource within etcd's 1.5 MiB.
+	maxFileBytes = 768 << 10
 )
 
-// Read implements server.Home. The job gets no template of its own, so a token gives no say in what a pod may do.
-func (h *home) Read(ctx context.Context, by store.Token, file *input.File, attached map[string]api.File) (*job.Spec, error) {
+// Read implements server.Resources. The job gets no template of its own, so a token gives no say in what a pod may do.
+func (h *handler) Read(ctx context.Context, by store.Token, file *input.File, attached map[string]api.File) (*job.Spec, error) {
 	spec, err := server.ReadJob(file, path.Clean, attached)
 	if err != nil {
 		return nil, err
@@ -54,16 +55,16 @@ func (h *home) Read(ctx context.Context, by store.Token, file *input.File, attac
 	for _, file := range attached {
 		size += len(file.Text)
 	}
-	if size > mostFileBytes {
-		return nil, input.Place{File: file.Name}.Refuse(fmt.Sprintf("its model and graph pass Kubernetes's limit of %d KiB", mostFileBytes>>10), "leave out graph")
+	if size > maxFileBytes {
+		return nil, input.Place{File: file.Name}.Refuse(fmt.Sprintf("its model and graph pass Kubernetes's limit of %d KiB", maxFileBytes>>10), "leave out graph")
 	}
 	object := &TrainingJob{}
 	object.Namespace = spec.Queue
 	return spec, h.fit(ctx, spec, object)
 }
 
-// Submit implements server.Home.
-func (h *home) Submit(ctx context.Context, r *job.Record, sent api.Submission) (added bool, err error) {
+// Submit implements server.Resources.
+func (h *handler) Submit(ctx context.Context, r *job.Record, sent api.Submission) (added bool, err error) {
 	if err := h.service.Admit(r.Spec); err != nil {
 		return false, err
 	}
@@ -77,13 +78,13 @@ func (h *home) Submit(ctx context.Context, r *job.Record, sent api.Submission) (
 	if err != nil {
 		return false, fromKubernetes(err, cmp.Or(sent.File, "job"))
 	}
-	e := h.see(object, false)
+	e := h.observe(object, false)
 	select {
 	case <-ctx.Done():
 		return false, ctx.Err()
 	case <-e.taken:
 	}
-	_, r.ID, _ = h.look(e)
+	_, r.ID, _ = h.current(e)
 	if r.ID == 0 {
 		return false, errors.New("its TrainingJob was deleted at once")
 	}
@@ -92,7 +93,8 @@ func (h *home) Submit(ctx context.Context, r *job.Record, sent api.Submission) (
 
 // resourceFor names the resource by its key, so that a retry finds it, even under another leader.
 func resourceFor(r *job.Record, sent api.Submission) *TrainingJob {
-	spec, object := r.Spec, &TrainingJob{Spec: Spec{Files: map[string]string{}}}
+	spec := r.Spec
+	object := &TrainingJob{Spec: Spec{Files: map[string]string{}}}
 	sum := sha256.Sum256([]byte(r.Owner + " " + cmp.Or(sent.Key, rand.Text())))
 	object.Namespace, object.Name = spec.Queue, fmt.Sprintf("%s-%x", kubernetes.Name(spec.Name), sum[:5])
 	object.Annotations = map[string]string{ownerAnnotation: r.Owner, keyAnnotation: sent.Key}
@@ -112,7 +114,7 @@ func resourceFor(r *job.Record, sent api.Submission) *TrainingJob {
 }
 
 // checkUser keeps a token from the volumes and Secrets of a namespace that has not asked for it.
-func (h *home) checkUser(ctx context.Context, by store.Token, namespace string) error {
+func (h *handler) checkUser(ctx context.Context, by store.Token, namespace string) error {
 	if by.Admin {
 		return nil
 	}
@@ -127,16 +129,44 @@ func (h *home) checkUser(ctx context.Context, by store.Token, namespace string) 
 	return sharedPlace(namespace).Refuse(by.User+" may not submit to this queue", "choose another queue, or have an admin add the name to its annotation "+usersAnnotation)
 }
 
-func (h *home) signature(object *TrainingJob) string {
+func (h *handler) signature(object *TrainingJob) string {
 	mac := hmac.New(sha256.New, h.signingKey)
 	fmt.Fprintf(mac, "%q", []string{object.Namespace, object.Name, object.Annotations[ownerAnnotation], object.Annotations[keyAnnotation]})
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
 // submitter believes only annotations that Submit wrote. Any other job's owner has a name that no token can have.
-func (h *home) submitter(object *TrainingJob) (owner, key string) {
+func (h *handler) submitter(object *TrainingJob) (owner, key string) {
 	if hmac.Equal([]byte(object.Annotations[signatureAnnotation]), []byte(h.signature(object))) {
 		return object.Annotations[ownerAnnotation], object.Annotations[keyAnnotation]
 	}
 	return "kubectl:" + object.Namespace, ""
+}
+
+// Retry implements server.Resources. Each start reads the template again, so new code is whatever image that names.
+func (h *handler) Retry(ctx context.Context, r *job.Record, how control.Retry) error {
+	place := input.Place{File: fmt.Sprint("job ", r.ID)}
+	deleted := place.Refuse("its TrainingJob is gone", "submit it again")
+	e := h.entry(r.ID)
+	if e == nil {
+		return deleted
+	}
+	e.changing.Lock()
+	defer e.changing.Unlock()
+	object, _, gone := h.current(e)
+	_, unread := readSpec(object)
+	switch {
+	case gone:
+		return deleted
+	case how.Fresh:
+		return place.Refuse("a TrainingJob has one folder for checkpoints, so it cannot start afresh", "submit it again, or create another TrainingJob")
+	case e.lastWrite().refused || unread != nil:
+		return place.Refuse("it could not be accepted: "+r.Failure, "mend that, and submit it again")
+	}
+	if object.Spec.Suspend {
+		if err := h.suspend(ctx, e, false); err != nil {
+			return err
+		}
+	}
+	return h.service.Retry(ctx, r.ID, how)
 }

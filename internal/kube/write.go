@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"path"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,12 +27,11 @@ const progressEvery = 30 * time.Second
 
 // written is what a resource's status holds, and what it was made from.
 type written struct {
-	writing sync.Mutex
-	status  Status
+	status Status
 	// unwritten is set while the API server refuses that status.
 	unwritten error
 
-	essence                  [sha256.Size]byte
+	digest                   [sha256.Size]byte
 	at                       time.Time
 	recorded                 kubernetes.Recorded
 	held, cancelled, refused bool
@@ -41,33 +39,30 @@ type written struct {
 }
 
 func (w *written) remember(r *job.Record, sum [sha256.Size]byte) {
-	w.essence, w.at, w.held, w.cancelled = sum, time.Now(), r.Held, r.Fate == job.Cancelled
+	w.digest = sum
+	w.at = time.Now()
+	w.held = r.Held
+	w.cancelled = r.Fate == job.Cancelled
 	w.recorded = kubernetes.Recorded{Starts: len(r.History)}
 	for _, g := range r.Live {
 		w.recorded.Live = append(w.recorded.Live, g.Generation)
 	}
 }
 
-func (w *written) standing() (held, ended bool) {
-	w.writing.Lock()
-	defer w.writing.Unlock()
-	return w.held, job.State(w.status.State).Ended()
+func (e *entry) lastWrite() written {
+	e.writing.Lock()
+	defer e.writing.Unlock()
+	return e.written
 }
 
-func (w *written) behind() error {
-	w.writing.Lock()
-	defer w.writing.Unlock()
-	return w.unwritten
-}
-
-// save returns once the resource has all that the next leader would need of a record. A refusal of this one
-// resource must not hold up the loop, so then its job only cannot start, or be cancelled, until catchUp succeeds.
-func (h *home) save(e *entry, r *job.Record) error {
+// save returns once the resource has all that the next leader would need of a record. If the API server refuses this one
+// resource, the loop goes on, but the job cannot start or be cancelled until retryWrite succeeds.
+func (h *handler) save(e *entry, r *job.Record) error {
 	e.writing.Lock()
 	defer e.writing.Unlock()
 	e.samples = thin(e.samples, r.Samples)
-	sum := essence(r)
-	if sum == e.essence && time.Since(e.at) < progressEvery {
+	sum := digest(r)
+	if sum == e.digest && time.Since(e.at) < progressEvery {
 		return nil
 	}
 	status := summarise(r, e.status, e.refused)
@@ -77,10 +72,12 @@ func (h *home) save(e *entry, r *job.Record) error {
 		err := h.write(e, status)
 		if err != nil && (cancelling || !isRefusal(err)) {
 			return err
-		} else if e.unwritten = err; err != nil {
-			object, _, _ := h.look(e)
+		}
+		e.unwritten = err
+		if err != nil {
+			object, _, _ := h.current(e)
 			h.events.Eventf(object, nil, corev1.EventTypeWarning, "NotRecorded", "Record", "%s", shorten(err.Error()))
-			h.wishes.Add(object.UID)
+			h.changed.Add(object.UID)
 		}
 	}
 	e.status = status
@@ -91,7 +88,7 @@ func (h *home) save(e *entry, r *job.Record) error {
 	return nil
 }
 
-func (h *home) catchUp(e *entry) error {
+func (h *handler) retryWrite(e *entry) error {
 	e.writing.Lock()
 	defer e.writing.Unlock()
 	if e.unwritten == nil {
@@ -105,15 +102,15 @@ func (h *home) catchUp(e *entry) error {
 }
 
 // write passes over a resource that has been deleted, whose job is about to be cancelled.
-func (h *home) write(e *entry, status Status) error {
-	if _, _, gone := h.look(e); gone {
+func (h *handler) write(e *entry, status Status) error {
+	if _, _, gone := h.current(e); gone {
 		return nil
 	}
 	return h.replaceStatus(e.address(), "uid", string(e.owner.UID), status)
 }
 
 // replaceStatus does so only if a field of the resource's metadata has a value.
-func (h *home) replaceStatus(object *TrainingJob, field, value string, status Status) error {
+func (h *handler) replaceStatus(object *TrainingJob, field, value string, status Status) error {
 	patch, _ := json.Marshal([]map[string]any{ // plain fields cannot fail
 		{"op": "test", "path": "/metadata/" + field, "value": value}, {"op": "add", "path": "/status", "value": status},
 	})

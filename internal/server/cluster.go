@@ -13,15 +13,17 @@ import (
 
 func totals(v *control.View) (queued, running int) {
 	for _, q := range v.Queues {
-		queued, running = queued+q.Queued, running+q.Running
+		queued += q.Queued
+		running += q.Running
 	}
 	return queued, running
 }
 
 func (s *Server) status(ctx context.Context, _ *nothing) (api.Status, error) {
-	c, view := callerOf(ctx), s.service.View()
+	c := callerOf(ctx)
+	view := s.service.View()
 	queued, running := totals(view)
-	return api.Status{User: c.User, Admin: c.Admin, Policy: s.Policy, Time: moment(s.now()), Queued: queued, Running: running, Trouble: view.Trouble}, nil
+	return api.Status{User: c.User, Admin: c.Admin, Policy: s.Policy, Time: timeOf(s.now()), Queued: queued, Running: running, Trouble: view.Trouble}, nil
 }
 
 func (s *Server) listNodes(context.Context, *nothing) (api.Nodes, error) {
@@ -37,13 +39,14 @@ func (s *Server) listNodes(context.Context, *nothing) (api.Nodes, error) {
 func describeNode(n control.Node) api.Node {
 	node := api.Node{Name: n.Name, GPU: n.GPU, GPUs: n.GPUs, Free: n.Usable, State: "ready", Holders: []api.Holder{}}
 	for _, h := range n.Holders {
-		node.Holders, node.Free = append(node.Holders, api.Holder(h)), max(0, node.Free-h.GPUs)
+		node.Holders = append(node.Holders, api.Holder(h))
+		node.Free = max(0, node.Free-h.GPUs)
 	}
 	switch {
 	case n.GPUs == 0:
 		node.State, node.Note = "gone", "it is no longer in the cluster"
 	case n.Mark != nil && n.Mark.Until > 0:
-		node.State, node.Note = "quarantined", fmt.Sprintf("%s; until %s", n.Mark.Note, moment(n.Mark.Until).Format(time.RFC3339))
+		node.State, node.Note = "quarantined", fmt.Sprintf("%s; until %s", n.Mark.Note, timeOf(n.Mark.Until).Format(time.RFC3339))
 	case n.Mark != nil && len(n.Holders) > 0:
 		node.State, node.Note = "draining", n.Mark.Note
 	case n.Mark != nil:
@@ -85,21 +88,26 @@ func (s *Server) nodeAfter(name string, err error) (api.Node, error) {
 
 func (s *Server) listQueues(context.Context, *nothing) (api.Queues, error) {
 	view := s.service.View()
-	return shares(view.Queues, float64(view.Planner.Cluster.GPUs())), nil
+	return describeQueues(view.Queues, float64(view.Planner.Cluster.GPUs())), nil
 }
 
-// shares works out who borrows from whom. GPUs have no owners, so each loan is a part in proportion.
-func shares(queues []control.Queue, total float64) api.Queues {
+// describeQueues works out who borrows from whom. No GPU belongs to a queue, so loans are in proportion to idle quota and to borrowing.
+func describeQueues(queues []control.Queue, total float64) api.Queues {
 	const negligible = 1e-9
-	result, unowned, borrowed, idle := api.Queues{Queues: []api.Queue{}, Loans: []api.Loan{}, Total: total}, total, 0.0, 0.0
+	result := api.Queues{Queues: []api.Queue{}, Loans: []api.Loan{}, Total: total}
+	hasQuotas := slices.ContainsFunc(queues, func(q control.Queue) bool { return q.Quota > 0 })
+	var owned, borrowed, idle float64
 	for _, q := range queues {
-		result.Queues = append(result.Queues, api.Queue{Name: q.Name, Quota: q.Quota, Used: q.Used, Borrowed: max(0, q.Used-q.Quota), Running: q.Running, Queued: q.Queued})
-		unowned, borrowed, idle = unowned-q.Quota, borrowed+max(0, q.Used-q.Quota), idle+max(0, q.Quota-q.Used)
+		queue := api.Queue{Name: q.Name, Quota: q.Quota, Used: q.Used, Running: q.Running, Queued: q.Queued}
+		if hasQuotas {
+			queue.Borrowed = max(0, q.Used-q.Quota)
+		}
+		result.Queues = append(result.Queues, queue)
+		owned += q.Quota
+		borrowed += queue.Borrowed
+		idle += max(0, q.Quota-q.Used)
 	}
-	for i := 0; i < len(queues) && unowned == total; i++ { // with no quotas, nobody borrows
-		result.Queues[i].Borrowed = 0
-	}
-	lent := min(idle, borrowed-max(0, unowned))
+	lent := min(idle, borrowed-max(0, total-owned))
 	for i := range result.Queues {
 		if from := &result.Queues[i]; lent > negligible && from.Quota-from.Used > negligible {
 			from.Lent = lent * (from.Quota - from.Used) / idle

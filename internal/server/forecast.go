@@ -21,11 +21,11 @@ const (
 	// One simulation ends once it has shown the policy forecastEffort jobs in all, or after forecastTime.
 	forecastEffort = 50_000
 	forecastTime   = time.Second
-	// After a user's edit, a listing of up to shortQueue unfinished jobs waits editPatience for a forecast that knows of it.
-	// Any other listing waits at most listPatience, and then makes do with the last.
-	shortQueue   = 1000
-	editPatience = 3 * forecastTime
-	listPatience = 50 * time.Millisecond
+	// After a user's edit, a listing of up to shortQueue unfinished jobs waits editWait for a forecast that knows of it.
+	// Any other listing waits at most listWait, and then makes do with the last.
+	shortQueue = 1000
+	editWait   = 3 * forecastTime
+	listWait   = 50 * time.Millisecond
 )
 
 // forecast is one simulation of the present.
@@ -119,14 +119,15 @@ func (s *Server) refresh(ctx context.Context) {
 // forecast returns the forecast for a listing, which may be nil.
 func (s *Server) forecast(ctx context.Context) *forecast {
 	const longestUse = 30 * time.Second
-	f, view := &s.forecaster, s.service.View()
+	f := &s.forecaster
+	view := s.service.View()
 	edits := f.edits.Load()
 	missesEdits := func() bool {
 		last := f.last()
 		return last.began.IsZero() || last.edits < edits
 	}
 	if queued, running := totals(view); queued+running <= shortQueue && missesEdits() {
-		ctx, cancel := context.WithTimeout(ctx, editPatience)
+		ctx, cancel := context.WithTimeout(ctx, editWait)
 		defer cancel()
 		for missesEdits() && ctx.Err() == nil { // the one under way may have begun too early
 			s.refresh(ctx)
@@ -136,13 +137,13 @@ func (s *Server) forecast(ctx context.Context) *forecast {
 	last := f.last()
 	age := time.Since(last.began)
 	outdated := missesEdits() || last.revision != view.Revision || age > longestUse
-	rested := last.took < listPatience/4 || age > 5*last.took // slow forecasts get a fifth of a core
+	rested := last.took < listWait/4 || age > 5*last.took // slow forecasts get a fifth of a core
 	if outdated && rested {
-		patience := listPatience
-		if last.took > patience {
-			patience = 0
+		wait := listWait
+		if last.took > wait {
+			wait = 0
 		}
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, wait)
 		defer cancel()
 		s.refresh(ctx)
 	}
@@ -160,23 +161,25 @@ func (f *forecast) estimate(r *job.Record, now units.Seconds) *api.Estimate {
 	if !ok || !running && outlook.Start == 0 {
 		return nil
 	}
-	e := &api.Estimate{Finish: moment(max(now, outlook.End)), Basis: string(r.SpeedBasis()), Rough: outlook.Rough}
+	e := &api.Estimate{Finish: timeOf(max(now, outlook.End)), Basis: string(r.SpeedBasis()), Rough: outlook.Rough}
 	if r.Length() == 0 {
 		e.Basis = string(job.Guessed)
 	}
 	if !running {
-		e.Start = moment(max(now, outlook.Start))
+		e.Start = timeOf(max(now, outlook.Start))
 		if outlook.On.Held() {
-			e.On = allocated(f.cluster, outlook.On)
+			e.On = describeAllocation(f.cluster, outlook.On)
 		}
 	}
 	return e
 }
 
-func allocated(c *cluster.Cluster, a sched.Allocation) *api.Gang {
-	g, types := &api.Gang{Nodes: map[string]int{}}, []int{}
+func describeAllocation(c *cluster.Cluster, a sched.Allocation) *api.Gang {
+	g := &api.Gang{Nodes: map[string]int{}}
+	var types []int
 	for _, share := range a.Shares {
-		g.Nodes[c.Nodes[share.Node].Name], types = share.GPUs, append(types, c.Nodes[share.Node].Type)
+		g.Nodes[c.Nodes[share.Node].Name] = share.GPUs
+		types = append(types, c.Nodes[share.Node].Type)
 	}
 	g.Shape = api.Shape{GPU: typeNames(c, types), GPUs: a.GPUs(), Plan: a.Plan}
 	return g

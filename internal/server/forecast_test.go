@@ -9,7 +9,7 @@ import (
 )
 
 // blockForecasts keeps any simulation from starting until release is called.
-func (s *site) blockForecasts() (release func()) {
+func (s *testServer) blockForecasts() (release func()) {
 	turns := s.server.forecaster.turns
 	for range cap(turns) {
 		turns <- struct{}{}
@@ -21,7 +21,7 @@ func (s *site) blockForecasts() (release func()) {
 	}
 }
 
-func (s *site) expectEstimates(when string) {
+func (s *testServer) expectEstimates(when string) {
 	s.Helper()
 	for _, j := range get[api.Jobs](s, "/jobs").Jobs {
 		if j.Predicted == nil {
@@ -31,25 +31,25 @@ func (s *site) expectEstimates(when string) {
 }
 
 func TestAListingWaitsForASlowForecastOfWhatUsersHaveDone(t *testing.T) {
-	s := newSite(t, "1xa100")
+	s := newTestServer(t, "1xa100")
 	s.submit(adminToken, fake.Plain, "steps: 100")
 	s.expectEstimates("at first")
 
 	release := s.blockForecasts()
 	s.submit(adminToken, fake.Plain, "steps: 100")
-	time.AfterFunc(4*listPatience, release)
+	time.AfterFunc(4*listWait, release)
 	s.expectEstimates("after a submission")
 
 	must(call[api.Job](s, adminToken, "POST /jobs/2/hold", nil))
 	get[api.Jobs](s, "/jobs")
 	release = s.blockForecasts()
 	must(call[api.Job](s, adminToken, "POST /jobs/2/release", nil))
-	time.AfterFunc(4*listPatience, release)
+	time.AfterFunc(4*listWait, release)
 	s.expectEstimates("after a release")
 }
 
 func TestAListingHasTheForecastThatWhyHasMade(t *testing.T) {
-	s := newSite(t, "1xa100")
+	s := newTestServer(t, "1xa100")
 	s.submit(adminToken, fake.Plain, "steps: 100")
 	s.submit(adminToken, fake.Plain, "steps: 100")
 	get[api.Why](s, "/jobs/2/why")

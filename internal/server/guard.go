@@ -30,8 +30,8 @@ const (
 // Each user, and each job's workers, may make this many requests a second, and twice as many in a burst.
 const userRate, workerRate = 1000, 100
 
-// gate is what the server remembers to let callers in.
-type gate struct {
+// auth is what the server remembers to let callers in.
+type auth struct {
 	signingKey []byte
 	mutex      sync.Mutex
 	limiters   map[string]*rate.Limiter
@@ -61,7 +61,7 @@ const (
 	workers audience = "that generation's workers"
 )
 
-func (c caller) among(allowed audience) bool {
+func (c caller) isOneOf(allowed audience) bool {
 	if c.User == "" {
 		return allowed == workers && c.gang.Job != 0
 	}
@@ -70,7 +70,7 @@ func (c caller) among(allowed audience) bool {
 
 func (c caller) owns(r *job.Record) bool { return c.Admin || c.User != "" && c.User == r.Owner }
 
-// guard stands before every route, so that one cannot be left open by mistake.
+// guard authenticates every request before it is routed, so that no route can be left open by mistake.
 func (s *Server) guard(mux *http.ServeMux) http.Handler {
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -119,7 +119,7 @@ func refuse(w http.ResponseWriter, r *http.Request, status int, why string) {
 	_ = json.NewEncoder(w).Encode(huma.NewError(status, why)) // the client has gone
 }
 
-// answersTo keeps a page whose name has been pointed at this machine from passing as this server's own.
+// answersTo guards against DNS rebinding, in which another site's name is pointed at this machine.
 func (s *Server) answersTo(host string) bool {
 	if name, _, err := net.SplitHostPort(host); err == nil {
 		host = name
@@ -150,18 +150,18 @@ func (s *Server) identify(r *http.Request) (c caller, known bool, err error) {
 }
 
 func (s *Server) limiter(c caller) *rate.Limiter {
-	const mostRemembered = 10_000
-	key, each := c.User, userRate
+	const maxRemembered = 10_000
+	key, perSecond := c.User, userRate
 	if c.User == "" {
-		key, each = fmt.Sprint("job ", c.gang.Job), workerRate
+		key, perSecond = fmt.Sprint("job ", c.gang.Job), workerRate
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.limiters == nil || len(s.limiters) > mostRemembered {
+	if s.limiters == nil || len(s.limiters) > maxRemembered {
 		s.limiters = map[string]*rate.Limiter{}
 	}
 	if s.limiters[key] == nil {
-		s.limiters[key] = rate.NewLimiter(rate.Limit(each), 2*each)
+		s.limiters[key] = rate.NewLimiter(rate.Limit(perSecond), 2*perSecond)
 	}
 	return s.limiters[key]
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/store"
 )
 
-func (s *site) signIn(token string) (cookie *http.Cookie, link string) {
+func (s *testServer) signIn(token string) (cookie *http.Cookie, link string) {
 	link = must(call[api.SignIn](s, token, "POST /signins", nil)).Path
 	response, _ := s.raw("GET", link, "")
 	return response.Cookies()[0], link
@@ -25,7 +25,7 @@ func (s *site) signIn(token string) (cookie *http.Cookie, link string) {
 
 // The routes come from the OpenAPI description, so a new one is walked too, and is expected to be closed until listed here.
 func TestEveryRouteRefusesWhomItShould(t *testing.T) {
-	s := newSite(t, "2xa100")
+	s := newTestServer(t, "2xa100")
 	owner := s.token("ada", "user")
 	s.submit(owner, fake.Plain, "env: {PASSWORD: hunter2}")
 	s.submit(owner, fake.Plain, "")
@@ -94,7 +94,7 @@ func TestEveryRouteRefusesWhomItShould(t *testing.T) {
 }
 
 func TestABrowserSignsInOnceAndOtherSitesGetNothing(t *testing.T) {
-	s := newSite(t, "1xa100")
+	s := newTestServer(t, "1xa100")
 	ada := s.token("ada", "admin")
 	cookie, link := s.signIn(ada)
 	if !cookie.HttpOnly || cookie.SameSite != http.SameSiteLaxMode {
@@ -122,7 +122,7 @@ func TestABrowserSignsInOnceAndOtherSitesGetNothing(t *testing.T) {
 }
 
 func TestABackupHasTheJobsAndNoToken(t *testing.T) {
-	s := newSite(t, "1xa100")
+	s := newTestServer(t, "1xa100")
 	token := s.token("ada", "user")
 	s.submit(token, fake.Plain, "name: precious")
 	_, backup := s.raw("GET", api.Prefix+"/backup", "", "Authorization", "Bearer "+adminToken)
@@ -138,7 +138,7 @@ func TestABackupHasTheJobsAndNoToken(t *testing.T) {
 }
 
 func TestRatesAndSizesAreLimited(t *testing.T) {
-	s := newSite(t, "1xa100", func(c *Config) { c.MostJobs = 1 })
+	s := newTestServer(t, "1xa100", func(c *Config) { c.MaxJobs = 1 })
 	s.submit(adminToken, fake.Plain, "")
 	alias := spec(fake.Plain, "env: {A: &a "+strings.Repeat("x", 50_000)+", B: *a, C: *a}")
 	for want, submission := range map[string]api.Submission{
@@ -166,7 +166,7 @@ func TestRatesAndSizesAreLimited(t *testing.T) {
 func TestTheGraphsOfUnfinishedJobsAreLimitedTogether(t *testing.T) {
 	const graph = `{"format": "motley-graph", "version": 1, "batch": 8, "loss": "loss", "inputs": [{"name": "x", "shape": [8, 4]}],
 		"operators": [{"op": "sum", "in": ["x"], "out": [{"name": "loss", "shape": []}]}]}`
-	s := newSite(t, "1xa100", func(c *Config) { c.MostGraphs = 1500 })
+	s := newTestServer(t, "1xa100", func(c *Config) { c.MaxGraphs = 1500 })
 	submission := spec(fake.Plain, "graph: g")
 	submission.Attached = map[string]api.File{"g": {Text: graph + strings.Repeat(" ", 1000)}}
 	submit := func() int {

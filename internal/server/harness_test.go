@@ -28,8 +28,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// site is a server on loopback, with made-up workers.
-type site struct {
+// testServer is a server on loopback, with made-up workers.
+type testServer struct {
 	*testing.T
 	server  *Server
 	workers *fake.Backend
@@ -38,20 +38,20 @@ type site struct {
 
 const adminToken = "the admin's"
 
-func newSite(t *testing.T, gpus string, change ...func(*Config)) *site {
+func newTestServer(t *testing.T, gpus string, change ...func(*Config)) *testServer {
 	t.Parallel()
 	listener, workers := must(net.Listen("tcp", "127.0.0.1:0")), fake.New(must(cluster.ReadInline(gpus)))
 	config := Config{
 		Control: control.Config{
 			NewPolicy: func() sched.Policy { return motley.New(sched.Settings{}) }, Store: must(store.Open(t.TempDir())), Backend: workers, Clock: workers.Now,
 		},
-		Log: slog.New(slog.DiscardHandler), LocalToken: adminToken, LocalUser: "root", Hosts: []string{}, Keep: time.Hour, MostJobs: 100,
+		Log: slog.New(slog.DiscardHandler), LocalToken: adminToken, LocalUser: "root", Hosts: []string{}, Keep: time.Hour, MaxJobs: 100,
 		Pages: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "the dashboard") }),
 	}
 	for _, apply := range change {
 		apply(&config)
 	}
-	s := &site{t, must(New(config)), workers, "http://" + listener.Addr().String()}
+	s := &testServer{t, must(New(config)), workers, "http://" + listener.Addr().String()}
 	served := make(chan error)
 	go func() { served <- s.server.Serve(t.Context(), listener) }()
 	t.Cleanup(func() {
@@ -62,13 +62,13 @@ func newSite(t *testing.T, gpus string, change ...func(*Config)) *site {
 	return s
 }
 
-func call[Reply any](s *site, token, request string, body any) (Reply, error) {
+func call[Reply any](s *testServer, token, request string, body any) (Reply, error) {
 	method, path, _ := strings.Cut(request, " ")
 	client := &api.Client{Find: func() (api.Endpoint, error) { return api.Endpoint{URL: s.url, Token: token}, nil }}
 	return api.Call[Reply](context.Background(), client, method, path, body)
 }
 
-func get[Reply any](s *site, format string, args ...any) Reply {
+func get[Reply any](s *testServer, format string, args ...any) Reply {
 	return must(call[Reply](s, adminToken, "GET "+fmt.Sprintf(format, args...), nil))
 }
 
@@ -79,7 +79,7 @@ func statusOf(err error) int {
 	return must(http.StatusOK, err)
 }
 
-func (s *site) token(user, role string) string {
+func (s *testServer) token(user, role string) string {
 	return must(call[api.Token](s, adminToken, "POST /tokens", api.Grant{User: user, Role: role})).Secret
 }
 
@@ -88,12 +88,12 @@ func spec(program, fields string) api.Submission {
 }
 
 // submit returns once the loop has seen the job.
-func (s *site) submit(token, program, fields string) api.Job {
+func (s *testServer) submit(token, program, fields string) api.Job {
 	defer s.run(0)
 	return must(call[api.Job](s, token, "POST /jobs", spec(program, fields)))
 }
 
-func (s *site) run(ticks int) {
+func (s *testServer) run(ticks int) {
 	for must(s.server.service.Present(s.Context())); ticks > 0; ticks-- {
 		s.workers.Tick(1)
 		must(s.server.service.Present(s.Context()))
@@ -101,7 +101,7 @@ func (s *site) run(ticks int) {
 }
 
 // raw sends a request as a browser might, and follows no redirect. headers alternate names and values.
-func (s *site) raw(method, path, body string, headers ...string) (*http.Response, string) {
+func (s *testServer) raw(method, path, body string, headers ...string) (*http.Response, string) {
 	request := must(http.NewRequest(method, s.url+path, strings.NewReader(body)))
 	request.Header.Set("Content-Type", "application/json")
 	for i := 0; i < len(headers); i += 2 {

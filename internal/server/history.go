@@ -115,7 +115,9 @@ func (e *exporter) add(planner *control.Planner, r *job.Record) {
 		return
 	}
 	// Its request is what it last ran on, or failing that, the fastest that this cluster can hold.
-	c, here, last := planner.Cluster, sched.NewLedger(e.cluster), r.Current()
+	c := planner.Cluster
+	here := sched.NewLedger(e.cluster)
+	last := r.Current()
 	usable := slices.DeleteFunc(slices.Clone(believed.Menu.Options), func(o sched.Option) bool {
 		return o.Types != nil || o.Type >= len(e.cluster.Types) || !here.CanPlace(&o)
 	})

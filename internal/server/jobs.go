@@ -23,6 +23,7 @@ type JobPath struct {
 	Job string `path:"job" doc:"A job's number, or a name, which means the caller's newest job of that name or else anyone's"`
 }
 
+// find takes what a person typed: an id, or else a name.
 func (s *Server) find(ctx context.Context, name string) (*job.Record, error) {
 	filters := []store.Filter{{Name: name, Owner: callerOf(ctx).User}, {Name: name}}
 	if id, err := strconv.ParseInt(name, 10, 64); err == nil && id > 0 {
@@ -34,6 +35,15 @@ func (s *Server) find(ctx context.Context, name string) (*job.Record, error) {
 		}
 	}
 	return nil, huma.Error404NotFound("there is no job " + input.Quote(name) + "; see motley jobs --all")
+}
+
+// reload reads a job again by its id.
+func (s *Server) reload(id int64) (*job.Record, error) {
+	r, err := s.store.Latest(store.Filter{ID: id})
+	if r == nil && err == nil {
+		err = huma.Error404NotFound(fmt.Sprintf("job %d has just been removed", id))
+	}
+	return r, err
 }
 
 func (s *Server) findOwn(ctx context.Context, name string) (*job.Record, error) {
@@ -54,13 +64,15 @@ func (s *Server) listJobs(ctx context.Context, in *struct {
 	After  int64  `query:"after" minimum:"0"`
 	Limit  int    `query:"limit" minimum:"1" maximum:"1000" default:"100"`
 }) (api.Jobs, error) {
-	forecast, state := s.forecast(ctx), job.State(in.State)
+	forecast := s.forecast(ctx)
+	state := job.State(in.State)
 	records, err := s.store.Jobs(store.Filter{
 		Brief: true, Unended: !in.All && !state.Ended(), State: state, InName: in.Name, Owner: in.Owner, Queue: in.Queue, Newest: in.Newest, After: in.After, Limit: in.Limit + 1,
 	})
 	page := api.Jobs{Jobs: []api.Job{}}
 	if len(records) > in.Limit {
-		records, page.Next = records[:in.Limit], records[in.Limit-1].ID
+		records = records[:in.Limit]
+		page.Next = records[in.Limit-1].ID
 	}
 	for _, r := range records {
 		page.Jobs = append(page.Jobs, s.describe(callerOf(ctx), r, forecast))
@@ -90,16 +102,16 @@ func (s *Server) describe(to caller, r *job.Record, f *forecast) api.Job {
 		ID: r.ID, Name: spec.Name, Owner: r.Owner, Queue: spec.Queue, Priority: spec.Priority.Name(),
 		State: string(r.State), Phase: string(r.Phase(s.now())), Why: r.Failure, MinGPUs: spec.MinGPUs, MaxGPUs: spec.MaxGPUs,
 		Holds: []api.Gang{}, Starts: len(r.History), Step: r.Step, Steps: r.Length(), StepTime: float64(r.StepTime()), Loss: r.Loss,
-		Submitted: moment(r.Submitted), Predicted: f.estimate(r, s.now()),
+		Submitted: timeOf(r.Submitted), Predicted: f.estimate(r, s.now()),
 	}
 	for _, g := range r.Live {
-		j.Holds = append(j.Holds, placed(g.Place))
+		j.Holds = append(j.Holds, describeGang(g.Place))
 	}
 	if len(r.History) > 0 {
-		j.Started = moment(r.History[0].Started)
+		j.Started = timeOf(r.History[0].Started)
 	}
 	if r.State.Ended() {
-		j.Ended, j.ExitCode = moment(r.Since), r.ExitCode
+		j.Ended, j.ExitCode = timeOf(r.Since), r.ExitCode
 	} else {
 		j.Why = explain.Standing(s.standing(r))
 	}
@@ -109,7 +121,7 @@ func (s *Server) describe(to caller, r *job.Record, f *forecast) api.Job {
 	return j
 }
 
-// standing is the last decision's reason, or for a gang that is on its way out, the reason for that.
+// standing says why a job is stopping, if it is, and otherwise gives the last decision's reason.
 func (s *Server) standing(r *job.Record) control.Standing {
 	if r.Phase(s.now()) == job.Stopping && len(r.Live) > 0 {
 		return control.Standing{Reason: r.Live[0].Stop.Reason}
@@ -117,7 +129,7 @@ func (s *Server) standing(r *job.Record) control.Standing {
 	return s.service.View().Standings[r.ID]
 }
 
-func placed(p job.Place) api.Gang {
+func describeGang(p job.Place) api.Gang {
 	return api.Gang{Shape: api.Shape{GPU: p.GPU, GPUs: p.GPUs, Plan: p.Recipe.String()}, Nodes: p.Nodes}
 }
 
@@ -126,7 +138,7 @@ func History(r *job.Record) []api.Generation {
 	generations := make([]api.Generation, len(r.History))
 	for i, g := range r.History {
 		generations[i] = api.Generation{
-			Number: i + 1, Gang: placed(g.Place), Started: moment(g.Started), Ended: moment(g.Ended),
+			Number: i + 1, Gang: describeGang(g.Place), Started: timeOf(g.Started), Ended: timeOf(g.Ended),
 			Why: explain.Reason(g.Reason), Outcome: explain.Outcome(g), StepTime: float64(r.Measured(g.Shape).Step),
 		}
 	}
@@ -141,7 +153,7 @@ func (s *Server) course(ctx context.Context, in *JobPath) (api.Course, error) {
 	samples, err := s.store.Samples(r.ID)
 	course := api.Course{History: History(r), Samples: make([]api.Sample, len(samples))}
 	for i, sample := range samples {
-		course.Samples[i] = api.Sample{Time: moment(sample.Time), Generation: sample.Generation, Step: sample.Step, StepTime: float64(sample.StepTime), Loss: sample.Loss}
+		course.Samples[i] = api.Sample{Time: timeOf(sample.Time), Generation: sample.Generation, Step: sample.Step, StepTime: float64(sample.StepTime), Loss: sample.Loss}
 	}
 	return course, err
 }
@@ -173,7 +185,8 @@ func (s *Server) logs(ctx context.Context, in *struct {
 	if !ended || len(text) == piece {
 		text = wholeRunes(text)
 	}
-	log.Text, log.Offset, log.Next = string(text), start, start+int64(len(text))
+	log.Text = string(text)
+	log.Offset, log.Next = start, start+int64(len(text))
 	return log, err
 }
 
@@ -197,7 +210,7 @@ func (s *Server) change(what string, do func(context.Context, int64) error) func
 		s.audit(ctx, what, "job", r.ID)
 		refusal := do(ctx, r.ID)
 		s.forecaster.edits.Add(1)
-		if r, err = s.find(ctx, fmt.Sprint(r.ID)); err != nil {
+		if r, err = s.reload(r.ID); err != nil {
 			return api.Job{}, err
 		}
 		if repeated := what == "cancel" && r.State == job.Cancelled; refusal != nil && !repeated {
@@ -207,10 +220,10 @@ func (s *Server) change(what string, do func(context.Context, int64) error) func
 	}
 }
 
-func (s *Server) holding(held bool) func(context.Context, int64) error {
+func (s *Server) setHold(held bool) func(context.Context, int64) error {
 	hold := s.service.Hold
-	if s.Home != nil {
-		hold = s.Home.Hold
+	if s.Resources != nil {
+		hold = s.Resources.Hold
 	}
 	return func(ctx context.Context, id int64) error { return hold(ctx, id, held) }
 }

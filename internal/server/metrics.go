@@ -11,7 +11,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/control"
 )
 
-// metrics has no label that users choose, so they cannot swell it.
+// metrics has no label whose values users choose, so the number of series is bounded.
 type metrics struct {
 	registry  *prometheus.Registry
 	events    *prometheus.CounterVec
@@ -70,7 +70,7 @@ func (m *metrics) measure(next http.Handler) http.Handler {
 
 // collect reads the gauges from the loop's latest view.
 func (s *Server) collect(out chan<- prometheus.Metric) {
-	if s.service == nil { // it is being registered
+	if s.service == nil { // registering a collector calls it once
 		return
 	}
 	gauge := func(name, help string, value float64, labels prometheus.Labels) {
@@ -83,7 +83,8 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 	}
 	gpus, nodes := map[[2]string]int{}, map[string]int{}
 	for _, n := range view.Nodes {
-		node, held := describeNode(n), 0
+		node := describeNode(n)
+		held := 0
 		for _, h := range n.Holders {
 			held += h.GPUs
 		}

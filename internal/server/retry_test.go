@@ -13,7 +13,7 @@ import (
 )
 
 func TestOnlyAnOwnersFailedOrCancelledJobIsRetried(t *testing.T) {
-	s := newSite(t, "1xa100", func(c *Config) { c.MostJobs = 2 })
+	s := newTestServer(t, "1xa100", func(c *Config) { c.MaxJobs = 2 })
 	ada := s.token("ada", "user")
 	broken := s.submit(ada, fake.Broken, "")
 	s.run(2)
@@ -49,7 +49,7 @@ func TestOnlyAnOwnersFailedOrCancelledJobIsRetried(t *testing.T) {
 }
 
 func TestAJobsCodeGoesWhenTheJobDoes(t *testing.T) {
-	s, sent := newSite(t, "1xa100"), spec(fake.Plain, "steps: 1")
+	s, sent := newTestServer(t, "1xa100"), spec(fake.Plain, "steps: 1")
 	sent.Workdir, sent.Key = t.TempDir(), "once"
 	script := filepath.Join(sent.Workdir, "train.py")
 	must(0, os.WriteFile(script, []byte("first"), 0o600))

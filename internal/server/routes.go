@@ -14,14 +14,18 @@ import (
 	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
-// mostBody has room for a job file and its attachments.
-const mostBody = 24 << 20
+// maxBody has room for a job file and its attachments.
+const maxBody = 24 << 20
 
 func (s *Server) routes() *http.ServeMux {
-	mux, config := http.NewServeMux(), huma.DefaultConfig("Motley", "1")
-	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = api.Prefix+"/openapi", "", "", nil
+	mux := http.NewServeMux()
+	config := huma.DefaultConfig("Motley", "1")
+	config.OpenAPIPath = api.Prefix + "/openapi"
+	config.DocsPath, config.SchemasPath = "", ""
+	config.CreateHooks = nil // which would add $schema to every reply
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
-	config.Security, config.RejectUnknownQueryParameters = []map[string][]string{{"token": {}}}, true
+	config.Security = []map[string][]string{{"token": {}}}
+	config.RejectUnknownQueryParameters = true
 	r := router{s, humago.New(mux, config)}
 
 	route(r, viewers, "GET /status", "status", "The service at a glance", s.status)
@@ -33,8 +37,8 @@ func (s *Server) routes() *http.ServeMux {
 	route(r, viewers, "GET /jobs/{job}/course", "course", "A job's plans, speed and loss over time", s.course)
 	route(r, viewers, "GET /jobs/{job}/logs", "logs", "A piece of a worker's output, for the job's owner and admins", s.logs)
 	route(r, users, "POST /jobs/{job}/cancel", "cancel", "End one's own job", s.change("cancel", s.service.Cancel))
-	route(r, users, "POST /jobs/{job}/hold", "hold", "Keep one's own job from running", s.change("hold", s.holding(true)))
-	route(r, users, "POST /jobs/{job}/release", "release", "End a hold", s.change("release", s.holding(false)))
+	route(r, users, "POST /jobs/{job}/hold", "hold", "Keep one's own job from running", s.change("hold", s.setHold(true)))
+	route(r, users, "POST /jobs/{job}/release", "release", "End a hold", s.change("release", s.setHold(false)))
 	route(r, users, "POST /jobs/{job}/retry", "retry", "Start one's own failed or cancelled job again", s.retry)
 	route(r, workers, "POST /jobs/{job}/generations/{generation}/reports", "report", "A worker's reports. The reply has its orders", s.report)
 	route(r, viewers, "GET /nodes", "list-nodes", "The nodes, and who holds their GPUs", s.listNodes)
@@ -71,9 +75,9 @@ func (r router) operation(allowed audience, pattern, id, summary string) huma.Op
 	method, path, _ := strings.Cut(pattern, " ")
 	return huma.Operation{
 		OperationID: id, Method: method, Path: api.Prefix + path, Summary: summary, Description: "For " + string(allowed) + ".",
-		MaxBodyBytes: mostBody, BodyReadTimeout: 30 * time.Second,
+		MaxBodyBytes: maxBody, BodyReadTimeout: 30 * time.Second,
 		Middlewares: huma.Middlewares{func(ctx huma.Context, next func(huma.Context)) {
-			if callerOf(ctx.Context()).among(allowed) {
+			if callerOf(ctx.Context()).isOneOf(allowed) {
 				next(ctx)
 			} else {
 				_ = huma.WriteErr(r.api, ctx, http.StatusForbidden, "this is only for "+string(allowed)) // the client has gone
@@ -96,7 +100,7 @@ func route[In, Out any](r router, allowed audience, pattern, id, summary string,
 	})
 }
 
-// ready says nothing of the cause, as anyone may ask.
+// ready needs no token, so it does not give the cause of any trouble.
 func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
 	if s.service.View().Trouble != "" {
 		http.Error(w, "the scheduler is in trouble; see the server's log", http.StatusServiceUnavailable)
@@ -107,9 +111,9 @@ func (s *Server) ready(w http.ResponseWriter, _ *http.Request) {
 
 // changes ends after a while, so that a revoked credential cannot keep it. A browser connects again by itself.
 func (s *Server) changes(ctx context.Context, _ *nothing, send sse.Sender) {
-	const mostStreams, longest, gap = 256, 5 * time.Minute, 500 * time.Millisecond
+	const maxStreams, longest, gap = 256, 5 * time.Minute, 500 * time.Millisecond
 	defer s.streams.Add(-1)
-	if s.streams.Add(1) > mostStreams {
+	if s.streams.Add(1) > maxStreams {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, longest)

@@ -18,6 +18,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend/snapshot"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/server/api"
 	"github.com/motley-scheduler/motley/internal/server/explain"
 	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -38,11 +40,11 @@ type Config struct {
 	WorkerURL string
 	// Keep is how long an ended job and its logs are kept.
 	Keep time.Duration
-	// MostJobs limits the jobs that have not ended, and MostGraphs the size of all their graphs.
-	MostJobs   int
-	MostGraphs units.Bytes
-	// Home is nil unless jobs are objects of another system.
-	Home Home
+	// MaxJobs limits the jobs that have not ended, and MaxGraphs the size of all their graphs.
+	MaxJobs   int
+	MaxGraphs units.Bytes
+	// Resources is nil unless jobs are resources of another system.
+	Resources Resources
 }
 
 // Server is an http.Handler over a running scheduler.
@@ -51,7 +53,7 @@ type Server struct {
 	http.Handler
 	service *control.Service
 	store   *store.Store
-	gate
+	auth
 	metrics    *metrics
 	forecaster forecaster
 	// pruning keeps a job from being removed while it is retried.
@@ -62,19 +64,20 @@ type Server struct {
 // New adopts the store's jobs. Nothing further happens to them until Serve.
 func New(config Config) (_ *Server, err error) {
 	s := &Server{Config: config, store: config.Control.Store}
-	s.metrics, s.forecaster.turns = newMetrics(s), make(chan struct{}, 2)
+	s.metrics = newMetrics(s)
+	s.forecaster.turns = make(chan struct{}, 2)
 	if s.signingKey, err = s.store.SigningKey(); err != nil {
 		return nil, err
 	}
-	s.Control.OnEvent = s.note
+	s.Control.OnEvent = s.onEvent
 	if s.WorkerURL != "" {
 		s.Control.Link = s.link
 	}
 	if s.service, err = control.NewService(s.Control); err != nil {
 		return nil, err
 	}
-	if s.Home != nil {
-		s.Home.Attach(s.service, s.checkRoom)
+	if s.Resources != nil {
+		s.Resources.Attach(s.service, s.checkRoom)
 	}
 	s.Handler = s.metrics.measure(s.guard(s.routes()))
 	return s, nil
@@ -90,14 +93,14 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	var running sync.WaitGroup
 	running.Go(func() { s.service.Serve(ctx) })
 	running.Go(func() { s.prune(ctx) })
-	if s.Home != nil {
-		running.Go(func() { s.Home.Run(ctx) })
+	if s.Resources != nil {
+		running.Go(func() { s.Resources.Run(ctx) })
 	}
 	running.Go(func() {
 		<-ctx.Done()
-		patience, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+		grace, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 		defer cancel()
-		if web.Shutdown(patience) != nil {
+		if web.Shutdown(grace) != nil {
 			web.Close()
 		}
 	})
@@ -123,30 +126,32 @@ func (s *Server) prune(ctx context.Context) {
 }
 
 func (s *Server) removeOldJobs() error {
-	const mostEnded = 100_000
+	const maxEnded = 100_000
 	s.pruning.Lock()
 	defer s.pruning.Unlock()
-	err := s.store.Prune(s.now()-units.Seconds(s.Keep.Seconds()), mostEnded, s.Control.Backend.Forget)
+	err := s.store.Prune(s.now()-units.Seconds(s.Keep.Seconds()), maxEnded, s.Control.Backend.Forget)
 	return errors.Join(err, s.store.PruneSnapshots())
 }
 
-var worrying = []control.Kind{control.Quarantined, control.Troubled, control.Refused, control.Warned, control.ResizeFailed, control.WentBack}
+var warningKinds = []control.Kind{control.Quarantined, control.Troubled, control.Refused, control.Warned, control.ResizeFailed, control.WentBack}
 
-// note logs and counts an event of the loop.
-func (s *Server) note(e control.Event) {
+// onEvent logs and counts an event of the loop.
+func (s *Server) onEvent(e control.Event) {
 	s.metrics.count(e)
-	level, about := slog.LevelInfo, []any{"event", e.Kind}
+	level := slog.LevelInfo
+	about := []any{"event", e.Kind}
 	if e.Job != nil {
 		about = append(about, "job", e.Job.ID, "owner", e.Job.Owner)
 	}
-	if slices.Contains(worrying, e.Kind) {
+	stillWaits := e.Kind == control.Decided && e.From.GPUs+e.To.GPUs == 0
+	if slices.Contains(warningKinds, e.Kind) {
 		level = slog.LevelWarn
-	} else if stillWaits := e.Kind == control.Decided && e.From.GPUs+e.To.GPUs == 0; stillWaits {
+	} else if stillWaits {
 		level = slog.LevelDebug
 	}
-	e.Exit.LogTail = "" // a job's output is its owner's
-	if s.Home != nil {
-		s.Home.Note(e)
+	e.Exit.LogTail = "" // only a job's owner may see its output
+	if s.Resources != nil && e.Job != nil && !stillWaits {
+		s.Resources.Note(e)
 	}
 	if said := explain.Event(e); said != "" {
 		s.Log.Log(context.Background(), level, said, about...)
@@ -155,8 +160,8 @@ func (s *Server) note(e control.Event) {
 
 func (s *Server) now() units.Seconds { return s.Control.Clock() }
 
-// moment is the inverse of backend.Unix, to the millisecond. It keeps zero as zero.
-func moment(t units.Seconds) time.Time {
+// timeOf is the inverse of backend.Unix, to the millisecond. It keeps zero as zero.
+func timeOf(t units.Seconds) time.Time {
 	if t == 0 {
 		return time.Time{}
 	}
@@ -186,4 +191,20 @@ func (s *Server) httpError(err error) error {
 		s.Log.Error("a request failed", "error", err)
 	}
 	return huma.NewError(status, err.Error())
+}
+
+// Resources stands for a system, such as Kubernetes, in which users can also make and change jobs as resources.
+// The server passes users' requests to it, and it keeps the store and the loop in step with the resources.
+type Resources interface {
+	// Attach comes before any call but Note, and Run lasts as long as the server. checkRoom applies the server's limits.
+	Attach(service *control.Service, checkRoom func(*job.Spec) error)
+	Run(context.Context)
+	// Note is told of what happens to a job, on the loop's goroutine.
+	Note(control.Event)
+	// Read returns the job as it would be there, where the submitter's folder and environment mean nothing.
+	Read(ctx context.Context, by store.Token, file *input.File, attached map[string]api.File) (*job.Spec, error)
+	// Submit, Hold and Retry stand in for the service's.
+	Submit(ctx context.Context, r *job.Record, sent api.Submission) (added bool, err error)
+	Hold(ctx context.Context, id int64, held bool) error
+	Retry(ctx context.Context, r *job.Record, how control.Retry) error
 }

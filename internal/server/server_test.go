@@ -25,7 +25,7 @@ import (
 )
 
 func TestARetriedSubmissionMakesOneJob(t *testing.T) {
-	s := newSite(t, "1xa100")
+	s := newTestServer(t, "1xa100")
 	submission := spec(fake.Plain, "")
 	submission.Key = "k"
 	var retries sync.WaitGroup
@@ -48,7 +48,7 @@ func TestARetriedSubmissionMakesOneJob(t *testing.T) {
 }
 
 func TestPagesCoverEveryJobOnceAndHideOthersCommands(t *testing.T) {
-	s := newSite(t, "1xa100")
+	s := newTestServer(t, "1xa100")
 	for range 5 {
 		s.submit(adminToken, fake.Plain, "")
 	}
@@ -72,7 +72,7 @@ func TestPagesCoverEveryJobOnceAndHideOthersCommands(t *testing.T) {
 }
 
 func TestPredictionsComeTrueAndWhySaysWhatWouldHelp(t *testing.T) {
-	s := newSite(t, "2xa100")
+	s := newTestServer(t, "2xa100")
 	s.submit(adminToken, fake.Trains, "name: first, steps: 200, resumable: false")
 	s.run(5)
 	preview := must(call[api.Why](s, adminToken, "POST /previews", spec(fake.Trains, "gpus: 2, steps: 20")))
@@ -94,7 +94,7 @@ func TestPredictionsComeTrueAndWhySaysWhatWouldHelp(t *testing.T) {
 }
 
 func TestAWorkerReportsOverHTTPAndGetsItsOrders(t *testing.T) {
-	s := newSite(t, "1xa100", func(c *Config) { c.WorkerURL = "http://server" })
+	s := newTestServer(t, "1xa100", func(c *Config) { c.WorkerURL = "http://server" })
 	s.submit(adminToken, fake.Stubborn, "grace: 2s")
 	link := s.workers.Gangs()[0].Link
 	send := func(sent int64, received int, lines ...string) (api.Orders, error) {
@@ -126,14 +126,14 @@ func TestBorrowingComesFromUnownedGPUsFirstAndThenFromIdleQuotaInProportion(t *t
 	queue := func(name string, quota, used float64) control.Queue {
 		return control.Queue{Queue: sched.Queue{Name: name, Quota: quota}, Used: used}
 	}
-	got := shares([]control.Queue{queue("a", 2, 8), queue("b", 6, 0), queue("c", 4, 2)}, 14).Loans
+	got := describeQueues([]control.Queue{queue("a", 2, 8), queue("b", 6, 0), queue("c", 4, 2)}, 14).Loans
 	if want := []api.Loan{{From: "b", To: "a", GPUs: 3}, {From: "c", To: "a", GPUs: 1}}; !slices.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}
 }
 
 func TestHistoryReplaysAsAScenarioHereAndOnOtherGPUs(t *testing.T) {
-	s := newSite(t, "2xa100", func(c *Config) { c.Control.Queues = []sched.Queue{{Name: "a,b", Quota: 1}} })
+	s := newTestServer(t, "2xa100", func(c *Config) { c.Control.Queues = []sched.Queue{{Name: "a,b", Quota: 1}} })
 	s.submit(adminToken, fake.Plain, "gpus: 2, steps: 60, queue: 'a,b'")
 	s.submit(adminToken, fake.Trains, "gpus: 2, steps: 40, deadline: 1h")
 	s.submit(adminToken, fake.Plain, "start_after: 1h")

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/model"
@@ -32,8 +34,8 @@ func (s *Server) readSubmission(ctx context.Context, sent api.Submission) (*job.
 	if err != nil {
 		return nil, err
 	}
-	if s.Home != nil {
-		return s.Home.Read(ctx, callerOf(ctx).Token, file, sent.Attached)
+	if s.Resources != nil {
+		return s.Resources.Read(ctx, callerOf(ctx).Token, file, sent.Attached)
 	}
 	spec, err := ReadJob(file, func(string) string { return path.Clean(sent.Workdir) }, sent.Attached)
 	if err != nil {
@@ -72,7 +74,7 @@ func ReadJob(file *input.File, resolve func(path string) string, attached map[st
 
 // checkSize bounds what is kept of a job. YAML's aliases let a short file hold a great deal.
 func checkSize(spec *job.Spec, whole input.Place) error {
-	const mostText, longestQueue = 128 << 10, 63
+	const maxText, longestQueue = 128 << 10, 63
 	texts := slices.Concat(spec.Command, spec.GPUTypes, []string{spec.Dir})
 	for _, env := range []map[string]string{spec.Env, spec.Inherited} {
 		for name, value := range env {
@@ -82,8 +84,8 @@ func checkSize(spec *job.Spec, whole input.Place) error {
 	size := 0
 	for _, text := range texts {
 		size += len(text)
-		if size > mostText {
-			return whole.Refuse(fmt.Sprintf("its command and environment pass the limit of %d KiB", mostText>>10), "move the text into a script")
+		if size > maxText {
+			return whole.Refuse(fmt.Sprintf("its command and environment pass the limit of %d KiB", maxText>>10), "move the text into a script")
 		} else if strings.ContainsRune(text, 0) {
 			return whole.Refuse(input.Quote(text)+" has a null character", "remove it")
 		}
@@ -112,14 +114,15 @@ func (s *Server) submit(ctx context.Context, in *submission) (api.Job, error) {
 		}
 		record := job.NewRecord(spec, c.User, s.now())
 		added, err := s.queue(ctx, record, in.Body)
-		if added || err != nil {
-			if added {
-				s.forecaster.edits.Add(1)
-				s.audit(ctx, "submit", "job", record.ID, "name", spec.Name)
-			}
-			return s.describe(c, record, nil), err
+		if err != nil {
+			return api.Job{}, err
 		}
-		if earlier, err = s.find(ctx, fmt.Sprint(record.ID)); err != nil {
+		if added {
+			s.forecaster.edits.Add(1)
+			s.audit(ctx, "submit", "job", record.ID, "name", spec.Name)
+			return s.describe(c, record, nil), nil
+		}
+		if earlier, err = s.reload(record.ID); err != nil {
 			return api.Job{}, err
 		}
 	}
@@ -130,8 +133,8 @@ func (s *Server) submit(ctx context.Context, in *submission) (api.Job, error) {
 }
 
 func (s *Server) queue(ctx context.Context, r *job.Record, sent api.Submission) (added bool, err error) {
-	if s.Home != nil {
-		return s.Home.Submit(ctx, r, sent)
+	if s.Resources != nil {
+		return s.Resources.Submit(ctx, r, sent)
 	}
 	if err := s.service.Admit(r.Spec); err != nil { // before any of its files is read
 		return false, err
@@ -146,11 +149,11 @@ func (s *Server) queue(ctx context.Context, r *job.Record, sent api.Submission) 
 // checkRoom goes by the loop's last pass, so a burst may overshoot a little.
 func (s *Server) checkRoom(spec *job.Spec) error {
 	view := s.service.View()
-	if queued, running := totals(view); queued+running >= s.MostJobs {
-		return huma.Error409Conflict(fmt.Sprintf("the server is at its limit of %d unfinished jobs; wait for some to end, or have an admin raise max_jobs", s.MostJobs))
+	if queued, running := totals(view); queued+running >= s.MaxJobs {
+		return huma.Error409Conflict(fmt.Sprintf("the server is at its limit of %d unfinished jobs; wait for some to end, or have an admin raise max_jobs", s.MaxJobs))
 	}
-	if spec.Graph != "" && view.Graphs+units.Bytes(len(spec.Graph)) > s.MostGraphs {
-		return huma.Error409Conflict(fmt.Sprintf("the graphs of unfinished jobs would pass the limit of %s; wait for some to end, or leave out graph", s.MostGraphs))
+	if spec.Graph != "" && view.Graphs+units.Bytes(len(spec.Graph)) > s.MaxGraphs {
+		return huma.Error409Conflict(fmt.Sprintf("the graphs of unfinished jobs would pass the limit of %s; wait for some to end, or leave out graph", s.MaxGraphs))
 	}
 	return nil
 }
@@ -179,6 +182,53 @@ func (s *Server) preview(ctx context.Context, in *submission) (api.Why, error) {
 	if err != nil {
 		return api.Why{}, err
 	}
-	f := s.simulate(ctx, &present, cmp.Or(with(&present, r), &present.State))
+	f := s.simulate(ctx, &present, cmp.Or(withJob(&present, r), &present.State))
 	return s.explain(ctx, r, &present, f), nil
+}
+
+func (s *Server) retry(ctx context.Context, in *struct {
+	JobPath
+	Body *api.Retry
+}) (api.Job, error) {
+	var how control.Retry
+	if in.Body != nil {
+		how = control.Retry{Fresh: in.Body.Fresh, NewCode: in.Body.LatestCode}
+	}
+	return s.change("retry", func(ctx context.Context, id int64) error { return s.requeue(ctx, id, how) })(ctx, &in.JobPath)
+}
+
+func (s *Server) requeue(ctx context.Context, id int64, how control.Retry) error {
+	s.pruning.RLock()
+	defer s.pruning.RUnlock()
+	r, err := s.reload(id)
+	if err != nil {
+		return err
+	}
+	if err := control.CheckRetry(r); err != nil {
+		return err
+	}
+	if err := s.checkRoom(r.Spec); err != nil {
+		return err
+	}
+	if s.Resources != nil {
+		return s.Resources.Retry(ctx, r, how)
+	}
+	if err := s.service.Admit(r.Spec); err != nil {
+		return aboutJob(r, err)
+	}
+	if !how.NewCode {
+		return s.service.Retry(ctx, id, how)
+	}
+	return aboutJob(r, s.store.Snapshots.Take(r.Spec, func() error {
+		how.Snapshot = r.Spec.Snapshot
+		return s.service.Retry(ctx, id, how)
+	}))
+}
+
+// aboutJob names the job in a refusal, since a stored spec no longer knows its file.
+func aboutJob(r *job.Record, err error) error {
+	if refusal, ok := errors.AsType[*input.Error](err); ok && refusal.File == "" {
+		refusal.File = r.Spec.Name
+	}
+	return err
 }

@@ -21,7 +21,7 @@ func NewSecret() string { return "motley_" + rand.Text() }
 
 func (s *Server) createToken(ctx context.Context, in *struct{ Body api.Grant }) (api.Token, error) {
 	token := store.Token{User: in.Body.User, Admin: in.Body.Role == "admin", ReadOnly: in.Body.Role == "viewer", Created: s.now()}
-	made := api.Token{Grant: in.Body, Created: moment(token.Created), Secret: NewSecret()}
+	made := api.Token{Grant: in.Body, Created: timeOf(token.Created), Secret: NewSecret()}
 	s.audit(ctx, "create token", "user", in.Body.User, "role", in.Body.Role)
 	return made, s.store.AddToken(made.Secret, token)
 }
@@ -36,7 +36,7 @@ func (s *Server) listTokens(context.Context, *nothing) (api.Tokens, error) {
 		} else if t.ReadOnly {
 			role = "viewer"
 		}
-		list.Tokens = append(list.Tokens, api.Token{Grant: api.Grant{User: t.User, Role: role}, Created: moment(t.Created)})
+		list.Tokens = append(list.Tokens, api.Token{Grant: api.Grant{User: t.User, Role: role}, Created: timeOf(t.Created)})
 	}
 	return list, err
 }
@@ -64,8 +64,10 @@ func (s *Server) audit(ctx context.Context, what string, about ...any) {
 const linkLife, cookieLife = 300, 7 * 86400
 
 func (s *Server) createSignIn(ctx context.Context, _ *nothing) (api.SignIn, error) {
-	const mostOpen = 1000
-	token, now, code := callerOf(ctx).Token, s.now(), rand.Text()
+	const maxOpen = 1000
+	token := callerOf(ctx).Token
+	now := s.now()
+	code := rand.Text()
 	if token.Expires != 0 {
 		return api.SignIn{}, huma.Error403Forbidden("a signed-in browser cannot sign in another; run motley dashboard")
 	}
@@ -75,17 +77,19 @@ func (s *Server) createSignIn(ctx context.Context, _ *nothing) (api.SignIn, erro
 	if s.signIns == nil {
 		s.signIns = map[string]store.Token{}
 	}
-	if len(s.signIns) >= mostOpen {
+	if len(s.signIns) >= maxOpen {
 		return api.SignIn{}, huma.Error429TooManyRequests("too many links are waiting to be opened; try again in five minutes")
 	}
 	token.Expires = now + linkLife
 	s.signIns[code] = token
-	return api.SignIn{Path: signInPath + "?code=" + code, Expires: moment(token.Expires)}, nil
+	return api.SignIn{Path: signInPath + "?code=" + code, Expires: timeOf(token.Expires)}, nil
 }
 
 // signIn lets a browser look but not change, since a cookie also goes to other ports of the same host.
 func (s *Server) signIn(w http.ResponseWriter, r *http.Request) {
-	code, secret, now := r.URL.Query().Get("code"), NewSecret(), s.now()
+	code := r.URL.Query().Get("code")
+	secret := NewSecret()
+	now := s.now()
 	s.mutex.Lock()
 	token := s.signIns[code]
 	delete(s.signIns, code)
@@ -94,7 +98,8 @@ func (s *Server) signIn(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, http.StatusUnauthorized, "This link has been used or has expired. Run motley dashboard for a new one.")
 		return
 	}
-	token.ReadOnly, token.Created, token.Expires = true, now, now+cookieLife
+	token.ReadOnly = true
+	token.Created, token.Expires = now, now+cookieLife
 	if err := s.store.AddToken(secret, token); err != nil {
 		refuse(w, r, http.StatusInsufficientStorage, err.Error())
 		return

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jedib0t/go-pretty/v6/text"
+
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
@@ -20,11 +22,11 @@ func (s *Server) why(ctx context.Context, in *JobPath) (api.Why, error) {
 		return api.Why{}, err
 	}
 	if r.State.Ended() {
-		return s.account(callerOf(ctx), r, nil), nil
+		return s.whyFromRecord(callerOf(ctx), r, nil), nil
 	}
 	present, f, err := s.forecastNow(ctx)
 	if err == nil { // the loop may have started it meanwhile
-		r, err = s.find(ctx, fmt.Sprint(r.ID))
+		r, err = s.reload(r.ID)
 	}
 	if err != nil {
 		return api.Why{}, err
@@ -34,7 +36,7 @@ func (s *Server) why(ctx context.Context, in *JobPath) (api.Why, error) {
 
 // explain also takes a job that has not been submitted.
 func (s *Server) explain(ctx context.Context, r *job.Record, present *control.Present, f *forecast) api.Why {
-	why := s.account(callerOf(ctx), r, f)
+	why := s.whyFromRecord(callerOf(ctx), r, f)
 	if !r.State.Ended() && r.Fate == "" {
 		reason := s.standing(r).Reason
 		why.Cause, why.Rival = string(reason.Cause), reason.Rival
@@ -47,8 +49,8 @@ func (s *Server) explain(ctx context.Context, r *job.Record, present *control.Pr
 	return why
 }
 
-// account is the part of an explanation that the job's record holds.
-func (s *Server) account(to caller, r *job.Record, f *forecast) api.Why {
+// whyFromRecord is the part of an explanation that the job's record holds.
+func (s *Server) whyFromRecord(to caller, r *job.Record, f *forecast) api.Why {
 	return api.Why{
 		Job: s.describe(to, r, f), History: History(r), Troubles: Troubles(r, to.owns(r)),
 		Options: []api.Option{}, WouldHelp: []api.Improvement{},
@@ -59,8 +61,8 @@ func indexOf(state *sched.State, r *job.Record) int {
 	return slices.IndexFunc(state.Jobs, func(j sched.Job) bool { return j.ID == int(r.ID) })
 }
 
-// with returns the present with a job added or changed, or nil if that job could not run.
-func with(present *control.Present, r *job.Record) *sched.State {
+// withJob returns the present with a job added or changed, or nil if that job could not run.
+func withJob(present *control.Present, r *job.Record) *sched.State {
 	imagined, err := present.Planner.Imagine(r)
 	if err != nil {
 		return nil
@@ -69,7 +71,8 @@ func with(present *control.Present, r *job.Record) *sched.State {
 	state.Jobs = slices.Clone(state.Jobs)
 	if i := indexOf(&state, r); i >= 0 {
 		j := &state.Jobs[i]
-		j.Menu, j.Request, j.Terms, j.Resumable = imagined.Menu, imagined.Request, imagined.Terms, j.Resumable || !j.Current.Held() && imagined.Resumable
+		j.Menu, j.Request, j.Terms = imagined.Menu, imagined.Request, imagined.Terms
+		j.Resumable = j.Resumable || !j.Current.Held() && imagined.Resumable
 	} else {
 		state.Jobs = append(state.Jobs, imagined)
 	}
@@ -77,17 +80,17 @@ func with(present *control.Present, r *job.Record) *sched.State {
 }
 
 // improvements simulates the present again with each change that the user or an admin could make.
-func (s *Server) improvements(ctx context.Context, present *control.Present, r *job.Record, as *api.Estimate) []api.Improvement {
-	found, now := []api.Improvement{}, moment(present.Now)
+func (s *Server) improvements(ctx context.Context, present *control.Present, r *job.Record, current *api.Estimate) []api.Improvement {
+	found := []api.Improvement{}
 	try := func(change, text string, applies bool, alter func(*job.Record, *control.Present)) {
 		if !applies {
 			return
 		}
-		altered, spec, world := *r, *r.Spec, *present
-		altered.Spec = &spec
-		alter(&altered, &world)
-		if state := with(&world, &altered); state != nil {
-			if then := s.simulate(ctx, present, state).estimate(&altered, present.Now); then != nil && sooner(then, as, now) {
+		altered := copyJob(r)
+		world := *present
+		alter(altered, &world)
+		if state := withJob(&world, altered); state != nil {
+			if then := s.simulate(ctx, present, state).estimate(altered, present.Now); then != nil && sooner(then, current, timeOf(present.Now)) {
 				found = append(found, api.Improvement{Change: change, Text: text, Then: then})
 			}
 		}
@@ -96,12 +99,12 @@ func (s *Server) improvements(ctx context.Context, present *control.Present, r *
 	if r.Held {
 		return found
 	}
-	waiting, spec := len(r.Live) == 0, r.Spec
+	spec := r.Spec
 	try("nodes", "Resume the nodes that are drained or quarantined", present.Unmarked != nil, func(_ *job.Record, p *control.Present) { p.Cluster = p.Unmarked })
-	if !waiting && !r.Resumable() {
+	if len(r.Live) > 0 && !r.Resumable() {
 		return found
 	}
-	// A job that keeps its passes takes their size from its fewest GPUs, so it would learn something else.
+	// If a job's micro-batch is fixed, it follows from its fewest GPUs, so lowering those would change what it learns.
 	if spec.MinGPUs > 1 && !r.Abilities.FixesPasses() {
 		try("gpus", fmt.Sprintf("Allow 1 to %d GPUs", spec.MaxGPUs), runsOn(present, r, 1, spec.MinGPUs-1),
 			func(r *job.Record, _ *control.Present) { r.Spec.MinGPUs = 1 })
@@ -116,27 +119,34 @@ func (s *Server) improvements(ctx context.Context, present *control.Present, r *
 	return found
 }
 
+// copyJob returns a record whose own fields, and whose spec's, may be set.
+func copyJob(r *job.Record) *job.Record {
+	c := *r
+	c.Spec = new(*r.Spec)
+	return &c
+}
+
 // runsOn reports whether a job would have an option of some size from least to most GPUs, if its file allowed them.
 func runsOn(present *control.Present, r *job.Record, least, most int) bool {
-	wider, spec := *r, *r.Spec
-	wider.Spec = &spec
-	spec.MinGPUs, spec.MaxGPUs = min(least, spec.MinGPUs), max(most, spec.MaxGPUs)
-	imagined, err := present.Planner.Imagine(&wider)
+	wider := copyJob(r)
+	wider.Spec.MinGPUs, wider.Spec.MaxGPUs = min(least, r.Spec.MinGPUs), max(most, r.Spec.MaxGPUs)
+	imagined, err := present.Planner.Imagine(wider)
 	return err == nil && slices.ContainsFunc(imagined.Menu.Options, func(o sched.Option) bool {
 		return o.Layout.GPUs() >= least && o.Layout.GPUs() <= most
 	})
 }
 
 // sooner reports whether a job would start or finish sooner by enough to be worth telling.
-func sooner(then, as *api.Estimate, now time.Time) bool {
+func sooner(then, current *api.Estimate, now time.Time) bool {
 	gains := func(a, b time.Time) bool { return !a.IsZero() && b.Sub(a) > max(10*time.Second, b.Sub(now)/20) }
-	return as == nil || gains(then.Finish, as.Finish) || gains(then.Start, as.Start)
+	return current == nil || gains(then.Finish, current.Finish) || gains(then.Start, current.Start)
 }
 
 // options lists the fastest way to run on each of a few sizes, around the one that the job has or is expected to get.
 func options(present *control.Present, r *job.Record, expected *api.Estimate) []api.Option {
-	const mostFaster, mostSlower = 4, 2
-	list, state := []api.Option{}, present.State
+	const maxFaster, maxSlower = 4, 2
+	list := []api.Option{}
+	state := present.State
 	own, err := present.Planner.Imagine(r)
 	if i := indexOf(&state, r); i >= 0 {
 		own = state.Jobs[i]
@@ -144,7 +154,8 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 		return list
 	}
 	state.Use(present.Cluster)
-	c, all, free := state.Cluster, sched.NewLedger(present.Cluster), sched.NewLedger(state.Cluster)
+	c := state.Cluster
+	all, free := sched.NewLedger(present.Cluster), sched.NewLedger(c)
 	holders := map[int][]string{}
 	for _, other := range state.Jobs {
 		for _, a := range other.Gangs() {
@@ -157,8 +168,8 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 	}
 	var chosen api.Shape
 	if own.Current.Held() {
-		chosen = allocated(c, own.Current).Shape
-	} else if expected != nil && expected.On != nil && expected.Start.Sub(moment(present.Now)) < 5*time.Second {
+		chosen = describeAllocation(c, own.Current).Shape
+	} else if expected != nil && expected.On != nil && expected.Start.Sub(timeOf(present.Now)) < 5*time.Second {
 		chosen = expected.On.Shape
 	}
 	at := -1
@@ -167,7 +178,8 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 		option := api.Option{Shape: api.Shape{GPU: typeNames(c, types), GPUs: o.Layout.GPUs(), Plan: o.Plan}, StepTime: float64(o.Step), Basis: string(basisOf(r, &o, typeNames(c, types)))}
 		switch {
 		case at < 0 && option.Shape == chosen:
-			option.Verdict, at = "chosen", len(list)
+			option.Verdict = "chosen"
+			at = len(list)
 		case slices.ContainsFunc(list, func(listed api.Option) bool { return listed.GPU == option.GPU && listed.GPUs == option.GPUs }):
 			continue
 		case at >= 0:
@@ -183,9 +195,9 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 		list = append(list, option)
 	}
 	if at < 0 { // the least that it could start on matters most
-		return slices.Concat(list[:min(len(list), mostFaster)], list[max(min(len(list), mostFaster), len(list)-mostSlower):])
+		return slices.Concat(list[:min(len(list), maxFaster)], list[max(min(len(list), maxFaster), len(list)-maxSlower):])
 	}
-	return list[max(0, at-mostFaster):min(len(list), at+1+mostSlower)]
+	return list[max(0, at-maxFaster):min(len(list), at+1+maxSlower)]
 }
 
 func basisOf(r *job.Record, o *sched.Option, gpu string) job.Basis {
@@ -198,4 +210,33 @@ func basisOf(r *job.Record, o *sched.Option, gpu string) job.Basis {
 		return job.Guessed
 	}
 	return job.Modelled
+}
+
+// Troubles returns what has held a job back without ending it, as the API gives it.
+func Troubles(r *job.Record, toOwner bool) api.Troubles {
+	t := api.Troubles{Warnings: []api.Warning{}, FailedResizes: []api.FailedResize{}, NotOffered: []api.Limit{}}
+	for _, w := range r.Warnings {
+		t.Warnings = append(t.Warnings, api.Warning{Cause: string(w.Cause), Time: timeOf(w.At), Step: w.Step, Text: explain.Warning(w)})
+	}
+	for _, f := range r.FailedResizes {
+		failed := api.FailedResize{Shape: describeGang(job.Place{Shape: f.To}).Shape, Time: timeOf(f.At), Generation: f.Generation, Text: explain.FailedResize(r, f)}
+		if !r.State.Ended() {
+			failed.Until = timeOf(f.Until)
+		}
+		if toOwner {
+			failed.LogTail = text.StripEscape(f.LogTail)
+		}
+		t.FailedResizes = append(t.FailedResizes, failed)
+	}
+	if !r.State.Ended() {
+		t.SettledUntil = timeOf(r.SettledUntil)
+	}
+	for _, l := range r.Limits() {
+		limit := api.Limit{Cause: string(l.Cause), MicroBatch: l.Pass, Replicas: l.Replicas, Text: explain.Limit(l, toOwner)}
+		for _, kind := range l.Plans {
+			limit.Plans = append(limit.Plans, string(kind))
+		}
+		t.NotOffered = append(t.NotOffered, limit)
+	}
+	return t
 }

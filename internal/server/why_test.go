@@ -12,7 +12,7 @@ import (
 )
 
 func TestWhySaysWhatIsNotOfferedAndKeepsTheScriptsWordsForItsOwner(t *testing.T) {
-	s := newSite(t, "4xa100")
+	s := newTestServer(t, "4xa100")
 	ada, bob := s.token("ada", "user"), s.token("bob", "user")
 	s.submit(ada, fake.Trains, "gpus: 1, plans: [ddp, recompute], steps: 100000")
 	s.run(5)

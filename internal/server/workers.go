@@ -17,7 +17,7 @@ import (
 
 const workerTokenStart = "motley_worker_%d_%d_"
 
-// link's token is signed, not stored. It is of use only while its generation runs.
+// link tells workers where to report. Their token is signed, not stored, and works only while their generation runs.
 func (s *Server) link(g backend.GangID) *backend.Link {
 	start := fmt.Sprintf(workerTokenStart, g.Job, g.Generation)
 	return &backend.Link{
@@ -36,7 +36,8 @@ func (s *Server) report(ctx context.Context, in *struct {
 	Generation int   `path:"generation"`
 	Body       api.Reports
 }) (api.Orders, error) {
-	gang, reply := callerOf(ctx).gang, api.Orders{Orders: []json.RawMessage{}}
+	gang := callerOf(ctx).gang
+	reply := api.Orders{Orders: []json.RawMessage{}}
 	if gang.Job != in.Job || gang.Generation != in.Generation {
 		return reply, huma.Error403Forbidden("this token is for another job or generation")
 	}

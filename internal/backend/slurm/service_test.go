@@ -31,7 +31,7 @@ type service struct {
 func newService(c *testCluster, args ...string) *service {
 	s := &service{testCluster: c, home: openDir(c.T, "home"), args: args}
 	s.state = filepath.Join(s.home, "state")
-	s.client = api.Client{Patience: time.Minute, Find: func() (endpoint api.Endpoint, err error) {
+	s.client = api.Client{RetryFor: time.Minute, Find: func() (endpoint api.Endpoint, err error) {
 		if json.Unmarshal([]byte(read(s.state, api.EndpointFile)), &endpoint) != nil {
 			return endpoint, api.ErrUnreachable
 		}

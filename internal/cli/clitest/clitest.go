@@ -42,7 +42,7 @@ func NewServer(tb testing.TB, args ...string) *Server {
 	s := &Server{tb: tb, Dir: tb.TempDir(), Args: args, Env: os.Environ()}
 	s.State = filepath.Join(s.Dir, "state")
 	s.Find = func() (api.Endpoint, error) { return app.FindServer(s.State) }
-	s.Patience = time.Minute
+	s.RetryFor = time.Minute
 	tb.Cleanup(func() {
 		if s.Process != nil && s.Process.ProcessState == nil {
 			s.endRunningJobs()
@@ -73,7 +73,8 @@ func (s *Server) Start() {
 	defer log.Close()
 	args := slices.Concat(s.Wrapper, []string{self, "serve", "--state", filepath.Join(s.Dir, "state"), "--listen", "127.0.0.1:0"}, s.Args)
 	s.Process = exec.Command(args[0], args[1:]...)
-	s.Process.Env, s.Process.Stderr = s.Env, log
+	s.Process.Env = s.Env
+	s.Process.Stderr = log
 	s.check(s.Process.Start())
 }
 
@@ -91,7 +92,7 @@ func (s *Server) Kill() {
 
 // endRunningJobs leaves no worker behind, however the test went. Draining keeps queued jobs from taking their place.
 func (s *Server) endRunningJobs() {
-	s.Patience = 5 * time.Second
+	s.RetryFor = 5 * time.Second
 	nodes, _ := Call[api.Nodes](&s.Client, "GET /nodes", nil)
 	var ending []int64
 	for _, node := range nodes.Nodes {

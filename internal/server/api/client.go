@@ -56,8 +56,8 @@ var ErrUnreachable = errors.New("no server answers")
 type Client struct {
 	// Find is called before each try, since a server that restarts may move.
 	Find func() (Endpoint, error)
-	// Patience is how long to keep trying. It is safe to repeat any request but a submission with no key.
-	Patience time.Duration
+	// RetryFor is how long to keep trying. It is safe to repeat any request but a submission with no key.
+	RetryFor time.Duration
 
 	mutex  sync.Mutex
 	http   *http.Client
@@ -78,7 +78,8 @@ func (c *Client) Do(ctx context.Context, method, path string, body any, read fun
 			return err
 		}
 	}
-	for pause, deadline := 10*time.Millisecond, time.Now().Add(c.Patience); ; pause = min(2*pause, time.Second) {
+	deadline := time.Now().Add(c.RetryFor)
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		err := c.try(ctx, method, path, encoded, read)
 		refusal, _ := errors.AsType[*Error](err)
 		busy := refusal != nil && (refusal.Status == http.StatusTooManyRequests || refusal.Status == http.StatusServiceUnavailable)
@@ -104,7 +105,7 @@ func (c *Client) try(ctx context.Context, method, path string, body []byte, read
 	}
 	request.Header.Set("Authorization", "Bearer "+endpoint.Token)
 	request.Header.Set("Content-Type", "application/json")
-	response, err := c.trusting(endpoint.Certificate).Do(request)
+	response, err := c.httpClient(endpoint.Certificate).Do(request)
 	if _, misnamed := errors.AsType[x509.HostnameError](err); misnamed {
 		return fmt.Errorf("%s: %w; use a name that the certificate is for", endpoint.URL, errors.Unwrap(err))
 	} else if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
@@ -144,12 +145,14 @@ func refusalIn(response *http.Response, address string) error {
 	return fmt.Errorf("%s answers %s, which is not from Motley's API; check the address, and whether it needs https", address, response.Status)
 }
 
-func (c *Client) trusting(certificate []byte) *http.Client {
+// httpClient accepts only the given certificate, unless that is nil.
+func (c *Client) httpClient(certificate []byte) *http.Client {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if c.http == nil || !bytes.Equal(certificate, c.pinned) {
 		transport := http.DefaultTransport.(*http.Transport).Clone()
-		transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost = 2*time.Minute, 64
+		transport.ResponseHeaderTimeout = 2 * time.Minute
+		transport.MaxIdleConnsPerHost = 64
 		if certificate != nil {
 			// The check of names is replaced by a stricter one, as the certificate is rarely for the loopback address.
 			transport.TLSClientConfig = &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(s tls.ConnectionState) error {
@@ -161,7 +164,8 @@ func (c *Client) trusting(certificate []byte) *http.Client {
 		}
 		// Following a redirect would turn a submission into a listing, which would pass for success.
 		stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-		c.http, c.pinned = &http.Client{Transport: transport, CheckRedirect: stay}, certificate
+		c.http = &http.Client{Transport: transport, CheckRedirect: stay}
+		c.pinned = certificate
 	}
 	return c.http
 }

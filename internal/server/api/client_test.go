@@ -13,7 +13,7 @@ import (
 func submitThrough(t *testing.T, proxy http.HandlerFunc) (Job, error) {
 	server := httptest.NewServer(proxy)
 	defer server.Close()
-	client := &Client{Find: func() (Endpoint, error) { return Endpoint{URL: server.URL}, nil }, Patience: time.Minute}
+	client := &Client{Find: func() (Endpoint, error) { return Endpoint{URL: server.URL}, nil }, RetryFor: time.Minute}
 	return Call[Job](t.Context(), client, http.MethodPost, "/jobs", Submission{})
 }
 

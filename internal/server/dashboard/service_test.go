@@ -91,7 +91,7 @@ func (s *service) close() {
 
 func call[T any](s *service, token, route string, body any) T {
 	if s.clients[token] == nil {
-		s.clients[token] = &api.Client{Patience: patience, Find: func() (api.Endpoint, error) { return api.Endpoint{URL: s.url, Token: token}, nil }}
+		s.clients[token] = &api.Client{RetryFor: patience, Find: func() (api.Endpoint, error) { return api.Endpoint{URL: s.url, Token: token}, nil }}
 	}
 	reply, err := clitest.Call[T](s.clients[token], route, body)
 	if err != nil {

@@ -11,9 +11,9 @@ import (
 
 // These keep the page small whatever the size of the schedule.
 const (
-	buckets    = 240
-	quantiles  = 400
-	mostBlocks = 20_000
+	buckets   = 240
+	quantiles = 400
+	maxBlocks = 20_000
 )
 
 // runData is what the page's script reads. Times are seconds from the first arrival.
@@ -68,12 +68,15 @@ func (s series) values() []float64 {
 }
 
 func chartData(run Run) runData {
-	schedule, c, ends := run.Schedule, run.Schedule.Scenario.Cluster, run.Schedule.Ends()
+	schedule := run.Schedule
+	c := schedule.Scenario.Cluster
+	ends := schedule.Ends()
 	first, _ := schedule.Scenario.Arrivals()
 	makespan := max(slices.Max(ends)-first, 0.01)
 	newSeries := func() series { return series{first, makespan / buckets, make([]float64, buckets)} }
 
-	queue, use := newSeries(), make([]series, len(c.Types))
+	queue := newSeries()
+	use := make([]series, len(c.Types))
 	for kind := range use {
 		use[kind] = newSeries()
 	}
@@ -110,19 +113,22 @@ func thinned(values []float64) []float64 {
 }
 
 func newTimeline(schedule *sim.Schedule, first units.Seconds) timeline {
-	c, t := schedule.Scenario.Cluster, timeline{Shortest: shortestDrawn(schedule.Stints)}
+	c := schedule.Scenario.Cluster
+	t := timeline{Shortest: shortestDrawn(schedule.Stints)}
 	nextLane := make([]int, len(c.Types))
 	for kind, gpus := range c.Capacity()[:len(c.Types)-1] {
 		nextLane[kind+1] = nextLane[kind] + gpus
 	}
 	firstLane := make([]int, len(c.Nodes))
 	for n, node := range c.Nodes {
-		firstLane[n], t.Nodes = nextLane[node.Type], append(t.Nodes, node.Name)
+		firstLane[n] = nextLane[node.Type]
+		t.Nodes = append(t.Nodes, node.Name)
 		nextLane[node.Type] += node.GPUs
 	}
-	freeAt, plans, jobs := make([]units.Seconds, c.GPUs()), map[string]int{}, map[int]int{}
+	freeAt := make([]units.Seconds, c.GPUs())
+	plans, jobs := map[string]int{}, map[int]int{} // their places in the lists
 	for _, stint := range schedule.Stints {
-		if len(t.Blocks) >= mostBlocks && t.Shortest == 0 {
+		if len(t.Blocks) >= maxBlocks && t.Shortest == 0 {
 			t.Until = rounded(stint.Start - first)
 			break
 		}
@@ -131,10 +137,12 @@ func newTimeline(schedule *sim.Schedule, first units.Seconds) timeline {
 			continue
 		}
 		if _, known := jobs[stint.Job]; !known {
-			jobs[stint.Job], t.Jobs = len(t.Jobs), append(t.Jobs, schedule.Scenario.Jobs[stint.Job].Name)
+			jobs[stint.Job] = len(t.Jobs)
+			t.Jobs = append(t.Jobs, schedule.Scenario.Jobs[stint.Job].Name)
 		}
 		if _, known := plans[stint.Plan]; !known {
-			plans[stint.Plan], t.Plans = len(t.Plans), append(t.Plans, stint.Plan)
+			plans[stint.Plan] = len(t.Plans)
+			t.Plans = append(t.Plans, stint.Plan)
 		}
 		for _, share := range stint.Shares {
 			for _, run := range takeLanes(freeAt, firstLane[share.Node], share.GPUs, stint) {
@@ -156,7 +164,7 @@ func shortestDrawn(stints []sim.Stint) units.Seconds {
 	for _, stint := range slices.SortedFunc(slices.Values(stints), func(a, b sim.Stint) int { return cmp.Compare(length(b), length(a)) }) {
 		all += length(stint) * units.Seconds(stint.GPUs())
 		blocks += len(stint.Shares)
-		if blocks <= mostBlocks {
+		if blocks <= maxBlocks {
 			drawn = all
 		} else {
 			shortest = max(shortest, length(stint))
@@ -174,7 +182,8 @@ func takeLanes(freeAt []units.Seconds, lane, count int, stint sim.Stint) (runs [
 		if freeAt[lane] > stint.Start {
 			continue
 		}
-		freeAt[lane], count = stint.End, count-1
+		freeAt[lane] = stint.End
+		count--
 		if last := len(runs) - 1; last >= 0 && runs[last][0]+runs[last][1] == lane {
 			runs[last][1]++
 		} else {

@@ -26,8 +26,8 @@ import (
 
 const callTimeout = 10 * time.Second
 
-// home is the server's Home, the store's Origin, and the backend's Jobs.
-type home struct {
+// handler keeps TrainingJobs and jobs in step. It is the server's Resources, the store's Origin, and the backend's Jobs.
+type handler struct {
 	*Controller
 	namespaces []string
 	log        *slog.Logger
@@ -42,12 +42,14 @@ type home struct {
 	checkRoom  func(*job.Spec) error
 	signingKey []byte
 	strays     workqueue.TypedRateLimitingInterface[stray]
-	// wishes has the jobs whose resources were changed or deleted.
-	wishes  workqueue.TypedRateLimitingInterface[types.UID]
+	// changed has the resources to reconcile.
+	changed workqueue.TypedRateLimitingInterface[types.UID]
 	arrived chan struct{}
-	kept    kept
 
-	// mutex is taken last of all.
+	patching sync.Mutex // for secret
+	secret   state
+
+	// No other lock is taken while mutex is held.
 	mutex    sync.Mutex
 	byUID    map[types.UID]*entry
 	byID     map[int64]*entry
@@ -59,30 +61,32 @@ type entry struct {
 	owner kubernetes.Owner
 	// taken is closed once the store has the job, or the resource has gone without that.
 	taken chan struct{}
-	// These are under the home's mutex.
+	// These are under the handler's mutex.
 	object *TrainingJob
 	id     int64
 	gone   bool
 
-	// steering keeps holds from the two sides in one order.
-	steering sync.Mutex
+	// changing puts the changes made through the API and those made to the resource in one order.
+	changing sync.Mutex
+	writing  sync.Mutex // for written
 	written
 }
 
-func newHome(c *Controller, m manager.Manager, namespaces []string) *home {
-	return &home{
-		Controller: c, namespaces: namespaces, log: c.backend.Logger, core: c.backend.Core,
+func newHandler(c *Controller, m manager.Manager, namespaces []string) *handler {
+	return &handler{
+		Controller: c, namespaces: namespaces, log: c.backendConfig.Logger, core: c.backendConfig.Core,
 		cache: m.GetCache(), client: m.GetClient(), live: m.GetAPIReader(), events: m.GetEventRecorder("motley"),
-		wishes: kubernetes.NewQueue[types.UID](), strays: kubernetes.NewQueue[stray](), arrived: make(chan struct{}, 1),
+		changed: kubernetes.NewQueue[types.UID](), strays: kubernetes.NewQueue[stray](), arrived: make(chan struct{}, 1),
 		byUID: map[types.UID]*entry{}, byID: map[int64]*entry{},
 	}
 }
 
-// see takes in a resource, from the informer or from a reply that may be ahead of it.
-func (h *home) see(object *TrainingJob, gone bool) *entry {
+// observe takes in a resource, from the informer or from a reply that may be ahead of it.
+func (h *handler) observe(object *TrainingJob, gone bool) *entry {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	e, gone := h.byUID[object.UID], gone || object.DeletionTimestamp != nil
+	gone = gone || object.DeletionTimestamp != nil
+	e := h.byUID[object.UID]
 	if e == nil {
 		e = &entry{taken: make(chan struct{}), object: object, gone: gone, owner: asOwner(object)}
 		h.byUID[object.UID] = e
@@ -90,7 +94,7 @@ func (h *home) see(object *TrainingJob, gone bool) *entry {
 		return e
 	}
 	if gone || object.Generation > e.object.Generation {
-		h.wishes.Add(object.UID)
+		h.changed.Add(object.UID)
 	}
 	e.gone = e.gone || gone
 	if object.Generation >= e.object.Generation {
@@ -107,73 +111,74 @@ func asOwner(object *TrainingJob) kubernetes.Owner {
 	return owner
 }
 
-// look returns what is under the mutex.
-func (h *home) look(e *entry) (object *TrainingJob, id int64, gone bool) {
+// current returns an entry's fields that are under the mutex.
+func (h *handler) current(e *entry) (object *TrainingJob, id int64, gone bool) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	return e.object, e.id, e.gone
 }
 
-func (h *home) entry(id int64) *entry {
+func (h *handler) entry(id int64) *entry {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	return h.byID[id]
 }
 
+// address is enough of the resource to patch or delete it.
 func (e *entry) address() *TrainingJob {
 	return &TrainingJob{ObjectMeta: metav1.ObjectMeta{Namespace: e.owner.Namespace, Name: e.owner.Name}}
 }
 
 // Owner implements kubernetes.Jobs.
-func (h *home) Owner(id int64) (kubernetes.Owner, bool) {
+func (h *handler) Owner(id int64) (kubernetes.Owner, bool) {
 	if e := h.entry(id); e != nil {
 		return e.owner, true
 	}
 	return kubernetes.Owner{}, false
 }
 
-// Attach implements server.Home.
-func (h *home) Attach(service *control.Service, checkRoom func(*job.Spec) error) {
+// Attach implements server.Resources.
+func (h *handler) Attach(service *control.Service, checkRoom func(*job.Spec) error) {
 	h.service, h.checkRoom = service, checkRoom
 }
 
-// Run implements server.Home.
-func (h *home) Run(ctx context.Context) {
+// Run implements server.Resources.
+func (h *handler) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	running.Go(func() { h.attractTraffic(ctx) })
+	running.Go(func() { h.takeLabel(ctx) })
 	running.Go(func() { h.takeArrivals(ctx) })
-	running.Go(func() { h.explain(ctx) })
-	running.Go(func() { kubernetes.Work(ctx, h.strays, h.log, h.redirect) })
-	kubernetes.Work(ctx, h.wishes, h.log, h.obey)
+	running.Go(func() { h.updateReasons(ctx) })
+	running.Go(func() { kubernetes.Work(ctx, h.strays, h.log, h.explainStray) })
+	kubernetes.Work(ctx, h.changed, h.log, h.reconcile)
 	running.Wait()
 }
 
-// obey does to a job what was done to its resource.
-func (h *home) obey(ctx context.Context, uid types.UID) error {
+// reconcile does to a job what was done to its resource.
+func (h *handler) reconcile(ctx context.Context, uid types.UID) error {
 	h.mutex.Lock()
 	e := h.byUID[uid]
 	h.mutex.Unlock()
 	if e == nil || !e.isTaken() { // the intake adds it to the queue
 		return nil
 	}
-	e.steering.Lock()
-	defer e.steering.Unlock()
-	object, id, gone := h.look(e)
+	e.changing.Lock()
+	defer e.changing.Unlock()
+	object, id, gone := h.current(e)
 	if gone {
-		return h.bury(ctx, e, id)
+		return h.remove(ctx, e, id)
 	}
-	return errors.Join(h.followSuspend(ctx, e, object, id), h.catchUp(e))
+	return errors.Join(h.followSuspend(ctx, e, object, id), h.retryWrite(e))
 }
 
-func (h *home) followSuspend(ctx context.Context, e *entry, object *TrainingJob, id int64) error {
+func (h *handler) followSuspend(ctx context.Context, e *entry, object *TrainingJob, id int64) error {
 	const again = 15 * time.Second
-	if held, ended := e.standing(); ended || held == object.Spec.Suspend {
+	if last := e.lastWrite(); job.State(last.status.State).Ended() || last.held == object.Spec.Suspend {
 		return nil
 	}
 	err := h.service.Hold(ctx, id, object.Spec.Suspend)
 	if errors.Is(err, control.ErrConflict) {
 		h.events.Eventf(object, nil, corev1.EventTypeWarning, "NotSuspended", "Suspend", "%s", err)
-		h.wishes.AddAfter(object.UID, again)
+		h.changed.AddAfter(object.UID, again)
 		return nil
 	}
 	return err
@@ -188,15 +193,15 @@ func (e *entry) isTaken() bool {
 	}
 }
 
-// bury cancels the job of a deleted resource, and forgets it once its workers have gone. No finalizer is
+// remove cancels the job of a deleted resource, and forgets it once its workers have gone. No finalizer is
 // needed: the garbage collector ends its pods, and their GPUs count as taken until it has.
-func (h *home) bury(ctx context.Context, e *entry, id int64) error {
+func (h *handler) remove(ctx context.Context, e *entry, id int64) error {
 	r, err := h.store.Latest(store.Filter{ID: id, Brief: true})
 	if err != nil {
 		return err
 	}
 	if r != nil && !r.State.Ended() {
-		h.wishes.AddAfter(e.owner.UID, 250*time.Millisecond)
+		h.changed.AddAfter(e.owner.UID, 250*time.Millisecond)
 		if r.Fate == "" {
 			return h.service.Cancel(ctx, id)
 		}
@@ -212,33 +217,33 @@ func (h *home) bury(ctx context.Context, e *entry, id int64) error {
 	return nil
 }
 
-// Hold implements server.Home. The loop goes first, since it may refuse. If the resource cannot follow, the loop is brought back to it.
-func (h *home) Hold(ctx context.Context, id int64, held bool) error {
+// Hold implements server.Resources. The loop is asked first, since it may refuse. If the resource cannot then be patched, reconcile undoes the change.
+func (h *handler) Hold(ctx context.Context, id int64, held bool) error {
 	e := h.entry(id)
 	if e == nil {
 		return h.service.Hold(ctx, id, held)
 	}
-	e.steering.Lock()
-	defer e.steering.Unlock()
-	defer h.wishes.Add(e.owner.UID)
+	e.changing.Lock()
+	defer e.changing.Unlock()
+	defer h.changed.Add(e.owner.UID)
 	if err := h.service.Hold(ctx, id, held); err != nil {
 		return err
 	}
 	return h.suspend(ctx, e, held)
 }
 
-func (h *home) suspend(ctx context.Context, e *entry, held bool) error {
+func (h *handler) suspend(ctx context.Context, e *entry, held bool) error {
 	object := e.address()
 	patch := fmt.Appendf(nil, `{"metadata": {"uid": %q}, "spec": {"suspend": %t}}`, e.owner.UID, held)
 	if err := h.client.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch)); err != nil {
 		return fromKubernetes(err, "job")
 	}
-	h.see(object, false)
+	h.observe(object, false)
 	return nil
 }
 
 // RemoveJob implements store.Origin.
-func (h *home) RemoveJob(id int64) error {
+func (h *handler) RemoveJob(id int64) error {
 	e := h.entry(id)
 	if e == nil {
 		return nil
@@ -249,7 +254,7 @@ func (h *home) RemoveJob(id int64) error {
 }
 
 // SaveJobs implements store.Origin.
-func (h *home) SaveJobs(records []*job.Record) error {
+func (h *handler) SaveJobs(records []*job.Record) error {
 	return kubernetes.Each(records, func(r *job.Record) error {
 		if e := h.entry(r.ID); e != nil {
 			return h.save(e, r)
