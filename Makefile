@@ -46,7 +46,7 @@ test:
 ON_KUBERNETES := ./internal/kube/... ./internal/backend/kubernetes/...
 ON_SLURM := ./internal/backend/slurm/...
 # The other packages start no goroutines, so the race detector would only slow their tests.
-CONCURRENT := $(addprefix ./internal/,api backend/local cli dashboard plan server store)
+CONCURRENT := $(addprefix ./internal/,backend/local cli plan server server/api server/dashboard store)
 # lint-go runs go vet.
 GO_TEST = $(call with,$(DEV_PYTHON)) "$(GO)" test -vet=off
 # Tests start many short processes, and by default each would sleep for a second on exit.
