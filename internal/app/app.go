@@ -2,7 +2,6 @@
 package app
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/estimate"
 	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
@@ -77,7 +77,7 @@ func (s Scheduler) OpenRun(machine *local.Machine, queues string, paths []string
 func (r *Run) Close() error { return r.config.Store.Close() }
 
 func admit(config control.Config, paths []string) ([]*job.Spec, error) {
-	planner := control.NewPlanner(config.Backend.Inventory().Cluster, config.Queues, config.Profile)
+	estimator := estimate.New(config.Backend.Inventory().Cluster, config.Profile)
 	specs := make([]*job.Spec, len(paths))
 	named := map[string]*job.Spec{}
 	for i, path := range paths {
@@ -89,7 +89,7 @@ func admit(config control.Config, paths []string) ([]*job.Spec, error) {
 			return nil, spec.Places["name"].Refuse(
 				fmt.Sprintf("the job in %s is also named %s", first.Places["name"].File, spec.Name), "give each job its own name")
 		}
-		if err := cmp.Or(config.Backend.Check(spec), planner.Admit(spec)); err != nil {
+		if err := config.Admit(estimator, spec); err != nil {
 			return nil, err
 		}
 		specs[i] = spec
@@ -109,11 +109,11 @@ func (r *Run) Train(interrupted, aborted context.Context, reuse control.Reuse, d
 	config := r.config
 	config.OnEvent = display.Event
 	config.MostRefusals = 3
-	loop, err := control.New(config)
+	runner, err := control.NewRunner(config)
 	if err != nil {
 		return nil, err
 	}
-	if err := loop.Recover(interrupted); err != nil {
+	if err := runner.Recover(interrupted); err != nil {
 		return nil, err
 	}
 	for _, spec := range r.Specs {
@@ -121,9 +121,9 @@ func (r *Run) Train(interrupted, aborted context.Context, reuse control.Reuse, d
 			return nil, err
 		}
 	}
-	if err := errors.Join(loop.Submit(reuse, r.Specs...), config.Store.PruneSnapshots()); err != nil {
+	if err := errors.Join(runner.Submit(reuse, r.Specs...), config.Store.PruneSnapshots()); err != nil {
 		return nil, err
 	}
-	err = loop.Run(interrupted, aborted, display.Progress)
-	return loop.Statuses(), err
+	err = runner.Run(interrupted, aborted, display.Progress)
+	return runner.Statuses(), err
 }

@@ -45,10 +45,10 @@ type Launch struct {
 
 // Program returns the text of the entry's synthesised program, or nil.
 func (l *Launch) Program() []byte {
-	if l.Entry.Program == nil {
+	if l.Entry.Synthesised == nil {
 		return nil
 	}
-	return l.Entry.Program.JSON()
+	return l.Entry.Synthesised.JSON()
 }
 
 // Link is where one gang reports, and a credential that is good for nothing else.

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 // workerPlan is the MOTLEY_PLAN that the Python package reads.
@@ -38,18 +39,18 @@ type workerPlan struct {
 
 // Variables returns the environment that tells a gang its plan, on any backend: whole for the Python
 // package, and piece by piece for other scripts. device is cpu or cuda, and programPath is where
-// the backend puts the entry's Program, if it has one.
+// the backend puts the entry's program, if it has one.
 func (l *Launch) Variables(device, programPath string) map[string]string {
-	spec, entry, recipe := l.Spec, &l.Entry, l.Entry.Shape.Recipe
+	spec, entry, p := l.Spec, &l.Entry, l.Entry.Shape.Plan()
 	orders := workerPlan{
 		Version: job.ProtocolVersion, Device: device,
 		Batch: spec.Batch, Steps: spec.Steps, Precision: spec.Precision, TargetLoss: spec.TargetLoss,
-		TP: recipe.TP, PP: recipe.PP, Stages: entry.Stages, ZeRO: recipe.ZeRO, Offload: recipe.Offload, Recompute: recipe.Recompute,
-		MicroBatch: cmp.Or(recipe.MicroBatch, spec.MicroBatch), Shares: entry.Shares, Growth: recipe.Growth,
+		TP: p.TP, PP: p.PP, Stages: entry.Blocks, ZeRO: p.ZeRO, Offload: p.OffloadCPUs > 0, Recompute: p.Recompute == cost.Full,
+		MicroBatch: cmp.Or(p.MicroBatch, spec.MicroBatch), Shares: entry.Shares, Growth: p.Growth,
 		MinGPUs: spec.MinGPUs, MaxGPUs: spec.MaxGPUs, JobMicroBatch: spec.MicroBatch, SavedStep: l.SavedStep,
 		KeepsPasses: string(l.KeepsPasses),
 	}
-	if entry.Program != nil {
+	if entry.Synthesised != nil {
 		orders.Program = programPath
 	}
 	if spec.Fork {
@@ -57,23 +58,26 @@ func (l *Launch) Variables(device, programPath string) map[string]string {
 	}
 	encoded, _ := json.Marshal(orders) // plain fields cannot fail
 	flag := map[bool]string{false: "0", true: "1"}
-	replicas := recipe.Replicas(entry.Shape.GPUs)
 	variables := map[string]string{
 		"MOTLEY_JOB": l.Name, "MOTLEY_PLAN": string(encoded), "MOTLEY_PRECISION": cmp.Or(spec.Precision, "fp32"),
-		"MOTLEY_OFFLOAD": flag[recipe.Offload], "MOTLEY_RECOMPUTE": flag[recipe.Recompute],
+		"MOTLEY_OFFLOAD": flag[orders.Offload], "MOTLEY_RECOMPUTE": flag[orders.Recompute],
 	}
 	if l.Link != nil {
 		variables["MOTLEY_REPORTS"], variables["MOTLEY_REPORTS_TOKEN"] = l.Link.URL, l.Link.Token
 	}
 	numbers := map[string]int{
 		"MOTLEY_GENERATION": l.Generation,
-		"MOTLEY_DP":         replicas, "MOTLEY_TP": max(1, recipe.TP), "MOTLEY_PP": max(1, recipe.PP), "MOTLEY_ZERO": recipe.ZeRO,
+		"MOTLEY_DP":         p.DP, "MOTLEY_TP": p.TP, "MOTLEY_PP": p.PP, "MOTLEY_ZERO": p.ZeRO,
+	}
+	if _, given := spec.Env["OMP_NUM_THREADS"]; p.OffloadCPUs > 1 && !given { // the prediction counts on these
+		numbers["OMP_NUM_THREADS"] = p.OffloadCPUs
 	}
 	if spec.Steps > 0 {
 		numbers["MOTLEY_STEPS"] = spec.Steps
 	}
-	if each := replicas * entry.Pass; each > 0 {
-		numbers["MOTLEY_BATCH"], numbers["MOTLEY_MICRO_BATCH"], numbers["MOTLEY_ACCUMULATION"] = entry.Batch, entry.Pass, (entry.Batch+each-1)/each
+	if each := p.DP * entry.Pass; each > 0 {
+		numbers["MOTLEY_BATCH"], numbers["MOTLEY_MICRO_BATCH"] = entry.Batch, entry.Pass
+		numbers["MOTLEY_ACCUMULATION"] = (entry.Batch + each - 1) / each
 	}
 	for name, number := range numbers {
 		variables[name] = strconv.Itoa(number)

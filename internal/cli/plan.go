@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -40,12 +42,14 @@ func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan MODEL",
 		Short: "Rank the ways to train a model on a cluster",
-		Long: "Predicts the best parallel plan for each type, mixture and number of GPUs, and ranks them, fastest first.\n\n" +
+		Long: "Predicts the best parallel plan for each type, mixture and number of GPUs, and ranks them, fastest first.\n" +
+			"It marks those that Motley itself runs. The others need a framework such as Megatron.\n\n" +
 			"MODEL is a Hugging Face config.json, its folder or its name on the hub, a list of layers, or one of:\n  " +
 			strings.Join(model.BuiltinNames(), ", "),
 		Example: "  motley plan llama-3-8b\n" +
 			"  motley plan ./my-model --cluster 16xa100 --seq-len 8192 --global-batch 128 --tokens 2e10 --explain 1\n" +
 			"  motley plan llama-3-8b --cluster 64xh100,64xa100 --scaling --price h100=2.5,a100=1.3\n" +
+			"  motley plan llama-2-13b --cluster 4xh100 --framework motley\n" +
 			"  motley plan llama-3-70b --cluster h100-pod --gpus 64 --framework megatron",
 		Args: arguments(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
@@ -77,6 +81,8 @@ func planCommand() *cobra.Command {
 // planning is one answer, ready to print.
 type planning struct {
 	plan.Search
+	own       plan.Search // the same question, for Motley's package
+	source    string      // of the model, in a form that holds in any folder
 	cluster   *cluster.Cluster
 	prices    map[string]float64 // of a GPU-hour, by type
 	framework *export.Framework
@@ -84,12 +90,14 @@ type planning struct {
 	givenSteps, givenTokens float64
 
 	plan.Result
-	hidden    int // plans past --top
-	remedies  []plan.Remedy
-	breakdown *cost.Breakdown
-	chosen    plan.Candidate // the plan that is explained or launched
-	files     []export.File
-	roomier   *plan.Candidate // set if the fastest plan is close to the memory limit, and another on as many GPUs is not
+	running      map[string]bool // see runs
+	bestThatRuns *plan.Candidate
+	hidden       int // plans past --top
+	remedies     []plan.Remedy
+	breakdown    *cost.Breakdown
+	chosen       plan.Candidate // the plan that is explained or launched
+	files        []export.File
+	roomier      *plan.Candidate // set if the fastest plan is close to the memory limit, and another on as many GPUs is not
 }
 
 func (f *planFlags) run(cmd *cobra.Command, modelName string) error {
@@ -114,16 +122,22 @@ func (f *planFlags) run(cmd *cobra.Command, modelName string) error {
 	return err
 }
 
+func (f *planFlags) rank(s plan.Search, c *cluster.Cluster) plan.Result {
+	if f.gpus > 0 {
+		return s.Splits(c, f.gpus)
+	}
+	result := s.Scaling(c)
+	if !f.scaling {
+		result.Plans = plan.Worthwhile(result.Plans)
+	}
+	return result
+}
+
 func (f *planFlags) answer(p *planning) error {
-	switch {
-	case f.gpus > 0:
-		p.Result = p.Splits(p.cluster, f.gpus)
-	case f.scaling:
-		p.Result = p.Scaling(p.cluster)
-		f.top = math.MaxInt
-	default:
-		p.Result = p.Scaling(p.cluster)
-		p.Plans = plan.Worthwhile(p.Plans)
+	p.Result = f.rank(p.Search, p.cluster)
+	p.markRunning()
+	if p.framework == nil && !p.Cells {
+		p.addBestThatRuns(f.rank(p.own, p.cluster).Plans, !f.scaling)
 	}
 	switch {
 	case p.Closest != nil:
@@ -136,20 +150,22 @@ func (f *planFlags) answer(p *planning) error {
 	case len(p.Plans) == 0 && p.Cells:
 		return fmt.Errorf("no Cell uses exactly %d GPUs out of %s: it needs a power of two of one type; leave out --search or --gpus", f.gpus, p.cluster)
 	case len(p.Plans) == 0:
-		return fmt.Errorf("no plan uses exactly %d GPUs out of %s: they must spread evenly over nodes, and DP must divide "+
-			"the batch of %d; leave out --gpus to see counts that work", f.gpus, p.cluster, p.Workload.GlobalBatch)
+		return fmt.Errorf("no plan uses exactly %d GPUs out of %s: DP must divide the batch of %d, and TP "+
+			"the GPUs on each node; leave out --gpus to see counts that work", f.gpus, p.cluster, p.Workload.GlobalBatch)
 	case f.explainRow > len(p.Plans):
 		return fmt.Errorf("--explain is %d; give a plan's number, from 1 to %d", f.explainRow, len(p.Plans))
 	}
 	p.chosen = p.Plans[max(0, f.explainRow-1)]
 	if f.explainRow > 0 {
-		p.breakdown = new(cost.NewPredictor(p.Workload, p.Profile).Explain(p.chosen.Hardware, p.chosen.Plan))
+		p.breakdown = new(p.explain(p.chosen))
 	}
 	p.roomier = p.findRoomier()
-	p.hidden = max(0, len(p.Plans)-f.top)
+	if !f.scaling {
+		p.hidden = max(0, len(p.Plans)-f.top)
+	}
 	p.Plans = p.Plans[:len(p.Plans)-p.hidden]
 	if p.framework != nil {
-		p.files = p.framework.Files(p.Workload, p.chosen)
+		p.files = p.framework.Files(p.Workload, p.chosen, p.source)
 	}
 	return writeSettings(f.out, p.files)
 }
@@ -193,6 +209,10 @@ func (f *planFlags) question(cmd *cobra.Command, modelName string) (*planning, e
 		Model: m, SeqLen: m.Positions(cmp.Or(f.seqLen, m.DefaultSeqLen())), GlobalBatch: f.globalBatch, LoRARank: f.lora,
 		FP32: f.precision == "fp32", FP16: f.precision == "fp16", FP8: f.precision == "fp8", FP32Gradients: f.gradPrecision == "fp32",
 	}}}
+	p.source, p.running = modelName, map[string]bool{}
+	if _, err := os.Stat(modelName); err == nil {
+		p.source, _ = filepath.Abs(modelName) // it was just read from there
+	}
 	p.givenSteps, p.givenTokens = float64(f.steps), f.tokens
 	if p.Profile, err = load.Profile(f.profile); err != nil {
 		return nil, err
@@ -203,6 +223,7 @@ func (f *planFlags) question(cmd *cobra.Command, modelName string) (*planning, e
 	if len(p.cluster.Types) > mostPlannedTypes {
 		return nil, input.Place{File: f.cluster.name}.Refuse(fmt.Sprintf("past the limit of %d GPU types to plan on", mostPlannedTypes), "list only those that you could use")
 	}
+	p.own = p.ownSearch(cmd.Flags().Changed("precision"))
 	return p, cmp.Or(p.readPrices(f.prices), f.chooseFramework(p, cmd.ErrOrStderr()))
 }
 

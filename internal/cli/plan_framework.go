@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/plan/export"
 )
 
@@ -31,23 +33,73 @@ func (f *planFlags) chooseFramework(p *planning, notes io.Writer) error {
 		return err
 	}
 	p.framework = &export.Frameworks[slices.Index(frameworkNames(), f.framework)]
-	if f.gradPrecision == "" || p.framework.Autocast { // whose gradients are in 32 bits already
-		p.Workload.FP32Gradients = p.framework.FP32Gradients
+	if f.framework == plan.Motley.Name {
+		p.Search = p.own
+	} else {
+		p.Stack, p.Workload.Autocast = &p.framework.Stack, p.framework.Autocast
+		if f.gradPrecision == "" || p.framework.Autocast { // whose gradients are in 32 bits already
+			p.Workload.FP32Gradients = p.framework.FP32Gradients
+		}
 	}
-	p.Workload.Autocast = p.framework.Autocast
-	p.Allows = p.framework.Allows(p.Workload)
-
-	lacks := func(gpu cluster.GPU) string { return p.framework.Lacks(p.Workload, gpu) }
-	usable := p.cluster.Only(func(gpu cluster.GPU) bool { return lacks(gpu) == "" })
+	usable := p.cluster.Only(func(gpu cluster.GPU) bool { return p.Stack.Lacking(&p.Workload, gpu) == "" })
 	for _, gpu := range p.cluster.Types {
-		if lack := lacks(gpu); len(usable.Nodes) == 0 {
-			return fmt.Errorf("there are no %s settings that Motley can write for %s; choose another --framework, or none", f.framework, lack)
+		if lack := p.Stack.Lacking(&p.Workload, gpu); len(usable.Nodes) == 0 {
+			return fmt.Errorf("there are no %s settings that Motley can write for %s; choose another --precision or --framework", f.framework, lack)
 		} else if lack != "" {
 			say(notes, "Note: %s is left out, as Motley can write no %s settings for %s.", gpu.Name, f.framework, lack)
 		}
 	}
 	p.cluster = usable
 	return nil
+}
+
+// ownSearch returns the question as Motley's package would run it. Unless a precision is given, it is fp16 where no GPU has bf16.
+func (p *planning) ownSearch(precisionGiven bool) plan.Search {
+	own := plan.Search{Workload: p.Workload, Stack: &plan.Motley, Profile: p.Profile}
+	own.Workload.Autocast, own.Workload.FP32Gradients = true, false
+	if !precisionGiven && !slices.ContainsFunc(p.cluster.Types, cluster.GPU.BF16) {
+		own.Workload.FP16 = true
+	}
+	return own
+}
+
+// markRunning notes which plans Motley itself runs. Unless another framework is to run them, they get the figures for Motley.
+func (p *planning) markRunning() {
+	for i, c := range p.Plans {
+		own, runs := p.own.Runs(p.cluster, c)
+		p.running[planKey(c)] = runs || p.Stack == &plan.Motley
+		if runs && p.framework == nil {
+			p.Plans[i] = own
+		}
+	}
+	slices.SortStableFunc(p.Plans, plan.Faster)
+}
+
+// addBestThatRuns takes the first of Motley's own ranked plans, and if asked gives it a row.
+func (p *planning) addBestThatRuns(own []plan.Candidate, asRow bool) {
+	if len(own) == 0 {
+		return
+	}
+	best := own[0]
+	p.bestThatRuns, p.Closest = &best, nil
+	if (asRow || len(p.Plans) == 0) && !p.runs(best) {
+		at, _ := slices.BinarySearchFunc(p.Plans, best, plan.Faster)
+		p.Plans = slices.Insert(p.Plans, at, best)
+	}
+	p.running[planKey(best)] = true
+}
+
+func planKey(c plan.Candidate) string { return fmt.Sprint(c.Hardware, c.Hardware.Layout(), c.Plan) }
+
+func (p *planning) runs(c plan.Candidate) bool { return p.running[planKey(c)] }
+
+// explain breaks down a plan's prediction.
+func (p *planning) explain(c plan.Candidate) cost.Breakdown {
+	w := p.Workload
+	if p.runs(c) && p.framework == nil {
+		w = p.own.Workload
+	}
+	return cost.NewPredictor(w, p.Profile).Explain(c.Hardware, c.Plan)
 }
 
 func writeSettings(dir string, files []export.File) error {

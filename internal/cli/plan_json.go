@@ -24,6 +24,7 @@ func newPredictionJSON(e cost.Estimate, h cost.Hardware, profile *cost.Profile) 
 
 type planJSON struct {
 	predictionJSON
+	Runs        bool          `json:"runs"` // in Motley's own package
 	GPUType     string        `json:"gpu_type"`
 	GPUs        int           `json:"gpus"`
 	Nodes       int           `json:"nodes"`
@@ -57,7 +58,7 @@ type nodesJSON struct {
 func (p *planning) planJSON(c plan.Candidate) planJSON {
 	w := p.Workload
 	out := planJSON{
-		predictionJSON: newPredictionJSON(c.Estimate, c.Hardware, p.Profile), GPUType: c.Hardware.TypeNames(), GPUs: c.GPUs(), Nodes: c.Nodes(),
+		predictionJSON: newPredictionJSON(c.Estimate, c.Hardware, p.Profile), Runs: p.runs(c), GPUType: c.Hardware.TypeNames(), GPUs: c.GPUs(), Nodes: c.Nodes(),
 		DP: c.DP, TP: c.TP, PP: c.PP, CP: c.CP, EP: c.EP, Chunks: c.Chunks, ZeRO: c.ZeRO, MicroBatch: c.MicroBatch,
 		Recompute: c.Recompute.String(), SeqParallel: c.SeqParallel, OffloadCPUs: c.OffloadCPUs, SeqLen: w.SeqLen, GlobalBatch: w.GlobalBatch,
 		Total: p.total(c), Cost: p.price(c), GPUMemGiB: c.FullestGPU().Memory.InGiB(),
@@ -69,7 +70,7 @@ func (p *planning) planJSON(c plan.Candidate) planJSON {
 		out.StageLayers = append(out.StageLayers, stage.Layers)
 	}
 	if c.Uneven {
-		out.Shares = cost.NewPredictor(w, p.Profile).Explain(c.Hardware, c.Plan).Shares
+		out.Shares = p.explain(c).Shares
 	}
 	return out
 }
@@ -107,14 +108,15 @@ func (p *planning) breakdownJSON() *breakdownJSON {
 }
 
 type plansJSON struct {
-	Model     string         `json:"model"`
-	Params    int            `json:"params"`
-	Steps     float64        `json:"steps"`
-	Plans     []planJSON     `json:"plans"`
-	Breakdown *breakdownJSON `json:"breakdown,omitempty"`
-	Launch    []export.File  `json:"launch,omitempty"`
-	Closest   *planJSON      `json:"closest,omitempty"`
-	WouldFit  []planJSON     `json:"would_fit,omitempty"`
+	Model        string         `json:"model"`
+	Params       int            `json:"params"`
+	Steps        float64        `json:"steps"`
+	Plans        []planJSON     `json:"plans"`
+	BestThatRuns *planJSON      `json:"best_that_runs,omitempty"`
+	Breakdown    *breakdownJSON `json:"breakdown,omitempty"`
+	Launch       []export.File  `json:"launch,omitempty"`
+	Closest      *planJSON      `json:"closest,omitempty"`
+	WouldFit     []planJSON     `json:"would_fit,omitempty"`
 }
 
 func (p *planning) plansJSON() plansJSON {
@@ -122,6 +124,9 @@ func (p *planning) plansJSON() plansJSON {
 	out := plansJSON{Model: w.Model.Name, Params: w.Model.Params(), Steps: p.steps(), Plans: []planJSON{}, Breakdown: p.breakdownJSON(), Launch: p.files}
 	for _, c := range p.Plans {
 		out.Plans = append(out.Plans, p.planJSON(c))
+	}
+	if p.bestThatRuns != nil {
+		out.BestThatRuns = new(p.planJSON(*p.bestThatRuns))
 	}
 	if p.Closest != nil {
 		out.Closest = new(p.planJSON(*p.Closest))

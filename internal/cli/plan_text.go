@@ -23,6 +23,7 @@ func (p *planning) print(w io.Writer, f *planFlags, exampleCluster bool) {
 	} else {
 		p.printRanking(w)
 	}
+	p.printBestThatRuns(w)
 	if p.breakdown != nil {
 		say(w, "\nPlan %d: %s on %s\n", f.explainRow, p.chosen.Plan, p.chosen.Hardware)
 		p.printTimes(w)
@@ -82,11 +83,11 @@ func (p *planning) printRanking(w io.Writer) {
 		}
 		spread, _ := p.Profile.Ranges(c.Hardware)
 		rows[i] = []any{
-			i + 1, c.Hardware, c.Plan, c.Step, describeRange(c.Step, spread),
+			i + 1, p.describeGPUs(c), c.DP, c.Plan, p.describeRuns(c), c.Step, describeRange(c.Step, spread),
 			fmt.Sprintf("%.1f of %.3g GiB%s", c.Memory.InGiB(), c.FullestGPU().Memory.InGiB(), mark), p.total(c), p.describeCost(c),
 		}
 	}
-	printTable(w, []string{">#", "GPUs", "Plan", ">Step", ">Likely", ">Memory per GPU", ">To finish", p.costHeading()}, rows)
+	printTable(w, []string{">#", "GPUs", ">DP", "Plan", "Runs", ">Step", ">Likely", ">Memory per GPU", ">To finish", p.costHeading()}, rows)
 	if p.hidden > 0 {
 		say(w, "and %s; --top shows more", units.Plural(p.hidden, "slower plan"))
 	}
@@ -99,6 +100,36 @@ func (p *planning) printRanking(w io.Writer) {
 	}
 	if i := slices.IndexFunc(p.cluster.Types, func(g cluster.GPU) bool { return g.FP8 == 0 }); i >= 0 && p.Workload.FP8 {
 		say(w, "%s has no fp8, so it is planned in 16 bits.", p.cluster.Types[i].Name)
+	}
+}
+
+// describeGPUs adds how they lie on nodes, unless that is evenly on as few as could hold them.
+func (p *planning) describeGPUs(c plan.Candidate) string {
+	h := c.Hardware
+	fitsOneNode := slices.ContainsFunc(p.cluster.Nodes, func(n cluster.Node) bool {
+		return n.GPUs >= h.GPUs() && p.cluster.Types[n.Type].Name == h.TypeNames()
+	})
+	if layout := h.Layout(); !h.Mixed() && len(layout) > 1 && (fitsOneNode || len(h.Nodes) > 1) {
+		return fmt.Sprintf("%s as %s", h, layout)
+	}
+	return h.String()
+}
+
+func (p *planning) describeRuns(c plan.Candidate) string {
+	if p.runs(c) {
+		return "yes"
+	}
+	return "no"
+}
+
+func (p *planning) printBestThatRuns(w io.Writer) {
+	switch c := p.bestThatRuns; {
+	case p.framework != nil || p.Cells:
+	case c == nil:
+		say(w, "\nMotley itself runs no plan that fits. --framework writes the settings for another framework.")
+	default:
+		say(w, "\nThe fastest that Motley itself runs is %s on %s: %s a step, and %s to finish.", c.Plan, p.describeGPUs(*c), c.Step, p.total(*c))
+		say(w, "--framework motley lists only those, and writes the job file. The others need a framework such as megatron.")
 	}
 }
 
@@ -135,7 +166,7 @@ func bar(share float64) string {
 // printScaling lists each type from its fewest GPUs up, and then the mixtures. Rows keep their rank as their number.
 func (p *planning) printScaling(w io.Writer) {
 	kind := func(c plan.Candidate) int {
-		if len(c.Hardware.Nodes) > 1 {
+		if c.Hardware.Mixed() {
 			return len(p.cluster.Types)
 		}
 		return p.cluster.TypeNamed(c.FullestGPU().Name)
@@ -151,10 +182,10 @@ func (p *planning) printScaling(w io.Writer) {
 	for _, i := range order {
 		c := p.Plans[i]
 		rows = append(rows, []any{
-			i + 1, c.Hardware, c.Plan, p.total(c), p.describeCost(c), units.Count(p.tokensPerStep() / float64(c.Step)), bar(float64(p.Plans[0].Step / c.Step)),
+			i + 1, p.describeGPUs(c), c.DP, c.Plan, p.describeRuns(c), p.total(c), p.describeCost(c), units.Count(p.tokensPerStep() / float64(c.Step)), bar(float64(p.Plans[0].Step / c.Step)),
 		})
 	}
-	printTable(w, []string{">#", "GPUs", "Plan", ">To finish", p.costHeading(), ">Tokens/s", " "}, rows)
+	printTable(w, []string{">#", "GPUs", ">DP", "Plan", "Runs", ">To finish", p.costHeading(), ">Tokens/s", " "}, rows)
 	say(w, "\nThese figures are predicted, not measured.")
 }
 
@@ -210,11 +241,11 @@ func (p *planning) warnOfAwkwardBatch(w io.Writer) {
 
 // shortfall says by how much the closest plan misses, and what would fit.
 func (p *planning) shortfall() error {
-	c, w := p.Closest.Shortfall(), p.Workload
+	c, w := p.Closest, p.Workload
 	var text strings.Builder
 	say(&text, "no plan for %s with batches of %d × %d tokens fits on %s.", w.Model.Name, w.GlobalBatch, w.SeqLen, p.cluster)
 	say(&text, "The closest, %s on %s, is predicted to need %s a GPU: %s more than the %s there is.",
-		c.Plan, p.Closest.Hardware, c.Memory, c.Memory-c.Hardware.GPU.Memory, c.Hardware.GPU.Memory)
+		c.Plan, c.Hardware, c.Needed(), c.Needed()-c.FullestGPU().Memory, c.FullestGPU().Memory)
 	if len(p.remedies) == 0 {
 		say(&text, "No one change of GPU count, GPU type or sequence length is enough; try a smaller model, --lora, or a larger --global-batch to shard over.")
 	} else {

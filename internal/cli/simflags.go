@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -81,6 +80,8 @@ func (f *experimentFlags) register(cmd *cobra.Command) {
 	f.attach(cmd)
 }
 
+var optionalFeatures = map[string]plan.Feature{"offload": plan.Offload, "mixed": plan.Uneven}
+
 // check completes the simulator's options.
 func (f *experimentFlags) check(cmd *cobra.Command, isTrace bool) (err error) {
 	if f.lengths == "" {
@@ -134,9 +135,11 @@ func (f *experimentFlags) load(cmd *cobra.Command, args, additions []string) (_ 
 
 func (f *experimentFlags) variants(cmd *cobra.Command, additions []string, isTrace bool) ([]experiment.Variant, error) {
 	profile, err := load.Profile(f.profile)
-	base := scenario.Changes{Planner: plan.OptionSet{
-		Profile: profile, Offload: !slices.Contains(f.without, "offload"), Mixed: !slices.Contains(f.without, "mixed"), Cache: &plan.Cache{},
-	}}
+	var without []plan.Feature
+	for _, name := range f.without {
+		without = append(without, optionalFeatures[name])
+	}
+	base := scenario.Changes{Planner: plan.Search{Profile: profile, Stack: plan.Motley.Without(without...)}}
 	switch {
 	case err != nil || f.cluster.name == "":
 	case isTrace: // whose assumptions have the cluster's notes

@@ -111,7 +111,7 @@ func newRunJSON(root string, statuses []control.Status) runJSON {
 			Troubles: server.Troubles(s.Record, true),
 		}
 		for _, m := range s.Speeds {
-			shape := api.Shape{GPU: m.GPU, GPUs: m.GPUs, Plan: m.Recipe.String()}
+			shape := api.Shape{GPU: m.GPU, GPUs: m.GPUs, Plan: m.Label}
 			jobs[i].Measured = append(jobs[i].Measured, measuredJSON{shape, m.Step, m.Peak.InGiB()})
 		}
 	}

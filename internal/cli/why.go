@@ -143,9 +143,7 @@ func describeEstimate(e *api.Estimate) string {
 }
 
 func describeShape(s api.Shape) string {
-	shape := plan.Shape{GPU: s.GPU, GPUs: s.GPUs}
-	_ = shape.Recipe.UnmarshalText([]byte(s.Plan)) // a newer server's plan is shown as far as it is understood
-	return explain.Shape(shape)
+	return explain.Shape(plan.Shape{GPU: s.GPU, GPUs: s.GPUs, Label: s.Plan})
 }
 
 func describeGangs(gangs []api.Gang, withNodes bool) string {

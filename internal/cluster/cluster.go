@@ -147,7 +147,21 @@ func (c *Cluster) TypeNamed(name string) int {
 
 // Clone returns a copy whose types and nodes can be changed.
 func (c *Cluster) Clone() *Cluster {
-	return &Cluster{Types: slices.Clone(c.Types), Nodes: slices.Clone(c.Nodes)}
+	return &Cluster{Types: slices.Clone(c.Types), Nodes: slices.Clone(c.Nodes), MixedNetwork: c.MixedNetwork}
+}
+
+// WithTypesOf returns the same nodes with an earlier cluster's types at their old indices, even those that no node has any more.
+func (c *Cluster) WithTypesOf(earlier *Cluster) *Cluster {
+	next := &Cluster{Types: slices.Clone(earlier.Types), MixedNetwork: c.MixedNetwork}
+	for _, gpu := range c.Types {
+		if i := next.TypeNamed(gpu.Name); i >= 0 {
+			next.Types[i] = gpu
+		}
+	}
+	for _, node := range c.Nodes {
+		next.AddNode(node, c.Types[node.Type])
+	}
+	return next
 }
 
 // TypeNames lists the names of the types, in order.
@@ -179,9 +193,11 @@ func (c *Cluster) GPUs() int {
 
 // String lists the GPUs by type, as in "16 × A40, 8 × T4".
 func (c *Cluster) String() string {
-	parts := make([]string, len(c.Types))
+	var parts []string
 	for i, gpus := range c.Capacity() {
-		parts[i] = fmt.Sprintf("%d × %s", gpus, c.Types[i].Name)
+		if gpus > 0 {
+			parts = append(parts, fmt.Sprintf("%d × %s", gpus, c.Types[i].Name))
+		}
 	}
 	return strings.Join(parts, ", ")
 }

@@ -1,178 +1,227 @@
 package control
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// apply records stops of the gangs that are not wanted, and starts of those whose GPUs are really free.
-func (l *Loop) apply() {
-	var ledger *sched.Ledger
-	free := func() *sched.Ledger { // most passes never need it
-		if ledger == nil {
-			ledger = l.freeBeside(nil)
+// apply records the stops and starts that lead to what is wanted, stores them, and then has the backend make them.
+// A loop that could not observe or decide is not healthy. It does not call the lender, who then takes back idle GPUs.
+func (l *Loop) apply(healthy bool) error {
+	if !l.draining {
+		free := &freeGPUs{usable: l.nodes.usable, tasks: l.tasks}
+		for _, t := range l.tasks {
+			t.move(free)
 		}
-		return ledger
 	}
+	err := l.save()
+	if l.borrower != nil && healthy && err == nil && !l.draining && !l.mustDecide {
+		err = l.borrower.borrow(l.tasks)
+	}
+	// Until every adopted attempt has been seen, the backend may not know which devices are taken.
+	allSeen := !slices.ContainsFunc(l.tasks, func(t *task) bool {
+		return t.hasWorkers() && slices.ContainsFunc(t.all(), func(a *attempt) bool { return !a.absent && !a.present })
+	})
 	for _, t := range l.tasks {
-		wanted := t.wantedGangs()
-		if wanted == nil && !t.hasWorkers() {
-			continue
-		}
-		if s := t.standby; s != nil && !slices.ContainsFunc(wanted, s.held.Equal) {
-			l.stop(t, s, 0, t.wanted.Reason)
-		}
-		for _, g := range t.working() {
-			if !slices.ContainsFunc(wanted, g.held.Equal) && !g.OutOfLoop {
-				l.vacate(t, g, free())
-			}
-		}
-		l.fill(t, free)
-		if t.Spec.Fork && t.enlisted {
-			l.directCopies(t)
-		}
+		err = cmp.Or(err, t.carryOut(allSeen))
 	}
+	return cmp.Or(err, l.save())
 }
 
-// freeBeside returns what no other task's workers may be on. A node that has shrunk may hold more than it has.
-func (l *Loop) freeBeside(except *task) *sched.Ledger {
-	ledger := sched.NewLedger(l.usable)
-	take := func(a sched.Allocation, _ bool) {
-		for _, share := range a.Shares {
-			share.GPUs = min(share.GPUs, ledger.FreeOn(share.Node))
-			ledger.Take(sched.Allocation{Shares: []sched.Share{share}, PerGPU: a.PerGPU})
+// save stores all the jobs that have changed, in one transaction.
+func (l *Loop) save() error {
+	var records []*job.Record
+	for _, t := range l.tasks {
+		if t.changed {
+			records = append(records, t.Record)
 		}
 	}
+	if len(records) == 0 {
+		return nil
+	}
+	if err := l.Store.Save(records...); err != nil {
+		return err
+	}
 	for _, t := range l.tasks {
-		if t != except {
+		t.changed = false
+	}
+	l.revision++
+	return nil
+}
+
+// freeGPUs is what no workers may be on. Most passes never need it worked out.
+type freeGPUs struct {
+	usable *cluster.Cluster
+	tasks  []*task
+	cached *sched.Ledger
+}
+
+func (f *freeGPUs) ledger() *sched.Ledger {
+	if f.cached == nil {
+		f.cached = f.countingAsFree(nil)
+	}
+	return f.cached
+}
+
+// countingAsFree leaves out one task's workers. A node that has shrunk may hold more than it has.
+func (f *freeGPUs) countingAsFree(own *task) *sched.Ledger {
+	ledger := sched.NewLedger(f.usable)
+	take := func(held sched.Allocation, _ bool) {
+		for _, share := range held.Shares {
+			share.GPUs = min(share.GPUs, ledger.FreeOn(share.Node))
+			ledger.Take(sched.Allocation{Shares: []sched.Share{share}, PerGPU: held.PerGPU})
+		}
+	}
+	for _, t := range f.tasks {
+		if t != own {
 			t.eachHeld(take)
 		}
 	}
 	return ledger
 }
 
-// standbyClaim is what the generation that stands by holds beyond the running one.
-func (t *task) standbyClaim() sched.Allocation {
-	if len(t.gangs) == 0 {
-		return t.standby.held
+// move records stops of the attempts that are not wanted, and starts of those whose GPUs are really free.
+func (t *task) move(free *freeGPUs) {
+	wanted := t.wantedGangs()
+	if wanted == nil && !t.hasWorkers() {
+		return
 	}
-	return beyond(t.standby.held, t.gangs[0].held)
-}
-
-// beyond returns the part of one allocation that another does not cover.
-func beyond(a, other sched.Allocation) sched.Allocation {
-	rest := sched.Allocation{PerGPU: a.PerGPU}
-	for _, share := range a.Shares {
-		share.GPUs -= other.On(share.Node)
-		if share.GPUs > 0 {
-			rest.Shares = append(rest.Shares, share)
+	if s := t.standby; s != nil && !slices.ContainsFunc(wanted, s.held.Equal) {
+		s.stop(0, t.wanted.Reason)
+	}
+	for _, a := range t.working() {
+		if !slices.ContainsFunc(wanted, a.held.Equal) && !a.OutOfLoop {
+			a.vacate(free.ledger())
 		}
 	}
-	return rest
+	t.startWanted(free)
+	if t.Spec.Fork && t.enlisted {
+		t.directCopies()
+	}
 }
 
 func (t *task) canStandBy() bool {
-	return t.UsesPackage() && t.Abilities.Standby && !t.Spec.ColdStart && !t.Spec.Fork && !t.StartsCold
+	return t.UsesPackage() && t.Abilities.Standby && !t.Spec.ColdStart && !t.Spec.Fork && !t.StartsCold && !t.nodes.inventory.ColdStarts
 }
 
-// vacate stops a gang that is no longer wanted, but no sooner than it must: a job that is moving trains on
+// vacate stops an attempt that is no longer wanted, but no sooner than it must: a job that is moving trains on
 // while its next generation starts up, and one that only grows also until the further GPUs are free.
-func (l *Loop) vacate(t *task, g *gang, ledger *sched.Ledger) {
-	further := beyond(t.wanted.Allocation, g.held)
+func (a *attempt) vacate(free *sched.Ledger) {
+	t := a.task
+	next := t.wanted.Allocation
+	further := next.Beyond(a.held)
 	switch s := t.standby; {
 	case len(t.wantedGangs()) == 0 || t.Spec.Fork:
 	case s != nil && (s.Stop != nil || !s.StandingBy):
 		return
 	case s != nil:
-	case !ledger.Fits(further):
-		if !beyond(g.held, t.wanted.Allocation).Held() && further.PerGPU == g.held.PerGPU {
+	case !free.Fits(further):
+		if onlyGrows := !a.held.Beyond(next).Held() && next.PerGPU == a.held.PerGPU; onlyGrows {
 			return
 		}
-	case t.FailedIn(l.shape(t, t.wanted.Allocation)): // the policy has had to insist, as on a move to other nodes
-	case t.canStandBy() && g.Ready && !l.Backend.Inventory().ColdStarts:
-		if next := l.nextGang(t, t.wanted.Allocation); next != nil {
-			next.StoodBy = true
-			t.setGangs(t.gangs, next)
-			ledger.Take(further)
+	case t.FailedIn(t.shapeOf(next)): // the policy has had to insist, as on a move to other nodes
+	case t.canStandBy() && a.Ready:
+		if standby := t.nextAttempt(next); standby != nil {
+			standby.StoodBy = true
+			t.setAttempts(t.attempts, standby)
+			free.Take(further)
 		}
 		return
 	}
-	l.stop(t, g, t.Grace(), t.wanted.Reason)
+	a.stop(t.Grace(), t.wanted.Reason)
 }
 
-// fill starts the wanted gangs that can start.
-func (l *Loop) fill(t *task, free func() *sched.Ledger) {
+func (t *task) startWanted(free *freeGPUs) {
 	if s := t.standby; s != nil {
 		// Its CPUs or host memory may not be free yet.
-		if len(t.gangs) == 0 && s.Stop == nil && l.freeBeside(t).Fits(s.held) {
-			s.Started, s.stepped = l.Clock(), l.Clock()
-			l.begin(t, s)
+		if len(t.attempts) == 0 && s.Stop == nil && free.countingAsFree(t).Fits(s.held) {
+			s.Started, s.progressedAt = t.Clock(), t.Clock()
+			s.begin()
 		}
 		return
 	}
-	for _, a := range t.wantedGangs() {
+	for _, gang := range t.wantedGangs() {
 		// Further copies wait to hear that the script knows what a copy is.
-		mayJoin := t.Spec.Fork && t.Abilities.Has(plan.Fork) && !slices.ContainsFunc(t.gangs, func(g *gang) bool { return g.held.Equal(a) || g.Doing == job.Finish })
-		if (len(t.gangs) == 0 || mayJoin) && l.Clock() >= t.notBefore && free().Fits(a) {
-			if g := l.nextGang(t, a); g != nil {
-				free().Take(a)
-				l.begin(t, g)
-			}
+		mayJoin := t.Spec.Fork && t.Abilities.Has(plan.Fork) &&
+			!slices.ContainsFunc(t.attempts, func(a *attempt) bool { return a.held.Equal(gang) || a.Doing == job.Finish })
+		if len(t.attempts) > 0 && !mayJoin || t.Clock() < t.notBefore || !free.ledger().Fits(gang) {
+			continue
+		}
+		if a := t.nextAttempt(gang); a != nil {
+			free.ledger().Take(gang)
+			a.begin()
 		}
 	}
 }
 
-// nextGang returns nil, and has the policy think again, if the allocation has left the job's menu.
-func (l *Loop) nextGang(t *task, a sched.Allocation) *gang {
-	entry, ok := t.menu.find(l.cluster, a)
+// nextAttempt returns nil, and has the policy think again, if the allocation has left the job's menu.
+func (t *task) nextAttempt(gang sched.Allocation) *attempt {
+	entry, ok := t.menu.Entry(t.nodes.cluster, gang)
 	if !ok || t.unfit != nil {
 		t.wantWhatIsHeld()
-		l.stale = true
+		t.mustDecide = true
 		return nil
 	}
-	place, generation := job.Place{Shape: entry.Shape, Nodes: map[string]int{}}, len(t.History)+1
-	for _, share := range a.Shares {
-		place.Nodes[l.cluster.Nodes[share.Node].Name] = share.GPUs
+	place := job.Place{Shape: entry.Shape, Nodes: map[string]int{}}
+	for _, share := range gang.Shares {
+		place.Nodes[t.nodes.cluster.Nodes[share.Node].Name] = share.GPUs
 	}
-	return &gang{
-		Gang: &job.Gang{Generation: generation, Place: place, PerGPU: a.PerGPU, Started: l.Clock(), Remote: l.Link != nil, OnTrust: t.TakesOnTrust(entry.Shape.Recipe)},
-		id:   t.gangID(generation), held: a, entry: entry, absent: true, stepped: l.Clock(),
-	}
+	a := t.newAttempt(&job.Gang{
+		Generation: len(t.History) + 1, Place: place, PerGPU: gang.PerGPU, Started: t.Clock(), Remote: t.Link != nil, OnTrust: t.TakesOnTrust(entry.Plan),
+	})
+	a.held, a.entry, a.absent = gang, entry, true
+	return a
 }
 
 // begin records a generation.
-func (l *Loop) begin(t *task, g *gang) {
-	if len(t.gangs) == 0 {
-		t.Since, t.Pending, t.askAfter = l.Clock(), "", 0
+func (a *attempt) begin() {
+	t := a.task
+	if len(t.attempts) == 0 {
+		t.Since, t.Pending = a.now(), ""
+		t.backoff.AskAfter = 0
 	}
-	g.FromStep = t.SavedStep
-	t.History = append(t.History, job.Generation{Place: g.Place, Reason: t.wanted.Reason, Started: l.Clock()})
-	t.setGangs(append(t.gangs, g), nil)
+	a.FromStep = t.SavedStep
+	t.History = append(t.History, job.Generation{Place: a.Place, Reason: t.wanted.Reason, Started: a.now()})
+	t.setAttempts(append(t.attempts, a), nil)
 }
 
-// stop can shorten an earlier stop's grace.
-func (l *Loop) stop(t *task, g *gang, grace units.Seconds, why sched.Reason) {
-	if g.Stop == nil {
-		g.Stop = (&job.StopOrder{Asked: l.Clock(), Reason: why})
-		if g.Remote {
-			g.Give(job.Order{Kind: job.Stop})
+// stop records a stop, or shortens an earlier one's grace.
+func (a *attempt) stop(grace units.Seconds, why sched.Reason) {
+	if a.Stop == nil {
+		a.Stop = &job.StopOrder{Asked: a.now(), Reason: why}
+		if a.Remote {
+			a.Give(job.Order{Kind: job.Stop})
 		}
-	} else if grace >= g.Stop.Grace {
+	} else if grace >= a.Stop.Grace {
 		return
 	}
-	g.Stop.Grace, g.toldToStop, t.changed = grace, false, true
+	a.Stop.Grace, a.toldToStop = grace, false
+	a.task.changed = true
 }
 
-// stopAll stops every gang of a job.
-func (l *Loop) stopAll(t *task, grace units.Seconds, why sched.Reason) {
-	for _, g := range t.gangs {
-		l.stop(t, g, grace, why)
+func (t *task) stopAll(grace units.Seconds, why sched.Reason) {
+	for _, a := range t.attempts {
+		a.stop(grace, why)
 	}
 	if t.standby != nil {
-		l.stop(t, t.standby, 0, why)
+		t.standby.stop(0, why)
+	}
+}
+
+// stopIfUnwanted stops the workers of a job that is held or is to end.
+func (t *task) stopIfUnwanted() {
+	switch {
+	case t.FinalState == job.Cancelled:
+		t.stopAll(t.Grace(), sched.Reason{Cause: job.Withdrawn})
+	case t.FinalState != "":
+		t.stopAll(t.Grace(), sched.Reason{})
+	case t.Held:
+		t.stopAll(t.Grace(), sched.Reason{Cause: job.OnHold})
 	}
 }

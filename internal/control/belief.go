@@ -2,92 +2,131 @@ package control
 
 import (
 	"cmp"
-	"maps"
+	"math"
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/estimate"
+	"github.com/motley-scheduler/motley/internal/estimate/length"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// belief is a job as the policy sees it. A gang that is stopping holds nothing: its GPUs can be promised
-// to others, who wait for its exit.
-func (l *Loop) belief(t *task, now units.Seconds) sched.Job {
+// belief is what the loop keeps of package estimate's answers about a job.
+type belief struct {
+	menu *estimate.Menu
+	// unfit is why the job has no menu on the present cluster.
+	unfit error
+	// menuBy made the menu, and menuVersion counts the tries to, so that an answer to an older request can be told.
+	menuBy      *estimate.Estimator
+	menuVersion int
+	// length is the record's Length as of the step lengthAt, since fitting a loss curve takes a while.
+	length, lengthAt int
+	// unit is the job's sched.Job.Unit, from its first measurement on.
+	unit    units.Seconds
+	counted length.Counted
+}
+
+// believed returns the job as the policy sees it. Workers that are stopping hold nothing: their GPUs can be promised
+// to others, who wait for their exit.
+func (t *task) believed() sched.Job {
 	const refitAfter = 0.01 // of the steps so far
-	if moved := max(t.Step-t.lengthAt, t.lengthAt-t.Step); t.Spec.TargetLoss == 0 || t.length == 0 && t.Steps > 0 || float64(moved) > refitAfter*float64(t.Step) {
+	moved := math.Abs(float64(t.Step - t.lengthAt))
+	if t.Spec.TargetLoss == 0 || t.length == 0 && t.Steps > 0 || moved > refitAfter*float64(t.Step) {
 		t.length, t.lengthAt = t.Length(), t.Step
 	}
-	t.menu = t.menu.following(t.Speeds)
-	believed := asWaiting(t.Record, l.pace.menuOf(t), t.length)
-	if len(t.gangs) > 0 {
+	t.menu = t.menu.Fit(t.Speeds)
+	j := t.estimator().WaitingWith(t.Record, t.menu, t.length)
+	if t.unit == 0 && len(t.Speeds) > 0 {
+		t.unit = j.RequestedStep(t.nodes.cluster)
+	}
+	j.Unit = t.unit
+	if len(t.attempts) > 0 {
 		if t.canStandBy() {
-			believed.Restart = cmp.Or(t.WarmStart, believed.Restart)
+			j.Restart = cmp.Or(t.WarmStart, j.Restart)
 		}
-		believed.Restart += cmp.Or(t.Stop, t.Save)
+		j.Restart += cmp.Or(t.Stop, t.Save)
 	}
-	if working := t.working(); len(working) > 0 {
-		g := working[0]
-		believed.Current, believed.Resumable = g.held, believed.Resumable && !g.OutOfLoop && t.unfit == nil
-		believed.Ran += max(0, now-t.Since)
-		if !g.Ready {
-			believed.Warmup = max(0, g.Started+believed.Restart-now)
-		}
-		// Copies come and go on their own, so the policy is told of all that it has granted.
-		if wanted := t.wantedGangs(); t.Spec.Fork && believed.Resumable && slices.ContainsFunc(wanted, g.held.Equal) {
-			believed.Current, believed.Copies = wanted[0], wanted[1:]
-		}
-		believed.Forkable = believed.Forkable && believed.Resumable
+	working := t.working()
+	if len(working) == 0 {
+		return j
 	}
-	return believed
+	a := working[0]
+	j.Current = a.held
+	j.Resumable = j.Resumable && !a.OutOfLoop && t.unfit == nil
+	j.Forkable = j.Forkable && j.Resumable
+	j.Ran += max(0, t.Clock()-t.Since)
+	if !a.Ready {
+		j.Warmup = max(0, a.Started+j.Restart-t.Clock())
+	}
+	// Copies come and go on their own, so the policy is told of all that it has granted.
+	if wanted := t.wantedGangs(); j.Forkable && slices.ContainsFunc(wanted, a.held.Equal) {
+		j.Current, j.Copies = wanted[0], wanted[1:]
+	}
+	return j
 }
 
-// replan makes the job's menu again from all that is now known of it. After an error, the menu is as it was.
-func (l *Loop) replan(t *task) error {
-	var running []plan.Shape
-	for _, g := range t.all() {
-		if ruledOut := g == t.standby && t.Abilities.Alters(g.Shape); g.Stop == nil && !ruledOut {
-			running = append(running, g.Shape)
-		}
+// teach adds the job's progress to what is known of jobs' lengths.
+func (t *task) teach(lengths *length.Model) {
+	j := t.believed()
+	seen := j.Length()
+	if j.Done == 0 { // it reports no steps, so its time stands in for them
+		seen.Stated, seen.Done, seen.Unit = 0, float64(j.Ran), 1
 	}
-	m, err := l.planner.menu(t.Spec.AtMost(cmp.Or(t.ceiling, t.Spec.MaxGPUs)), t.Experience, running...)
-	if err != nil && t.ceiling > 0 { // it is better to wait for the quota than to fail for want of memory
-		t.ceiling = 0
-		return l.replan(t)
-	} else if err != nil {
-		return err
+	lengths.Observe(seen, &t.counted, t.State.Ended())
+}
+
+// reconsider replans a job. If only workers that are stopping could run it, their exit will show that.
+func (t *task) reconsider() {
+	if t.FinalState == "" && !t.leftover && t.unfit == nil {
+		_ = t.replan()
 	}
-	m = m.avoiding(t.Record)
-	if old := t.menu; old != nil && old.request != m.request && old.request.Fastest(l.cluster, m.believed) != nil {
-		kept := *m
-		kept.request, m = old.request, &kept
+}
+
+// replan makes the job's menu again at once, since it has shown something that the next decision must know.
+// After an error, the menu is as it was.
+func (t *task) replan() error {
+	t.menuVersion++
+	answer := t.menuRequest().answer(t.estimator())
+	if answer.err == nil {
+		t.setMenu(answer)
 	}
-	t.menu, t.unfit, l.stale = m, nil, true
-	offMenu := func(a sched.Allocation) bool { return m.believed.Find(l.cluster, a) == nil }
-	if slices.ContainsFunc(t.wantedGangs(), offMenu) {
+	return answer.err
+}
+
+func (t *task) setMenu(answer menuAnswer) {
+	t.menuBy, t.unfit, t.ceiling = answer.by, answer.err, answer.ceiling
+	t.mustDecide = true
+	if t.unfit != nil {
+		t.wantWhatIsHeld()
+		t.keepToWhatIsHeld()
+		return
+	}
+	c := t.nodes.cluster
+	t.menu = answer.menu.Avoiding(t.Record).After(c, t.menu)
+	if slices.ContainsFunc(t.wantedGangs(), func(gang sched.Allocation) bool { return t.menu.Find(c, gang) == nil }) {
 		t.wantWhatIsHeld()
 	}
-	return nil
+	for _, a := range t.all() {
+		if !a.hasEntry() {
+			a.entry, _ = t.menu.Entry(c, a.held)
+		}
+	}
 }
 
-// place works out a job's holdings and its menu on the present cluster. A job that has no menu there keeps what it holds.
-func (l *Loop) place(t *task) {
-	for _, g := range t.all() {
-		g.held = sched.Allocation{Plan: g.Recipe.String(), PerGPU: g.PerGPU}
-		for _, name := range slices.Sorted(maps.Keys(g.Nodes)) {
-			g.held.Shares = append(g.held.Shares, sched.Share{Node: l.nodeNamed(name, g.GPU), GPUs: g.Nodes[name]})
-		}
-		slices.SortFunc(g.held.Shares, func(a, b sched.Share) int { return a.Node - b.Node })
+// keepToWhatIsHeld is the menu of a job that runs, but could not start anew.
+func (t *task) keepToWhatIsHeld() {
+	t.menu = nil
+	if all := t.all(); len(all) > 0 {
+		t.menu = estimate.Held(t.nodes.cluster, all[0].held, all[0].Shape)
 	}
-	t.wantWhatIsHeld()
-	t.menu, l.stale = nil, true
-	t.unfit = l.replan(t)
-	if t.unfit != nil && len(t.gangs) > 0 {
-		g := t.gangs[0]
-		only := sched.Option{Type: l.cluster.Nodes[g.held.Shares[0].Node].Type, Layout: g.held.Layout(), Plan: g.held.Plan, Step: 1, PerGPU: g.PerGPU}
-		t.menu = newMenu(plan.Entries{{Option: only, Shape: g.Shape}}, t.Speeds)
+}
+
+// shapeOf returns the shape of an allocation that the job has or may be given, or else zero.
+func (t *task) shapeOf(gang sched.Allocation) plan.Shape {
+	if i := slices.IndexFunc(t.attempts, func(a *attempt) bool { return a.held.Equal(gang) }); i >= 0 {
+		return t.attempts[i].Shape
 	}
-	for _, g := range t.all() {
-		g.entry, _ = t.menu.find(l.cluster, g.held)
-		g.entry.Shape = g.Shape
-	}
+	entry, _ := t.menu.Entry(t.nodes.cluster, gang)
+	return entry.Shape
 }

@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/fake"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -67,7 +67,7 @@ func TestARunningJobKeepsItsGPUsUntilMoreAreGranted(t *testing.T) {
 	}
 	w.Limit("n0", 4)
 	w.granting("it has grown", w.runsOn(id, 4))
-	must(0, w.service.loop.cancel(id))
+	must(0, w.service.cancel(id))
 	w.until("it ends", w.is(id, cancelled))
 	if w.spent() != 0 {
 		t.Fatalf("%d GPUs are kept with no job left", w.spent())
@@ -76,7 +76,7 @@ func TestARunningJobKeepsItsGPUsUntilMoreAreGranted(t *testing.T) {
 
 func TestARefusedRequestIsShownAndASmallerOneFollows(t *testing.T) {
 	w := newLending(t, "motley", 8, 8)
-	w.lender.Refuse = func(r backend.Request) string { return map[bool]string{true: "over the limit"}[r.GPUs() > 2] }
+	w.lender.Refuse = func(r capacity.Request) string { return map[bool]string{true: "over the limit"}[r.GPUs() > 2] }
 	rigid := w.submit(fake.Plain, "gpus: 4, priority: high")
 	w.run(100, 5)
 	if standing := w.service.View().Standings[rigid]; standing.Reason.Cause != job.BackingOff || standing.Detail != "over the limit" || len(w.lender.Loans) > 10 {
@@ -91,7 +91,7 @@ func TestARefusalOfMoreGPUsDoesNotHoldUpTheJobsNextStart(t *testing.T) {
 	w.Limit("n0", 2)
 	id := w.submit(fake.Trains, "gpus: 1-4, steps: 100000")
 	w.granting("it runs", w.runsOn(id, 2))
-	w.lender.Refuse = func(backend.Request) string { return "one job at a time" }
+	w.lender.Refuse = func(capacity.Request) string { return "one job at a time" }
 	for _, loan := range w.lender.Loans {
 		loan.Revoked = loan.Pending()
 	}
@@ -131,7 +131,7 @@ func TestALoanIsKeptForTheMemoryThatCameWithIt(t *testing.T) {
 	wide := w.submit(fake.Trains, "gpus: 2, steps: 100000")
 	w.granting("it runs", w.runsOn(wide, 2))
 	w.submit(fake.Plain, "steps: 1000")
-	must(0, w.service.loop.cancel(wide))
+	must(0, w.service.cancel(wide))
 	w.run(5, 1) // one GPU of the first loan is now spare
 	hungry := w.submit(fake.Plain, "host_memory_gib: 64, steps: 1000")
 	w.granting("it runs", w.runsOn(hungry, 1))
@@ -182,7 +182,7 @@ func TestAnyHistoryOfLoansKeepsTheBudgetStrandsNobodyAndWastesLittle(t *testing.
 			for ticks := 0; len(w.service.loop.tasks) > 0; ticks++ {
 				for _, t := range w.service.loop.tasks {
 					if t.Held {
-						must(0, w.service.loop.hold(t.ID, false))
+						must(0, w.service.hold(t.ID, false))
 					}
 				}
 				w.grantAll()
@@ -214,14 +214,14 @@ func (w lending) upset(random *rand.Rand, accepted []int64) []int64 {
 			accepted = append(accepted, id)
 		}
 	case event < 4 && len(accepted) > 0:
-		_ = w.service.loop.cancel(accepted[random.IntN(len(accepted))])
+		_ = w.service.cancel(accepted[random.IntN(len(accepted))])
 	case event < 5 && loan.Held():
 		w.lender.TakeBack(loan, job.Preempted)
 	case event < 6:
 		loan.Revoked = loan.Pending()
 	case event < 8:
 		most := 1 + random.IntN(8)
-		w.lender.Refuse = func(r backend.Request) string { return map[bool]string{true: "over the limit"}[r.GPUs() > most] }
+		w.lender.Refuse = func(r capacity.Request) string { return map[bool]string{true: "over the limit"}[r.GPUs() > most] }
 	case event < 10:
 		w.killAfter(random.IntN(30))
 	case event < 20:
@@ -245,7 +245,7 @@ func (w lending) watchedPass(took units.Seconds) {
 	for _, t := range l.tasks {
 		for _, a := range t.wantedGangs() {
 			for _, share := range a.Shares {
-				if name := l.cluster.Nodes[share.Node].Name; held[name].GPUs < share.GPUs && !l.stale {
+				if name := l.nodes.cluster.Nodes[share.Node].Name; held[name].GPUs < share.GPUs && !l.mustDecide {
 					w.Fatalf("job %d is to run on %d GPUs of %s, where %d are held", t.ID, share.GPUs, name, held[name].GPUs)
 				}
 			}

@@ -36,8 +36,8 @@ func TestARestartInTheMiddleOfACancelRevivesNothing(t *testing.T) {
 	for point := range 6 {
 		running, queued := w.submit(fake.Trains, "steps: 100"), w.submit(fake.Plain, "steps: 1000")
 		w.run(3, 1)
-		must(0, w.service.loop.cancel(running))
-		must(0, w.service.loop.cancel(queued))
+		must(0, w.service.cancel(running))
+		must(0, w.service.cancel(queued))
 		w.killAfter(point)
 		w.pass()
 		w.restart()
@@ -162,7 +162,7 @@ func TestOneUsersBrokenScriptQuarantinesNothing(t *testing.T) {
 func TestAGPUIsReusedOnlyAfterItsLastOwnerHasExited(t *testing.T) {
 	w := newWorld(t, "motley", 1)
 	slow, next := w.submit(fake.Stubborn, "grace: 8s"), w.submit(fake.Plain, "steps: 5")
-	must(0, w.service.loop.cancel(slow))
+	must(0, w.service.cancel(slow))
 	w.pass()
 	w.run(7, 1)
 	w.expect(slow, job.Stopping)
@@ -230,7 +230,7 @@ func TestADrainMovesWhatCanResumeAndLetsTheRestFinish(t *testing.T) {
 	w := newWorld(t, "motley", 2, 2)
 	rigid, moving := w.submit(fake.Plain, "steps: 30"), w.submit(fake.Trains, "steps: 100")
 	w.run(3, 1)
-	must(0, w.service.loop.markNamed("n0", &store.Mark{}))
+	must(0, w.service.mark("n0", &store.Mark{}))
 	w.until("it has moved", func() bool { return w.job(moving).Current().Nodes["n1"] == 1 })
 	big := w.submit(fake.Plain, "gpus: 2, steps: 2")
 	w.until("the rigid job ends", w.is(rigid, succeeded))

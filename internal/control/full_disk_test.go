@@ -19,7 +19,7 @@ func TestARunTrainsOnWhileItsDiskIsFull(t *testing.T) {
 	w := newWorld(t, "motley", 1)
 	id, loop := w.submit(fake.Trains, "steps: 6"), w.service.loop
 	loop.Store = w.unwritable()
-	err := loop.Run(t.Context(), t.Context(), func(statuses []Status) {
+	err := w.runner().Run(t.Context(), t.Context(), func(statuses []Status) {
 		w.Tick(diskPatience / 2)
 		if statuses[0].State.Ended() {
 			loop.Store = w.config.Store
@@ -36,7 +36,7 @@ func TestARunWithNoWorkersGivesUpOnADiskThatStaysFull(t *testing.T) {
 	w.submit(fake.Plain, "steps: 1")
 	loop := w.service.loop
 	loop.Store = w.unwritable()
-	err := loop.Run(t.Context(), t.Context(), func([]Status) { w.Tick(diskPatience / 2) })
+	err := w.runner().Run(t.Context(), t.Context(), func([]Status) { w.Tick(diskPatience / 2) })
 	if !errors.Is(err, store.ErrUnwritable) {
 		t.Errorf("it ended with %v", err)
 	}

@@ -23,11 +23,13 @@ func FuzzReports(f *testing.F) {
 		next := w.submit(fake.Plain, "steps: 1")
 		for sent, line := range strings.SplitN(lines, "\n", 20) {
 			if report, ok := job.ParseReport([]byte(line)); ok {
-				_, _, _ = w.service.loop.hearCall(backend.GangID{Job: id, Generation: 1}, Call{Reports: []job.Report{report}, Sent: int64(sent)})
+				if a, err := w.service.attempt(backend.GangID{Job: id, Generation: 1}); err == nil {
+					a.hearCall(Call{Reports: []job.Report{report}, Sent: int64(sent)})
+				}
 				w.run(1, 1)
 			}
 		}
-		_ = w.service.loop.cancel(id)
+		_ = w.service.cancel(id)
 		w.restart()
 		w.run(3, 1e10)
 		w.expect(next, succeeded)

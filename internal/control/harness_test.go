@@ -94,8 +94,12 @@ func (w *world) pass() {
 	if !survives(func() { w.service.pass() }) {
 		w.restart()
 	}
+	w.service.loop.menus.batch.Wait() // so that the next pass has them, and histories repeat
 	w.check()
 }
+
+// runner shares the service's loop.
+func (w *world) runner() *Runner { return &Runner{loop: w.service.loop} }
 
 func (w *world) run(ticks int, each units.Seconds) {
 	w.Helper()
@@ -143,7 +147,7 @@ func (w *world) check() {
 	}
 	for h, gpus := range really {
 		l := w.service.loop
-		used[queueOf[h.job]] += float64(gpus) * l.worth[l.cluster.Nodes[l.index[h.node]].Type]
+		used[queueOf[h.job]] += float64(gpus) * l.nodes.worth[l.nodes.cluster.Nodes[l.nodes.index[h.node]].Type]
 	}
 	for _, node := range view.Nodes {
 		for _, h := range node.Holders {

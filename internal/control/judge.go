@@ -5,42 +5,44 @@ import (
 	"github.com/motley-scheduler/motley/internal/job"
 )
 
-// judge says what a gang's exit means for its job, and learns from a failure that another start can get past.
-func (l *Loop) judge(t *task, g *gang, exit backend.Exit) Event {
-	event := Event{Kind: Ended, Job: t.Record, Exit: exit, From: g.Shape}
+// judge says what an attempt's exit means for its job, and learns from a failure that another start can get past.
+func (a *attempt) judge(exit backend.Exit) Event {
+	t := a.task
+	event := Event{Kind: Ended, Exit: exit, From: a.Shape}
 	// The package leaves its loop before it exits. Another script may exit with 0 when told to stop.
-	clean := exit.Failure == "" && !g.StoppedEarly
+	clean := exit.Failure == "" && !a.StoppedEarly
 	switch {
-	case clean && (g.OutOfLoop || !g.Ready && !exit.Interrupted):
+	case clean && (a.OutOfLoop || !a.Ready && !exit.Interrupted):
 		return event
 	case exit.Cause == job.OwnWorkers: // whatever those workers reported, another start would be the same
 		return event
 	case exit.Evicted != "":
-		return l.judgeEviction(t, g, event)
-	case g.Stop != nil && g.Stop.Reason.Cause == job.Stalled && (!g.StoppedEarly || !t.Resumable()):
+		return a.judgeEviction(event)
+	case a.Stop != nil && a.Stop.Reason.Cause == job.Stalled && (!a.StoppedEarly || !t.Resumable()):
 		event.Exit.Failure, event.Exit.Cause = t.describeStall(), job.Lost
-	case exit.Interrupted && g.Stop == nil && !g.StoppedEarly && !g.adopted:
+	case exit.Interrupted && a.Stop == nil && !a.StoppedEarly && a.adoptedAt == 0:
 		// The job may be doing this to itself, as by signalling its parent, so it does not start again for ever.
 		event.Exit.Failure, event.Exit.Cause = "a signal from outside Motley stopped it", job.Lost
-		if l.getsPast(t, g, &event.Exit) {
+		if a.getsPast(&event.Exit) {
 			event.Kind = Stopped
 		}
 		return event
-	case exit.Interrupted || g.StoppedEarly:
+	case exit.Interrupted || a.StoppedEarly:
 		event.Kind = Stopped
 		return event
 	case clean:
 		event.Exit.Failure, event.Exit.Cause = "its workers vanished in mid-training", job.Lost
 	}
 	// A plan that was refused before training began has cost nothing, even to a job that cannot resume.
-	if (t.Resumable() || event.Exit.Cause == job.WrongPlan && !g.Ready) && l.getsPast(t, g, &event.Exit) {
+	if (t.Resumable() || event.Exit.Cause == job.WrongPlan && !a.Ready) && a.getsPast(&event.Exit) {
 		event.Kind = Retrying
 	}
 	return event
 }
 
 // judgeEviction starts a job again, at no cost to its retries unless it may never get to its end that way.
-func (l *Loop) judgeEviction(t *task, g *gang, event Event) Event {
+func (a *attempt) judgeEviction(event Event) Event {
+	t := a.task
 	exit := &event.Exit
 	event.Reason.Cause = exit.Evicted
 	switch {
@@ -49,9 +51,9 @@ func (l *Loop) judgeEviction(t *task, g *gang, event Event) Event {
 	case exit.Evicted == job.TimeLimit && !t.Resumable() && exit.HadAllTime:
 		exit.Failure = "it cannot resume, and did not finish within the time limit"
 		return event
-	case exit.Evicted == job.TimeLimit && (!t.Resumable() || t.UsesPackage() && !g.StoppedEarly):
+	case exit.Evicted == job.TimeLimit && (!t.Resumable() || t.UsesPackage() && !a.StoppedEarly):
 		exit.Failure, exit.Cause = "it reached the time limit without saving", job.Lost
-		if !l.getsPast(t, g, exit) {
+		if !a.getsPast(exit) {
 			return event
 		}
 	}

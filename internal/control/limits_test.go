@@ -105,7 +105,7 @@ func TestARunWithOtherPassesForgetsTheReplicasOfTheOldOnes(t *testing.T) {
 	for microBatch, want := range map[int][]int{0: {1}, 2: nil} {
 		spec := *w.job(id).Spec
 		spec.MicroBatch = microBatch
-		r := must(w.service.loop.continued(job.NewRecord(&spec, "", w.Now()), IfUnchanged))
+		r := must(w.runner().continued(job.NewRecord(&spec, "", w.Now()), IfUnchanged))
 		if !slices.Equal(r.Abilities.Replicas, want) || !r.Abilities.FixesPasses() {
 			t.Errorf("with a micro_batch of %d, it starts out with %+v", microBatch, r.Abilities)
 		}

@@ -8,119 +8,106 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 	"github.com/motley-scheduler/motley/internal/store"
 )
 
 // nodes is what the loop knows of the cluster.
 type nodes struct {
-	planner *Planner // for the inventory's cluster
-	// cluster is the inventory's, followed by nodes with no GPUs for those that have gone from under a gang.
+	store     *store.Store
+	inventory backend.Inventory
+	// present is the inventory's cluster. Each type keeps its index for as long as the process lives, so that menus outlast a change.
+	present *cluster.Cluster
+	// cluster is present, followed by nodes with no GPUs for those that have gone from under some workers.
 	cluster *cluster.Cluster
 	index   map[string]int
-	// usable is cluster less its faults and marks, and less what a lender has not granted.
-	usable *cluster.Cluster
-	worth  []float64
-	faults map[string]backend.Fault
-	marks  map[string]store.Mark
+	worth   []float64
+	// healthy is cluster less its faults. usable is that less its marks, and less what a lender has not granted.
+	healthy, usable *cluster.Cluster
+	marks           map[string]store.Mark
 	// strikes has, for each node, the jobs that have failed there since any last made progress, and the witness that each counts as.
 	strikes map[string]map[int64]string
+
+	// stock is nil if the GPUs are the backend's own.
+	stock      *capacity.Stock
+	unsuitable []string
 }
 
-// survey takes in changes to the inventory, and the ends of quarantines.
-func (l *Loop) survey() {
-	for name, mark := range l.marks {
-		if mark.Until > 0 && l.Clock() >= mark.Until {
-			_ = l.mark(name, nil) // the next pass tries again
+func newNodes(s *store.Store, marks map[string]store.Mark) nodes {
+	return nodes{store: s, present: &cluster.Cluster{}, marks: marks, strikes: map[string]map[int64]string{}}
+}
+
+// update takes in an inventory, and reports whether nodes have come or gone.
+func (n *nodes) update(inventory backend.Inventory) (rebuilt bool) {
+	before := n.inventory
+	n.inventory = inventory
+	rebuilt = inventory.Cluster != before.Cluster
+	if rebuilt {
+		n.present = inventory.Cluster.WithTypesOf(n.present)
+		n.cluster = n.present
+		n.index = map[string]int{}
+		for i, node := range n.cluster.Nodes {
+			n.index[node.Name] = i
 		}
 	}
-	inventory := l.Backend.Inventory()
-	rebuilt := l.planner == nil || inventory.Cluster != l.planner.Cluster
-	if !rebuilt && maps.Equal(inventory.Faults, l.faults) {
+	if rebuilt || !maps.Equal(inventory.Faults, before.Faults) {
+		n.recount()
+	}
+	return rebuilt
+}
+
+// indexOf returns a node's index, and makes up the node if it has gone.
+func (n *nodes) indexOf(name, gpu string) int {
+	if _, known := n.index[name]; !known {
+		n.index[name] = len(n.cluster.Nodes)
+		n.cluster = n.cluster.Clone() // others may be reading the old one
+		n.cluster.Add(name, cluster.GPU{Name: gpu}, 0, cluster.DefaultNetwork)
+		n.recount()
+	}
+	return n.index[name]
+}
+
+// recount works out what can be used.
+func (n *nodes) recount() {
+	n.worth = sched.NewQuotas(n.cluster).Worth
+	n.healthy = n.cluster.Clone()
+	for name, fault := range n.inventory.Faults {
+		if i, known := n.index[name]; known {
+			n.healthy.Nodes[i].GPUs = max(0, min(n.cluster.Nodes[i].GPUs, fault.Usable))
+		}
+	}
+	if n.stock != nil {
+		n.usable = n.supply().Usable()
 		return
 	}
-	l.faults = inventory.Faults
-	if rebuilt {
-		c := inventory.Cluster.Clone()
-		l.planner, l.cluster, l.index = NewPlanner(inventory.Cluster, l.Queues, l.Profile), c, map[string]int{}
-		l.planner.budget = l.stock.Budget
-		l.planner.setPace(l.pace.applied)
-		l.worth, l.ended, l.usable = sched.NewQuotas(c).Worth, nil, nil
-		for i, node := range c.Nodes {
-			l.index[node.Name] = i
-		}
-		l.policy = nil
-		for _, t := range l.tasks {
-			l.place(t)
+	n.usable = n.healthy.Clone()
+	for name := range n.marks {
+		if i, known := n.index[name]; known {
+			n.usable.Nodes[i].GPUs = 0
 		}
 	}
-	l.recount()
 }
 
-// nodeNamed returns a node's index, and makes up the node if it has gone.
-func (l *Loop) nodeNamed(name, gpu string) int {
-	if i, ok := l.index[name]; ok {
-		return i
+// supply is for when there is a stock.
+func (n *nodes) supply() *capacity.Supply {
+	return &capacity.Supply{
+		Stock: *n.stock, Cluster: n.cluster, Healthy: n.healthy, Index: n.index, Avoid: slices.Sorted(maps.Keys(n.marks)), Unsuitable: n.unsuitable,
 	}
-	c := l.cluster.Clone() // a view may be reading the old one
-	c.Add(name, cluster.GPU{Name: gpu}, 0, cluster.DefaultNetwork)
-	if len(c.Types) > len(l.worth) {
-		l.worth = append(slices.Clip(l.worth), 1)
-	}
-	l.cluster, l.index[name], l.policy = c, len(c.Nodes)-1, nil
-	l.usable = l.usableWithout(l.marks)
-	return l.index[name]
 }
 
-// usableWithout returns the cluster less its faults and these marked nodes.
-func (l *Loop) usableWithout(marks map[string]store.Mark) *cluster.Cluster {
-	if l.lender != nil {
-		return l.held(marks).within(l.cluster)
-	}
-	c := l.cluster.Clone()
-	for i := range c.Nodes {
-		c.Nodes[i].GPUs = l.healthyGPUs(i)
-		if _, marked := marks[c.Nodes[i].Name]; marked {
-			c.Nodes[i].GPUs = 0
-		}
-	}
-	return c
-}
-
-// healthyGPUs returns a node's GPUs less its fault.
-func (l *Loop) healthyGPUs(i int) int {
-	node := l.cluster.Nodes[i]
-	if fault, ok := l.faults[node.Name]; ok {
-		return max(0, min(node.GPUs, fault.Usable))
-	}
-	return node.GPUs
-}
-
-// recount works out what can be used. Starts that were promised on nodes that have shrunk are off.
-func (l *Loop) recount() {
-	c, before := l.usableWithout(l.marks), cmp.Or(l.usable, l.cluster)
-	for _, t := range l.tasks {
-		if slices.ContainsFunc(t.wantedGangs(), func(a sched.Allocation) bool {
-			return slices.ContainsFunc(a.Shares, func(s sched.Share) bool { return c.Nodes[s.Node].GPUs < before.Nodes[s.Node].GPUs })
-		}) {
-			t.wantWhatIsHeld()
-		}
-	}
-	l.usable, l.stale = c, true
-	l.revision++
-}
+// budget returns the most GPUs that may be held, or 0 for all.
+func (n *nodes) budget() int { return cmp.Or(n.stock, &capacity.Stock{}).Budget }
 
 // mark takes a node out of use or, given nil, puts it back.
-func (l *Loop) mark(name string, mark *store.Mark) error {
-	if err := l.Store.SetMark(name, mark); err != nil {
+func (n *nodes) mark(name string, mark *store.Mark) error {
+	if err := n.store.SetMark(name, mark); err != nil {
 		return err
 	}
-	delete(l.marks, name)
+	delete(n.marks, name)
 	if mark != nil {
-		l.marks[name] = *mark
+		n.marks[name] = *mark
 	}
-	delete(l.strikes, name)
-	if l.cluster != nil {
-		l.recount()
-	}
+	delete(n.strikes, name)
+	n.recount()
 	return nil
 }

@@ -2,168 +2,121 @@ package control
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/plan"
-	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/sched"
 )
 
-// observe takes in the reports of a job's gangs and, once a gang's workers are gone, its exit.
-func (l *Loop) observe(t *task) (err error) {
-	pending := ""
-	for _, g := range t.all() {
-		if g.absent {
-			continue
+// observe takes in all that has happened since the last pass.
+func (l *Loop) observe() (err error) {
+	l.observeNodes()
+	l.menus.refresh(l.tasks)
+	for _, t := range l.tasks {
+		if t.hasWorkers() {
+			err = cmp.Or(err, t.observe())
 		}
-		seen, failed := l.Backend.Observe(g.id, g.Heard)
-		err = cmp.Or(err, failed)
-		if failed != nil {
-			continue
+		t.expireWaits()
+		if t.conclude() && t.State == job.Succeeded && t.menu != nil && !t.leftover {
+			l.ended = append(l.ended, t.believed())
+			t.teach(&l.lengths)
 		}
-		g.absent, g.present = seen.Absent, !seen.Absent
-		if g.absent {
-			g.Heard = (job.Heard{})
-			if g.launched && (g.Stop == nil || g == t.standby) {
-				l.refuse(t, g, seen)
-			}
-			continue
-		}
-		g.Cursor = seen.Cursor
-		for _, report := range seen.Reports {
-			l.hear(t, g, report)
-		}
-		switch {
-		case seen.Exit != nil && g == t.standby:
-			l.settleStandby(t, g, *seen.Exit)
-		case seen.Exit != nil:
-			l.settle(t, g, *seen.Exit)
-		case seen.Waiting != "":
-			g.stepped = l.Clock()
-			if len(t.gangs) == 1 && g != t.standby {
-				pending, g.Started, t.Since = seen.Waiting, l.Clock(), l.Clock() // waiting is not running
-			}
-		case g == t.standby:
-			l.stopIfStartHangs(t, g)
-		default:
-			l.stopIfStartHangs(t, g)
-			l.stopIfPlain(t, g)
-			l.stopIfStalled(t, g, seen.Wrote)
-		}
+		t.enlist()
 	}
-	if pending != t.Pending {
-		t.Pending, t.changed, l.stale = pending, true, true
+	if l.borrower != nil {
+		l.borrower.takeStock(l.tasks) // after the workers' exits, which change it
 	}
-	l.obey(t)
+	l.followNodes()
 	return err
 }
 
-// hear takes in a report, however it came.
-func (l *Loop) hear(t *task, g *gang, report job.Report) {
-	t.changed = true
-	g.NoteCrash(report, g.GPUs)
-	if warning, ok := t.WarningIn(g.Gang, report); ok {
-		l.warn(t, warning)
+// observeNodes leaves each job its menu when nodes come or go. menuMaker replaces it later.
+func (l *Loop) observeNodes() {
+	rebuilt := l.nodes.update(l.Backend.Inventory())
+	l.nodes.endQuarantines(l.Clock())
+	if !rebuilt {
+		return
+	}
+	l.menus.estimator.Store(l.estimator().On(l.nodes.present, l.nodes.budget()))
+	for _, t := range l.tasks {
+		t.locate()
+	}
+}
+
+// followNodes calls off the starts that were promised on nodes that have since shrunk.
+func (l *Loop) followNodes() {
+	before, after := l.usable, l.nodes.usable
+	if before == after {
+		return
+	}
+	shrunk := func(s sched.Share) bool {
+		return s.Node < len(before.Nodes) && after.Nodes[s.Node].GPUs < before.Nodes[s.Node].GPUs
+	}
+	for _, t := range l.tasks {
+		if slices.ContainsFunc(t.wantedGangs(), func(gang sched.Allocation) bool { return slices.ContainsFunc(gang.Shares, shrunk) }) {
+			t.wantWhatIsHeld()
+		}
+	}
+	if l.known != l.nodes.cluster { // a policy knows nodes by their index
+		l.policy, l.ended = nil, nil
+	}
+	l.known, l.usable = l.nodes.cluster, after
+	l.mustDecide = true
+	l.revision++
+}
+
+// observe takes in the reports of a job's workers and, once they are gone, their exit.
+func (t *task) observe() (err error) {
+	pending := ""
+	for _, a := range t.all() {
+		if a.absent {
+			continue
+		}
+		seen, failed := t.Backend.Observe(a.id, a.Heard)
+		if failed != nil {
+			err = cmp.Or(err, failed)
+			continue
+		}
+		a.observe(seen)
+		if a.present && seen.Exit == nil && seen.Waiting != "" && len(t.attempts) == 1 && !a.standsBy() {
+			pending = seen.Waiting
+			a.Started, t.Since = t.Clock(), t.Clock() // waiting is not running
+		}
+	}
+	if pending != t.Pending {
+		t.Pending = pending
+		t.changed, t.mustDecide = true, true
+	}
+	t.stopIfUnwanted()
+	return err
+}
+
+func (a *attempt) observe(seen backend.Observation) {
+	a.absent, a.present = seen.Absent, !seen.Absent
+	if a.absent {
+		a.Heard = job.Heard{}
+		if a.launched && (a.Stop == nil || a.standsBy()) {
+			a.refused(seen)
+		}
+		return
+	}
+	a.Cursor = seen.Cursor
+	for _, report := range seen.Reports {
+		a.hear(report)
 	}
 	switch {
-	case report.Event == job.Imported:
-		g.Imported = true
-		return
-	case report.Event == job.Hello:
-		l.hearHello(t, g, report)
-		return
-	case g == t.standby:
-		g.StandingBy = g.StandingBy || report.Event == job.StandingBy
-		return
+	case seen.Exit != nil && a.standsBy():
+		a.settleStandby(*seen.Exit)
+	case seen.Exit != nil:
+		a.settle(*seen.Exit)
+	case seen.Waiting != "":
+		a.progressedAt = a.now()
+	case a.standsBy():
+		a.stopIfStartHangs()
+	default:
+		a.stopIfStartHangs()
+		a.stopIfPlain()
+		a.stopIfStalled(seen.Wrote)
 	}
-	if report.Event != job.Stepped || report.Step != t.Step {
-		l.progress(t, g)
-	}
-	if t.standby != nil { // its start takes processor time from these steps
-		report.StepTime, report.Busy = 0, nil
-	}
-	if t.Spec.Fork {
-		report = l.hearCopy(t, g, report)
-	}
-	saved := t.SavedStep
-	t.Learn(g.Generation, report)
-	if report.Event == job.Saved && t.SavedStep > saved {
-		t.Setbacks = 0
-	}
-	switch report.Event {
-	case job.Ready:
-		l.stale = l.stale || g.OutOfLoop
-		if timed, took := !g.Ready && g.Stop == nil && !g.adopted, l.Clock()-g.Started; timed && g.StandingBy {
-			t.WarmStart = took
-		} else if timed && !g.StoodBy {
-			t.Start = took
-		}
-		g.Ready, g.OutOfLoop = true, false
-		t.noteColdStart(g)
-	case job.Left:
-		// It can no longer be moved, which matters if a move was under way.
-		g.OutOfLoop, l.stale = true, l.stale || g.Stop == nil && !g.held.Equal(t.wanted.Allocation)
-	case job.Stopped:
-		g.StoppedEarly = true
-	case job.Stepped:
-		l.clearStrikes(g.Gang)
-		l.sample(t, g, report)
-		if g.Stop == nil {
-			l.follow(t, g, report)
-		}
-	}
-}
-
-// warn tells of a warning once in each generation, however often it is repeated.
-func (l *Loop) warn(t *task, warning job.Warning) {
-	warning.At = l.Clock()
-	if t.Warn(warning) {
-		l.OnEvent(Event{Kind: Warned, Job: t.Record, Warning: warning})
-	}
-}
-
-// sample keeps a report now and then. The gaps grow with the job's age, so a year leaves under 2,000.
-func (l *Loop) sample(t *task, g *gang, report job.Report) {
-	const perAge = 128
-	if now := l.Clock(); now-t.sampled >= max(0.9, (t.Ran+now-t.Since)/perAge) {
-		t.Samples = append(t.Samples, job.Sample{Time: now, Generation: g.Generation, Step: report.Step, StepTime: report.StepTime, Loss: report.Loss})
-		t.sampled = now
-	}
-}
-
-// reconsider replans a job. If only a gang that is stopping could run, its exit will show that.
-func (l *Loop) reconsider(t *task) {
-	if t.Fate == "" && !t.leftover && t.unfit == nil {
-		_ = l.replan(t)
-	}
-}
-
-// follow acts on a working gang's step report.
-func (l *Loop) follow(t *task, g *gang, report job.Report) {
-	if report.StepTime > 0 && !g.Timed {
-		// The first measurement replaces a guess.
-		g.Timed = true
-		if t.Spec.Model == nil && len(t.Speeds) == 1 && t.Speeds[0].Reports == 1 && g.entry.Step > 0 {
-			l.pace.learn(report.StepTime, g.entry.Step)
-			l.planner.setPace(l.pace.applied)
-		}
-		l.reconsider(t)
-	}
-	if !t.Abilities.Has(plan.Uneven) || len(g.entry.Hardware.Nodes) == 0 || len(g.Outbox) > 0 {
-		return
-	}
-	if shares := g.balancer.Observe(report, g.largestShare(report)); shares != nil {
-		g.Give(job.Order{Kind: job.Reshare, Shares: shares})
-		l.OnEvent(Event{Kind: Reshared, Job: t.Record, Shares: shares})
-	}
-}
-
-// largestShare is the most samples that a replica is sure to have the memory for, even if all of its peak grows with them.
-func (g *gang) largestShare(report job.Report) int {
-	usable := slices.MinFunc(g.entry.Hardware.Nodes, func(a, b cost.Nodes) int { return cmp.Compare(a.GPU.Memory, b.GPU.Memory) }).GPU.Usable()
-	if g.Recipe.MicroBatch > 0 || usable == 0 || report.Peak == 0 || len(report.Shares) == 0 {
-		return math.MaxInt32
-	}
-	return int(min(math.MaxInt32, float64(slices.Max(report.Shares))*float64(usable/report.Peak)))
 }

@@ -14,17 +14,17 @@ import (
 // importPatience is long because packages before the imported report say nothing until their model has loaded.
 const importPatience units.Seconds = 1800
 
-// seemsPlain reports whether a gang's plan counts on a package that there has been no sign of.
-func (t *task) seemsPlain(g *gang) bool { return g.OnTrust && !g.Imported && !t.UsesPackage() }
+// seemsPlain reports whether the attempt's plan counts on a package that there has been no sign of.
+func (a *attempt) seemsPlain() bool { return a.OnTrust && !a.Imported && !a.task.UsesPackage() }
 
-func plainScriptFix(t *task, g *gang) string {
+func (a *attempt) plainScriptFix() string {
 	return fmt.Sprintf("%s is predicted to fit only with a plan such as %s, and the script has shown no sign of using Motley's Python package, which would run it; "+
-		"use the package, list under plans what the script does by itself, or drop the model line", t.Spec.Model.Name, g.Recipe)
+		"use the package, list under plans what the script does by itself, or drop the model line", a.task.Spec.Model.Name, a.Label)
 }
 
 // stopIfPlain fails a job that has had ample time to import the package.
-func (l *Loop) stopIfPlain(t *task, g *gang) {
-	if t.seemsPlain(g) && t.Fate == "" && g.Stop == nil && l.watchedFor(g) > importPatience {
-		l.sealFate(t, job.Failed, backend.Exit{Failure: plainScriptFix(t, g)})
+func (a *attempt) stopIfPlain() {
+	if a.seemsPlain() && a.task.FinalState == "" && a.Stop == nil && a.watchedFor() > importPatience {
+		a.task.end(job.Failed, backend.Exit{Failure: a.plainScriptFix()})
 	}
 }

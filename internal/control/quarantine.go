@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/backend"
-	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -19,41 +18,55 @@ const (
 	quarantine          units.Seconds = 1800
 )
 
-// addStrike counts a failure against the gang's nodes. A quarantine needs failures from two
+// blameNodes counts a failure against the attempt's nodes. A quarantine needs failures from two
 // independent witnesses: each job that has saved, and so is known to work, is one, and all of a user's other jobs are one.
-func (l *Loop) addStrike(t *task, g *gang, failure string) {
-	if g.Timed || l.Clock()-g.Started > earlyFailure {
+func (a *attempt) blameNodes(failure string) {
+	t := a.task
+	if a.Timed || a.now()-a.Started > earlyFailure {
 		return
 	}
 	witness := "user " + t.Owner
 	if t.SavedStep > 0 {
 		witness = fmt.Sprint("job ", t.ID)
 	}
-	for _, name := range slices.Sorted(maps.Keys(g.Nodes)) {
-		if l.strikes[name] == nil {
-			l.strikes[name] = map[int64]string{}
-		}
-		strikes := l.strikes[name]
-		witnesses := slices.Compact(slices.Sorted(maps.Values(strikes)))
-		if len(strikes) < strikesToQuarantine || !slices.Contains(witnesses, witness) {
-			strikes[t.ID], witnesses = witness, append(witnesses, witness)
-		}
-		_, marked := l.marks[name]
-		// If most nodes seem to fail, the fault lies elsewhere.
-		if marked || len(strikes) < strikesToQuarantine || slices.Min(witnesses) == slices.Max(witnesses) || 2*(len(l.marks)+1) > len(l.planner.Cluster.Nodes) {
+	for _, name := range slices.Sorted(maps.Keys(a.Nodes)) {
+		if !t.nodes.addStrike(name, t.ID, witness) {
 			continue
 		}
 		// Every user sees the note, and a failure may quote a job's command.
-		note := fmt.Sprintf("%d jobs in a row failed here, the last being %s", len(strikes), t.Spec.Name)
-		if l.mark(name, &store.Mark{Note: note, Until: l.Clock() + quarantine}) == nil {
-			l.OnEvent(Event{Kind: Quarantined, Node: name, Exit: backend.Exit{Failure: note + ": " + cmp.Or(failure, "it vanished")}})
+		note := fmt.Sprintf("%d jobs in a row failed here, the last being %s", len(t.nodes.strikes[name]), t.Spec.Name)
+		if err := t.nodes.mark(name, &store.Mark{Note: note, Until: a.now() + quarantine}); err == nil {
+			t.OnEvent(Event{Kind: Quarantined, Node: name, Exit: backend.Exit{Failure: note + ": " + cmp.Or(failure, "it vanished")}})
 		}
 	}
 }
 
-// clearStrikes is for the nodes of a gang that has shown them to work.
-func (l *Loop) clearStrikes(g *job.Gang) {
-	for name := range g.Nodes {
-		delete(l.strikes, name)
+// addStrike reports whether the node should now be quarantined.
+func (n *nodes) addStrike(name string, jobID int64, witness string) bool {
+	if n.strikes[name] == nil {
+		n.strikes[name] = map[int64]string{}
+	}
+	strikes := n.strikes[name]
+	witnesses := func() []string { return slices.Compact(slices.Sorted(maps.Values(strikes))) }
+	if len(strikes) < strikesToQuarantine || !slices.Contains(witnesses(), witness) {
+		strikes[jobID] = witness
+	}
+	_, marked := n.marks[name]
+	faultIsElsewhere := 2*(len(n.marks)+1) > len(n.present.Nodes) // most nodes seem to fail
+	return !marked && len(strikes) >= strikesToQuarantine && len(witnesses()) > 1 && !faultIsElsewhere
+}
+
+// clearStrikes is for nodes that some workers have shown to work.
+func (n *nodes) clearStrikes(names map[string]int) {
+	for name := range names {
+		delete(n.strikes, name)
+	}
+}
+
+func (n *nodes) endQuarantines(now units.Seconds) {
+	for name, mark := range n.marks {
+		if mark.Until > 0 && now >= mark.Until {
+			_ = n.mark(name, nil) // the next pass tries again
+		}
 	}
 }

@@ -18,47 +18,49 @@ const steadyRun units.Seconds = 3600
 const passesCannotBeCut = ", as its passes cannot be cut without changing what it learns; to accept that, set a smaller micro_batch"
 
 // getsPast reports whether the job should start again after this failure. If not, it may add why to the failure.
-func (l *Loop) getsPast(t *task, g *gang, exit *backend.Exit) bool {
+func (a *attempt) getsPast(exit *backend.Exit) bool {
 	switch exit.Cause {
 	case job.Lost:
-		return l.spendRetry(t, g, exit)
+		return a.spendRetry(exit)
 	case job.OutOfMemory:
-		return l.findLeanerPlan(t, g, exit)
+		return a.findLeanerPlan(exit)
 	case job.OutOfHostMemory:
-		return l.spareHostMemory(t, g, exit)
+		return a.spareHostMemory(exit)
 	case job.WrongPlan:
-		return l.findOtherPlan(t, g, exit)
+		return a.findOtherPlan(exit)
 	}
 	return false
 }
 
 // review amends a judgement for what the job's other starts have shown, and for the failures that no start gets past.
-func (l *Loop) review(t *task, g *gang, event *Event) {
+func (a *attempt) review(event *Event) {
+	t := a.task
 	exit := &event.Exit
 	// The package saves before it gives up a plan that alters the result, even for a job that may not be stopped.
-	gaveUpPlan := exit.Cause == job.WrongPlan && g.Ready && t.Abilities.Alters(g.Shape)
+	gaveUpPlan := exit.Cause == job.WrongPlan && a.Ready && t.Abilities.Alters(a.Plan())
 	// Another try in a new shape would only hang or run short again.
-	futile := event.Kind == Retrying && (g.wasHung() || exit.Cause == job.OutOfHostMemory && g.GPU != cluster.CPU && !g.Recipe.Offload)
+	futile := event.Kind == Retrying && (a.wasHung() || exit.Cause == job.OutOfHostMemory && a.GPU != cluster.CPU && a.Plan().OffloadCPUs == 0)
 	switch {
 	case exit.Cause == job.NotANumber || exit.Cause == job.NoCheckpoint:
 		event.Kind = Ended // even if it was being stopped
 	case futile:
-		l.goBack(t, g, event)
+		a.goBack(event)
 	case event.Kind != Ended || exit.Failure == "" || exit.Evicted != "":
-	case t.seemsPlain(g):
-		exit.Failure += "; " + plainScriptFix(t, g)
+	case a.seemsPlain():
+		exit.Failure += "; " + a.plainScriptFix()
 	case gaveUpPlan && !t.Resumable():
-		if l.getsPast(t, g, exit) {
+		if a.getsPast(exit) {
 			event.Kind = Retrying
 		}
 	default:
-		l.goBack(t, g, event)
+		a.goBack(event)
 	}
 }
 
-func (l *Loop) spendRetry(t *task, g *gang, exit *backend.Exit) bool {
-	ran := l.Clock() - g.Started
-	if g.wasHung() {
+func (a *attempt) spendRetry(exit *backend.Exit) bool {
+	t := a.task
+	ran := a.now() - a.Started
+	if a.wasHung() {
 		ran -= t.Pause
 	}
 	if ran > steadyRun {
@@ -71,9 +73,10 @@ func (l *Loop) spendRetry(t *task, g *gang, exit *backend.Exit) bool {
 	return t.Setbacks <= t.Spec.Retries
 }
 
-func (l *Loop) findLeanerPlan(t *task, g *gang, exit *backend.Exit) bool {
-	t.TooBig = append(t.TooBig, g.Shape)
-	if l.offersOther(t, g) {
+func (a *attempt) findLeanerPlan(exit *backend.Exit) bool {
+	t := a.task
+	t.TooBig = append(t.TooBig, a.Shape)
+	if a.offersOther() {
 		return true
 	}
 	exit.Failure += ", and no leaner plan is left"
@@ -84,58 +87,61 @@ func (l *Loop) findLeanerPlan(t *task, g *gang, exit *backend.Exit) bool {
 }
 
 // spareHostMemory cuts no passes on a GPU, whose own memory was not short.
-func (l *Loop) spareHostMemory(t *task, g *gang, exit *backend.Exit) bool {
-	if g.GPU == cluster.CPU {
-		return l.findLeanerPlan(t, g, exit)
+func (a *attempt) spareHostMemory(exit *backend.Exit) bool {
+	t := a.task
+	if a.GPU == cluster.CPU {
+		return a.findLeanerPlan(exit)
 	}
-	if g.Recipe.Offload {
+	if a.Plan().OffloadCPUs > 0 {
 		t.HostTooSmall = true
-		if l.offersOther(t, g) {
-			l.announceLimits(t)
+		if a.offersOther() {
+			t.announceLimits()
 			return true
 		}
 		t.HostTooSmall = false
 	}
-	return l.spendRetry(t, g, exit) // another job may have taken the memory
+	return a.spendRetry(exit) // another job may have taken the memory
 }
 
-func (l *Loop) findOtherPlan(t *task, g *gang, exit *backend.Exit) bool {
-	defer l.announceLimits(t)
-	features := g.Recipe.Features()
+func (a *attempt) findOtherPlan(exit *backend.Exit) bool {
+	t := a.task
+	defer t.announceLimits()
+	features := plan.FeaturesOf(a.Plan())
 	if t.UsesPackage() {
 		// Its next hello may claim them again, if it found out only by trying.
 		lacking := slices.DeleteFunc(slices.Clone(features), t.Abilities.Has)
-		t.refuse(lacking...)
+		t.ruleOut(lacking...)
 	}
-	if t.Abilities.Alters(g.Shape) {
-		return l.keepWithinLimits(t, g, exit)
+	if t.Abilities.Alters(a.Plan()) {
+		return a.keepWithinLimits(exit)
 	}
 	// What the script said of itself may already rule the plan out.
-	if l.offersOther(t, g) {
+	if a.offersOther() {
 		return true
 	}
 	if len(features) == 0 {
 		return false
 	}
-	t.refuse(features[0])
-	return l.offersOther(t, g)
+	t.ruleOut(features[0])
+	return a.offersOther()
 }
 
 // keepWithinLimits follows a plan that would have changed what the script learns, which is the fault of none of its features.
-func (l *Loop) keepWithinLimits(t *task, g *gang, exit *backend.Exit) bool {
+func (a *attempt) keepWithinLimits(exit *backend.Exit) bool {
+	t := a.task
 	exit.Failure = "its plan would change what it learns"
-	if l.offersOther(t, g) {
+	if a.offersOther() {
 		exit.LogTail = "" // the limit says it better
 		return true
 	}
 	exit.Failure += ", and no other plan is left"
-	if g.Recipe.MicroBatch > 0 && t.Abilities.FixesPasses() {
+	if !a.Plan().OwnPasses && t.Abilities.FixesPasses() {
 		exit.Failure += passesCannotBeCut
 	}
 	return false
 }
 
-func (t *task) refuse(features ...plan.Feature) {
+func (t *task) ruleOut(features ...plan.Feature) {
 	for _, f := range features {
 		if !slices.Contains(t.Refused, f) {
 			t.Refused = append(t.Refused, f)
@@ -143,24 +149,25 @@ func (t *task) refuse(features ...plan.Feature) {
 	}
 }
 
-// offersOther replans, and reports whether the job has a menu without the gang's shape.
-func (l *Loop) offersOther(t *task, g *gang) bool {
+// offersOther replans, and reports whether the job has a menu without the attempt's shape.
+func (a *attempt) offersOther() bool {
+	t := a.task
 	if t.leftover { // it is planned when it is submitted again
 		return true
 	}
-	l.stopLikeCopies(t, g)
-	if l.replan(t) != nil {
+	a.stopLikeCopies()
+	if err := t.replan(); err != nil {
 		return false
 	}
-	_, still := t.menu.find(l.cluster, g.held)
-	return !still
+	return t.menu.Find(t.nodes.cluster, a.held) == nil
 }
 
 // stopLikeCopies stops a forked job's copies that run as a failed one did, since they would keep that way on the menu.
-func (l *Loop) stopLikeCopies(t *task, g *gang) {
+func (a *attempt) stopLikeCopies() {
+	t := a.task
 	for _, other := range t.working() {
-		if t.Spec.Fork && other.Shape == g.Shape {
-			l.stop(t, other, t.Grace(), sched.Reason{})
+		if t.Spec.Fork && other.Shape == a.Shape {
+			other.stop(t.Grace(), sched.Reason{})
 		}
 	}
 }

@@ -11,18 +11,21 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/model"
-	"github.com/motley-scheduler/motley/internal/plan"
 )
 
 var outOfHostMemory = backend.Exit{Failure: "worker 0 ran out of host memory", Status: 137, Cause: job.OutOfHostMemory}
 
-// submitModel submits a job that names a built-in model.
-func (w *world) submitModel(program, name, fields string) int64 {
-	defer w.pass()
-	file := input.NewFile(program, fmt.Sprintf("{command: [%s], model: %s, seq_len: 512, batch: 8, %s}", program, name, fields))
+// modelledSpec names a built-in model.
+func modelledSpec(program, name, fields string) *job.Spec {
+	file := input.NewFile(program, fmt.Sprintf("{command: [%s], model: %s, seq_len: 512, %s}", program, name, fields))
 	m, _ := model.Builtin(name)
 	builtin := func(string) (model.Model, error) { return m, nil }
-	record := job.NewRecord(must(job.ReadSpec(file, func(string) string { return "/" }, builtin, nil)), "ada", w.Now())
+	return must(job.ReadSpec(file, func(string) string { return "/" }, builtin, nil))
+}
+
+func (w *world) submitModel(program, name, fields string) int64 {
+	defer w.pass()
+	record := job.NewRecord(modelledSpec(program, name, "batch: 8, "+fields), "ada", w.Now())
 	must(w.service.Submit(record, ""))
 	return record.ID
 }
@@ -35,13 +38,13 @@ func TestWhatNoStartGetsPastFailsTheJobAtOnce(t *testing.T) {
 				id := w.aboutToGrow(2, fake.Trains, "steps: 1000, cold_start: true")
 				w.until("it has grown", func() bool { return hasGrown(w.latest(id)) })
 				saved := w.job(id).SavedStep
-				must(0, w.service.loop.hold(id, stopping))
+				must(0, w.service.hold(id, stopping))
 				w.pass()
 				w.End(w.latest(id).GangID, backend.Exit{Failure: "worker 0 gave up", Status: 1, Cause: cause})
 				w.run(2, 1)
 				w.expect(id, failed)
-				if r := w.job(id); len(r.History) != 2 || r.SavedStep != saved || saved == 0 || len(w.service.loop.strikes) > 0 {
-					t.Errorf("it ran on %s and saved step %d, with strikes %v", w.sizes(id), r.SavedStep, w.service.loop.strikes)
+				if r := w.job(id); len(r.History) != 2 || r.SavedStep != saved || saved == 0 || len(w.service.loop.nodes.strikes) > 0 {
+					t.Errorf("it ran on %s and saved step %d, with strikes %v", w.sizes(id), r.SavedStep, w.service.loop.nodes.strikes)
 				}
 			})
 		}
@@ -53,8 +56,8 @@ func TestHostMemoryIsNotTakenForAGPUs(t *testing.T) {
 	id := w.submit(fake.Trains, "steps: 1000, batch: 8, retries: 2")
 	w.runWith(id, 30, 1, w.endIf(outOfHostMemory, (*fake.Run).Ready))
 	w.expect(id, failed)
-	if r := w.job(id); len(r.History) != 3 || r.Current().Recipe != (plan.Recipe{}) || len(w.service.loop.strikes) > 0 {
-		t.Errorf("it ran as %+v, with strikes %v", r.History, w.service.loop.strikes)
+	if r := w.job(id); len(r.History) != 3 || r.Current().Label != "ddp" || len(w.service.loop.nodes.strikes) > 0 {
+		t.Errorf("it ran as %+v, with strikes %v", r.History, w.service.loop.nodes.strikes)
 	}
 }
 
@@ -71,10 +74,10 @@ func TestAJobThatRunsOutOfHostMemoryStopsOffloading(t *testing.T) {
 	w := newWorld(t, "motley", 4)
 	w.submit(fake.Plain, "gpus: 3, steps: 30")
 	id := w.submitModel(fake.Plain, "llama-2-7b", "gpus: 1-4, plans: [ddp, fsdp, recompute, offload], resumable: true, retries: 0, steps: 1000")
-	if !w.job(id).Current().Recipe.Offload {
+	if w.job(id).Current().Plan().OffloadCPUs == 0 {
 		t.Fatalf("it starts as %v", w.job(id).Current().Shape)
 	}
-	w.runWith(id, 20, 1, w.endIf(outOfHostMemory, func(g *fake.Run) bool { return g.Entry.Shape.Recipe.Offload }))
+	w.runWith(id, 20, 1, w.endIf(outOfHostMemory, func(g *fake.Run) bool { return g.Entry.OffloadCPUs > 0 }))
 	w.expect(id, job.Working)
 	if r := w.job(id); len(r.History) != 2 || len(r.TooBig) > 0 || !w.saw(Limited) {
 		t.Errorf("it ran as %+v", r.History)

@@ -3,11 +3,10 @@ package control
 import (
 	"cmp"
 	"math"
-	"slices"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
-	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -18,51 +17,49 @@ const (
 	ceilingLife = 3600
 )
 
-// refuse takes back a gang whose launch was refused.
-func (l *Loop) refuse(t *task, g *gang, seen backend.Observation) {
-	early, why := g == t.standby, cmp.Or(seen.Refusal, "it ended before any worker began")
-	l.withdraw(t, g)
+// refused takes back an attempt whose launch was refused.
+func (a *attempt) refused(seen backend.Observation) {
+	t := a.task
+	early, why := a.standsBy(), cmp.Or(seen.Refusal, "it ended before any worker began")
+	a.withdraw()
 	if early {
-		if g.Stop == nil {
-			l.failStandby(t, g, backend.Exit{Failure: notStarted + why}, false)
+		if a.Stop == nil {
+			a.failStandby(backend.Exit{Failure: notStarted + why}, false)
 		}
 		return
 	}
 	if !seen.NotForNodes {
-		l.addStrike(t, g, notStarted+why)
+		a.blameNodes(notStarted + why)
 	}
 	// A first refusal may be only because the quota still counts the job's last gang.
-	if seen.OverQuota && t.refusals > 0 {
-		l.setCeiling(t, halved(t.menu.believed.Options, 0, g.GPUs))
+	if seen.OverQuota && t.refusals > 0 && t.unfit == nil {
+		t.setCeiling(capacity.Halved(t.menu.Options, 0, a.GPUs))
 	}
-	l.setAside(t, why)
+	t.setAside(why)
 }
 
-// backOff is ever longer after each refusal.
-func (t *task) backOff() units.Seconds {
+// waitAfterRefusal is ever longer after each refusal.
+func (t *task) waitAfterRefusal() units.Seconds {
 	return units.Seconds(min(longestBackOff, math.Exp2(float64(t.refusals-1))))
 }
 
 // setAside lets others have the GPUs of a job whose launch was refused.
-func (l *Loop) setAside(t *task, why string) {
-	t.refusals, t.refusal = t.refusals+1, why
+func (t *task) setAside(why string) {
+	t.refusals++
+	t.refusal = why
 	exit := backend.Exit{Failure: notStarted + why}
-	if t.refusals == l.MostRefusals {
-		l.sealFate(t, job.Failed, exit)
+	if t.refusals == t.MostRefusals {
+		t.end(job.Failed, exit)
 		return
 	}
-	wait := t.backOff()
-	t.notBefore = l.Clock() + wait
-	l.OnEvent(Event{Kind: Refused, Job: t.Record, Exit: exit, Wait: wait})
-}
-
-// halved returns the most GPUs to try for, after some were refused on top of those that are held.
-func halved(options []sched.Option, held, refused int) int {
-	return max(slices.MinFunc(options, bySize).Layout.GPUs(), held+(refused+1)/2)
+	wait := t.waitAfterRefusal()
+	t.notBefore = t.Clock() + wait
+	t.emit(Event{Kind: Refused, Exit: exit, Wait: wait})
 }
 
 // setCeiling keeps a job to at most this many GPUs for a while; 0 lifts that.
-func (l *Loop) setCeiling(t *task, gpus int) {
-	t.ceiling, t.ceilingEnds = gpus, l.Clock()+ceilingLife
-	l.reconsider(t)
+func (t *task) setCeiling(gpus int) {
+	t.ceiling, t.ceilingEnds = gpus, t.Clock()+ceilingLife
+	t.menuVersion++ // an answer on its way has the old ceiling
+	t.reconsider()
 }

@@ -23,115 +23,111 @@ const trialLength units.Seconds = 600
 var clashWords = regexp.MustCompile(`(?i)already in use|EADDRINUSE|already running|BlockingIOError|\b(file)?lock(ed|file)?\b`)
 
 // clashed reports whether workers that stood by seem to have failed over something that the running ones hold.
-func clashed(g *gang, exit backend.Exit) bool {
+func (a *attempt) clashed(exit backend.Exit) bool {
 	// Earlier lines of a traceback quote code, which may name any lock.
 	const errorLines = 2
 	lines := strings.Split(strings.TrimSpace(exit.LogTail), "\n")
 	switch {
-	case g.wasHung():
-		return !g.Greeted // a wait for a lock comes before the script hands over its model
+	case a.wasHung():
+		return !a.Greeted // a wait for a lock comes before the script hands over its model
 	case exit.Cause == job.OutOfMemory || exit.Cause == job.OutOfHostMemory:
 		return true
 	}
 	return slices.ContainsFunc(lines[max(0, len(lines)-errorLines):], clashWords.MatchString)
 }
 
-func (g *gang) wasHung() bool { return g.Stop != nil && g.Stop.Reason.Cause == job.Stalled }
+func (a *attempt) wasHung() bool { return a.Stop != nil && a.Stop.Reason.Cause == job.Stalled }
 
 // stopIfStartHangs stops new workers that take far longer to start than the job's have before.
-func (l *Loop) stopIfStartHangs(t *task, g *gang) {
+func (a *attempt) stopIfStartHangs() {
+	t := a.task
 	const least, times, timesWhenCold = 60, 3, 10
-	patience, waited := least+times*t.Start, l.watchedFor(g)
-	hung := !g.StandingBy && waited > patience
-	if g != t.standby {
-		hung = t.UsesPackage() && !g.Greeted && t.wasResized(g) && waited > timesWhenCold*patience
+	patience, waited := least+times*t.Start, a.watchedFor()
+	hung := !a.StandingBy && waited > patience
+	if !a.standsBy() {
+		hung = t.UsesPackage() && !a.Greeted && a.isResized() && waited > timesWhenCold*patience
 	}
-	if hung && g.Stop == nil {
-		l.stop(t, g, 0, sched.Reason{Cause: job.Stalled})
-		l.stale = true
+	if hung && a.Stop == nil {
+		a.stop(0, sched.Reason{Cause: job.Stalled})
+		t.mustDecide = true
 	}
 }
 
 // settleStandby records the end of workers that were never released.
-func (l *Loop) settleStandby(t *task, g *gang, exit backend.Exit) {
-	t.setGangs(t.gangs, nil)
+func (a *attempt) settleStandby(exit backend.Exit) {
+	t := a.task
+	a.drop()
 	switch {
-	case g.wasHung():
+	case a.wasHung():
 		exit.Failure = "they hung while starting"
-	case g.Stop != nil || exit.Evicted != "" || t.Fate != "":
+	case a.Stop != nil || exit.Evicted != "" || t.FinalState != "":
 		return
-	case exit.Cause == job.WrongPlan && l.findOtherPlan(t, g, &exit):
+	case exit.Cause == job.WrongPlan && a.findOtherPlan(&exit):
 		return
 	}
 	exit.Failure = cmp.Or(exit.Failure, "they exited before training")
-	clash := clashed(g, exit)
+	clash := a.clashed(exit)
 	t.StartsCold = t.StartsCold || clash
-	l.failStandby(t, g, exit, !clash)
+	a.failStandby(exit, !clash)
 }
 
 // failStandby leaves a job on the workers that it has.
-func (l *Loop) failStandby(t *task, g *gang, exit backend.Exit, blameShape bool) {
-	failure := t.NoteFailedResize(job.FailedResize{To: g.Shape, At: l.Clock(), Failure: exit.Failure, LogTail: exit.LogTail}, blameShape)
+func (a *attempt) failStandby(exit backend.Exit, blameShape bool) {
+	t := a.task
+	failure := t.NoteFailedResize(job.FailedResize{To: a.Shape, At: a.now(), Failure: exit.Failure, LogTail: exit.LogTail}, blameShape)
 	t.wantWhatIsHeld()
-	l.reconsider(t)
-	event := Event{Kind: ResizeFailed, Job: t.Record, To: g.Shape, Exit: exit, Wait: failure.Until - failure.At}
+	t.reconsider()
+	event := Event{Kind: ResizeFailed, To: a.Shape, Exit: exit, Wait: failure.Until - failure.At}
 	if working := t.working(); len(working) > 0 {
 		event.From = working[0].Shape
 	}
-	l.OnEvent(event)
+	t.emit(event)
 }
 
 // noteColdStart learns that a script cannot start beside itself, if it trains in a shape that failed that way.
-func (t *task) noteColdStart(g *gang) {
-	failedBeside := func(f job.FailedResize) bool { return f.StoodBy() && f.To == g.Shape }
-	if !g.StoodBy && t.wasResized(g) && slices.ContainsFunc(t.FailedResizes, failedBeside) {
+func (a *attempt) noteColdStart() {
+	t := a.task
+	failedBeside := func(f job.FailedResize) bool { return f.StoodBy() && f.To == a.Shape }
+	if !a.StoodBy && a.isResized() && slices.ContainsFunc(t.FailedResizes, failedBeside) {
 		t.StartsCold = true
 	}
 }
 
-func (t *task) wasResized(g *gang) bool { return t.Worked != nil && *t.Worked != g.Shape }
+func (a *attempt) isResized() bool { return a.task.Worked != nil && *a.task.Worked != a.Shape }
 
-// noteTrial takes a gang's shape to have worked if the job got on in it, for long or until it was stopped.
-func (t *task) noteTrial(g *gang, ran units.Seconds, stopped bool) {
+// noteTrial takes the attempt's shape to have worked if the job got on in it, for long or until it was stopped.
+func (a *attempt) noteTrial(ran units.Seconds, stopped bool) {
+	t := a.task
 	// A plain script shows that it works only by staying alive.
 	const leastPlainRun = 60
-	first, gotOn := t.Worked == nil, t.SavedStep > g.FromStep
+	first, gotOn := t.Worked == nil, t.SavedStep > a.FromStep
 	if !t.UsesPackage() {
 		gotOn = first || ran >= leastPlainRun
 	}
 	if gotOn && (first || stopped || ran >= trialLength) {
-		t.NoteWorked(g.Shape)
+		t.NoteWorked(a.Shape)
 	}
 }
 
 // goBack meets a failure that follows a resize by returning to the shape that worked, if there is one.
 // If the fault is the script's own, it will fail there too.
-func (l *Loop) goBack(t *task, g *gang, event *Event) {
-	if !t.Resumable() || !t.wasResized(g) || !l.offersWorked(t) {
+func (a *attempt) goBack(event *Event) {
+	t := a.task
+	if !t.Resumable() || !a.isResized() || !t.offersWorked() {
 		return
 	}
-	failure := t.NoteFailedResize(job.FailedResize{To: g.Shape, At: l.Clock(), Failure: event.Exit.Failure, Generation: g.Generation}, true)
+	failure := t.NoteFailedResize(job.FailedResize{To: a.Shape, At: a.now(), Failure: event.Exit.Failure, Generation: a.Generation}, true)
 	t.Setbacks = 0
-	l.stopLikeCopies(t, g)
+	a.stopLikeCopies()
 	t.wantWhatIsHeld()
-	l.reconsider(t)
-	event.Kind, event.From, event.To, event.Wait = WentBack, *t.Worked, g.Shape, failure.Until-failure.At
+	t.reconsider()
+	event.Kind = WentBack
+	event.From, event.To = *t.Worked, a.Shape
+	event.Wait = failure.Until - failure.At
 }
 
 // offersWorked reports whether the cluster and the script still allow the shape that worked.
-func (l *Loop) offersWorked(t *task) bool {
-	m, err := l.planner.menu(t.Spec, t.Experience)
-	return err == nil && slices.ContainsFunc(m.entries, func(e plan.Entry) bool { return e.Shape == *t.Worked })
-}
-
-// avoiding returns the menu less the shapes that a job's failed resizes keep it from, unless that is all of them.
-func (m *menu) avoiding(r *job.Record) *menu {
-	if len(r.FailedResizes) == 0 {
-		return m
-	}
-	entries := slices.DeleteFunc(slices.Clone(m.entries), func(e plan.Entry) bool { return r.Avoids(e.Shape) })
-	if len(entries) == 0 {
-		return m
-	}
-	return newMenu(entries, r.Speeds)
+func (t *task) offersWorked() bool {
+	m, err := t.estimator().Menu(t.Spec, t.Experience)
+	return err == nil && slices.ContainsFunc(m.Entries, func(e plan.Entry) bool { return e.Shape == *t.Worked })
 }

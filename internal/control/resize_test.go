@@ -192,7 +192,7 @@ func TestAFailedResizeDoesNotKeepAJobOnADrainedNode(t *testing.T) {
 	w := newWorld(t, "motley", 2, 1)
 	id := w.submit(fake.Trains, "gpus: 1-2, steps: 100000, resumable: true")
 	w.run(15, 1)
-	must(0, w.service.loop.markNamed("n0", &store.Mark{}))
+	must(0, w.service.mark("n0", &store.Mark{}))
 	w.runWith(id, 10, 1, w.endIf(exception, func(g *fake.Run) bool { return g.Nodes["n1"] > 0 }))
 	if r := w.job(id); r.State != job.Queued || w.sizes(id) != "[2 1]" {
 		t.Fatalf("it is %s, and ran on %s", r.State, w.sizes(id))

@@ -74,7 +74,7 @@ func TestAllCopiesGoLeanerWhenOneRunsOutOfMemory(t *testing.T) {
 	w := newWorld(t, "hadare", 1, 1)
 	id := w.submit(fake.Cramped, "fork: true, steps: 120, batch: 8, merge_every: 10s")
 	w.until("it succeeds", w.is(id, succeeded))
-	if w.starts(id) != 4 || w.job(id).Current().Recipe.MicroBatch != 4 {
+	if w.starts(id) != 4 || w.job(id).Current().Plan().MicroBatch != 4 {
 		t.Fatalf("it ran as %+v", w.job(id).History)
 	}
 }
@@ -85,7 +85,7 @@ func TestANewJobIsTakenToBeAsBriskAsThoseBeforeIt(t *testing.T) {
 	w.run(5, 1)
 	// At the first guess of a second a step, this would seem twice as long as the other.
 	short := w.submit(fake.Brisk, "steps: 2000")
-	if imagined := must(w.service.View().Planner.Imagine(w.job(short))); imagined.Menu.Options[0].Step > 0.02 {
+	if imagined := must(w.service.View().Estimator.Waiting(w.job(short))); imagined.Menu.Options[0].Step > 0.02 {
 		t.Errorf("a forecast would take its steps to last %s", imagined.Menu.Options[0].Step)
 	}
 	w.until("the short one runs", w.is(short, job.Working))
@@ -142,22 +142,22 @@ func (w *world) live(random *rand.Rand) (accepted []int64, withdrawn map[int64]b
 	accepted, withdrawn = []int64{w.submit(fake.Trains, "gpus: 1-4, steps: 200")}, map[int64]bool{}
 	for range 100 {
 		id, node := accepted[random.IntN(len(accepted))], fmt.Sprint("n", random.IntN(3))
-		switch l := w.service.loop; random.IntN(20) {
+		switch s := w.service; random.IntN(20) {
 		case 0, 1, 2, 3:
 			program, fields := randomJob(random)
 			if id, err := w.queue(fmt.Sprint(random.IntN(3)), program, fields); err == nil {
 				accepted = append(accepted, id)
 			}
 		case 4:
-			withdrawn[id] = l.cancel(id) == nil && w.job(id).Fate == job.Cancelled || withdrawn[id]
+			withdrawn[id] = s.cancel(id) == nil && w.job(id).FinalState == job.Cancelled || withdrawn[id]
 		case 5:
-			_ = l.hold(id, random.IntN(2) == 0)
+			_ = s.hold(id, random.IntN(2) == 0)
 		case 6:
 			w.Limit(node, random.IntN(5))
 		case 7:
-			_ = l.markNamed(node, []*store.Mark{{}, nil, nil}[random.IntN(3)])
+			_ = s.mark(node, []*store.Mark{{}, nil, nil}[random.IntN(3)])
 		case 8:
-			w.Rebuild(nodesOf([][]int{{4, 4, 2}, {4, 4, 2}, {2, 4}, {4}}[random.IntN(4)]...))
+			w.Rebuild([]*cluster.Cluster{nodesOf(4, 4, 2), withV100s(nodesOf(4, 4), 2), nodesOf(2, 4), nodesOf(4), withV100s(nodesOf(), 4)}[random.IntN(5)])
 		case 9, 10, 11, 12:
 			w.killAfter(random.IntN(30))
 		case 13, 14:
@@ -196,11 +196,11 @@ func (w *world) healAndFinish(ids []int64) {
 	w.Rebuild(nodesOf(4, 4, 2))
 	for _, node := range []string{"n0", "n1", "n2"} {
 		w.Limit(node, 4)
-		must(0, w.service.loop.mark(node, nil))
+		must(0, w.service.loop.nodes.mark(node, nil))
 	}
 	w.pass()
 	for _, id := range ids {
-		_ = w.service.loop.hold(id, false)
+		_ = w.service.hold(id, false)
 	}
 	for ticks := 0; len(w.service.loop.tasks) > 0; ticks++ {
 		w.run(1, 20)

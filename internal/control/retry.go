@@ -25,7 +25,7 @@ func CheckRetry(r *job.Record) error {
 		return nil
 	case r.State == job.Succeeded:
 		return refusef(ErrConflict, "job %d has succeeded, and only a failed or cancelled job can be retried; submit it again", r.ID)
-	case r.Fate != "":
+	case r.FinalState != "":
 		return refusef(ErrConflict, "job %d is still stopping; retry it after motley wait %[1]d", r.ID)
 	case r.Held:
 		return refusef(ErrConflict, "job %d is held, and only a failed or cancelled job can be retried; use motley release %[1]d", r.ID)
@@ -77,8 +77,8 @@ func (s *Service) retry(id int64, how Retry) error {
 }
 
 // requeued returns an earlier job as it is to start again: with its past and its checkpoints, and nothing of how it ended.
-func (l *Loop) requeued(earlier *job.Record, spec *job.Spec) *job.Record {
-	now := l.Clock()
+func (e *env) requeued(earlier *job.Record, spec *job.Spec) *job.Record {
+	now := e.Clock()
 	r := job.NewRecord(spec, earlier.Owner, now)
 	r.ID, r.History, r.Submitted, r.Ran = earlier.ID, earlier.History, earlier.Submitted, earlier.Ran
 	r.Progress, r.Warnings, r.Learned, r.Resizes = earlier.Progress, earlier.Warnings, earlier.Learned, earlier.Resizes
@@ -90,7 +90,7 @@ func (l *Loop) requeued(earlier *job.Record, spec *job.Spec) *job.Record {
 	if earlier.State == job.Failed {
 		forgetFailures(r)
 	}
-	if _, err := l.planner.menu(spec, r.Experience); err != nil { // what earlier runs showed leaves nothing, so it gets a new chance
+	if _, err := e.estimator().Menu(spec, r.Experience); err != nil { // what earlier runs showed leaves nothing, so it gets a new chance
 		forgetScript(r)
 	}
 	return r

@@ -13,7 +13,7 @@ import (
 func (w *world) cancelledJob() int64 {
 	id := w.submit(fake.Trains, "steps: 30")
 	w.until("it has made steps", func() bool { return w.job(id).Step == 4 })
-	must(0, w.service.loop.cancel(id))
+	must(0, w.service.cancel(id))
 	w.until("it is cancelled", w.is(id, cancelled))
 	return id
 }
@@ -36,7 +36,7 @@ func TestARetriedJobGoesOnFromItsCheckpointWhateverRestartsCome(t *testing.T) {
 			if restarts.after {
 				w.restart()
 			}
-			must(w.service.loop.task(id))
+			must(w.service.task(id))
 			w.until("it succeeds", w.is(id, succeeded))
 			if told := w.toldSavedStep(); told != saved || saved < 4 || len(w.job(id).History) != 2 || w.starts(id) != 2 {
 				t.Errorf("it saved step %d, was told %d, and has the history %+v", saved, told, w.job(id).History)
@@ -55,7 +55,7 @@ func TestARetryForgetsOnlyWhatNoLongerHolds(t *testing.T) {
 			must(0, w.config.Store.Save(r))
 			must(0, w.service.retry(r.ID, how))
 			r = w.job(r.ID)
-			if r.State != job.Queued || r.Fate != "" || r.Held || r.Setbacks != 0 || r.Spec.Snapshot != how.Snapshot {
+			if r.State != job.Queued || r.FinalState != "" || r.Held || r.Setbacks != 0 || r.Spec.Snapshot != how.Snapshot {
 				t.Errorf("it is %+v, with the code %q", r, r.Spec.Snapshot)
 			}
 			if same := name == "same"; r.UsesPackage() != same || len(r.Refused) > 0 != same || len(r.Speeds) > 0 != same || len(r.FailedResizes) > 0 != same {
@@ -76,7 +76,7 @@ func TestRunningAgainKeepsTheCheckpointAndForgetsChangedCode(t *testing.T) {
 	again := func(code string, reuse Reuse) *job.Record {
 		spec := *earlier.Spec
 		spec.Snapshot = code
-		return must(w.service.loop.continued(job.NewRecord(&spec, "", w.Now()), reuse))
+		return must(w.runner().continued(job.NewRecord(&spec, "", w.Now()), reuse))
 	}
 	if r := again("first", IfUnchanged); r.SavedStep != earlier.SavedStep || !r.UsesPackage() {
 		t.Errorf("with the same code, it is %+v", r)

@@ -14,7 +14,18 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// This file is for motley run, which has one set of jobs and ends with them. service.go is for motley serve.
+// Runner is a loop that has one set of jobs, and ends with them. One goroutine calls it.
+type Runner struct {
+	loop *Loop
+	// diskAwaitedUntil is when it gives up on a state folder that cannot be written to, or 0 while it can be.
+	diskAwaitedUntil units.Seconds
+}
+
+// NewRunner returns a runner with no jobs.
+func NewRunner(config Config) (*Runner, error) {
+	loop, err := newLoop(config)
+	return &Runner{loop: loop}, err
+}
 
 // diskPatience is how long a run with no workers waits for room in its state folder.
 const diskPatience units.Seconds = 600
@@ -31,8 +42,12 @@ const (
 	Never
 )
 
+// Step makes one pass of the loop.
+func (run *Runner) Step() error { return run.loop.Step() }
+
 // Recover stops the gangs that a killed process left behind, and records how they ended. It must come before Submit.
-func (l *Loop) Recover(ctx context.Context) error {
+func (run *Runner) Recover(ctx context.Context) error {
+	l := run.loop
 	records, err := l.Store.Jobs(store.Filter{Unended: true})
 	if err != nil {
 		return err
@@ -43,19 +58,20 @@ func (l *Loop) Recover(ctx context.Context) error {
 	for _, record := range slices.DeleteFunc(records, func(r *job.Record) bool { return r.State != job.Running }) {
 		t := l.adopt(record)
 		t.leftover = true
-		l.stopAll(t, t.Grace(), sched.Reason{})
+		t.stopAll(t.Grace(), sched.Reason{})
 		l.OnEvent(Event{Kind: Recovering, Job: record})
 	}
-	err = l.stepWhile(ctx, func([]Status) {}, (*task).hasWorkers)
+	err = run.stepWhile(ctx, func([]Status) {}, (*task).hasWorkers)
 	l.tasks = nil
 	return cmp.Or(err, ctx.Err())
 }
 
 // Submit queues all of a run's jobs or, after a refusal, none. They must have been admitted.
-func (l *Loop) Submit(reuse Reuse, specs ...*job.Spec) error {
+func (run *Runner) Submit(reuse Reuse, specs ...*job.Spec) error {
+	l := run.loop
 	records, now := make([]*job.Record, len(specs)), l.Clock()
 	for i, spec := range specs {
-		r, err := l.continued(job.NewRecord(spec, "", now), reuse)
+		r, err := run.continued(job.NewRecord(spec, "", now), reuse)
 		if err != nil {
 			return err
 		}
@@ -80,7 +96,8 @@ func (l *Loop) Submit(reuse Reuse, specs ...*job.Spec) error {
 }
 
 // continued returns the earlier job that a new one is to continue, or else the new one.
-func (l *Loop) continued(fresh *job.Record, reuse Reuse) (*job.Record, error) {
+func (run *Runner) continued(fresh *job.Record, reuse Reuse) (*job.Record, error) {
+	l := run.loop
 	spec := fresh.Spec
 	earlier, err := l.Store.Latest(store.Filter{Name: spec.Name})
 	if err != nil || earlier == nil || reuse == Never {
@@ -116,8 +133,9 @@ func (l *Loop) continued(fresh *job.Record, reuse Reuse) (*job.Record, error) {
 
 // Run steps until every job has ended, and shows their progress. When ctx ends, or the loop itself fails, it has
 // the running jobs save and waits for their exit. When abort ends too, it kills them.
-func (l *Loop) Run(ctx, abort context.Context, show func([]Status)) error {
-	err := l.stepWhile(ctx, show, func(t *task) bool { return !t.State.Ended() })
+func (run *Runner) Run(ctx, abort context.Context, show func([]Status)) error {
+	l := run.loop
+	err := run.stepWhile(ctx, show, func(t *task) bool { return !t.State.Ended() })
 	running := (*task).hasWorkers
 	if !slices.ContainsFunc(l.tasks, running) {
 		return err
@@ -125,24 +143,25 @@ func (l *Loop) Run(ctx, abort context.Context, show func([]Status)) error {
 	l.draining = true
 	l.OnEvent(Event{Kind: Draining})
 	for _, t := range l.tasks {
-		l.stopAll(t, t.Grace(), sched.Reason{})
+		t.stopAll(t.Grace(), sched.Reason{})
 	}
-	drainErr := l.stepWhile(abort, show, running)
+	drainErr := run.stepWhile(abort, show, running)
 	if drainErr == nil {
 		for _, t := range l.tasks {
-			l.stopAll(t, 0, sched.Reason{})
+			t.stopAll(0, sched.Reason{})
 		}
-		drainErr = l.stepWhile(context.Background(), show, running)
+		drainErr = run.stepWhile(context.Background(), show, running)
 	}
 	return cmp.Or(err, drainErr)
 }
 
 // stepWhile steps for as long as ctx lasts and some task needs it.
-func (l *Loop) stepWhile(ctx context.Context, show func([]Status), needs func(*task) bool) error {
+func (run *Runner) stepWhile(ctx context.Context, show func([]Status), needs func(*task) bool) error {
+	l := run.loop
 	for ctx.Err() == nil {
-		err := l.Step()
-		waits := l.waitsForDisk(err)
-		show(l.Statuses())
+		err := run.Step()
+		waits := run.waitsForDisk(err)
+		show(run.Statuses())
 		if !waits && (err != nil || !slices.ContainsFunc(l.tasks, needs)) {
 			return err
 		}
@@ -157,22 +176,23 @@ func (l *Loop) stepWhile(ctx context.Context, show func([]Status), needs func(*t
 
 // waitsForDisk reports whether to go on after a pass that could not be stored. Checkpoints share the disk, so
 // stopping the jobs now would lose their work.
-func (l *Loop) waitsForDisk(err error) bool {
+func (run *Runner) waitsForDisk(err error) bool {
+	l := run.loop
 	if !errors.Is(err, store.ErrUnwritable) {
-		if err == nil && l.diskAwaitedUntil > 0 {
+		if err == nil && run.diskAwaitedUntil > 0 {
 			l.OnEvent(Event{Kind: Troubled})
 		}
-		l.diskAwaitedUntil = 0
+		run.diskAwaitedUntil = 0
 		return false
 	}
-	isNews, running := l.diskAwaitedUntil == 0, slices.ContainsFunc(l.tasks, (*task).hasWorkers)
+	isNews, running := run.diskAwaitedUntil == 0, slices.ContainsFunc(l.tasks, (*task).hasWorkers)
 	if isNews {
 		l.OnEvent(Event{Kind: Troubled, Exit: backend.Exit{Failure: err.Error() + "; until then, running jobs go on and none starts"}})
 	}
 	if isNews || running {
-		l.diskAwaitedUntil = l.Clock() + diskPatience
+		run.diskAwaitedUntil = l.Clock() + diskPatience
 	}
-	return running || !l.draining && l.Clock() < l.diskAwaitedUntil
+	return running || !l.draining && l.Clock() < run.diskAwaitedUntil
 }
 
 // Status is a job of a run. Its record changes with the loop's next pass.
@@ -184,10 +204,11 @@ type Status struct {
 }
 
 // Statuses returns every job, in the order submitted.
-func (l *Loop) Statuses() []Status {
+func (run *Runner) Statuses() []Status {
+	l := run.loop
 	statuses := make([]Status, len(l.tasks))
 	for i, t := range l.tasks {
-		statuses[i] = (Status{Record: t.Record, Phase: t.Phase(l.Clock())})
+		statuses[i] = Status{Record: t.Record, Phase: t.Phase(l.Clock())}
 		if t.State.Ended() {
 			statuses[i].Took = t.Since - t.Arrives
 		}

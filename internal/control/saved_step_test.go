@@ -27,12 +27,12 @@ func TestWorkersAreToldTheStepThatWasSaved(t *testing.T) {
 	if told := w.toldSavedStep(); told != 0 {
 		t.Errorf("the first start was told of a checkpoint at step %d", told)
 	}
-	if err := w.service.loop.hold(id, true); err != nil {
+	if err := w.service.hold(id, true); err != nil {
 		t.Fatal(err)
 	}
 	w.until("it is held", w.is(id, job.Held))
 	saved := w.job(id).SavedStep
-	if err := w.service.loop.hold(id, false); err != nil {
+	if err := w.service.hold(id, false); err != nil {
 		t.Fatal(err)
 	}
 	w.until("it runs again", w.runsOn(id, 1))

@@ -51,7 +51,7 @@ type request struct {
 
 // NewService takes on the store's jobs and their workers, and makes a first pass.
 func NewService(config Config) (*Service, error) {
-	loop, err := New(config)
+	loop, err := newLoop(config)
 	if err != nil {
 		return nil, err
 	}
@@ -156,9 +156,4 @@ func (s *Service) Submit(r *job.Record, key string) (added bool, err error) {
 }
 
 // Admit refuses a job that could never run here.
-func (s *Service) Admit(spec *job.Spec) error {
-	if err := s.loop.Backend.Check(spec); err != nil {
-		return err
-	}
-	return s.View().Planner.Admit(spec)
-}
+func (s *Service) Admit(spec *job.Spec) error { return s.loop.Admit(s.View().Estimator, spec) }

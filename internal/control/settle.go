@@ -5,96 +5,103 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 )
 
 // settle records the end of a generation.
-func (l *Loop) settle(t *task, g *gang, exit backend.Exit) {
-	at, generation := max(g.Started, min(l.Clock(), cmp.Or(exit.At, l.Clock()))), &t.History[g.Generation-1]
-	t.dropGang(g)
+func (a *attempt) settle(exit backend.Exit) {
+	t := a.task
+	at := max(a.Started, min(a.now(), cmp.Or(exit.At, a.now())))
+	generation := &t.History[a.Generation-1]
+	generation.Ended = at
+	a.drop()
 	t.LeftFiles = t.LeftFiles || exit.LeftFiles
-	generation.Ended, t.refusals, t.refusedGPUs, t.askAfter = at, 0, 0, 0
-	if g.Stop != nil {
-		generation.StoppedFor = g.Stop.Reason
+	t.refusals, t.backoff = 0, capacity.Backoff{}
+	if a.Stop != nil {
+		generation.StoppedFor = a.Stop.Reason
 	}
-	if g.StoppedEarly && g.Stop != nil && g.Stop.Reason.Cause != job.Stalled && !g.adopted {
+	if a.StoppedEarly && a.Stop != nil && a.Stop.Reason.Cause != job.Stalled && a.adoptedAt == 0 {
 		// The step that was under way was not lost.
-		t.Stop = max(t.Save, at-g.Stop.Asked-t.Measured(g.Shape).Step)
+		t.Stop = max(t.Save, at-a.Stop.Asked-t.Measured(a.Shape).Step)
 	}
-	if len(t.gangs) == 0 {
-		t.Since, t.Ran = at, t.Ran+max(0, at-t.Since)
+	if len(t.attempts) == 0 {
+		t.Ran += max(0, at-t.Since)
+		t.Since = at
 	}
-	// A stop that the last decision ordered is no news to it.
-	l.stale = l.stale || g.Stop == nil
-	if t.Fate != "" {
+	if a.Stop == nil { // a stop that the last decision ordered is no news to it
+		t.mustDecide = true
+	}
+	if t.FinalState != "" {
 		return
 	}
 	if !t.hasWorkers() {
 		t.ExpireStandbyFailures()
 	}
 	if len(t.FailedResizes) > 0 { // what it avoids depends on what runs
-		l.reconsider(t)
+		t.reconsider()
 	}
-	event := l.judge(t, g, exit)
-	t.noteTrial(g, at-g.Started, event.Kind == Stopped)
-	l.review(t, g, &event)
+	event := a.judge(exit)
+	a.noteTrial(at-a.Started, event.Kind == Stopped)
+	a.review(&event)
 	switch {
 	case event.Kind != Stopped:
 		generation.Failure = event.Exit.Failure
 	case exit.Evicted != "":
 		generation.StoppedFor = event.Reason
-	case g.Stop == nil:
+	case a.Stop == nil:
 		generation.StoppedFor.Cause = job.Signalled
 	}
 	// Any other cause is known to lie with the job.
 	nodeMayBeAtFault := event.Exit.Cause == "" || event.Exit.Cause == job.Lost
 	if generation.Failure != "" && exit.Evicted == "" && nodeMayBeAtFault {
-		l.addStrike(t, g, generation.Failure)
+		a.blameNodes(generation.Failure)
 	}
 	switch {
 	case event.Kind != Ended:
-		event.LostSteps = t.rollBack(g)
-		l.OnEvent(event)
+		event.LostSteps = a.rollBack()
+		t.emit(event)
 	case event.Exit.Failure != "":
-		l.sealFate(t, job.Failed, event.Exit)
+		t.end(job.Failed, event.Exit)
 	default:
-		l.clearStrikes(g.Gang)
-		if t.seemsPlain(g) {
-			l.warn(t, job.Warning{Cause: job.PlanIgnored, Generation: g.Generation})
+		t.nodes.clearStrikes(a.Nodes)
+		if a.seemsPlain() {
+			t.warn(job.Warning{Cause: job.PlanIgnored, Generation: a.Generation})
 		}
-		l.sealFate(t, job.Succeeded, event.Exit)
+		t.end(job.Succeeded, event.Exit)
 	}
 }
 
-// sealFate records how a job ends, and stops whatever is left of it.
-func (l *Loop) sealFate(t *task, fate job.State, exit backend.Exit) {
-	t.Fate, t.Failure, t.exit, t.changed = fate, exit.Failure, exit, true
-	if fate == job.Succeeded || exit.Status != 0 {
+// end records how a job ends, and stops whatever is left of it.
+func (t *task) end(state job.State, exit backend.Exit) {
+	t.FinalState, t.Failure, t.exit = state, exit.Failure, exit
+	t.changed = true
+	if state == job.Succeeded || exit.Status != 0 {
 		t.ExitCode = &exit.Status
 	}
-	l.obey(t)
-	l.enlist(t, l.Clock())
+	t.stopIfUnwanted()
+	t.enlist()
 }
 
-// conclude ends a job once its fate is settled and its workers are gone.
-func (l *Loop) conclude(t *task) {
-	if t.Fate == "" || t.hasWorkers() || t.State.Ended() {
-		return
+// conclude gives a job its final state once its workers are gone, and reports whether it did.
+func (t *task) conclude() bool {
+	if t.FinalState == "" || t.hasWorkers() || t.State.Ended() {
+		return false
 	}
-	t.State, t.changed, l.stale = t.Fate, true, true
-	if t.Fate == job.Cancelled {
-		t.Since = l.Clock()
+	t.State = t.FinalState
+	t.changed, t.mustDecide = true, true
+	if t.State == job.Cancelled {
+		t.Since = t.Clock()
 	}
-	if t.Fate == job.Succeeded && t.menu != nil && !t.leftover {
-		l.ended = append(l.ended, l.belief(t, l.Clock()))
-	}
-	l.OnEvent(Event{Kind: Ended, Job: t.Record, Exit: t.exit})
+	t.emit(Event{Kind: Ended, Exit: t.exit})
+	return true
 }
 
-// rollBack forgets the steps that ended with a gang, and returns how many they were.
-func (t *task) rollBack(g *gang) int {
+// rollBack forgets the steps that ended with the attempt, and returns how many they were.
+func (a *attempt) rollBack() int {
+	t := a.task
 	lost := t.Step - t.SavedStep
 	if t.Spec.Fork {
-		lost = g.Unsaved
+		lost = a.Unsaved
 	}
 	t.Step -= lost
 	return lost

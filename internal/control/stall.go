@@ -3,52 +3,55 @@ package control
 import (
 	"fmt"
 
+	"github.com/motley-scheduler/motley/internal/estimate"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// stopIfStalled stops a gang that should be making progress and is not. wrote is when it last added to its log, or 0 if that is not known.
-func (l *Loop) stopIfStalled(t *task, g *gang, wrote units.Seconds) {
-	now := l.Clock()
-	idleCopy := t.Spec.Fork && g.Ready && g.Doing == ""
+// stopIfStalled stops an attempt that should be making progress and is not. wrote is when it last added to its log, or 0 if that is not known.
+func (a *attempt) stopIfStalled(wrote units.Seconds) {
+	t := a.task
+	now := a.now()
+	idleCopy := t.Spec.Fork && a.Ready && a.Doing == ""
 	switch {
-	case idleCopy || g.OutOfLoop:
-		g.stepped = now
+	case idleCopy || a.OutOfLoop:
+		a.progressedAt = now
 	case t.UsesPackage():
 	case t.Spec.StallAfter == 0 || wrote == 0:
-		g.stepped = now
+		a.progressedAt = now
 	default: // a command that reports no steps shows its progress by printing
-		g.stepped = min(now, max(g.stepped, wrote, g.Started+assumedStart))
+		a.progressedAt = min(now, max(a.progressedAt, wrote, a.Started+estimate.AssumedStart))
 	}
 	// A job that cannot resume loses all its work by a stop, so only its own limit applies.
-	if g.Stop != nil || !t.Resumable() && t.Spec.StallAfter == 0 || now-g.stepped <= t.stallLimit(g, now-wrote) {
+	if a.Stop != nil || !t.Resumable() && t.Spec.StallAfter == 0 || now-a.progressedAt <= a.stallLimit(now-wrote) {
 		return
 	}
-	l.OnEvent(Event{Kind: Stalled, Job: t.Record, Wait: now - g.stepped})
-	l.progress(t, g)
-	l.stop(t, g, t.Grace(), sched.Reason{Cause: job.Stalled})
-	l.stale = true
+	t.emit(Event{Kind: Stalled, Wait: now - a.progressedAt})
+	a.noteProgress()
+	a.stop(t.Grace(), sched.Reason{Cause: job.Stalled})
+	t.mustDecide = true
 }
 
-// stallLimit is how long a gang may go without progress. quiet is the time since it last printed.
-func (t *task) stallLimit(g *gang, quiet units.Seconds) units.Seconds {
+// stallLimit is how long the attempt may go without progress. quiet is the time since it last printed.
+func (a *attempt) stallLimit(quiet units.Seconds) units.Seconds {
+	t := a.task
 	if limit := t.Spec.StallAfter; limit > 0 {
-		if t.UsesPackage() && !g.Ready {
-			limit += 3 * max(t.Start, assumedStart)
+		if t.UsesPackage() && !a.Ready {
+			limit += 3 * max(t.Start, estimate.AssumedStart)
 		}
 		return limit
 	}
 	// An evaluation makes no steps either. One that prints gets longer, and each false alarm doubles the time.
 	const least, times, whilePrinting = 3600, 3, 8
-	limit := max(least, times*(t.Measured(g.Shape).Step+t.Save+t.Start), 2*t.Pause)
+	limit := max(least, times*(t.Measured(a.Shape).Step+t.Save+t.Start), 2*t.Pause)
 	if quiet < limit {
 		limit *= whilePrinting
 	}
 	return limit
 }
 
-// describeStall is the failure of a gang that stopIfStalled has stopped.
+// describeStall is the failure of an attempt that stopIfStalled has stopped.
 func (t *task) describeStall() string {
 	switch {
 	case !t.UsesPackage():
@@ -59,7 +62,8 @@ func (t *task) describeStall() string {
 	return "it stopped making steps"
 }
 
-// progress notes the end of a stretch without steps.
-func (l *Loop) progress(t *task, g *gang) {
-	t.Pause, g.stepped = max(t.Pause, l.Clock()-g.stepped), l.Clock()
+// noteProgress ends a stretch without steps.
+func (a *attempt) noteProgress() {
+	a.task.Pause = max(a.task.Pause, a.now()-a.progressedAt)
+	a.progressedAt = a.now()
 }

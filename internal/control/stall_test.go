@@ -49,8 +49,8 @@ func TestAGangWithItsOwnWorkersFailsEvenIfTheySavedAndStopped(t *testing.T) {
 	w.submit(fake.Trains, "steps: 30, gpus: 2")
 	w.run(3, 1)
 	task := w.service.loop.tasks[0]
-	task.gangs[0].StoppedEarly = true
-	event := w.service.loop.judge(task, task.gangs[0], backend.Exit{Failure: "worker 1 started its own workers", Cause: job.OwnWorkers})
+	task.attempts[0].StoppedEarly = true
+	event := task.attempts[0].judge(backend.Exit{Failure: "worker 1 started its own workers", Cause: job.OwnWorkers})
 	if event.Kind != Ended || event.Exit.Failure == "" {
 		t.Errorf("it was judged %s, with %+v", event.Kind, event.Exit)
 	}

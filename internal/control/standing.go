@@ -3,13 +3,11 @@ package control
 import (
 	"cmp"
 	"errors"
-	"slices"
 
-	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/units"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 )
 
 // Standing is why a job waits or holds what it does, as of the last decision.
@@ -18,12 +16,84 @@ type Standing struct {
 	Detail string // what the backend or the planner said
 }
 
+// explainer adds to a policy's reasons what the policy does not know.
+type explainer struct {
+	nodes  *nodes
+	awaits map[int64]capacity.Request
+	// guessed has the jobs whose speed is neither modelled nor measured. Their times mean nothing to a user.
+	guessed map[int]bool
+	// These tell whether a menu would fit if no other job were there.
+	usable, obtainable func(*sched.Menu) bool
+}
+
+func newExplainer(n *nodes, tasks []*task, awaits map[int64]capacity.Request) *explainer {
+	e := &explainer{nodes: n, awaits: awaits, guessed: map[int]bool{}, usable: sched.Placeable(n.usable)}
+	e.obtainable = e.usable
+	if n.stock != nil {
+		e.obtainable = sched.Placeable(n.supply().Obtainable())
+	}
+	for _, t := range tasks {
+		e.guessed[int(t.ID)] = t.SpeedBasis() == job.Guessed
+	}
+	return e
+}
+
+func (e *explainer) reason(t *task, next sched.Assignment) sched.Reason {
+	reason, stock := next.Reason, e.nodes.stock
+	if e.guessed[int(t.ID)] {
+		reason.Before, reason.After = 0, 0
+	}
+	if e.guessed[reason.RivalID] {
+		reason.RivalLeft = 0
+	}
+	_, inLine := e.awaits[t.ID]
+	switch {
+	case next.Held():
+		return reason
+	case inLine:
+		return sched.Reason{Cause: job.InLine}
+	case e.usable(t.menu.Menu):
+		return reason
+	case !e.obtainable(t.menu.Menu):
+		return sched.Reason{Cause: job.NoNodes}
+	case sched.FewestGPUs(t.menu.Options) > stock.Budget-stock.Spent:
+		return sched.Reason{Cause: job.OverBudget}
+	}
+	return sched.Reason{Cause: sched.NoRoom}
+}
+
+// standing puts what the cluster's own scheduler has said of the job before the policy's reason. It updates Pending.
+func (t *task) standing(decided sched.Reason, awaits map[int64]capacity.Request) Standing {
+	status := ""
+	if r, waits := awaits[t.ID]; waits {
+		status = cmp.Or(r.Status, "they are being asked for")
+	}
+	growing := status != "" && t.wanted.Held()
+	if !growing && !t.hasWorkers() && status != t.Pending {
+		t.Pending = status
+		t.changed = true
+	}
+	denied := status == "" && t.Clock() < t.backoff.AskAfter
+	switch {
+	case !t.enlisted:
+		return t.sidelined()
+	case t.Pending != "":
+		return because(job.InLine, t.Pending)
+	case growing:
+		return because(job.Growing, status)
+	case denied && t.wanted.Held():
+		return because(job.Growing, t.refusal)
+	case denied:
+		return because(job.BackingOff, t.refusal)
+	}
+	return Standing{Reason: decided}
+}
+
 // sidelined says why the policy is not told of a job.
-func (t *task) sidelined(now units.Seconds) Standing {
-	because := func(cause sched.Cause, detail string) Standing { return Standing{sched.Reason{Cause: cause}, detail} }
+func (t *task) sidelined() Standing {
 	refusal, _ := errors.AsType[*input.Error](t.unfit)
 	switch {
-	case t.Fate == job.Cancelled:
+	case t.FinalState == job.Cancelled:
 		return because(job.Withdrawn, "")
 	case t.Held && t.Revoked:
 		return because(job.Revoked, "")
@@ -31,55 +101,14 @@ func (t *task) sidelined(now units.Seconds) Standing {
 		return because(job.OnHold, "")
 	case refusal != nil:
 		return because(job.Unfit, refusal.Cause)
-	case now < t.notBefore:
+	case t.Clock() < t.notBefore:
 		return because(job.BackingOff, t.refusal)
-	case now < t.Arrives:
+	case t.Clock() < t.Arrives:
 		return because(job.NotDue, "")
 	}
 	return Standing{}
 }
 
-// unplaced returns a test that gives the cause if no option of a menu would fit even with no other job there.
-func (l *Loop) unplaced() func(*sched.Menu) sched.Cause {
-	usable := sched.Placeable(l.usable)
-	obtainable := usable
-	if l.lender != nil {
-		obtainable = sched.Placeable(l.obtainable())
-	}
-	return func(m *sched.Menu) sched.Cause {
-		switch {
-		case l.lender == nil && len(l.marks)+len(l.faults) == 0 || usable(m):
-			return ""
-		case !obtainable(m):
-			return job.NoNodes
-		case slices.MinFunc(m.Options, bySize).Layout.GPUs() > l.stock.Budget-l.stock.Spent:
-			return job.OverBudget
-		}
-		return sched.NoRoom
-	}
-}
-
-// notePending shows what the cluster's own scheduler has said of the jobs that wait for it.
-func (l *Loop) notePending(awaits map[*task]backend.Request, now units.Seconds) {
-	for _, t := range l.tasks {
-		status := ""
-		if r, waits := awaits[t]; waits {
-			status = cmp.Or(r.Status, "they are being asked for")
-		}
-		switch {
-		case status != "" && t.wanted.Held():
-			l.standings[t.ID] = Standing{sched.Reason{Cause: job.Growing}, status}
-		case !t.hasWorkers() && status != t.Pending:
-			t.Pending, t.changed = status, true
-		}
-		switch denied := status == "" && now < t.askAfter; {
-		case !t.enlisted:
-		case t.Pending != "":
-			l.standings[t.ID] = Standing{sched.Reason{Cause: job.InLine}, t.Pending}
-		case denied && t.wanted.Held():
-			l.standings[t.ID] = Standing{sched.Reason{Cause: job.Growing}, t.refusal}
-		case denied:
-			l.standings[t.ID] = Standing{sched.Reason{Cause: job.BackingOff}, t.refusal}
-		}
-	}
+func because(cause sched.Cause, detail string) Standing {
+	return Standing{sched.Reason{Cause: cause}, detail}
 }

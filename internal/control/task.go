@@ -1,135 +1,170 @@
 package control
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // task is a job's stored record, with the loop's working state for it, which a restart may lose.
 type task struct {
 	*job.Record
+	*env
+	belief
 	changed bool // since the record was stored
-	menu    *menu
-	// unfit is why the job has no menu on the present cluster.
-	unfit error
 	// enlisted is set while the job is among those that the policy is shown.
 	enlisted bool
 	wanted   sched.Assignment
-	// length is the record's Length as of the step lengthAt, since fitting a loss curve takes a while.
-	length, lengthAt int
-	sampled          units.Seconds
-	// announced has the limits that there has been an event for.
-	announced []plan.Limit
 
-	gangs   []*gang // one for each of Live
-	standby *gang
+	attempts []*attempt // one for each of Live
+	standby  *attempt
+
 	// refusals counts its refused launches and requests in a row, of which refusal was the last.
 	refusals  int
 	refusal   string
 	notBefore units.Seconds
+	backoff   capacity.Backoff
 	// ceiling is the most GPUs that it is given until ceilingEnds, since a quota refused it more; 0 for no such limit.
 	ceiling     int
 	ceilingEnds units.Seconds
-	// askAfter is when it may ask a lender again, and refusedGPUs the size of the request that was refused.
-	askAfter    units.Seconds
-	refusedGPUs int
-	// exit is what decided its Fate.
+
+	sampledAt units.Seconds
+	// announced has the limits that there has been an event for.
+	announced []plan.Limit
+	// exit is what decided its FinalState.
 	exit backend.Exit
 	// leftover is set for a job of a killed run, which is only being stopped.
 	leftover bool
 }
 
-// gang is the workers of one generation.
-type gang struct {
+// attempt is the workers of one generation.
+type attempt struct {
 	*job.Gang
+	task  *task
 	id    backend.GangID
 	held  sched.Allocation
-	entry plan.Entry // only its Shape is set if the cluster has changed under it
+	entry plan.Entry // see hasEntry
 	// What the backend has been told, and has confirmed. Telling it again does no harm.
 	absent, present, launched, released, toldToStop bool
-	// adopted is set if its reports may have waited for this process, so that their times of arrival say nothing.
-	adopted   bool
-	adoptedAt units.Seconds
-	// stepped is when it last showed progress.
-	stepped  units.Seconds
-	balancer job.Balancer
+	// adoptedAt is set if an earlier process launched it. Its reports may then have waited, so their times of arrival say nothing.
+	adoptedAt               units.Seconds
+	greetedAt, progressedAt units.Seconds
+	balancer                job.Balancer
 }
 
-// adopt takes on a stored job, with whatever workers it has.
-func (l *Loop) adopt(record *job.Record) *task {
-	t := &task{Record: record}
-	revive := func(stored *job.Gang) *gang {
-		return &gang{Gang: stored, id: t.gangID(stored.Generation), adopted: true, adoptedAt: l.Clock(), stepped: l.Clock()}
+func newTask(e *env, record *job.Record) *task {
+	t := &task{Record: record, env: e}
+	adopt := func(stored *job.Gang) *attempt {
+		a := t.newAttempt(stored)
+		a.adoptedAt = t.Clock()
+		return a
 	}
 	for _, stored := range record.Live {
-		t.gangs = append(t.gangs, revive(stored))
+		t.attempts = append(t.attempts, adopt(stored))
 		t.wanted.Reason = t.Current().Reason
 	}
 	if record.Standby != nil {
-		t.standby = revive(record.Standby)
+		t.standby = adopt(record.Standby)
 	}
-	l.tasks = append(l.tasks, t)
-	l.place(t)
-	l.revision++
+	t.locate()
+	t.setMenu(t.menuRequest().answer(t.estimator()))
 	return t
 }
 
-// watchedFor is how long a gang has had to get a report to this process.
-func (l *Loop) watchedFor(g *gang) units.Seconds { return l.Clock() - max(g.Started, g.adoptedAt) }
+func (t *task) newAttempt(gang *job.Gang) *attempt {
+	return &attempt{Gang: gang, task: t, id: backend.GangID{Job: t.ID, Name: t.Spec.Name, Generation: gang.Generation}, progressedAt: t.Clock()}
+}
+
+// locate works out where the job's workers are on the present cluster.
+func (t *task) locate() {
+	for _, a := range t.all() {
+		a.held = sched.Allocation{Plan: a.Label, PerGPU: a.PerGPU}
+		for _, name := range slices.Sorted(maps.Keys(a.Nodes)) {
+			a.held.Shares = append(a.held.Shares, sched.Share{Node: t.nodes.indexOf(name, a.GPU), GPUs: a.Nodes[name]})
+		}
+		slices.SortFunc(a.held.Shares, func(a, b sched.Share) int { return a.Node - b.Node })
+	}
+	t.wantWhatIsHeld()
+	if t.unfit != nil {
+		t.keepToWhatIsHeld()
+	}
+}
+
+func (t *task) emit(event Event) {
+	event.Job = t.Record
+	t.OnEvent(event)
+}
 
 // enlist works out whether the policy should decide about the job now.
-func (l *Loop) enlist(t *task, now units.Seconds) {
-	enlisted := !t.State.Ended() && t.Fate == "" && !t.leftover &&
-		(t.isWorking() || !t.Held && t.unfit == nil && now >= t.Arrives && now >= t.notBefore)
+func (t *task) enlist() {
+	enlisted := !t.Ending() && !t.leftover && (t.isWorking() || !t.Held && t.unfit == nil && t.Clock() >= max(t.Arrives, t.notBefore))
 	if enlisted != t.enlisted {
-		l.stale, t.enlisted = true, enlisted
+		t.enlisted = enlisted
+		t.mustDecide = true
 	}
 	if !enlisted {
 		t.wanted.Allocation, t.wanted.Copies = sched.Allocation{}, nil
 	}
 }
 
+// expireWaits gives back the options that a quota or a failed resize had ruled out for a while.
+func (t *task) expireWaits() {
+	if t.ceiling > 0 && t.Clock() >= t.ceilingEnds {
+		t.setCeiling(0)
+	}
+	if t.Expire(t.Clock()) {
+		t.changed = true
+		t.reconsider()
+	}
+}
+
 // hasWorkers reports whether any process of the job may be alive.
-func (t *task) hasWorkers() bool { return len(t.gangs) > 0 || t.standby != nil }
+func (t *task) hasWorkers() bool { return len(t.attempts) > 0 || t.standby != nil }
 
 func (t *task) isWorking() bool {
-	return slices.ContainsFunc(t.gangs, func(g *gang) bool { return g.Stop == nil })
+	return slices.ContainsFunc(t.attempts, func(a *attempt) bool { return a.Stop == nil })
 }
 
-// working returns the gangs that have not been told to stop.
-func (t *task) working() []*gang {
-	return slices.DeleteFunc(slices.Clone(t.gangs), func(g *gang) bool { return g.Stop != nil })
+// working returns the attempts that have not been told to stop.
+func (t *task) working() []*attempt {
+	return slices.DeleteFunc(slices.Clone(t.attempts), func(a *attempt) bool { return a.Stop != nil })
 }
 
-// all returns the gangs, and the one that stands by.
-func (t *task) all() []*gang {
+// all returns the attempts, and the one that stands by.
+func (t *task) all() []*attempt {
 	if t.standby == nil {
-		return slices.Clone(t.gangs)
+		return slices.Clone(t.attempts)
 	}
-	return append(slices.Clone(t.gangs), t.standby)
+	return append(slices.Clone(t.attempts), t.standby)
 }
 
-// eachHeld visits all that the job's workers may be on.
-func (t *task) eachHeld(visit func(a sched.Allocation, stopping bool)) {
-	for _, g := range t.gangs {
-		visit(g.held, g.Stop != nil)
+// eachHeld visits all that the job's workers may be on. Those that stand by share GPUs with those that run.
+func (t *task) eachHeld(visit func(held sched.Allocation, stopping bool)) {
+	for _, a := range t.attempts {
+		visit(a.held, a.Stop != nil)
 	}
-	if t.standby != nil {
-		visit(t.standbyClaim(), t.standby.Stop != nil)
+	if s := t.standby; s != nil {
+		held := s.held
+		if len(t.attempts) > 0 {
+			held = held.Beyond(t.attempts[0].held)
+		}
+		visit(held, s.Stop != nil)
 	}
 }
 
-// setGangs keeps the record in step with the task.
-func (t *task) setGangs(gangs []*gang, standby *gang) {
-	t.gangs, t.standby, t.changed = gangs, standby, true
+// setAttempts keeps the record in step with the task.
+func (t *task) setAttempts(attempts []*attempt, standby *attempt) {
+	t.attempts, t.standby = attempts, standby
+	t.changed = true
 	t.Live, t.Standby, t.State = nil, nil, job.Queued
-	for _, g := range gangs {
-		t.Live = append(t.Live, g.Gang)
+	for _, a := range attempts {
+		t.Live = append(t.Live, a.Gang)
 	}
 	if standby != nil {
 		t.Standby = standby.Gang
@@ -137,11 +172,6 @@ func (t *task) setGangs(gangs []*gang, standby *gang) {
 	if t.hasWorkers() {
 		t.State = job.Running
 	}
-}
-
-// dropGang forgets a gang that has ended or never ran.
-func (t *task) dropGang(g *gang) {
-	t.setGangs(slices.DeleteFunc(t.gangs, func(other *gang) bool { return other == g }), t.standby)
 }
 
 // wantedGangs lists the job's own allocation, and those of its copies.
@@ -155,15 +185,31 @@ func (t *task) wantedGangs() []sched.Allocation {
 // wantWhatIsHeld drops what the last decision has not brought about yet.
 func (t *task) wantWhatIsHeld() {
 	t.wanted = sched.Assignment{Reason: t.wanted.Reason}
-	for _, g := range t.working() {
+	for _, a := range t.working() {
 		if !t.wanted.Held() {
-			t.wanted.Allocation = g.held
+			t.wanted.Allocation = a.held
 		} else {
-			t.wanted.Copies = append(t.wanted.Copies, g.held)
+			t.wanted.Copies = append(t.wanted.Copies, a.held)
 		}
 	}
 }
 
-func (t *task) gangID(generation int) backend.GangID {
-	return backend.GangID{Job: t.ID, Name: t.Spec.Name, Generation: generation}
+func (a *attempt) now() units.Seconds { return a.task.Clock() }
+
+func (a *attempt) standsBy() bool { return a == a.task.standby }
+
+// hasEntry is false for an adopted attempt that is not on its job's menu.
+func (a *attempt) hasEntry() bool { return len(a.entry.Hardware.Nodes) > 0 }
+
+// watchedFor is how long the attempt has had to get a report to this process.
+func (a *attempt) watchedFor() units.Seconds { return a.now() - max(a.Started, a.adoptedAt) }
+
+// drop forgets an attempt that has ended or never ran.
+func (a *attempt) drop() {
+	t := a.task
+	if a.standsBy() {
+		t.setAttempts(t.attempts, nil)
+	} else {
+		t.setAttempts(slices.DeleteFunc(t.attempts, func(other *attempt) bool { return other == a }), t.standby)
+	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/estimate"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/store"
@@ -18,7 +19,7 @@ type View struct {
 	// Outdated is closed once there is a later view.
 	Outdated  chan struct{}
 	Trouble   string // why the last pass failed
-	Planner   *Planner
+	Estimator *estimate.Estimator
 	Nodes     []Node
 	Queues    []Queue // those with a quota come first
 	Standings map[int64]Standing
@@ -56,7 +57,7 @@ func (s *Service) View() *View { return s.view.Load() }
 
 func (s *Service) publish(trouble error) {
 	l, old := s.loop, s.View()
-	v := &View{Planner: l.planner, Standings: l.standings}
+	v := &View{Estimator: l.estimator(), Standings: l.standings}
 	if trouble != nil {
 		v.Trouble = trouble.Error()
 	}
@@ -68,7 +69,8 @@ func (s *Service) publish(trouble error) {
 	if old != nil && old.Revision == v.Revision {
 		return
 	}
-	v.Outdated, v.Nodes, v.Queues = make(chan struct{}), l.nodesInUse(), l.queuesInUse()
+	v.Outdated = make(chan struct{})
+	v.Nodes, v.Queues = l.nodes.inUse(l.tasks), l.nodes.queuesInUse(l.Queues, l.tasks)
 	for _, t := range l.tasks {
 		v.Graphs += units.Bytes(len(t.Spec.Graph))
 	}
@@ -78,17 +80,18 @@ func (s *Service) publish(trouble error) {
 	}
 }
 
-func (l *Loop) nodesInUse() []Node {
-	nodes := make([]Node, len(l.cluster.Nodes))
-	for i, node := range l.cluster.Nodes {
-		nodes[i] = Node{Name: node.Name, GPU: l.cluster.Types[node.Type].Name, GPUs: node.GPUs, Usable: l.usable.Nodes[i].GPUs, Fault: l.faults[node.Name].Why, Busy: l.faults[node.Name].Busy}
-		if mark, ok := l.marks[node.Name]; ok {
+func (n *nodes) inUse(tasks []*task) []Node {
+	nodes := make([]Node, len(n.cluster.Nodes))
+	for i, node := range n.cluster.Nodes {
+		fault := n.inventory.Faults[node.Name]
+		nodes[i] = Node{Name: node.Name, GPU: n.cluster.Types[node.Type].Name, GPUs: node.GPUs, Usable: n.usable.Nodes[i].GPUs, Fault: fault.Why, Busy: fault.Busy}
+		if mark, ok := n.marks[node.Name]; ok {
 			nodes[i].Mark = &mark
 		} else {
-			nodes[i].Usable = max(nodes[i].Usable, l.healthyGPUs(i)) // with what a lender has idle
+			nodes[i].Usable = max(nodes[i].Usable, n.healthy.Nodes[i].GPUs) // with what a lender has idle
 		}
 	}
-	for _, t := range l.tasks {
+	for _, t := range tasks {
 		t.eachHeld(func(a sched.Allocation, stopping bool) {
 			for _, share := range a.Shares {
 				nodes[share.Node].Holders = append(nodes[share.Node].Holders, Holder{t.ID, t.Spec.Name, t.Owner, share.GPUs, stopping})
@@ -99,18 +102,20 @@ func (l *Loop) nodesInUse() []Node {
 }
 
 // queuesInUse is worked out afresh from the gangs, so that no count can drift from them.
-func (l *Loop) queuesInUse() (queues []Queue) {
+func (n *nodes) queuesInUse(withQuota []sched.Queue, tasks []*task) (queues []Queue) {
 	index := map[string]int{}
-	for i, queue := range l.Queues {
-		queues, index[queue.Name] = append(queues, Queue{Queue: queue}), i
+	for i, queue := range withQuota {
+		index[queue.Name] = i
+		queues = append(queues, Queue{Queue: queue})
 	}
-	for _, t := range l.tasks {
+	for _, t := range tasks {
 		name := t.Spec.Queue
 		if _, known := index[name]; !known {
-			queues, index[name] = append(queues, Queue{Queue: sched.Queue{Name: name}}), len(queues)
+			index[name] = len(queues)
+			queues = append(queues, Queue{Queue: sched.Queue{Name: name}})
 		}
 		q := &queues[index[name]]
-		t.eachHeld(func(a sched.Allocation, _ bool) { q.Used += a.Cost(l.cluster, l.worth) })
+		t.eachHeld(func(a sched.Allocation, _ bool) { q.Used += a.Cost(n.cluster, n.worth) })
 		if t.State == job.Running {
 			q.Running++
 		} else if t.State == job.Queued {
@@ -125,7 +130,7 @@ type Present struct {
 	sched.State
 	// Unmarked is the cluster with no node drained or quarantined, or nil if none is.
 	Unmarked  *cluster.Cluster
-	Planner   *Planner
+	Estimator *estimate.Estimator
 	NewPolicy func() sched.Policy
 	Revision  int64
 }
@@ -133,32 +138,33 @@ type Present struct {
 // Present waits for a pass, so that it has every job that was submitted before.
 func (s *Service) Present(ctx context.Context) (present Present, err error) {
 	err = s.do(ctx, nil, func() error {
-		l, now := s.loop, s.loop.Clock()
-		state, _ := l.state(now)
-		state.Cluster, state.Ended = l.usable, nil
-		for _, t := range l.tasks {
-			if !t.enlisted && !t.State.Ended() && t.Fate == "" && !t.Held && t.unfit == nil {
-				later := l.belief(t, now)
-				later.Submitted = max(t.Arrives, t.notBefore)
-				later.Since = later.Submitted
-				state.Jobs = append(state.Jobs, later)
-			}
-		}
-		present = Present{State: *state, Planner: l.planner, NewPolicy: l.NewPolicy, Revision: l.revision}
-		if live, ok := l.policy.(sched.Cloner); ok {
-			present.NewPolicy = live.Clone().(sched.Cloner).Clone
-		}
-		if l.lender != nil {
-			present.Cluster = l.expectedCluster()
-			// When the lender will get to them cannot be told.
-			present.Jobs = slices.DeleteFunc(present.Jobs, func(j sched.Job) bool {
-				cause := l.standings[int64(j.ID)].Reason.Cause
-				return cause == job.InLine || cause == job.BackingOff
-			})
-		} else if len(l.marks) > 0 {
-			present.Unmarked = l.usableWithout(nil)
-		}
+		present = s.present()
 		return nil
 	})
 	return present, err
+}
+
+func (s *Service) present() Present {
+	l := s.loop
+	p := Present{State: *l.state(l.enlisted()), Estimator: l.estimator(), NewPolicy: l.policyCopier(), Revision: l.revision}
+	p.Cluster, p.Ended, p.Lengths = l.nodes.usable, nil, l.lengths.Clone()
+	for _, t := range l.tasks {
+		if !t.enlisted && !t.Ending() && !t.Held && t.unfit == nil {
+			later := t.believed()
+			later.Submitted = max(t.Arrives, t.notBefore)
+			later.Since = later.Submitted
+			p.Jobs = append(p.Jobs, later)
+		}
+	}
+	if l.borrower != nil {
+		p.Cluster = l.nodes.supply().Expected(l.nodes.worth)
+		// When the lender will get to them cannot be told.
+		p.Jobs = slices.DeleteFunc(p.Jobs, func(j sched.Job) bool {
+			cause := l.standings[int64(j.ID)].Reason.Cause
+			return cause == job.InLine || cause == job.BackingOff
+		})
+	} else if len(l.nodes.marks) > 0 {
+		p.Unmarked = l.nodes.healthy
+	}
+	return p
 }

@@ -21,7 +21,7 @@ import (
 
 // scheduler is the live loop under the default policy, stepped by a test that watches the job named train.
 type scheduler struct {
-	*control.Loop
+	*control.Runner
 	t   testing.TB
 	dir string
 }
@@ -30,10 +30,13 @@ func newScheduler(t testing.TB, dir string, slots int) scheduler {
 	machine := must(local.Described(t.Context(), must(cluster.ReadInline(fmt.Sprint(slots, "xcpu")))))
 	db := must(store.Open(dir))
 	t.Cleanup(func() { db.Close() })
-	return scheduler{must(control.New(control.Config{
+	return scheduler{must(control.NewRunner(control.Config{
 		NewPolicy: func() sched.Policy { return must(policy.New(policy.Default, sched.Settings{})) }, Store: db, Clock: backend.Now,
 		Backend: local.New(filepath.Join(dir, ".motley", "jobs"), machine, []string{must(os.Executable()), "supervise"}, local.Service{}),
 		OnEvent: func(e control.Event) {
+			if e.Kind == control.Decided {
+				t.Logf("%s goes from %v to %v: %+v", e.Job.Spec.Name, e.From, e.To, e.Reason)
+			}
 			if e.Kind == control.Ended && e.Job.State == job.Failed || e.Kind == control.Retrying || e.LostSteps > 0 {
 				t.Errorf("%s: %s\n%s", e.Job.Spec.Name, e.Exit.Failure, e.Exit.LogTail)
 			}
@@ -74,7 +77,7 @@ func (s scheduler) finish() string {
 	must(0, s.Run(s.t.Context(), s.t.Context(), func([]control.Status) {}))
 	var shapes []string
 	for _, generation := range s.train().History {
-		shapes = append(shapes, fmt.Sprint(generation.GPUs, ":", generation.Recipe))
+		shapes = append(shapes, fmt.Sprint(generation.GPUs, ":", generation.Label))
 	}
 	return strings.Join(shapes, " ")
 }

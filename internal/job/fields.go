@@ -27,7 +27,7 @@ func (s *Spec) Fields(model, graph string) map[string]any {
 		"name": s.Name, "command": s.Command, "workdir": s.Dir, "model": model, "graph": graph,
 		"seq_len": s.SeqLen, "batch": s.Batch, "micro_batch": s.MicroBatch, "steps": s.Steps, "precision": s.Precision,
 		"grow_batch": s.GrowBatch, "fork": s.Fork, "merge_every": duration(s.MergeEvery, defaultMergeEvery),
-		"gpus": s.MinGPUs, "gpu_types": s.GPUTypes, "plans": s.Features,
+		"gpus": s.MinGPUs, "gpu_types": s.GPUTypes, "plans": s.Features, "plan": s.Plan, "lora": s.LoRA,
 		"cpus": s.PerGPU.CPUs, "host_memory_gib": float64(s.PerGPU.Memory / units.GiB),
 		"queue": s.Queue, "priority": map[sched.Priority]string{sched.Low: "low", sched.High: "high"}[s.Priority],
 		"guaranteed": s.Guaranteed, "deadline": duration(s.Deadline, 0), "target_loss": s.TargetLoss,

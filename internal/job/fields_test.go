@@ -12,7 +12,10 @@ import (
 func TestFieldsAreReadBackAsTheSameSpec(t *testing.T) {
 	read := func(text string) *Spec {
 		spec, err := ReadSpec(input.NewFile("job.yaml", text), func(dir string) string { return dir },
-			func(name string) (model.Model, error) { return model.Model{Name: name}, nil }, nil)
+			func(name string) (model.Model, error) {
+				m, _ := model.Builtin(name)
+				return m, nil
+			}, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -25,7 +28,7 @@ func TestFieldsAreReadBackAsTheSameSpec(t *testing.T) {
 		`{command: [a, "", "null", "$$(RANK)"], name: é, workdir: /w, env: {A: "", B: null, C: 0.10}, model: gpt2, seq_len: 8, batch: 1e3, micro_batch: 2,
 		  steps: 9, precision: bf16, grow_batch: true, gpus: {min: 2}, gpu_types: t4, plans: all, cpus: 3, host_memory_gib: 0.1, queue: q, priority: low,
 		  guaranteed: true, deadline: 1h1.5s, target_loss: 1e-7, resumable: false, grace: 0, retries: 0, cold_start: true, start_after: 0.001, stall_after: 7}`,
-		`{command: a, fork: true, snapshot: false, merge_every: 1m, priority: high, gpus: 4}`,
+		`{command: a, fork: true, snapshot: false, merge_every: 1m, priority: high, gpus: 4, plan: fsdp-mb2, model: gpt2, lora: 8}`,
 	} {
 		spec, name := read(text), ""
 		if spec.Model != nil {

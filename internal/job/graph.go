@@ -9,7 +9,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/plan/shard"
 )
 
-func (s *Spec) readGraph(v input.Value, open func(name string, limit int) (*input.File, error)) error {
+func (s *Spec) attachGraph(v input.Value, open func(name string, limit int) (*input.File, error)) error {
 	file, err := open(v.Text(""), shard.FileLimit)
 	if err != nil {
 		return err
@@ -27,11 +27,11 @@ func (s *Spec) readGraph(v input.Value, open func(name string, limit int) (*inpu
 	return nil
 }
 
-// graph returns nil if the job supplies none.
-func (s *Spec) graph(precision string) (*plan.Graph, error) {
+// ReadGraph returns nil if the job supplies none.
+func (s *Spec) ReadGraph() (*plan.Graph, error) {
 	if s.Graph == "" {
 		return nil, nil
 	}
 	graph, err := shard.ReadGraph(input.NewFile("the graph of "+s.Name, s.Graph))
-	return &plan.Graph{Graph: graph, Key: fmt.Sprintf("%x", sha256.Sum256([]byte(s.Graph))), Mixed: precision != "fp32"}, err
+	return &plan.Graph{Graph: graph, Key: fmt.Sprintf("%x", sha256.Sum256([]byte(s.Graph)))}, err
 }

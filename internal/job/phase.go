@@ -40,13 +40,13 @@ func (r *Record) Phase(now units.Seconds) Phase {
 	switch working := slices.IndexFunc(r.Live, func(g *Gang) bool { return g.Stop == nil }); {
 	case r.State.Ended():
 		return Phase(r.State)
-	case r.Pending != "" && (working >= 0 || len(r.Live) == 0 && r.Fate == "" && !r.Held):
+	case r.Pending != "" && (working >= 0 || len(r.Live) == 0 && r.FinalState == "" && !r.Held):
 		return Pending
 	case working >= 0 && r.UsesPackage() && !r.Live[working].Ready:
 		return Starting
 	case working >= 0:
 		return Working
-	case len(r.Live) > 0 || r.Fate != "":
+	case len(r.Live) > 0 || r.FinalState != "":
 		return Stopping
 	case r.Held:
 		return Held
@@ -76,3 +76,6 @@ func (r *Record) SpeedBasis() Basis {
 	}
 	return Guessed
 }
+
+// Ending reports whether the job has ended, or only waits for its last workers to exit.
+func (r *Record) Ending() bool { return r.FinalState != "" || r.State.Ended() }

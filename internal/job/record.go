@@ -25,8 +25,8 @@ type Record struct {
 	Revoked bool `json:"revoked,omitempty"`
 	// Pending is why the cluster's own scheduler keeps it waiting.
 	Pending string `json:"pending,omitempty"`
-	// Fate is the state that it ends in once its last workers have exited.
-	Fate State `json:"fate,omitempty"`
+	// FinalState is set once the job is sure to end, and becomes its State when its last workers have exited.
+	FinalState State `json:"fate,omitempty"`
 	// Failure says how a Failed job ended.
 	Failure  string `json:"failure,omitempty"`
 	ExitCode *int   `json:"exit_code,omitempty"`

@@ -49,6 +49,7 @@ type Spec struct {
 	Model *model.Model `json:"model,omitempty"`
 	// Graph is the text that motley.export_graph wrote.
 	Graph      string        `json:"graph,omitempty"`
+	LoRA       int           `json:"lora,omitempty"` // the rank of the adapters, if only those are trained
 	SeqLen     int           `json:"seq_len,omitempty"`
 	Batch      int           `json:"batch,omitempty"`
 	MicroBatch int           `json:"micro_batch,omitempty"`
@@ -62,6 +63,8 @@ type Spec struct {
 	MaxGPUs  int            `json:"max_gpus"`
 	GPUTypes []string       `json:"gpu_types,omitempty"`
 	Features []plan.Feature `json:"plans,omitempty"`
+	// Plan is the label of the only plan that it may be given, if there is one.
+	Plan string `json:"plan,omitempty"`
 
 	PerGPU cluster.Host `json:"per_gpu,omitzero"`
 
@@ -89,7 +92,7 @@ type Spec struct {
 
 var specFields = []string{
 	"version", "name", "command", "workdir", "env", "snapshot", "model", "graph", "seq_len", "batch", "steps",
-	"gpus", "gpu_types", "plans", "resumable", "grace", "start_after",
+	"gpus", "gpu_types", "plans", "plan", "lora", "resumable", "grace", "start_after",
 	"cpus", "host_memory_gib", "queue", "priority", "guaranteed", "deadline", "target_loss",
 	"micro_batch", "precision", "grow_batch", "fork", "merge_every", "retries", "cold_start", "stall_after",
 }
@@ -115,6 +118,8 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 		ColdStart:  f.Get("cold_start").Bool(false),
 		Steps:      f.Get("steps").Int(0, 1, maxSteps),
 		Features:   readFeatures(f.Get("plans")),
+		Plan:       readPlan(f.Get("plan")),
+		LoRA:       f.Get("lora").Int(0, 1, model.MaxHeads),
 		Grace:      readDuration(f.Get("grace"), defaultGrace),
 		GraceGiven: strings.TrimSpace(f.Get("grace").Text("")) != "",
 		StartAfter: readDuration(f.Get("start_after"), 0),
@@ -137,6 +142,9 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 	if given := f.Get("precision"); given.Present() {
 		s.Precision = given.OneOf("fp32", "bf16", "fp16")
 	}
+	if s.Plan != "" && len(s.Features) > 0 {
+		f.Get("plan").Refuse("plan names one plan, and plans lets Motley choose", "remove one or the other")
+	}
 	s.checkForking(f.Get("fork"), f.Get("merge_every"))
 	for _, name := range specFields {
 		s.Places[name] = f.Get(name).Place()
@@ -147,13 +155,21 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 			return nil, fmt.Errorf("%s:%d: %w", file.Name, s.Places["model"].Line, err)
 		}
 		s.Model = &m
+		if s.SeqLen > m.LongestSeqLen() {
+			f.Get("seq_len").Refuse(fmt.Sprintf("%s has only %d positions", m.Name, m.LongestSeqLen()), "lower seq_len")
+		}
 	}
 	if graph := f.Get("graph"); graph.Present() && file.Err() == nil {
-		if err := s.readGraph(graph, open); err != nil {
+		if err := s.attachGraph(graph, open); err != nil {
 			return nil, fmt.Errorf("%s:%d: %w", file.Name, graph.Place().Line, err)
 		}
 	} else if slices.Equal(s.Features, []plan.Feature{plan.Program}) {
 		f.Get("plans").Refuse("a program is made from a graph", "add graph, or allow other plans")
+	} else if s.Plan == string(plan.Program) {
+		f.Get("plan").Refuse("a program is made from a graph", "add graph, or name another plan")
+	}
+	if s.LoRA > 0 && (s.Model == nil || s.Model.AdapterParams(1) == 0) {
+		f.Get("lora").Refuse("lora describes the adapters on a transformer that model names", "add model, or remove lora")
 	}
 	return s, file.Err()
 }

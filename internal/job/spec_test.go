@@ -6,10 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/model"
-	"github.com/motley-scheduler/motley/internal/plan"
 )
 
 func read(text string) (*Spec, error) {
@@ -42,47 +40,30 @@ func TestValuesKeepTheTextThatWasTyped(t *testing.T) {
 	}
 }
 
-func TestABatchMayBeSmallerThanAGangThatSplitsTheModel(t *testing.T) {
-	c, _ := cluster.ReadInline("4xa40")
-	s, err := read("command: x\ngpus: 4\nbatch: 1\nplans: all\nmodel: gpt2")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if entries, err := s.Entries(Site{Cluster: c}, plan.Experience{}); err != nil || entries[0].Shape.Recipe.Replicas(4) != 1 {
-		t.Errorf("got %v, %v", entries, err)
-	}
-}
-
-func TestBadAndImpossibleJobsAreRefusedWithLineAndFix(t *testing.T) {
-	c, _ := cluster.ReadInline("4xa40,2xt4")
+func TestBadJobsAreRefusedWithLineAndFix(t *testing.T) {
 	for text, want := range map[string]string{
-		"gpu: 2":                     `:2: unknown field "gpu"; did you mean "gpus" or "gpu_types"?`,
-		"batch_size: 2":              `:2: unknown field "batch_size"; did you mean "batch"?`,
-		"gpus: 4-2":                  ":2: gpus runs from 4 to 2",
-		"gpus: [1, 4]":               ":2: gpus is a list",
-		"gpus: 1e12":                 `:2: gpus is "1e12"`,
-		"gpus: 6":                    ":2: the job needs 6 GPUs of one type, which cannot be placed on 4 × A40, 2 × T4; ask for 4",
-		"gpus: 4\nbatch: 3":          ":3: a batch of 3 cannot be shared by 4 workers",
-		"gpu_types: [a40, a1000]":    `:2: unknown GPU "a1000"; did you mean "a100"?`,
-		"gpu_types: h100":            ":2: none of these types is here",
-		"model: llama-3-70b":         ":2: llama-3-70b is predicted to need",
-		"model: nothing":             ":2: no such model",
-		"model: gpt2\nseq_len: 2048": ":3: gpt2 has only 1024 positions",
-		"name: ../up":                `:2: a name has up to 63`,
-		"plans: fsdp2":               `did you mean "fsdp"?`,
-		"env:\n  RANK: 3":            ":3: Motley sets RANK itself",
-		"plans: tp\ngpus: 2\nbatch: 4\nmodel: gpt2-xl": ":2: none of the plans",
+		"gpu: 2":                       `:2: unknown field "gpu"; did you mean "gpus" or "gpu_types"?`,
+		"batch_size: 2":                `:2: unknown field "batch_size"; did you mean "batch"?`,
+		"gpus: 4-2":                    ":2: gpus runs from 4 to 2",
+		"gpus: [1, 4]":                 ":2: gpus is a list",
+		"gpus: 1e12":                   `:2: gpus is "1e12"`,
+		"model: nothing":               ":2: no such model",
+		"model: gpt2\nseq_len: 2048":   ":3: gpt2 has only 1024 positions",
+		"name: ../up":                  `:2: a name has up to 63`,
+		"plans: fsdp2":                 `did you mean "fsdp"?`,
+		"env:\n  RANK: 3":              ":3: Motley sets RANK itself",
 		"plans: program":               ":2: a program is made from a graph",
+		"plan: dp8-zero1":              `:2: "dp8-zero1" is not a plan's label`,
+		"plan: zero1-mb2":              ":2: zero1-mb2 uses zero1, which Motley's package does not run",
+		"plan: fsdp\nplans: all":       ":2: plan names one plan",
+		"lora: 16":                     ":2: lora describes the adapters",
 		"graph: g.json":                ":2: g.json: not a graph",
 		"precision: half":              `:2: precision is "half"`,
 		"merge_every: 10s":             ":2: merge_every is for forked jobs",
 		"fork: true\ngrow_batch: true": ":2: a forked job cannot also grow",
 		"grace: soon":                  `:2: "soon" is not a duration`,
 	} {
-		s, err := read("command: x\n" + text)
-		if err == nil {
-			_, err = s.Entries(Site{Cluster: c}, plan.Experience{})
-		}
+		_, err := read("command: x\n" + text)
 		if err == nil || !strings.HasPrefix(err.Error(), "my job.yaml:") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}

@@ -202,7 +202,7 @@ func (h *handler) remove(ctx context.Context, e *entry, id int64) error {
 	}
 	if r != nil && !r.State.Ended() {
 		h.changed.AddAfter(e.owner.UID, 250*time.Millisecond)
-		if r.Fate == "" {
+		if r.FinalState == "" {
 			return h.service.Cancel(ctx, id)
 		}
 		return nil

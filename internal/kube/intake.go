@@ -157,7 +157,7 @@ func (h *handler) admit(ctx context.Context, object *TrainingJob) (*job.Record, 
 	r := job.NewRecord(spec, owner, backend.Unix(object.CreationTimestamp.Time))
 	r.Held = object.Spec.Suspend
 	if refusal != nil {
-		r.State, r.Fate = job.Failed, job.Failed
+		r.State, r.FinalState = job.Failed, job.Failed
 		r.Failure = describeRefusal(object, refusal)
 		r.Since = backend.Now()
 	}
@@ -172,7 +172,7 @@ func (h *handler) check(spec *job.Spec) (refusal error) {
 		}
 	}()
 	refusal = h.checkRoom(spec)
-	if refusal != nil || h.service.View().Planner.Cluster.GPUs() == 0 { // a job may come before the first GPU does
+	if refusal != nil || h.service.View().Estimator.Cluster.GPUs() == 0 { // a job may come before the first GPU does
 		return refusal
 	}
 	return h.service.Admit(spec)

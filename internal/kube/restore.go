@@ -158,8 +158,8 @@ func (h *handler) restoreJob(object *TrainingJob) (*arrival, error) {
 	if object.Status.Checkpoints != "" { // one that was restored from a backup has a new UID
 		e.owner.Folder = path.Dir(object.Status.Checkpoints)
 	}
-	if err = cmp.Or(err, unread); err != nil && r.Fate == "" {
-		r.Fate, r.Failure = job.Failed, describeRefusal(object, err)
+	if err = cmp.Or(err, unread); err != nil && r.FinalState == "" {
+		r.FinalState, r.Failure = job.Failed, describeRefusal(object, err)
 		r.Since = min(r.Since, backend.Now())
 	}
 	return &arrival{entry: e, Copied: store.Copied{Record: r, Key: key}}, nil

@@ -42,7 +42,7 @@ func (w *written) remember(r *job.Record, sum [sha256.Size]byte) {
 	w.digest = sum
 	w.at = time.Now()
 	w.held = r.Held
-	w.cancelled = r.Fate == job.Cancelled
+	w.cancelled = r.FinalState == job.Cancelled
 	w.recorded = kubernetes.Recorded{Starts: len(r.History)}
 	for _, g := range r.Live {
 		w.recorded.Live = append(w.recorded.Live, g.Generation)
@@ -68,7 +68,7 @@ func (h *handler) save(e *entry, r *job.Record) error {
 	status := summarise(r, e.status, e.refused)
 	status.Record = pack(packed{Record: r, History: r.History, Samples: e.samples, GPUTypes: r.Spec.GPUTypes, Refused: e.refused})
 	status.Checkpoints = path.Join(e.owner.Folder, "checkpoints")
-	if cancelling := r.Fate == job.Cancelled && !e.cancelled; e.unwritten == nil || cancelling {
+	if cancelling := r.FinalState == job.Cancelled && !e.cancelled; e.unwritten == nil || cancelling {
 		err := h.write(e, status)
 		if err != nil && (cancelling || !isRefusal(err)) {
 			return err

@@ -212,3 +212,8 @@ func (s Shape) mixture(l *Layer) {
 	l.Cheap += e.PerToken * one.Cheap
 	l.Whole += e.PerToken * s.Hidden // each expert gets its own copy of the token
 }
+
+// IsDecoder reports whether the model is a language model that attends only to earlier tokens.
+func (m *Model) IsDecoder() bool {
+	return m.Shape.Layers > 0 && !m.Shape.Bidirectional && !m.Shape.Cross
+}

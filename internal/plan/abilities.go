@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 // Abilities is what a job's script has said of itself.
@@ -36,7 +38,7 @@ const (
 	BatchNorm  LimitCause = "batch_norm"  // statistics are taken over a pass
 	Stream     LimitCause = "stream"      // the samples cannot be shared out among replicas
 	HostMemory LimitCause = "host_memory" // it ran out of that while offloading
-	Script     LimitCause = "script"      // any other
+	OtherCause LimitCause = "script"      // any other
 )
 
 // Has reports whether the script is known to support a feature.
@@ -45,17 +47,14 @@ func (a *Abilities) Has(f Feature) bool { return a != nil && slices.Contains(a.F
 // FixesPasses reports whether Motley may not choose a micro-batch.
 func (a *Abilities) FixesPasses() bool { return a != nil && a.KeepsPasses != "" }
 
-// listsReplicas reports whether Replicas applies to a recipe. A job whose batch grows has opted out of it.
-func (a *Abilities) listsReplicas(r Recipe) bool {
-	return a != nil && len(a.Replicas) > 0 && r.Growth == 0
+// listsReplicas reports whether Replicas applies to a plan. A job whose batch grows has opted out of it.
+func (a *Abilities) listsReplicas(p cost.Plan) bool {
+	return a != nil && len(a.Replicas) > 0 && p.Growth == 0
 }
 
-// Alters reports whether the script is known to learn something else in this shape.
-func (a *Abilities) Alters(s Shape) bool {
-	if a.FixesPasses() && s.Recipe.MicroBatch > 0 {
-		return true
-	}
-	return a.listsReplicas(s.Recipe) && !slices.Contains(a.Replicas, s.Recipe.Replicas(s.GPUs))
+// Alters reports whether the script is known to learn something else under a plan.
+func (a *Abilities) Alters(p cost.Plan) bool {
+	return a.FixesPasses() && !p.OwnPasses || a.listsReplicas(p) && !slices.Contains(a.Replicas, p.DP)
 }
 
 // After returns the abilities with the limits that an earlier report stated and this one leaves out.
@@ -104,7 +103,7 @@ func (a *Abilities) Sanitise() {
 	a.Replicas = slices.Compact(a.Replicas)
 	a.Replicas = a.Replicas[:min(len(a.Replicas), mostReplicas)]
 	for feature, text := range a.Obstacles {
-		if slices.Contains(allFeatures, feature) {
+		if slices.Contains(Motley.Features, feature) {
 			a.Obstacles[feature] = plainLine(text)
 		} else {
 			delete(a.Obstacles, feature)
@@ -112,12 +111,12 @@ func (a *Abilities) Sanitise() {
 	}
 }
 
-// known makes a cause from a later package Script, so that its limit still holds.
+// known makes a cause from a later package OtherCause, so that its limit still holds.
 func (c LimitCause) known() LimitCause {
 	if slices.Contains([]LimitCause{"", WholeLoss, BatchNorm, Stream}, c) {
 		return c
 	}
-	return Script
+	return OtherCause
 }
 
 func plainLine(text string) string {

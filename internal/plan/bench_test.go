@@ -43,42 +43,10 @@ func BenchmarkLlama70BOnThreeTypes(b *testing.B) {
 	}
 }
 
-func BenchmarkMenu(b *testing.B) {
-	c := inline("64xh100,64xa100,64xl40s")
-	for _, name := range []string{"gpt2-xl", "llama-3-8b", "llama-3-70b", "mixtral-8x7b"} {
-		w := workload(name, 1024, 256)
-		all, cache := OptionSet{MaxGPUs: 64, Offload: true, Mixed: true}, new(Cache)
-		needs := Needs{Workload: &w, Types: []int{0, 1, 2}, MinGPUs: 1, MaxGPUs: 64, Batch: 256}
-		entries, _ := Menu(needs, c)
-		measured := []Measurement{{Shape: entries[0].Shape, Step: 2 * entries[0].Step}, {Shape: entries[3].Shape, Step: 3 * entries[3].Step}}
-		anyPlan := needs
-		anyPlan.Features = everyFeature
-		cached := all
-		cached.Cache = cache
-		Options(w, c, cached)
-		for _, part := range []struct {
-			name string
-			run  func()
-		}{
-			{"every-plan", func() { Options(w, c, all) }},
-			{"cached", func() { Options(w, c, cached) }},
-			{"live", func() { Menu(needs, c) }},
-			{"live-every-plan", func() { Menu(anyPlan, c) }},
-			{"refit", func() { entries.Believed(measured) }},
-		} {
-			b.Run(name+"/"+part.name, func(b *testing.B) {
-				for b.Loop() {
-					part.run()
-				}
-			})
-		}
-	}
-}
-
 // everyCell is the search that Crius prunes: every split of every stage of every Cell.
 func (s *searcher) everyCell(h cost.Hardware) (winner Candidate) {
 	for _, c := range s.cells(h) {
-		winner.consider(s.searchCell(c, s.degrees(c)))
+		winner.consider(s.searchCell(c, s.tensorDegrees(c)))
 	}
 	return winner
 }
@@ -89,19 +57,20 @@ func BenchmarkCellGuidedSearch(b *testing.B) {
 	worst := 1.0
 	for _, name := range []string{"gpt2-large", "llama-2-7b", "llama-2-13b", "llama-3-70b"} {
 		for _, text := range []string{"8xa100", "16xa100", "32xa100", "16xa40", "32xa40", "32xh100"} {
-			c, s := inline(text), Search{Workload: workload(name, 1024, 256)}.start()
-			nodes, _ := poolsOf(c)[0].take(c.GPUs())
+			c := inline(text)
+			s := Search{Workload: workload(name, 1024, 256)}.start(c)
+			h := s.pools[0].layouts(c.GPUs(), false)[0]
 			start := b.Elapsed()
-			guided := s.cellGuided(alone(nodes))
+			guided := s.cellGuided(h)
 			middle := b.Elapsed()
-			if full := s.everyCell(alone(nodes)); full.Fits() {
+			if full := s.everyCell(h); full.Fits() {
 				guidedTime, fullTime, cases = guidedTime+middle-start, fullTime+b.Elapsed()-middle, cases+1
 				kept := 0.0
 				if guided.Fits() {
 					kept = float64(full.Step / guided.Step)
 				}
 				ofFull, worst = ofFull+kept, min(worst, kept)
-				ofDefault += kept * float64(s.best(alone(nodes)).Step/full.Step)
+				ofDefault += kept * float64(s.best(h).Step/full.Step)
 			}
 		}
 	}

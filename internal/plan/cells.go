@@ -24,7 +24,7 @@ type cell struct {
 func (s *searcher) cells(h cost.Hardware) []cell {
 	var cells []cell
 	gpus := h.GPUs()
-	for stages := 1; isPowerOfTwo(gpus) && stages <= min(gpus, s.blocks, mostCellStages); stages *= 2 {
+	for stages := 1; isPowerOfTwo(gpus) && len(h.Nodes) == 1 && stages <= min(gpus, s.mostStages, mostCellStages); stages *= 2 {
 		c := cell{hardware: h}
 		c.layers, c.widths = s.determineStages(h, stages)
 		widest := slices.Max(c.widths)
@@ -85,8 +85,8 @@ func nearestPowers(shares []float64, total int) []int {
 	return byUsed[total].widths
 }
 
-// degrees lists the TP degrees that each stage can take, least first.
-func (s *searcher) degrees(c cell) [][]int {
+// tensorDegrees lists the TP degrees that each stage can take, least first.
+func (s *searcher) tensorDegrees(c cell) [][]int {
 	options := make([][]int, len(c.widths))
 	for i, width := range c.widths {
 		options[i] = slices.DeleteFunc(cost.Divisors(width, c.hardware.Nodes[0].GPUs), func(tp int) bool {
@@ -118,7 +118,7 @@ func (s *searcher) searchCell(c cell, options [][]int) (winner Candidate) {
 
 // assemble is a Cell's estimate: the best plan in which each stage is as data-parallel, or as tensor-parallel, as it can be.
 func (s *searcher) assemble(c cell) Candidate {
-	options := s.degrees(c)
+	options := s.tensorDegrees(c)
 	for i, tps := range options {
 		if len(tps) > 2 {
 			options[i] = []int{tps[0], tps[len(tps)-1]}
@@ -129,7 +129,7 @@ func (s *searcher) assemble(c cell) Candidate {
 
 // refine searches, for each stage, only the half of its options on the side that the estimate favours.
 func (s *searcher) refine(c cell, estimate Candidate) Candidate {
-	options := s.degrees(c)
+	options := s.tensorDegrees(c)
 	for i, tps := range options {
 		options[i] = tps[(len(tps)-1)/2:]
 		if estimate.Stages[i].TP == tps[0] {

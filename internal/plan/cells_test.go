@@ -14,9 +14,9 @@ import (
 func drawCell(t *rapid.T) (*searcher, cell) {
 	w := drawWorkload(t)
 	w.GlobalBatch = 1 << rapid.IntRange(0, 8).Draw(t, "batch")
-	s := Search{Workload: w}.start()
-	nodes, _ := poolsOf(inline("16xh200"))[0].take(1 << rapid.IntRange(0, 4).Draw(t, "gpus"))
-	return s, rapid.SampledFrom(s.cells(alone(nodes))).Draw(t, "cell")
+	s := Search{Workload: w}.start(inline("16xh200"))
+	h := s.pools[0].layouts(1<<rapid.IntRange(0, 4).Draw(t, "gpus"), false)[0]
+	return s, rapid.SampledFrom(s.cells(h)).Draw(t, "cell")
 }
 
 func TestStagesCoverTheLayersAndTheGPUs(t *testing.T) {
@@ -53,7 +53,7 @@ func TestNearestPowersEqualsBruteForce(t *testing.T) {
 func TestTheEstimateIsTheBestAssembledPlanAndSearchingOnlyImprovesIt(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s, c := drawCell(t)
-		options := s.degrees(c)
+		options := s.tensorDegrees(c)
 		if slices.ContainsFunc(options, func(tps []int) bool { return len(tps) == 0 }) {
 			t.Skip("the batch is too small for this Cell")
 		}

@@ -20,38 +20,37 @@ type Limit struct {
 }
 
 // Limits lists what running the job has ruled out, on any cluster.
-func (n Needs) Limits() []Limit {
-	var limits []Limit
-	if n.Abilities != nil {
-		n = n.settled()
-		limits = append(n.batchLimits(), n.planLimits()...)
+func (s Search) Limits() (limits []Limit) {
+	j := s.Script.withDefaults(len(s.Workload.Model.Order) > 0)
+	if j.Abilities != nil {
+		limits = append(j.batchLimits(s.MinGPUs, s.MaxGPUs), j.planLimits(s.MaxGPUs)...)
 	}
-	if n.HostTooSmall {
+	if j.HostTooSmall {
 		limits = append(limits, Limit{Cause: HostMemory, Plans: []Feature{Offload}})
 	}
 	return limits
 }
 
 // batchLimits lists the limits on how the batch is divided, with one for each cause.
-func (n *Needs) batchLimits() (limits []Limit) {
-	a := n.Abilities
+func (j *Script) batchLimits(minGPUs, maxGPUs int) (limits []Limit) {
+	a := j.Abilities
 	if a.FixesPasses() {
-		limits = append(limits, Limit{Cause: a.KeepsPasses, KeepsPasses: true, Pass: n.MicroBatch})
+		limits = append(limits, Limit{Cause: a.KeepsPasses, KeepsPasses: true, Pass: j.MicroBatch})
 	}
-	if len(a.Replicas) == 0 || n.GrowBatch && n.may(Grow) {
+	if len(a.Replicas) == 0 || j.GrowBatch && j.may(Grow) {
 		return limits
 	}
-	oneGPUEach := !n.may(TP) && !n.may(PP) && !n.may(Fork)
+	oneGPUEach := !j.may(TP) && !j.may(PP) && !j.may(Fork)
 	replicas := slices.DeleteFunc(slices.Clone(a.Replicas), func(count int) bool {
-		return count > n.MaxGPUs || oneGPUEach && count < n.MinGPUs
+		return count > maxGPUs || oneGPUEach && count < minGPUs
 	})
-	if everySize := oneGPUEach && len(replicas) > n.MaxGPUs-n.MinGPUs; everySize {
+	if everySize := oneGPUEach && len(replicas) > maxGPUs-minGPUs; everySize {
 		return limits
 	}
 	if len(replicas) == 0 {
 		replicas = a.Replicas
 	}
-	if cause := cmp.Or(a.ReplicasCause, a.KeepsPasses, Script); cause != a.KeepsPasses {
+	if cause := cmp.Or(a.ReplicasCause, a.KeepsPasses, OtherCause); cause != a.KeepsPasses {
 		limits = append(limits, Limit{Cause: cause})
 	}
 	last := &limits[len(limits)-1]
@@ -60,26 +59,26 @@ func (n *Needs) batchLimits() (limits []Limit) {
 }
 
 // planLimits lists the kinds of plan that the script cannot run, with one limit for each obstacle.
-func (n *Needs) planLimits() (limits []Limit) {
-	for _, f := range allFeatures {
-		if runs := n.Abilities.Has(f) && !slices.Contains(n.Refused, f); runs || !n.wouldUse(f) {
+func (j *Script) planLimits(maxGPUs int) (limits []Limit) {
+	for _, f := range Motley.Features {
+		if runs := j.Abilities.Has(f) && !slices.Contains(j.Refused, f); runs || !j.wouldUse(f, maxGPUs) {
 			continue
 		}
-		obstacle := n.Abilities.Obstacles[f]
+		obstacle := j.Abilities.Obstacles[f]
 		if i := slices.IndexFunc(limits, func(l Limit) bool { return l.Obstacle == obstacle }); i >= 0 {
 			limits[i].Plans = append(limits[i].Plans, f)
 		} else {
-			limits = append(limits, Limit{Cause: Script, Plans: []Feature{f}, Obstacle: obstacle})
+			limits = append(limits, Limit{Cause: OtherCause, Plans: []Feature{f}, Obstacle: obstacle})
 		}
 	}
 	return limits
 }
 
 // wouldUse reports whether the job could be given a kind of plan, if its script ran it.
-func (n *Needs) wouldUse(f Feature) bool {
+func (j *Script) wouldUse(f Feature, maxGPUs int) bool {
 	needsSeveral := f != Recompute && f != Offload && f != Fork
-	if needsSeveral && n.MaxGPUs == 1 || f == Program && n.Graph == nil {
+	if needsSeveral && maxGPUs == 1 || f == Program && j.Graph == nil {
 		return false
 	}
-	return n.allows(f)
+	return j.lists(f)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func keepingPasses(replicas ...int) Experience {
-	known := knownToRun(everyFeature...)
+	known := knownToRun(Motley.Features...)
 	a := known.Abilities
 	a.KeepsPasses, a.MicroBatch, a.Replicas, a.ReplicasCause = WholeLoss, 4, replicas, WholeLoss
 	return known
@@ -18,17 +18,17 @@ func keepingPasses(replicas ...int) Experience {
 
 func TestAJobIsOfferedNothingThatChangesWhatItLearns(t *testing.T) {
 	cramped, listed := keepingPasses(1, 2), knownToRun(DDP)
-	cramped.TooBig = []Shape{{"cpu", 2, Recipe{}}}
+	cramped.TooBig = []Shape{{"cpu", 2, "ddp", false}}
 	listed.Abilities.Replicas = []int{1, 3}
-	for want, needs := range map[string]Needs{
+	for want, j := range map[string]liveJob{
 		"1:ddp 2:ddp":                               {Experience: keepingPasses(1, 2)},
 		"1:ddp 3:ddp":                               {Experience: listed},
 		"1:ddp 2:ddp-pp2":                           {Features: []Feature{DDP, PP}, Experience: keepingPasses(1)},
 		"1:ddp-recompute 2:ddp-recompute 2:fsdp":    {Experience: cramped},
 		"1:ddp 2:ddp-grow2 3:ddp-grow3 4:ddp-grow4": {GrowBatch: true, Experience: keepingPasses(1)},
 	} {
-		needs.Types, needs.MinGPUs, needs.MaxGPUs = []int{0}, 1, 4
-		if entries, _ := Menu(needs, inline("4xcpu")); labels(entries) != want {
+		j.MinGPUs, j.MaxGPUs = 1, 4
+		if entries, _ := menuOf(j, inline("4xcpu")); labels(entries) != want {
 			t.Errorf("got %s, want %s", labels(entries), want)
 		}
 	}
@@ -37,7 +37,7 @@ func TestAJobIsOfferedNothingThatChangesWhatItLearns(t *testing.T) {
 func TestALimitOutlastsAHelloThatLeavesItOut(t *testing.T) {
 	learned := keepingPasses(1, 2).Abilities
 	learned.Features, learned.Obstacles = []Feature{DDP, FSDP}, map[Feature]string{PP: "its loss is whole"}
-	if got := knownToRun(everyFeature...).Abilities.After(learned); !reflect.DeepEqual(got, learned) {
+	if got := knownToRun(Motley.Features...).Abilities.After(learned); !reflect.DeepEqual(got, learned) {
 		t.Errorf("got %+v", got)
 	}
 	if got := keepingPasses(1).Abilities.After(learned); len(got.Replicas) != 1 || !got.Has(PP) {
@@ -48,7 +48,7 @@ func TestALimitOutlastsAHelloThatLeavesItOut(t *testing.T) {
 func TestLimitsAreThoseThatBindTheJob(t *testing.T) {
 	hindered := knownToRun(DDP)
 	hindered.Abilities.Obstacles = map[Feature]string{FSDP: "it is tied", TP: "it is tied", PP: "it has one block", Fork: "it has no schedule"}
-	for want, needs := range map[string]Needs{
+	for want, j := range map[string]liveJob{
 		"[{loss true 4 [1 2] true [] }]": {MaxGPUs: 4, Experience: keepingPasses(1, 2, 8)},
 		"[{loss true 4 [] false [] }]":   {MaxGPUs: 2, Experience: keepingPasses(1, 2)},
 		"[{loss true 4 [1] false [] }]":  {MaxGPUs: 2, Features: []Feature{DDP, TP}, Experience: keepingPasses(1)},
@@ -56,8 +56,8 @@ func TestLimitsAreThoseThatBindTheJob(t *testing.T) {
 		"[{script false 0 [] false [fsdp tp] it is tied}]":      {MaxGPUs: 4, Features: []Feature{DDP, FSDP, TP}, Experience: hindered},
 		"[{script false 0 [] false [fork] it has no schedule}]": {MaxGPUs: 1, Features: []Feature{DDP, TP}, Fork: true, Experience: hindered},
 	} {
-		needs.MinGPUs = 1
-		if got := fmt.Sprint(needs.Limits()); got != want {
+		j.MinGPUs = 1
+		if got := fmt.Sprint(j.search().Limits()); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -69,27 +69,27 @@ func TestAScriptsOwnWordsAreShortAndPlain(t *testing.T) {
 		Obstacles: map[Feature]string{TP: "one\n\x1b[2J\u202etwo", PP: strings.Repeat("é", 9000), "\x1b": "unknown"},
 	}
 	a.Sanitise()
-	if a.KeepsPasses != Script || fmt.Sprint(a.Replicas) != "[2 4]" || len(a.Obstacles) != 2 || a.Obstacles[TP] != "one [2J two" || utf8.RuneCountInString(a.Obstacles[PP]) != 401 {
+	if a.KeepsPasses != OtherCause || fmt.Sprint(a.Replicas) != "[2 4]" || len(a.Obstacles) != 2 || a.Obstacles[TP] != "one [2J two" || utf8.RuneCountInString(a.Obstacles[PP]) != 401 {
 		t.Errorf("got %+v", a)
 	}
 }
 
 func TestSavingsAreCountedOnOnlyWhereTheScriptIsKnownOrHasToMakeThem(t *testing.T) {
-	saves := func(e Entry) bool { return len(e.Shape.Recipe.Features()) > 0 }
+	saves := func(e Entry) bool { return len(FeaturesOf(e.Plan)) > 0 }
 	for name, c := range map[string]struct {
 		model string
-		needs Needs
+		j     liveJob
 		want  bool
 	}{
-		"a script that is not known":   {"gpt2-xl", Needs{}, false},
-		"one that uses the package":    {"gpt2-xl", Needs{Experience: knownToRun(everyFeature...)}, true},
-		"one whose file lists plans":   {"gpt2-xl", Needs{Features: []Feature{DDP, FSDP}}, true},
-		"a model that needs them":      {"llama-2-7b", Needs{}, true},
-		"one that proved to make none": {"llama-2-7b", Needs{Experience: Experience{TooBig: []Shape{{"A100-SXM-80GB", 1, Recipe{Offload: true}}}}}, false},
+		"a script that is not known":   {"gpt2-xl", liveJob{}, false},
+		"one that uses the package":    {"gpt2-xl", liveJob{Experience: knownToRun(Motley.Features...)}, true},
+		"one whose file lists plans":   {"gpt2-xl", liveJob{Features: []Feature{DDP, FSDP}}, true},
+		"a model that needs them":      {"llama-2-7b", liveJob{}, true},
+		"one that proved to make none": {"llama-2-7b", liveJob{Experience: Experience{TooBig: []Shape{{"A100-SXM-80GB", 1, "ddp-offload8", false}}}}, false},
 	} {
-		needs := c.needs
-		needs.Workload, needs.Types, needs.MinGPUs, needs.MaxGPUs, needs.Batch = new(workload(c.model, 1024, 8)), []int{0}, 1, 4, 8
-		if entries, _ := Menu(needs, inline("4xa100")); slices.ContainsFunc(entries, saves) != c.want {
+		j := c.j
+		j.Workload, j.MinGPUs, j.MaxGPUs, j.Batch = new(workload(c.model, 1024, 8)), 1, 4, 8
+		if entries, _ := menuOf(j, inline("4xa100")); slices.ContainsFunc(entries, saves) != c.want {
 			t.Errorf("%s gets %s", name, labels(entries))
 		}
 	}

@@ -1,260 +1,194 @@
 package plan
 
 import (
-	"cmp"
-	"math"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/estimate/calibrate"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/plan/shard"
-	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// Entry is an option together with what its workers must be told.
+// Entry is a way to run a job, with what its workers must be told.
 type Entry struct {
-	sched.Option
+	// Candidate's Step is for one of the job's own batches, even if the plan's updates take several.
+	Candidate
 	Shape Shape
-	// Hardware has the GPUs in the order of their ranks.
-	Hardware cost.Hardware
+	// PerGPU is what it needs of its host.
+	PerGPU cluster.Host
 	// Batch is the samples in an update, and Pass the most in one pass of a replica. Each is 0 if not known.
 	Batch, Pass int
-	Stages      []int     // blocks in each; nil for an even cut
+	Blocks      []int     // in each stage; nil for an even cut
 	Shares      []float64 // each replica's weight; nil for even shares
-	Program     *shard.Program
+	Synthesised *shard.Program
 
-	// What Step was predicted from, if the job names a model, and what that prediction is multiplied by.
-	scale   units.Seconds
-	run     *calibrate.Run
-	profile *cost.Profile
+	// Step is the prediction for Workload, times Scale. Workload is nil if the step is guessed.
+	Workload *cost.Workload
+	Scale    units.Seconds
 }
 
-// Entries are the ways in which one job can run.
-type Entries []Entry
-
-// Menu lists a job's entries. If memory is predicted to rule out every one, it returns the plan that came closest.
-func Menu(needs Needs, c *cluster.Cluster) (entries Entries, closest *Shortfall) {
-	entries, closest = menuOf(needs, c)
+// Menu lists the ways in which a job can run. If memory is predicted to rule out every one, it returns the plan that came closest.
+func (s Search) Menu(c *cluster.Cluster) (entries []Entry, closest *Candidate) {
+	started := s.start(c)
+	entries, closest = started.menu()
 	// Only starting a script shows whether it uses the package. One that ran out of memory without saying so does not.
-	unknown := needs.Abilities == nil && len(needs.TooBig) == 0
-	if len(entries) == 0 && unknown && needs.Workload != nil && len(needs.Features) == 0 {
-		needs.Features = packageDefaults
-		return menuOf(needs, c)
+	if j := s.Script; len(entries) == 0 && j != nil && j.Abilities == nil && len(j.TooBig) == 0 && len(j.Features) == 0 && started.hasModel() {
+		trusted := *j
+		trusted.Features = packageDefaults
+		s.Script = &trusted
+		return s.start(c).menu()
 	}
 	return entries, closest
 }
 
-func menuOf(needs Needs, c *cluster.Cluster) (entries Entries, closest *Shortfall) {
-	m := &menuMaker{Needs: needs.settled(), cluster: c, searchers: map[int]*searcher{}}
-	gangs := m.gangs()
+func (s *searcher) menu() (entries []Entry, closest *Candidate) {
+	gangs := s.gangs()
 	for _, h := range gangs {
-		entries = append(entries, m.proven(h)...)
+		entries = append(entries, s.proven(h)...)
 	}
-	for _, h := range gangs {
-		for _, family := range m.families(h) {
-			if e, ok := m.best(h, family); ok && !slices.ContainsFunc(entries, e.same) {
-				entries = append(entries, e)
+	var leanest Candidate
+	search := func(keep func(cost.Plan) bool) {
+		for _, h := range gangs {
+			for _, e := range s.forGang(h, keep) {
+				leanest.consider(e.Candidate)
+				if e.Fits() && !slices.ContainsFunc(entries, e.same) {
+					entries = append(entries, e)
+				}
 			}
 		}
 	}
-	entries = m.programs(entries, gangs)
 	// A script that has not reported its abilities is taken to need equal shares, if any size gives them.
-	indivisible := func(e Entry) bool { return !m.divides(e.Shape) && !slices.Contains(m.Running, e.Shape) }
-	if m.Abilities == nil && slices.ContainsFunc(entries, func(e Entry) bool { return !indivisible(e) }) {
-		entries = slices.DeleteFunc(entries, indivisible)
+	if s.Script != nil && s.script.Abilities == nil {
+		search(func(p cost.Plan) bool { return s.Workload.GlobalBatch*max(1, p.Growth)%p.DP == 0 })
 	}
-	if len(entries) == 0 && m.leanest.found() {
-		return nil, m.leanest.Shortfall()
+	if !leanest.viable() {
+		search(func(cost.Plan) bool { return true })
+	}
+	entries = s.addPrograms(entries, gangs)
+	if len(entries) == 0 && leanest.found() {
+		return nil, &leanest
 	}
 	return entries, nil
 }
 
-func (e Entry) same(other Entry) bool {
-	return e.Shape == other.Shape && slices.Equal(e.Layout, other.Layout)
+func (e *Entry) same(other Entry) bool {
+	return e.Shape == other.Shape && slices.Equal(e.Hardware.Layout(), other.Hardware.Layout())
 }
 
-// menuMaker is a menu under way.
-type menuMaker struct {
-	Needs
-	cluster   *cluster.Cluster
-	searchers map[int]*searcher // by growth
-	leanest   Candidate
-	// unforeseen is the most by which measured memory has passed its prediction.
-	unforeseen units.Bytes
-}
-
-// gangs lists every size of each type, and some mixtures of types.
-func (m *menuMaker) gangs() []cost.Hardware {
-	var gangs []cost.Hardware
-	for _, pool := range poolsOf(m.cluster) {
-		for gpus := m.MinGPUs; gpus <= min(m.MaxGPUs, pool.gpus()) && slices.Contains(m.Types, pool.kind); gpus++ {
-			if nodes, ok := pool.take(gpus); ok {
-				gangs = append(gangs, alone(nodes))
-			}
-		}
+func (s *searcher) shapeOn(h cost.Hardware, label string) Shape {
+	shape := Shape{GPU: h.TypeNames(), GPUs: h.GPUs(), Label: label}
+	if i := slices.IndexFunc(s.pools, func(p pool) bool { return p.gpu.Name == shape.GPU }); i >= 0 {
+		shape.Spread = h.Nodes[0].GPUs < shape.GPUs && shape.GPUs <= s.pools[i].widest()
 	}
-	pools := slices.DeleteFunc(fastestFirst(m.cluster), func(p pool) bool { return !slices.Contains(m.Types, p.kind) })
-	for _, pools := range mixtures(pools) {
-		for each, last := 1, 0; ; each *= 2 {
-			counts, total := make([]int, len(pools)), 0
-			for i, p := range pools {
-				counts[i] = min(each, p.gpus(), m.MaxGPUs-total)
-				total += counts[i]
-			}
-			if total == last || slices.Contains(counts, 0) {
-				break
-			}
-			if h, ok := gather(pools, counts, 1, m.cluster.MixedNetwork); ok && total >= m.MinGPUs {
-				gangs = append(gangs, h)
-			}
-			last = total
-		}
-	}
-	return gangs
+	return shape
 }
-
-func shapeOn(h cost.Hardware, r Recipe) Shape { return Shape{h.TypeNames(), h.GPUs(), r} }
 
 // proven returns the entries on this gang that have been seen to run.
-func (m *menuMaker) proven(h cost.Hardware) (entries Entries) {
-	known := slices.Clone(m.Speeds)
-	for _, s := range m.Running {
-		known = append(known, Measurement{Shape: s})
-	}
-	for _, seen := range known {
-		s := seen.Shape
-		if s.Recipe.Program || s != shapeOn(h, s.Recipe) || slices.ContainsFunc(entries, func(e Entry) bool { return e.Shape == s }) {
+func (s *searcher) proven(h cost.Hardware) (entries []Entry) {
+	for _, seen := range s.script.tried() {
+		running := slices.Contains(s.script.Running, seen.Shape)
+		if seen.GPUs != h.GPUs() || seen.GPU != h.TypeNames() || slices.ContainsFunc(entries, func(e Entry) bool { return e.Shape.Label == seen.Label }) {
 			continue
 		}
-		if slices.Contains(m.Running, s) || m.permits(s) && !m.tooBig(s) {
-			c := m.estimate(h, s)
-			entries = append(entries, m.entry(s, c))
-			if c.Memory > 0 {
-				m.unforeseen = max(m.unforeseen, seen.Peak-c.Memory)
-			}
+		grown := s.withGrowth(seen.Plan().Growth)
+		p, pinned := grown.resolve(h, seen.Label), s.script.Pinned
+		if p.Program || !running && (!grown.offers(h, p) || pinned != "") {
+			continue
+		}
+		var c Candidate
+		grown.tryPlan(h, p, &c)
+		if !c.found() {
+			c = grown.predict(h, p)
+		}
+		entries = append(entries, grown.entry(c, seen.Label))
+		if c.Memory > 0 {
+			*s.unforeseen = max(*s.unforeseen, seen.Peak-c.Memory)
 		}
 	}
 	return entries
 }
 
-// rung is a shape on a ladder, and a step time that it cannot beat.
-type rung struct {
-	Shape
-	floor units.Seconds
-}
-
-// best returns the fastest rung that fits, on the ladder of any of these splits. The most promising
-// ladders come first, so that their winner spares the prediction of most others.
-func (m *menuMaker) best(h cost.Hardware, family []Recipe) (Entry, bool) {
-	var winner Candidate
-	var shape Shape
-	for _, ladder := range m.byFloor(h, family) {
-		for _, rung := range ladder {
-			if winner.fasterThan(rung.floor) {
-				continue
-			}
-			c := m.estimate(h, rung.Shape)
-			if !hostHolds(c) {
-				continue
-			}
-			if c.Memory > 0 {
-				c.Fill += float64(m.unforeseen / c.FullestGPU().Usable())
-				m.leanest.consider(c)
-			}
-			if c.Fits() && c.Beats(&winner.Estimate) {
-				winner, shape = c, rung.Shape
-			}
-			// Smaller passes can only help where they fill a pipeline, or let shares follow speeds.
-			if c.Fits() && c.Strain == 0 && rung.Recipe.PP == 0 && !rung.Recipe.Uneven {
-				break
-			}
+// forGang returns the entries on one gang, among them some that do not fit. It has the best plan of each family, since
+// measurements may reorder those, and the best that offloads if that beats them all.
+func (s *searcher) forGang(h cost.Hardware, keep func(cost.Plan) bool) (entries []Entry) {
+	if s.may(Grow) && s.script.GrowBatch && h.GPUs() > s.MinGPUs {
+		if h.GPUs()%s.MinGPUs != 0 {
+			return nil
+		}
+		s = s.withGrowth(h.GPUs() / s.MinGPUs)
+	}
+	if s.script.Pinned != "" {
+		return s.pinned(h, keep)
+	}
+	const replicated, sharded, modelSplit, offloaded = 0, 1, 2, 3
+	var families [4][]cost.Plan
+	for _, p := range s.splits(h) {
+		family := replicated
+		switch {
+		case !keep(p):
+			continue
+		case p.OffloadCPUs > 0:
+			family = offloaded
+		case p.TP*p.PP > 1:
+			family = modelSplit
+		case p.ZeRO > 0:
+			family = sharded
+		}
+		families[family] = append(families[family], p)
+	}
+	var best Candidate
+	for _, splits := range families[:offloaded] {
+		var winner Candidate
+		s.tune(h, splits, &winner)
+		if winner.found() {
+			entries = append(entries, s.entry(winner, winner.String()))
+			best.consider(winner)
 		}
 	}
-	if !winner.found() {
-		return Entry{}, false
-	}
-	return m.entry(shape, winner), true
-}
-
-// byFloor returns the ladders of these splits, in the order of their lowest floors.
-func (m *menuMaker) byFloor(h cost.Hardware, family []Recipe) (ladders [][]rung) {
-	for _, split := range family {
-		var ladder []rung
-		for _, shape := range m.ladder(shapeOn(h, split)) {
-			ladder = append(ladder, rung{Shape: shape})
+	winner := best
+	s.tune(h, families[offloaded], &winner)
+	// CPUs are scarce too, so it is also offered with fewer, for as long as it is still the best.
+	for winner.OffloadCPUs > 0 && winner.Beats(&best.Estimate) {
+		entries = append(entries, s.entry(winner, winner.String()))
+		if winner.OffloadCPUs <= max(2, s.script.CPUs) {
+			break
 		}
-		if len(ladder) > 0 {
-			m.setFloors(h, ladder)
-			ladders = append(ladders, ladder)
-		}
+		winner.OffloadCPUs /= 2
+		winner = s.predict(h, winner.Plan)
 	}
-	lowest := func(ladder []rung) units.Seconds {
-		return slices.MinFunc(ladder, func(a, b rung) int { return cmp.Compare(a.floor, b.floor) }).floor
-	}
-	slices.SortStableFunc(ladders, func(a, b []rung) int { return cmp.Compare(lowest(a), lowest(b)) })
-	return ladders
+	return entries
 }
 
-// setFloors bounds each rung's step, far more cheaply than predicting it. The floor is infinite if the state alone is too large.
-func (m *menuMaker) setFloors(h cost.Hardware, ladder []rung) {
-	if !m.predicts(h) {
-		return
+// pinned returns the entry for the plan that the job's file names, if that runs on this gang.
+func (s *searcher) pinned(h cost.Hardware, keep func(cost.Plan) bool) []Entry {
+	named := Shape{Label: s.script.Pinned}.Plan()
+	named.Growth = s.growth
+	var c Candidate
+	if p := s.resolve(h, named.String()); !p.Program && keep(p) && s.offers(h, p) {
+		s.tryPlan(h, p, &c)
 	}
-	s := m.searcher(ladder[0].Recipe)
-	var least cost.Least
-	for i := range ladder {
-		r := &ladder[i]
-		p := m.costPlan(h, r.Shape)
-		p.CP, p.EP = 1, 1
-		if i == 0 || r.Recipe.Offload {
-			least = s.predictor.Least(h, p)
-		}
-		r.floor = units.Seconds(math.Inf(1))
-		if len(h.Nodes) > 1 || least.State <= h.Nodes[0].GPU.Usable() {
-			pace, crossing := s.leastPace(h, p)
-			r.floor = s.floor(p, least, pace, crossing) / units.Seconds(max(1, r.Recipe.Growth))
-		}
+	if !c.found() {
+		return nil
 	}
+	return []Entry{s.entry(c, named.String())}
 }
 
-func (m *menuMaker) predicts(h cost.Hardware) bool {
-	return m.Workload != nil && len(m.Workload.Model.Order) > 0 && h.Nodes[0].GPU.HasFigures()
-}
-
-// estimate predicts one step of a shape, or guesses it and leaves Memory at zero.
-func (m *menuMaker) estimate(h cost.Hardware, shape Shape) Candidate {
-	if !m.predicts(h) {
-		return Candidate{cost.Estimate{Step: m.guessStep(m.cluster, h, shape)}, h}
+func (s *searcher) entry(c Candidate, label string) Entry {
+	e := Entry{Candidate: c, Shape: s.shapeOn(c.Hardware, label), Batch: s.batch(), Pass: s.pass(c.Plan), Scale: 1 / units.Seconds(max(1, s.growth))}
+	e.Step *= e.Scale
+	e.PerGPU.Memory = c.HostMemory
+	if c.OffloadCPUs > 1 {
+		e.PerGPU.CPUs = c.OffloadCPUs
 	}
-	c := m.searcher(shape.Recipe).predict(h, m.costPlan(h, shape))
-	c.Step /= units.Seconds(max(1, shape.Recipe.Growth))
-	return c
-}
-
-func (m *menuMaker) searcher(r Recipe) *searcher {
-	if m.searchers[r.Growth] == nil {
-		// With no batch given, only the ratios between entries matter until a step is measured.
-		const typicalBatch = 256
-		w := *m.Workload
-		w.GlobalBatch = cmp.Or(m.Batch, typicalBatch) * max(1, r.Growth)
-		m.searchers[r.Growth] = Search{Workload: w, Profile: m.Profile}.start()
-	}
-	return m.searchers[r.Growth]
-}
-
-func (m *menuMaker) entry(s Shape, c Candidate) Entry {
-	e := Entry{Option: c.option(m.cluster), Shape: s, Hardware: c.Hardware, Batch: m.batch(s.Recipe), Pass: m.pass(s)}
-	e.Plan, e.PerGPU.CPUs, e.scale = s.Recipe.String(), 0, 1/units.Seconds(max(1, s.Recipe.Growth))
 	if c.Memory > 0 {
-		w := m.searcher(s.Recipe).Workload
-		e.run, e.profile = &calibrate.Run{Workload: w, Hardware: c.Hardware, Plan: c.Plan}, m.Profile
-		e.Stages = blocksPerStage(&w.Model, c.Stages, m.Abilities)
+		e.Workload = s.predicted
 	}
-	if s.Recipe.Uneven {
+	if m, a := &s.Workload.Model, s.script.Abilities; len(c.Stages) > 1 && (a == nil || a.Blocks == m.Blocks()) {
+		e.Blocks = blocksIn(m, c.Stages)
+	}
+	if c.Uneven {
 		for _, n := range c.Hardware.Nodes {
-			e.Shares = append(e.Shares, slices.Repeat([]float64{relativeSpeed(m.cluster, n.GPU)}, n.TotalGPUs())...)
+			e.Shares = append(e.Shares, slices.Repeat([]float64{relativeSpeed(s.cluster, n.GPU)}, n.TotalGPUs())...)
 		}
 	}
 	return e

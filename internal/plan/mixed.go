@@ -11,69 +11,73 @@ import (
 // mostMixed is the most types in one gang.
 const mostMixed = 6
 
-// fastestFirst returns the largest pool of each type that a gang may mix.
-func fastestFirst(c *cluster.Cluster) []pool {
-	pools := slices.DeleteFunc(mainPools(c, 1), func(p pool) bool { return p.gpu.Name == cluster.CPU })
+// joinable returns the pools that can share a gang, fastest first: a group for each vendor, since no collective library joins two.
+func (s *searcher) joinable() (groups [][]pool) {
+	pools := slices.DeleteFunc(slices.Clone(s.pools), func(p pool) bool { return s.Cells || p.gpu.Name == cluster.CPU || !p.gpu.HasFigures() })
 	slices.SortStableFunc(pools, func(a, b pool) int {
 		return cmp.Or(cmp.Compare(peak(b.gpu), peak(a.gpu)), cmp.Compare(b.gpu.Memory, a.gpu.Memory))
 	})
-	return pools
-}
-
-// mixable is fastestFirst, or nothing under the Cell-guided search, which takes one type at a time.
-func (s *searcher) mixable(c *cluster.Cluster) []pool {
-	if s.Cells {
-		return nil
+	for _, p := range pools {
+		if i := slices.IndexFunc(groups, func(group []pool) bool { return group[0].gpu.Vendor() == p.gpu.Vendor() }); i >= 0 {
+			groups[i] = append(groups[i], p)
+		} else {
+			groups = append(groups, []pool{p})
+		}
 	}
-	return fastestFirst(c)
+	return groups
 }
 
 // mixtures lists the sets of types worth joining: neighbours in speed, and the fastest few.
-func mixtures(pools []pool) [][]pool {
-	var sets [][]pool
-	for end := 2; end <= len(pools); end++ {
-		sets = append(sets, pools[end-2:end])
-		if end > 2 && end <= mostMixed {
-			sets = append(sets, pools[:end])
+func (s *searcher) mixtures() (sets [][]pool) {
+	for _, pools := range s.joinable() {
+		for end := 2; end <= len(pools); end++ {
+			sets = append(sets, pools[end-2:end])
+			if end > 2 && end <= mostMixed {
+				sets = append(sets, pools[:end])
+			}
 		}
 	}
 	return sets
 }
 
-// fromFastest plans on exactly this many GPUs, taking all of each type before the next.
-func (s *searcher) fromFastest(c *cluster.Cluster, gpus int) []Candidate {
-	pools, left := s.mixable(c), gpus
-	var counts []int
-	for _, p := range pools[:min(len(pools), mostMixed)] {
-		if left > 0 {
-			counts, left = append(counts, min(left, p.gpus())), left-p.gpus()
-		}
+// mostOfEach returns the largest even gang of each pool.
+func mostOfEach(pools []pool) (counts []int) {
+	for _, p := range pools {
+		counts = append(counts, p.tiers()[0].gpus())
 	}
-	if left > 0 || len(counts) < 2 {
-		return nil
-	}
-	exact, allows := *s, s.allows
-	exact.allows = func(p cost.Plan) bool { return p.GPUs() == gpus && allows(p) }
-	return []Candidate{exact.bestMixed(pools[:len(counts)], counts, c.MixedNetwork)}
+	return counts
 }
 
-// bestMixed plans on up to these many GPUs of each pool: as replicas with shares of the batch, or
-// as a pipeline in which each stage is of one type and has layers to match.
-func (s *searcher) bestMixed(pools []pool, counts []int, mixedNetwork float64) (winner Candidate) {
-	try := func(h cost.Hardware, pp int, uneven bool) { s.tune(h, s.splitsOver(h, pp, uneven), &winner) }
-	if h, ok := gather(pools, counts, 1, mixedNetwork); ok {
-		try(h, 1, true)
-		try(h, 1, false)
+// fromFastest plans on exactly this many GPUs, taking all of each type before the next.
+func (s *searcher) fromFastest(gpus int) (found []Candidate) {
+	for _, pools := range s.joinable() {
+		counts, left := mostOfEach(pools), gpus
+		for i := range min(len(pools), mostMixed) {
+			counts[i] = min(counts[i], left)
+			left -= counts[i]
+			if left == 0 {
+				found = append(found, s.bestMixed(pools[:i+1], counts[:i+1], gpus))
+				break
+			}
+		}
 	}
-	widths := stageWidths(counts)
-	for _, width := range widths[:min(len(widths), cmp.Or(s.mostWidths, len(widths)))] {
-		h, ok := gather(pools, counts, width, mixedNetwork)
-		if stages := h.GPUs() / width; ok && stages <= s.mostStages {
+	return found
+}
+
+// bestMixed plans on up to these many GPUs of each pool, and on at least fewest in all: as replicas with shares
+// of the batch, or as a pipeline in which each stage is of one type and has layers to match.
+func (s *searcher) bestMixed(pools []pool, counts []int, fewest int) (winner Candidate) {
+	if h, ok := s.gather(pools, counts, 1); ok {
+		winner = s.best(h)
+	}
+	for _, width := range stageWidths(counts) {
+		h, ok := s.gather(pools, counts, width)
+		if stages := h.GPUs() / width; ok && stages <= s.mostStages && h.GPUs() >= fewest {
 			// Early stages hold the most activations and the last has the head, so either end may suit the fastest type.
-			try(h, stages, false)
+			s.tune(h, s.splitsOver(h, stages, false), &winner)
 			h.Nodes = slices.Clone(h.Nodes)
 			slices.Reverse(h.Nodes)
-			try(h, stages, false)
+			s.tune(h, s.splitsOver(h, stages, false), &winner)
 		}
 	}
 	return winner
@@ -93,14 +97,14 @@ func stageWidths(counts []int) []int {
 }
 
 // gather takes from each pool the largest multiple of unit within its count.
-func gather(pools []pool, counts []int, unit int, mixedNetwork float64) (cost.Hardware, bool) {
-	h := cost.Hardware{MixedNetwork: mixedNetwork}
+func (s *searcher) gather(pools []pool, counts []int, unit int) (cost.Hardware, bool) {
+	h := cost.Hardware{MixedNetwork: s.cluster.MixedNetwork}
 	for i, p := range pools {
-		nodes, ok := p.take(counts[i] / unit * unit)
-		if !ok {
+		layout := p.even(counts[i] / unit * unit)
+		if layout == nil {
 			return h, false
 		}
-		h.Nodes = append(h.Nodes, nodes)
+		h.Nodes = append(h.Nodes, p.take(layout)...)
 	}
 	return h, true
 }

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -44,7 +43,7 @@ func smallPlans(w cost.Workload, gpus int) (plans []cost.Plan) {
 		p.SeqParallel = p.TP > 1 && w.SeqLen%p.TP == 0
 		for j := range 4 * 2 * 3 * 4 * w.GlobalBatch {
 			p.ZeRO, p.OffloadCPUs, p.Recompute, p.Chunks, p.MicroBatch = j%4, j/4%2*8, cost.Recompute(j/8%3), 1+j/24%4, 1+j/96
-			if w.GlobalBatch%(p.DP*p.MicroBatch) == 0 && Common(p) && (p.OffloadCPUs == 0 || p.ZeRO >= 2 && p.DP == gpus) &&
+			if w.GlobalBatch%(p.DP*p.MicroBatch) == 0 && (p.PP == 1 || p.ZeRO <= 1) && (p.ZeRO == 0 || p.DP*p.CP > 1 || p.OffloadCPUs > 0) && (p.OffloadCPUs == 0 || p.ZeRO >= 2 && p.DP == gpus) &&
 				(p.Chunks == 1 || p.PP > 1 && p.Passes(w.GlobalBatch)%p.PP == 0 && p.PP*p.Chunks <= w.Model.Blocks()) {
 				plans = append(plans, p)
 			}
@@ -74,7 +73,7 @@ func TestSearchEqualsBruteForce(t *testing.T) {
 			}
 		}
 		// Two cuts of the layers with the same slowest stage may differ a little in the rest of the step.
-		got := Search{Workload: w}.start().best(h)
+		got := Search{Workload: w}.start(&cluster.Cluster{}).best(h)
 		if got.Fits() != want.Fits() || got.Step < want.Step && got.Fits() || want.Fits() && got.Step > 1.02*want.Step {
 			t.Fatalf("the search finds %v in %v, brute force %v in %v", got.Plan, got.Step, want.Plan, want.Step)
 		}
@@ -89,7 +88,7 @@ func TestRankedPlansFitTheClusterAndRemediesFitMemory(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s, c := Search{Workload: drawWorkload(t), Cells: rapid.Bool().Draw(t, "cells")}, drawCluster(t)
 		result := s.Scaling(c)
-		if (len(result.Plans) == 0) != (result.Closest != nil) || !slices.IsSortedFunc(result.Plans, faster) {
+		if (len(result.Plans) == 0) != (result.Closest != nil) || !slices.IsSortedFunc(result.Plans, Faster) {
 			t.Fatalf("%+v", result)
 		}
 		for _, p := range result.Plans {
@@ -120,40 +119,35 @@ func TestMixedGPUsBeatTheFastestAloneButNotTheirSum(t *testing.T) {
 	}
 }
 
-func TestOptionsAreDistinctPlaceableAndTheSameFromACache(t *testing.T) {
-	cache := new(Cache)
+func TestAMenusEntriesAreDistinctAndAllRun(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w, c := drawWorkload(t), drawCluster(t)
-		set := OptionSet{MaxGPUs: rapid.IntRange(1, 8).Draw(t, "most"), Offload: true, Mixed: true}
-		options, seen := Options(w, c, set), map[string]bool{}
-		for _, o := range options {
-			key := fmt.Sprint(o.Type, o.Types, o.Layout, o.Plan)
-			if seen[key] || strings.ContainsAny(o.Plan, ", ") || o.Layout.GPUs() > set.MaxGPUs || (o.PerGPU.CPUs > 0) != strings.Contains(o.Plan, "offload") ||
-				!slices.IsSortedFunc(o.Layout, func(a, b int) int { return b - a }) || o.Types != nil && len(o.Types) != len(o.Layout) {
-				t.Fatalf("%+v", o)
+		s, c := Search{Workload: drawWorkload(t), Stack: &Motley, MaxGPUs: rapid.IntRange(1, 12).Draw(t, "most")}, drawCluster(t)
+		s.Workload.FP16 = true
+		entries, _ := s.Menu(c)
+		for i, e := range entries {
+			own, runs := s.Runs(c, e.Candidate)
+			if !runs || own.Step != e.Step || slices.ContainsFunc(entries[:i], e.same) || e.Shape.GPUs > s.MaxGPUs || (e.PerGPU.CPUs > 0) != strings.Contains(e.Shape.Label, "offload") {
+				t.Fatalf("%+v takes %v, and as a label %v", e.Shape, e.Step, own.Step)
 			}
-			seen[key] = true
-		}
-		set.Cache = cache
-		if !reflect.DeepEqual(options, Options(w, c, set)) {
-			t.Fatal("the cache changed the options")
 		}
 	})
 }
 
-func TestOptionsOffloadWhereNothingElseFitsAndMixWhereItPays(t *testing.T) {
+func TestAMenuOffloadsWhereNothingElseFitsAndMixesWhereItPays(t *testing.T) {
 	c := inline("1xh100,1xa100")
 	c.Nodes[0].CPUs, c.Nodes[1].Memory = 6, 16*units.GiB
-	var got []string
-	for _, name := range []string{"llama-3-8b", "gpt2-xl"} {
-		for _, o := range Options(workload(name, 1024, 256), c, OptionSet{Offload: true, Mixed: true}) {
-			got = append(got, fmt.Sprint(name, " ", o.Type, len(o.Types), o.PerGPU.CPUs))
-		}
-	}
 	// The H100's node has only six CPUs, and the A100's too little memory to offload to.
-	want := []string{"llama-3-8b 0 0 2", "llama-3-8b 0 0 4", "llama-3-8b 0 0 6", "gpt2-xl 0 0 0", "gpt2-xl 1 0 0", "gpt2-xl 0 2 0"}
-	if missing := slices.DeleteFunc(want, func(o string) bool { return slices.Contains(got, o) }); len(missing) > 0 ||
-		slices.ContainsFunc(got, func(o string) bool { return strings.HasPrefix(o, "llama-3-8b 1 0") }) {
-		t.Errorf("got %q, which lacks %q", got, missing)
+	for name, want := range map[string]string{
+		"llama-2-7b": "[H100-SXM-80GB/4 H100-SXM-80GB/2]",
+		"gpt2-xl":    "[H100-SXM-80GB/0 A100-SXM-80GB/0 H100-SXM-80GB + A100-SXM-80GB/0]",
+	} {
+		entries, _ := Search{Workload: workload(name, 1024, 256), Stack: &Motley}.Menu(c)
+		var got []string
+		for _, e := range entries {
+			got = append(got, fmt.Sprint(e.Shape.GPU, "/", e.PerGPU.CPUs))
+		}
+		if fmt.Sprint(got) != want {
+			t.Errorf("%s gets %q", name, got)
+		}
 	}
 }

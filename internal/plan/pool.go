@@ -8,106 +8,125 @@ import (
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
-// pool is the nodes of one GPU type that can each give perNode GPUs, fastest network first.
+// pool is a cluster's nodes of one GPU type: the largest first, and among those the ones with the fastest network.
 type pool struct {
-	kind     int // index into Cluster.Types
-	gpu      cluster.GPU
-	perNode  int
-	networks []float64
-	host     cluster.Host // the least that any of the nodes states
+	gpu   cluster.GPU
+	nodes []cluster.Node
 }
 
-// poolsOf returns a pool for each node size of each type. A large node also counts in the pools of smaller ones.
 func poolsOf(c *cluster.Cluster) []pool {
-	nodesOfType := make([][]cluster.Node, len(c.Types))
+	pools := make([]pool, len(c.Types))
 	for _, node := range c.Nodes {
-		nodesOfType[node.Type] = append(nodesOfType[node.Type], node)
-	}
-	var pools []pool
-	for i, nodes := range nodesOfType {
-		slices.SortStableFunc(nodes, func(a, b cluster.Node) int { return b.GPUs - a.GPUs })
-		var networks []float64
-		var host cluster.Host
-		for n, node := range nodes {
-			networks = append(networks, node.Network)
-			host = cluster.Host{CPUs: leastStated(host.CPUs, node.CPUs), Memory: leastStated(host.Memory, node.Memory)}
-			if n+1 == len(nodes) || nodes[n+1].GPUs != node.GPUs {
-				slices.SortFunc(networks, func(a, b float64) int { return cmp.Compare(b, a) })
-				pools = append(pools, pool{i, c.Types[i], node.GPUs, slices.Clone(networks), host})
-			}
+		if node.GPUs > 0 {
+			pools[node.Type].nodes = append(pools[node.Type].nodes, node)
 		}
 	}
-	return pools
+	for i := range pools {
+		pools[i].gpu = c.Types[i]
+		slices.SortStableFunc(pools[i].nodes, func(a, b cluster.Node) int { return cmp.Or(b.GPUs-a.GPUs, cmp.Compare(b.Network, a.Network)) })
+	}
+	return slices.DeleteFunc(pools, func(p pool) bool { return len(p.nodes) == 0 })
 }
 
-// leastStated returns the smaller value, where zero means that none was stated.
-func leastStated[T cmp.Ordered](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, a)) }
-
-// mainPools keeps, for each type whose speed can be predicted, this many of its pools: those with the most GPUs.
-func mainPools(c *cluster.Cluster, most int) []pool {
-	pools, kept := poolsOf(c), make([]int, len(c.Types))
-	slices.SortStableFunc(pools, func(a, b pool) int { return cmp.Or(a.kind-b.kind, b.gpus()-a.gpus()) })
-	return slices.DeleteFunc(pools, func(p pool) bool {
-		kept[p.kind]++
-		return kept[p.kind] > most || !p.gpu.HasFigures()
-	})
+func (p pool) gpus() (total int) {
+	for _, node := range p.nodes {
+		total += node.GPUs
+	}
+	return total
 }
 
-// poolsPerType bounds the work on a cluster whose nodes come in many sizes.
-const poolsPerType = 3
+// widest returns the GPUs of the largest node.
+func (p pool) widest() int { return p.nodes[0].GPUs }
 
-func (p pool) gpus() int { return p.perNode * len(p.networks) }
+// tier is the nodes that can each give width GPUs.
+type tier struct{ width, nodes int }
 
-// take spreads a gang evenly over as few nodes as it can. The slowest of them sets the network.
-func (p pool) take(gpus int) (cost.Nodes, bool) {
-	for _, nodes := range cost.Divisors(gpus, len(p.networks)) {
-		if gpus/nodes <= p.perNode {
-			return cost.Nodes{GPU: p.gpu, Count: nodes, GPUs: gpus / nodes, Network: p.networks[nodes-1], Host: p.host}, true
+func (t tier) gpus() int { return t.width * t.nodes }
+
+// tiers returns one for each size of node, with the most GPUs first. It leaves out the rest if there are many.
+func (p pool) tiers() (tiers []tier) {
+	const most = 3
+	for i, node := range p.nodes {
+		if i+1 == len(p.nodes) || p.nodes[i+1].GPUs != node.GPUs {
+			tiers = append(tiers, tier{node.GPUs, i + 1})
 		}
 	}
-	return cost.Nodes{}, false
+	slices.SortStableFunc(tiers, func(a, b tier) int { return b.gpus() - a.gpus() })
+	return tiers[:min(len(tiers), most)]
 }
 
-// alone is hardware of one type.
-func alone(nodes cost.Nodes) cost.Hardware { return cost.Hardware{Nodes: []cost.Nodes{nodes}} }
-
-// gang is hardware of one type.
-type gang struct {
-	kind int
-	cost.Hardware
+// even spreads a gang evenly over as few nodes as it can. It returns nil if it cannot.
+func (p pool) even(gpus int) cluster.Layout {
+	for _, nodes := range cost.Divisors(gpus, len(p.nodes)) {
+		if gpus/nodes <= p.nodes[nodes-1].GPUs {
+			return slices.Repeat([]int{gpus / nodes}, nodes)
+		}
+	}
+	return nil
 }
 
-// gangs lists, once each, the gangs of up to this many GPUs that are worth comparing: within one node, and then of whole nodes.
-func (s *searcher) gangs(c *cluster.Cluster, most int) []gang {
-	var gangs []gang
-	seen := map[[3]int]bool{}
-	for _, p := range mainPools(c, poolsPerType) {
-		sizes := append(s.sizes(p, 1, min(p.perNode, most)), s.sizes(p, p.perNode, min(len(p.networks), most/p.perNode))...)
-		slices.Sort(sizes)
-		for _, gpus := range sizes {
-			nodes, _ := p.take(gpus) // every size is within a node, or of whole ones
-			if key := [3]int{p.kind, nodes.Count, nodes.GPUs}; !seen[key] {
-				gangs, seen[key] = append(gangs, gang{p.kind, alone(nodes)}), true
-			}
+// packed fills the largest nodes in turn, as in 4+1. It returns nil if there are too few GPUs.
+func (p pool) packed(gpus int) (layout cluster.Layout) {
+	for _, node := range p.nodes {
+		layout = append(layout, min(gpus, node.GPUs))
+		gpus -= node.GPUs
+		if gpus <= 0 {
+			return layout
+		}
+	}
+	return nil
+}
+
+// balanced deals a gang out over this many nodes in turn, as in 3+2. They must have room for it.
+func (p pool) balanced(gpus, nodes int) cluster.Layout {
+	layout := make(cluster.Layout, nodes)
+	for i := 0; gpus > 0; i = (i + 1) % nodes {
+		if layout[i] < p.nodes[i].GPUs {
+			layout[i]++
+			gpus--
+		}
+	}
+	return layout
+}
+
+// layouts returns the ways to lay a gang over nodes. With fragments, it adds some that suit a cluster whose nodes are partly taken.
+func (p pool) layouts(gpus int, fragments bool) (gangs []cost.Hardware) {
+	packed := p.packed(gpus)
+	if packed == nil {
+		return nil
+	}
+	layouts := []cluster.Layout{p.even(gpus), p.balanced(gpus, len(packed))}
+	if fragments {
+		layouts = append(layouts, packed)
+		if len(packed) == 1 && gpus > 1 && len(p.nodes) > 1 {
+			layouts = append(layouts, p.balanced(gpus, 2))
+		}
+	}
+	for i, layout := range layouts {
+		if layout != nil && !slices.ContainsFunc(layouts[:i], func(other cluster.Layout) bool { return slices.Equal(layout, other) }) {
+			gangs = append(gangs, cost.Hardware{Nodes: p.take(layout)})
 		}
 	}
 	return gangs
 }
 
-// sizes doubles from unit GPUs up to most units, and adds the largest few counts above that which
-// the workload can be split over: the very largest may split only awkwardly, as 7 does.
-func (s *searcher) sizes(p pool, unit, most int) []int {
-	const extras, mostTried = 3, 512
-	var sizes []int
-	doubled := 1
-	for ; doubled <= most; doubled *= 2 {
-		sizes = append(sizes, doubled*unit)
-	}
-	wanted := len(sizes) + extras
-	for count := most; count > max(doubled/2, most-mostTried) && len(sizes) < wanted; count-- {
-		if nodes, _ := p.take(count * unit); len(s.splits(alone(nodes))) > 0 {
-			sizes = append(sizes, count*unit)
+// take puts a layout on the first nodes. Each group of like ones has the slowest network and the least host of any in it.
+func (p pool) take(layout cluster.Layout) (groups []cost.Nodes) {
+	for i, gpus := range layout {
+		node := &p.nodes[i]
+		if i == 0 || gpus != layout[i-1] {
+			groups = append(groups, cost.Nodes{GPU: p.gpu, GPUs: gpus})
 		}
+		group := &groups[len(groups)-1]
+		group.Count++
+		group.Network = leastStated(group.Network, node.Network)
+		group.Host = cluster.Host{CPUs: leastStated(group.Host.CPUs, node.CPUs), Memory: leastStated(group.Host.Memory, node.Memory)}
 	}
-	return sizes
+	return groups
 }
+
+// leastStated returns the smaller value, where zero means that none was stated.
+func leastStated[T cmp.Ordered](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, a)) }
+
+// alone is hardware of like nodes.
+func alone(nodes cost.Nodes) cost.Hardware { return cost.Hardware{Nodes: []cost.Nodes{nodes}} }

@@ -1,9 +1,10 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/plan/shard"
@@ -12,51 +13,78 @@ import (
 // Graph is a job's exported model, from which programs are synthesised.
 type Graph struct {
 	*shard.Graph
-	Key   string // equal for equal graphs
-	Mixed bool   // it trains in mixed precision
+	Key string // equal for equal graphs
+}
+
+// ProgramCache remembers synthesised programs, which can take a second each. It is safe for concurrent use.
+type ProgramCache = lru.Cache[string, *shard.Program]
+
+// NewProgramCache returns an empty cache, for searches under one profile.
+func NewProgramCache() *ProgramCache {
+	cache, _ := lru.New[string, *shard.Program](128) // only a size below 1 fails
+	return cache
 }
 
 // suitsGraph reports whether the job trains on the graph's batch, in one piece.
-func (n *Needs) suitsGraph() bool {
-	return n.Graph != nil && !n.GrowBatch && (n.Batch == 0 || n.Batch == n.Graph.Batch) && (n.MicroBatch == 0 || n.MicroBatch >= n.Graph.Batch)
+func (s *searcher) suitsGraph() bool {
+	j, batch := &s.script, s.Workload.GlobalBatch
+	return !j.GrowBatch && (batch == 0 || batch == j.Graph.Batch) && (j.MicroBatch == 0 || j.MicroBatch >= j.Graph.Batch)
 }
 
-// programs adds entries for synthesised programs. A synthesis can take a second, so it is
-// done only for mixed gangs, powers of two and the largest gang of each type.
-func (m *menuMaker) programs(entries Entries, gangs []cost.Hardware) Entries {
+// addPrograms adds entries for synthesised programs: only on mixed gangs, powers of two and the largest gang
+// of each type, and on one layout of each.
+func (s *searcher) addPrograms(entries []Entry, gangs []cost.Hardware) []Entry {
+	if s.script.Graph == nil {
+		return entries
+	}
 	for _, h := range gangs {
-		s := shapeOn(h, Recipe{Program: true})
-		largest := !slices.ContainsFunc(gangs, func(other cost.Hardware) bool { return other.GPUs() > s.GPUs && other.TypeNames() == s.GPU })
-		worthwhile := s.GPUs > 1 && (len(h.Nodes) > 1 || isPowerOfTwo(s.GPUs) || largest)
-		if running := slices.Contains(m.Running, s); m.Graph != nil && (running || worthwhile && m.permits(s) && !m.tooBig(s)) {
-			if e, ok := m.program(h, s); ok && (running || e.Program.Fits()) && !slices.ContainsFunc(entries, e.same) {
-				entries = append(entries, e)
-			}
+		p := s.resolve(h, string(Program))
+		shape := s.shapeOn(h, p.String())
+		running := slices.Contains(s.script.Running, shape)
+		largest := !slices.ContainsFunc(gangs, func(other cost.Hardware) bool { return other.GPUs() > shape.GPUs && other.TypeNames() == shape.GPU })
+		worthwhile := shape.GPUs > 1 && (h.Mixed() || isPowerOfTwo(shape.GPUs) || largest) && (!shape.Spread || shape.GPUs == s.MinGPUs)
+		if !running && (!worthwhile || !s.suitsGraph() || !s.allows(h, p) || s.tooBig(h, p)) {
+			continue
+		}
+		if program := s.synthesise(h); program != nil && (running || program.Fits()) {
+			entries = append(entries, s.programEntry(h, program))
 		}
 	}
 	return entries
 }
 
-// program prices a program by how it compares with data parallelism in the synthesis's own terms,
+// synthesise returns nil on hardware that cannot be priced.
+func (s *searcher) synthesise(h cost.Hardware) *shard.Program {
+	cache, target := s.Programs, shard.Target{Hardware: h, Profile: s.Profile, Mixed: !s.Workload.FP32}
+	if cache == nil {
+		cache = NewProgramCache()
+	}
+	key := fmt.Sprintf("%s %v %#v", s.script.Graph.Key, target.Mixed, h)
+	program, ok := cache.Get(key)
+	if !ok {
+		program, _ = shard.Synthesise(s.script.Graph.Graph, target)
+		cache.Add(key, program)
+	}
+	return program
+}
+
+// programEntry prices a program by how it compares with data parallelism in the synthesis's own terms,
 // which puts it on one scale with the other entries, whether those are guessed, predicted or measured.
-func (m *menuMaker) program(h cost.Hardware, s Shape) (Entry, bool) {
+func (s *searcher) programEntry(h cost.Hardware, program *shard.Program) Entry {
 	// DDP hides some traffic behind compute and a program does not, so it has to be clearly better.
 	const handicap = 1.05
-	key := cacheKey{m.Graph.Key, fmt.Sprintf("%v %#v", m.Graph.Mixed, h), m.Profile}
-	program := m.Cache.program(key, func() *shard.Program {
-		p, _ := shard.Synthesise(m.Graph.Graph, shard.Target{Hardware: h, Profile: m.Profile, Mixed: m.Graph.Mixed}) // nil on hardware that it cannot price
-		return p
-	})
-	if program == nil {
-		return Entry{}, false
-	}
+	p := s.resolve(h, "ddp")
+	p.Uneven = h.Mixed()
+	plain := s.predict(h, p)
 	// The cost model deals out whole passes, so only small ones let the shares follow the speeds.
-	var plain []Candidate
-	for _, form := range m.halvings(shapeOn(h, Recipe{Uneven: len(h.Nodes) > 1})) {
-		plain = append(plain, m.estimate(h, form))
+	for _, size := range s.passSizes(p) {
+		if c := s.predict(h, s.withPasses(p, size)); c.Step < plain.Step {
+			plain = c
+		}
 	}
-	e := m.entry(s, slices.MinFunc(plain, func(a, b Candidate) int { return cmp.Compare(a.Step, b.Step) }))
-	e.Program, e.scale = program, handicap*program.Step/program.Proportional.Step
-	e.Step *= e.scale
-	return e, true
+	e := s.entry(plain, string(Program))
+	e.Synthesised, e.Shares, e.Pass = program, nil, s.pass(p)
+	e.Scale = handicap * program.Step / program.Proportional.Step
+	e.Step *= e.Scale
+	return e
 }

@@ -25,12 +25,11 @@ const (
 func (s Search) Remedies(c *cluster.Cluster, closest Candidate) []Remedy {
 	var remedies []Remedy
 	try := func(s Search, nodes cost.Nodes) bool {
-		best := s.start().best(alone(nodes))
-		fits := best.found() && best.Fits()
-		if fits {
+		best := s.start(c).best(alone(nodes))
+		if best.viable() {
 			remedies = append(remedies, Remedy{best, s.Workload.SeqLen, s.Workload.GlobalBatch})
 		}
-		return fits
+		return best.viable()
 	}
 	if batch, plan, ok := s.RounderBatch(c, Candidate{}); ok {
 		remedies = append(remedies, Remedy{plan, s.Workload.SeqLen, batch})
@@ -50,7 +49,7 @@ func (s Search) Remedies(c *cluster.Cluster, closest Candidate) []Remedy {
 	}
 	larger := nodes
 	for _, larger.GPU = range typesByMemory() {
-		if larger.GPU.Memory > nodes.GPU.Memory && larger.GPU.FP16 >= nodes.GPU.FP16 && try(s, larger) {
+		if larger.GPU.Memory > nodes.GPU.Memory && larger.GPU.FP16 >= nodes.GPU.FP16 && cmp.Or(s.Stack, &Any).Lacking(&s.Workload, larger.GPU) == "" && try(s, larger) {
 			break
 		}
 	}

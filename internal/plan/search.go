@@ -1,4 +1,5 @@
-// Package plan searches for the best way to split a model over GPUs, and builds jobs' menus.
+// Package plan searches for the best way to split a model over GPUs. One search serves motley plan, the simulator and
+// the live scheduler: a Stack and a Script narrow it.
 package plan
 
 import (
@@ -10,13 +11,118 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// Candidate is a plan on particular GPUs, with its predicted cost.
+// Search is a workload, and how to look for its plans.
+type Search struct {
+	// Workload may lack its model, and then speeds are guessed. Its GlobalBatch is 0 if not known.
+	Workload cost.Workload
+	Stack    *Stack  // nil for Any
+	Script   *Script // nil if the script is taken to run all that the stack does
+	// MinGPUs and MaxGPUs bound a gang's size, and Types names the GPUs that it may have. Zero values set no bound.
+	MinGPUs, MaxGPUs int
+	Types            []string
+	// Cells uses Crius's Cell-guided search, on one type at a time, in place of the full one.
+	Cells    bool
+	Profile  *cost.Profile // nil for the default
+	Programs *ProgramCache // optional
+}
+
+// searcher is a search under way.
+type searcher struct {
+	Search
+	script    Script // with its defaults filled in
+	cluster   *cluster.Cluster
+	pools     []pool
+	predictor *cost.Predictor
+	// predicted is the predictor's workload, for entries to share without keeping the predictor.
+	predicted *cost.Workload
+	// features are those that the stack, the job's file and its script all allow, and ruledOut tests for each of the others.
+	features []Feature
+	ruledOut []func(*cost.Plan) bool
+	// growth is the Growth of this searcher's plans, and grown has the searchers for other values.
+	growth int
+	grown  map[int]*searcher
+	// failed has the plans of the script's TooBig.
+	failed []cost.Plan
+	// unforeseen is the most by which measured memory has passed its prediction.
+	unforeseen *units.Bytes
+	mostStages int
+
+	// Caches and buffers.
+	microBatches map[microBatchKey][]int
+	passTimes    map[passKey]float64
+	settings     []setting
+	asked        cost.Plan
+}
+
+func (s Search) start(c *cluster.Cluster) *searcher {
+	s.Stack = cmp.Or(s.Stack, &Any)
+	s.MinGPUs, s.MaxGPUs = max(1, s.MinGPUs), cmp.Or(s.MaxGPUs, cluster.MaxGPUs)
+	s.Workload.Autocast = s.Workload.Autocast || s.Stack.Autocast
+	started := &searcher{Search: s, cluster: c, grown: map[int]*searcher{}, unforeseen: new(units.Bytes), mostStages: mostStages}
+	if s.Script != nil {
+		started.script = s.Script.withDefaults(started.hasModel())
+		started.Workload.GlobalBatch = cmp.Or(s.Workload.GlobalBatch, started.script.reportedBatch())
+	}
+	for _, shape := range started.script.TooBig {
+		started.failed = append(started.failed, shape.Plan())
+	}
+	if m := &s.Workload.Model; started.hasModel() {
+		// The work on a plan grows with its stages times the model's kinds of layer.
+		started.mostStages = min(m.Blocks(), mostStages, 2048/len(m.Kinds))
+	}
+	started.chooseFeatures()
+	started.pools = slices.DeleteFunc(poolsOf(c), func(p pool) bool { return !started.mayUse(p.gpu) })
+	started.reset()
+	return started
+}
+
+// reset makes what depends on the batch.
+func (s *searcher) reset() {
+	// With no batch given, only the ratios between plans matter until a step is measured.
+	const typicalBatch = 256
+	w := s.Workload
+	w.GlobalBatch = cmp.Or(w.GlobalBatch, typicalBatch) * max(1, s.growth)
+	s.predicted, s.predictor = &w, cost.NewPredictor(w, s.Profile)
+	s.microBatches, s.passTimes = map[microBatchKey][]int{}, map[passKey]float64{}
+}
+
+// withGrowth returns the searcher for plans whose updates take this many of the job's batches.
+func (s *searcher) withGrowth(growth int) *searcher {
+	if growth == s.growth {
+		return s
+	}
+	if s.grown[growth] == nil {
+		grown := *s
+		grown.growth = growth
+		grown.reset()
+		s.grown[growth] = &grown
+	}
+	return s.grown[growth]
+}
+
+func (s *searcher) hasModel() bool { return len(s.Workload.Model.Order) > 0 }
+
+// predicts reports whether the cost model applies. Elsewhere speeds are guessed, and memory is not checked.
+func (s *searcher) predicts(h cost.Hardware) bool { return s.hasModel() && h.Nodes[0].GPU.HasFigures() }
+
+// best returns the best plan on a gang.
+func (s *searcher) best(h cost.Hardware) (winner Candidate) {
+	if s.Cells {
+		return s.cellGuided(h)
+	}
+	s.tune(h, s.splits(h), &winner)
+	return winner
+}
+
+// Candidate is a plan on particular GPUs, with its predicted cost. Its Memory is 0 if the cost is only guessed.
 type Candidate struct {
 	cost.Estimate
 	Hardware cost.Hardware
 }
 
 func (c *Candidate) found() bool { return c.Step > 0 }
+
+func (c *Candidate) viable() bool { return c.found() && c.Fits() }
 
 // consider keeps the faster candidate that fits or, while none does, the one that comes closer.
 func (c *Candidate) consider(other Candidate) {
@@ -26,171 +132,13 @@ func (c *Candidate) consider(other Candidate) {
 }
 
 // Nodes returns how many nodes the plan uses.
-func (c *Candidate) Nodes() int {
-	total := 0
-	for _, n := range c.Hardware.Nodes {
-		total += n.Count
-	}
-	return total
-}
+func (c *Candidate) Nodes() int { return len(c.Hardware.Layout()) }
 
 // FullestGPU returns the type of the GPU that Memory is about.
 func (c *Candidate) FullestGPU() cluster.GPU { return c.Hardware.Nodes[c.Fullest].GPU }
 
-// Shortfall is what a plan that does not fit would need.
-type Shortfall struct {
-	cost.Plan
-	Memory   units.Bytes // on the fullest GPU, with the driver's share
-	Hardware cost.Nodes  // where that GPU is
-}
-
-// Shortfall says how far the plan is from fitting.
-func (c *Candidate) Shortfall() *Shortfall {
+// Needed returns the memory that the fullest GPU would need, with the driver's share.
+func (c *Candidate) Needed() units.Bytes {
 	gpu := c.FullestGPU()
-	return &Shortfall{c.Plan, c.Memory + gpu.Memory - gpu.Usable(), c.Hardware.Nodes[c.Fullest]}
-}
-
-// faster orders candidates by step time, then by what they use.
-func faster(a, b Candidate) int {
-	return cmp.Or(cmp.Compare(a.Step, b.Step), cmp.Compare(a.GPUs(), b.GPUs()), cmp.Compare(a.Memory, b.Memory))
-}
-
-// Search is a workload, and how to look for its plans.
-type Search struct {
-	Workload cost.Workload
-	Profile  *cost.Profile // nil for the default
-	// Allows says which plans may be offered. Nil means Common. It is also asked about plans whose
-	// micro-batch and recomputation are not yet chosen.
-	Allows func(cost.Plan) bool
-	// Cells uses Crius's Cell-guided search, on one type at a time, in place of the full one.
-	Cells bool
-	Cache *Cache
-}
-
-// searcher is a search under way.
-type searcher struct {
-	Search
-	predictor          *cost.Predictor
-	allows             func(cost.Plan) bool
-	mostStages, blocks int
-	offloadCPUs        int // 0 for all that the nodes have
-	mostWidths         int // of a mixed pipeline's stages to try; 0 for all
-	workloadKey        string
-	microBatches       []int
-	passes             map[passKey]float64
-	settings           []setting // a buffer
-}
-
-func (s Search) start() *searcher {
-	started := &searcher{Search: s, predictor: cost.NewPredictor(s.Workload, s.Profile), allows: s.Allows, blocks: s.Workload.Model.Blocks()}
-	started.Workload = started.predictor.Workload
-	if s.Allows == nil {
-		started.allows = Common
-	}
-	// The work on a plan grows with its stages times the model's kinds of layer.
-	started.mostStages = min(started.blocks, 128, 2048/max(1, len(s.Workload.Model.Kinds)))
-	started.microBatches, started.passes = cost.Divisors(s.Workload.GlobalBatch, largestMicroBatch), map[passKey]float64{}
-	return started
-}
-
-func (s *searcher) predict(h cost.Hardware, p cost.Plan) Candidate {
-	return Candidate{s.predictor.Predict(h, p), h}
-}
-
-// best returns the best plan on GPUs of one type.
-func (s *searcher) best(h cost.Hardware) (winner Candidate) {
-	if s.Cells {
-		return s.cellGuided(h)
-	}
-	s.tune(h, s.splits(h), &winner)
-	return winner
-}
-
-// Result is the outcome of a search.
-type Result struct {
-	// Plans fit in memory, and are ranked fastest first.
-	Plans []Candidate
-	// Closest is the plan that overruns memory least. It is set only if there are plans and none fits.
-	Closest *Candidate
-}
-
-// Scaling returns the best plan for each GPU type and count, and for mixtures of types.
-func (s Search) Scaling(c *cluster.Cluster) Result {
-	started := s.start()
-	var winners []Candidate
-	for _, gang := range started.gangs(c, cluster.MaxGPUs) {
-		winners = append(winners, started.best(gang.Hardware))
-	}
-	for _, pools := range mixtures(started.mixable(c)) {
-		counts := make([]int, len(pools))
-		for i, p := range pools {
-			counts[i] = p.gpus()
-		}
-		winners = append(winners, started.bestMixed(pools, counts, c.MixedNetwork))
-	}
-	return rank(winners)
-}
-
-// Worthwhile leaves out each of the ranked plans that a part of its own GPUs beats.
-func Worthwhile(ranked []Candidate) []Candidate {
-	var kept []Candidate
-	for _, c := range ranked {
-		if !slices.ContainsFunc(kept, func(better Candidate) bool { return within(better.Hardware, c.Hardware) }) {
-			kept = append(kept, c)
-		}
-	}
-	return kept
-}
-
-// within reports whether the whole has at least as many GPUs of each type as the part.
-func within(part, whole cost.Hardware) bool {
-	return !slices.ContainsFunc(part.Nodes, func(p cost.Nodes) bool {
-		return !slices.ContainsFunc(whole.Nodes, func(w cost.Nodes) bool { return w.GPU.Name == p.GPU.Name && w.TotalGPUs() >= p.TotalGPUs() })
-	})
-}
-
-// Splits returns every way to split the model over exactly this many GPUs of one type. If no type
-// has as many, it returns the best plan that takes them from the fastest types.
-func (s Search) Splits(c *cluster.Cluster, gpus int) Result {
-	started := s.start()
-	var all []Candidate
-	seen := map[[2]int]bool{}
-	for _, pool := range mainPools(c, poolsPerType) {
-		nodes, ok := pool.take(gpus)
-		if key := [2]int{pool.kind, nodes.Count}; ok && !seen[key] {
-			all, seen[key] = append(all, started.everySplit(alone(nodes))...), true
-		}
-	}
-	if len(seen) == 0 {
-		all = started.fromFastest(c, gpus)
-	}
-	return rank(all)
-}
-
-func (s *searcher) everySplit(h cost.Hardware) []Candidate {
-	if s.Cells {
-		return []Candidate{s.cellGuided(h)}
-	}
-	splits := s.splits(h)
-	winners := make([]Candidate, len(splits))
-	for i := range splits {
-		s.tune(h, splits[i:i+1], &winners[i])
-	}
-	return winners
-}
-
-func rank(candidates []Candidate) Result {
-	var result Result
-	var top Candidate
-	for _, c := range candidates {
-		top.consider(c)
-		if c.found() && c.Fits() {
-			result.Plans = append(result.Plans, c)
-		}
-	}
-	if top.found() && !top.Fits() {
-		result.Closest = &top
-	}
-	slices.SortStableFunc(result.Plans, faster)
-	return result
+	return c.Memory + gpu.Memory - gpu.Usable()
 }

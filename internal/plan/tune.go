@@ -2,15 +2,11 @@ package plan
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
-)
-
-const (
-	largestMicroBatch = 1024
-	mostChunks        = 4
 )
 
 // setting is a split with its micro-batch and interleaving, and a step time that it cannot beat.
@@ -20,70 +16,86 @@ type setting struct {
 	floor              units.Seconds
 }
 
+// outcome is what trying a setting shows about the split's other micro-batches.
+type outcome int
+
+const (
+	inconclusive outcome = iota
+	tooLarge             // even the leanest form does not fit, so neither will larger passes
+	roomy                // it fits with no recomputation, so smaller passes gain nothing
+)
+
 // tune improves on the winner, if it can, with the best micro-batch, interleaving and recomputation for
 // any of these splits. It tries settings in the order of their floors, until the winner beats those.
 func (s *searcher) tune(h cost.Hardware, splits []cost.Plan, winner *Candidate) {
+	if !s.predicts(h) {
+		s.guess(h, splits, winner)
+		return
+	}
 	usable := units.Bytes(0)
 	for _, n := range h.Nodes {
 		usable += n.GPU.Usable() * units.Bytes(n.TotalGPUs()) / units.Bytes(h.GPUs())
 	}
-	settings, hopeless := s.settings[:0], []cost.Plan(nil)
+	var hopeless []cost.Plan
 	least := make([]cost.Least, len(splits))
+	s.settings = s.settings[:0]
 	for i, p := range splits {
 		least[i] = s.predictor.Least(h, p)
 		if least[i].State > usable {
 			hopeless = append(hopeless, p)
 		} else {
-			settings = s.appendSettings(settings, h, p, i, least[i])
+			s.addSettings(h, p, i, least[i], winner)
 		}
 	}
-	s.settings = settings
-	slices.SortFunc(settings, func(a, b setting) int {
-		return cmp.Or(cmp.Compare(a.floor, b.floor), a.split-b.split, a.microBatch-b.microBatch, a.chunks-b.chunks)
+	slices.SortFunc(s.settings, func(a, b setting) int {
+		return cmp.Or(cmp.Compare(a.floor, b.floor), a.split-b.split, b.microBatch-a.microBatch, a.chunks-b.chunks)
 	})
-	// tooLarge has, for each split, a micro-batch that is known not to fit.
-	tooLarge := make([]int, len(splits))
-	for _, setting := range settings {
+	// Each split's micro-batches are worth trying only between these.
+	above, below := make([]int, len(splits)), slices.Repeat([]int{math.MaxInt}, len(splits))
+	for _, setting := range s.settings {
 		if winner.fasterThan(setting.floor) {
 			break
 		}
-		p := splits[setting.split]
-		p.MicroBatch, p.Chunks = setting.microBatch, setting.chunks
-		if limit := tooLarge[setting.split]; limit > 0 && p.MicroBatch >= limit {
+		if setting.microBatch <= above[setting.split] || setting.microBatch >= below[setting.split] {
 			continue
 		}
-		if overflows := s.tryRecomputing(h, p, least[setting.split], winner); overflows && p.Chunks == 1 {
-			tooLarge[setting.split] = p.MicroBatch
+		p := s.withPasses(splits[setting.split], setting.microBatch)
+		p.Chunks = setting.chunks
+		switch outcome := s.tryRecomputing(h, p, least[setting.split], winner); {
+		case outcome == tooLarge && p.Chunks == 1:
+			below[setting.split] = p.MicroBatch
+		case outcome == roomy && p.PP == 1 && !p.Uneven: // or smaller passes could fill a pipeline, or let shares follow speeds
+			above[setting.split] = p.MicroBatch
 		}
 	}
 	for _, p := range hopeless { // the closest of them is still worth reporting
-		p.MicroBatch, p.Recompute = 1, cost.Full
-		if !winner.found() || !winner.Fits() {
+		if !winner.viable() {
+			p = s.withPasses(p, slices.Min(s.passSizes(p)))
+			if s.may(Recompute) {
+				p.Recompute = cost.Full
+			}
 			s.tryRecomputing(h, p, cost.Least{}, winner)
 		}
 	}
 }
 
 // fasterThan reports whether the candidate fits, and has a shorter step than this.
-func (c *Candidate) fasterThan(step units.Seconds) bool {
-	return c.found() && c.Fits() && c.Step < step
-}
+func (c *Candidate) fasterThan(step units.Seconds) bool { return c.viable() && c.Step < step }
 
-func (s *searcher) appendSettings(settings []setting, h cost.Hardware, p cost.Plan, split int, least cost.Least) []setting {
-	batch := s.Workload.GlobalBatch
-	for _, p.MicroBatch = range s.microBatches {
-		if p.MicroBatch*p.DP > batch || !p.Uneven && batch/p.DP%p.MicroBatch != 0 {
-			continue
-		}
-		pace, crossing := s.leastPace(h, p)
-		for p.Chunks = 1; p.Chunks <= mostChunks; p.Chunks++ {
-			// Interleaving works through the micro-batches in groups of PP.
-			if p.Chunks == 1 || p.PP > 1 && p.PP*p.Chunks <= s.blocks && p.Passes(batch)%p.PP == 0 {
-				settings = append(settings, setting{split, p.MicroBatch, p.Chunks, s.floor(p, least, pace, crossing)})
+func (s *searcher) addSettings(h cost.Hardware, p cost.Plan, split int, least cost.Least, winner *Candidate) {
+	for _, p.MicroBatch = range s.passSizes(p) {
+		pace, crossing := s.leastPace(h, &p)
+		for p.Chunks = 1; p.Chunks == 1 || p.Chunks <= mostChunks && s.interleaves(&p); p.Chunks++ {
+			if floor := s.floor(&p, least, pace, crossing); !winner.fasterThan(floor) {
+				s.settings = append(s.settings, setting{split, p.MicroBatch, p.Chunks, floor})
 			}
 		}
 	}
-	return settings
+}
+
+// interleaves reports whether a plan's chunks can be run. Interleaving works through the micro-batches in groups of PP.
+func (s *searcher) interleaves(p *cost.Plan) bool {
+	return p.PP > 1 && s.may(Interleave) && p.PP*p.Chunks <= s.Workload.Model.Blocks() && p.Passes(s.batch())%p.PP == 0
 }
 
 type passKey struct {
@@ -93,55 +105,90 @@ type passKey struct {
 }
 
 // leastPace bounds the time between one micro-batch and the next, and the time that one takes to cross the pipeline.
-func (s *searcher) leastPace(h cost.Hardware, p cost.Plan) (pace, crossing float64) {
+func (s *searcher) leastPace(h cost.Hardware, p *cost.Plan) (pace, crossing float64) {
 	speed := 0.0
 	for i := range h.Nodes {
 		n := &h.Nodes[i]
 		key := passKey{n.GPU.Name, n.GPUs, p.TP, p.CP, p.EP, p.MicroBatch, p.Recompute}
-		pass, known := s.passes[key]
-		if !known {
-			pass = s.predictor.LeastPass(*n, p)
-			s.passes[key] = pass
+		if p.TP*p.CP*p.EP == 1 {
+			key.perNode = 0 // the pass uses no link
 		}
-		speed, crossing = speed+float64(n.TotalGPUs())/float64(p.DP*p.TP*p.CP)/pass, leastStated(crossing, pass)
+		pass, known := s.passTimes[key]
+		if !known {
+			pass = s.predictor.LeastPass(*n, *p)
+			s.passTimes[key] = pass
+		}
+		speed += float64(n.TotalGPUs()) / float64(p.DP*p.TP*p.CP) / pass
+		crossing = leastStated(crossing, pass)
 	}
 	return 1 / speed, crossing
 }
 
 // floor is a step time that the plan cannot beat.
-func (s *searcher) floor(p cost.Plan, least cost.Least, pace, crossing float64) units.Seconds {
-	passes := float64(s.Workload.GlobalBatch) / float64(p.DP*p.MicroBatch)
+func (s *searcher) floor(p *cost.Plan, least cost.Least, pace, crossing float64) units.Seconds {
+	passes := float64(s.predictor.GlobalBatch) / float64(p.DP*p.MicroBatch)
 	bubble := max(0, crossing-pace) / float64(max(1, p.Chunks))
-	return units.Seconds((passes-1)*max(pace, least.EachPass) + max(pace, least.EachPass, least.EachStep) + bubble)
+	return units.Seconds((passes-1)*max(pace, least.EachPass) + max(pace, least.EachPass, least.EachStep) + bubble + least.Update)
 }
 
 // tryRecomputing tries each level until memory is no longer short, as the rest would only be slower.
-// It reports whether even the leanest was tried and did not fit.
-func (s *searcher) tryRecomputing(h cost.Hardware, p cost.Plan, least cost.Least, winner *Candidate) (tooLarge bool) {
+func (s *searcher) tryRecomputing(h cost.Hardware, p cost.Plan, least cost.Least, winner *Candidate) (result outcome) {
 	for ; p.Recompute <= cost.Full; p.Recompute++ {
-		if pace, crossing := s.leastPace(h, p); winner.fasterThan(s.floor(p, least, pace, crossing)) {
-			return false
-		}
-		if !s.allows(p) {
+		if !s.allows(h, p) || s.tooBig(h, p) || s.skipsARung(h, p) {
 			continue
 		}
-		c := s.predict(h, p)
-		if !hostHolds(c) {
-			return true
+		if pace, crossing := s.leastPace(h, &p); winner.fasterThan(s.floor(&p, least, pace, crossing)) {
+			return inconclusive
 		}
-		winner.consider(c)
-		if c.Strain == 0 || winner.fasterThan(c.Relaxed) {
-			return false
-		}
-		tooLarge = !c.Fits()
-		if p.PP > 1 {
-			if squeezed, ok := s.predictor.Squeeze(h, p); ok {
-				winner.consider(Candidate{squeezed, h})
-				tooLarge = false
-			}
+		c, fits := s.tryPlan(h, p, winner)
+		switch {
+		case !c.found():
+			return tooLarge
+		case c.Fits() && c.Strain == 0 && p.Recompute == cost.KeepAll:
+			return roomy
+		case c.Fits() && c.Strain == 0 || winner.fasterThan(c.Relaxed):
+			return inconclusive
+		case fits:
+			result = inconclusive
+		default:
+			result = tooLarge
 		}
 	}
-	return tooLarge
+	return result
+}
+
+// tryPlan puts a whole plan to the winner. If memory is short in a pipeline, it also tries a cut of the layers that spares it.
+// It returns the first candidate, which is zero if the host cannot hold it, and whether either fits.
+func (s *searcher) tryPlan(h cost.Hardware, p cost.Plan, winner *Candidate) (c Candidate, fits bool) {
+	c = s.predict(h, p)
+	if !hostHolds(c) {
+		return Candidate{}, false
+	}
+	winner.consider(c)
+	if p.PP > 1 && c.Strain > 0 {
+		if squeezed, ok := s.predictor.Squeeze(h, p); ok {
+			winner.consider(s.asRun(h, squeezed))
+			return c, true
+		}
+	}
+	return c, c.Fits()
+}
+
+func (s *searcher) predict(h cost.Hardware, p cost.Plan) Candidate {
+	if !s.predicts(h) {
+		return Candidate{cost.Estimate{Plan: p, Step: s.guessStep(h, p)}, h}
+	}
+	return s.asRun(h, s.predictor.Predict(h, p))
+}
+
+// asRun corrects an estimate for how the stack cuts a pipeline, and for the memory that the job was seen to need.
+func (s *searcher) asRun(h cost.Hardware, e cost.Estimate) Candidate {
+	if m := &s.Workload.Model; s.Stack.BlockInEachStage && e.PP > 1 && slices.Contains(blocksIn(m, e.Stages), 0) {
+		e.Stages = withBlockInEach(m, e.Stages)
+		e = s.predictor.Predict(h, e.Plan)
+	}
+	e.Fill += float64(*s.unforeseen / h.Nodes[e.Fullest].GPU.Usable())
+	return Candidate{e, h}
 }
 
 // hostHolds reports whether the nodes have room for an offloaded optimiser.

@@ -63,3 +63,15 @@ func (a Allocation) appendLayout(layout cluster.Layout) cluster.Layout {
 func (a Allocation) Equal(b Allocation) bool {
 	return slices.Equal(a.Shares, b.Shares) && a.Plan == b.Plan && a.PerGPU == b.PerGPU
 }
+
+// Beyond returns the part of the allocation that another does not cover.
+func (a Allocation) Beyond(other Allocation) Allocation {
+	rest := Allocation{PerGPU: a.PerGPU}
+	for _, share := range a.Shares {
+		share.GPUs -= other.On(share.Node)
+		if share.GPUs > 0 {
+			rest.Shares = append(rest.Shares, share)
+		}
+	}
+	return rest
+}

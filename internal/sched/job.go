@@ -1,7 +1,10 @@
 package sched
 
 import (
+	"cmp"
+
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/estimate/length"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -19,6 +22,8 @@ type Job struct {
 
 	Steps float64 // in all; 0 if unknown. Done passes it if it was too low
 	Done  float64
+	// Unit is the step time in which its length is measured. It stays the same while its menu changes.
+	Unit units.Seconds
 
 	// Resumable jobs can be stopped and moved. Any other keeps its GPUs until it ends.
 	Resumable bool
@@ -56,15 +61,22 @@ func (j *Job) Gangs() []Allocation {
 	return (&Assignment{Allocation: j.Current, Copies: j.Copies}).Gangs()
 }
 
-// UnknownLength is how long a job of unknown length is first expected to run.
-const UnknownLength units.Seconds = 3600
+// RequestedStep returns the step time of what the job asked for.
+func (j *Job) RequestedStep(c *cluster.Cluster) units.Seconds {
+	return cmp.Or(j.Request.Fastest(c, j.Menu), &j.Menu.Options[0]).Step
+}
 
-// StepsLeft is a plain guess that is always positive. A job of unknown length is taken to be half
+// Length returns what is known of the job's length.
+func (j *Job) Length() length.Job {
+	return length.Job{Kind: j.Kind, Stated: j.Steps, Done: j.Done, Unit: cmp.Or(j.Unit, j.Menu.Options[0].Step)}
+}
+
+// StepsLeft is for the papers' policies, which learn nothing of lengths. It is always positive. A job of unknown length is taken to be half
 // done, since run times are heavy-tailed, and one that has outrun its stated length two thirds done.
 func (j *Job) StepsLeft() float64 {
 	switch {
 	case j.Steps == 0:
-		return max(j.Done, float64(UnknownLength/j.Menu.Options[0].Step))
+		return max(j.Done, float64(length.Usual/j.Menu.Options[0].Step))
 	case j.Done > j.Steps:
 		return j.Done / 2
 	}

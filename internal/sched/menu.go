@@ -14,8 +14,10 @@ type Option struct {
 	Layout cluster.Layout
 	// Types is set for a plan made for unlike GPUs. It has the type of each entry of Layout, and Type is its first.
 	Types []int
-	Plan  string
-	Step  units.Seconds
+	// Vendor makes the type. No gang joins the GPUs of two.
+	Vendor string
+	Plan   string
+	Step   units.Seconds
 	// PerGPU is the CPUs and host memory that the plan needs beside each of its GPUs.
 	PerGPU cluster.Host
 
@@ -81,7 +83,7 @@ func NewMenu(options []Option) *Menu {
 		} else {
 			m.addToSize(option)
 			for _, faster := range m.byPlan[key] {
-				if key.nodes > 1 && faster.Types == nil && faster.PerGPU == option.PerGPU && slices.Equal(faster.Layout, option.Layout) {
+				if key.nodes > 1 && faster.Types == nil && faster.Vendor == option.Vendor && faster.PerGPU == option.PerGPU && slices.Equal(faster.Layout, option.Layout) {
 					option.standIns = append(option.standIns, faster.Type)
 				}
 			}
@@ -105,6 +107,23 @@ func (m *Menu) addToSize(option *Option) {
 		size.Options = append(size.Options, option)
 	}
 }
+
+// With returns the menu with another step time for one of its options.
+func (m *Menu) With(option *Option, step units.Seconds) *Menu {
+	options := slices.Clone(m.Options)
+	for i := range options {
+		if &m.Options[i] == option {
+			options[i].Step = step
+		}
+	}
+	return NewMenu(options)
+}
+
+// FewestGPUs returns the size of the smallest of some options.
+func FewestGPUs(options []Option) int { return slices.MinFunc(options, BySize).Layout.GPUs() }
+
+// BySize orders options by their GPUs.
+func BySize(a, b Option) int { return a.Layout.GPUs() - b.Layout.GPUs() }
 
 // Only returns a menu of the options that pass a test.
 func (m *Menu) Only(keep func(*Option) bool) *Menu {

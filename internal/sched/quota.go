@@ -31,18 +31,19 @@ func PeakSpeed(gpu cluster.GPU) float64 {
 	return math.Sqrt(max(gpu.FP16, gpu.FP32) * gpu.MemoryBandwidth)
 }
 
-// NewQuotas has no queues. A type is worth its PeakSpeed. If any type is not in the catalog, all count alike.
+// NewQuotas has no queues. A type is worth its PeakSpeed. If any of the cluster's GPUs is not in the catalog, all count alike.
 func NewQuotas(c *cluster.Cluster) Quotas {
-	worth, total := make([]float64, len(c.Types)), 0.0
+	worth, total, unknown := make([]float64, len(c.Types)), 0.0, false
 	for kind, gpus := range c.Capacity() {
 		worth[kind] = PeakSpeed(c.Types[kind])
 		total += worth[kind] * float64(gpus)
+		unknown = unknown || worth[kind] == 0 && gpus > 0
 	}
-	alike := slices.Contains(worth, 0)
 	for kind := range worth {
-		worth[kind] *= float64(c.GPUs()) / total
-		if alike {
+		if unknown || total == 0 || worth[kind] == 0 {
 			worth[kind] = 1
+		} else {
+			worth[kind] *= float64(c.GPUs()) / total
 		}
 	}
 	return Quotas{Worth: worth}

@@ -43,11 +43,19 @@ const (
 
 // Reason explains an assignment, as data. Package words puts it into words.
 type Reason struct {
-	Cause Cause  `json:"cause"`
-	Rival string `json:"rival,omitempty"`
+	Cause Cause `json:"cause"`
+	// RivalID is the job that it is about, if Rival is set. Rival is that job's name, for people.
+	RivalID int    `json:"rival_id,omitempty"`
+	Rival   string `json:"rival,omitempty"`
 	// The predicted time to finish, on the allocation held so far and on the new one, and the
 	// rival's on its new one. Each is zero where it is not known or does not apply.
 	Before    units.Seconds `json:"before_s,omitempty"`
 	After     units.Seconds `json:"after_s,omitempty"`
 	RivalLeft units.Seconds `json:"rival_left_s,omitempty"`
+}
+
+// Against returns the reason with a job as its rival.
+func (r Reason) Against(rival *Job) Reason {
+	r.RivalID, r.Rival = rival.ID, rival.Name
+	return r
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/estimate/length"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -18,6 +19,8 @@ type State struct {
 	Quotas  Quotas
 	Jobs    []Job // those that have arrived and not ended, in order of arrival
 	Ended   []Job // those that have finished since the last decision, with their true length in Done
+	// Lengths is what earlier jobs have shown. It may be nil if there were none.
+	Lengths *length.Model
 	// Scratch is an earlier decision's Assignments that nobody needs any more, for the policy to overwrite. It may be nil.
 	Scratch []Assignment
 }
@@ -77,9 +80,22 @@ type Cloner interface {
 
 // Decide asks the policy and checks its answer. On an error, nothing of the answer may be applied.
 func Decide(policy Policy, state *State) (Decision, error) {
+	if len(state.Jobs) == 0 && len(state.Cluster.Nodes) == 0 {
+		return Decision{}, nil
+	}
 	decision := policy.Propose(state)
 	if err := Check(state, decision); err != nil {
 		return Decision{}, fmt.Errorf("the policy's decision at %.3f s is illegal: %w", state.Now, err)
 	}
 	return decision, nil
+}
+
+// Earliest returns the first of the times that are after now, or 0, as a Revisit.
+func Earliest(now units.Seconds, times ...units.Seconds) (first units.Seconds) {
+	for _, at := range times {
+		if at > now && (first == 0 || at < first) {
+			first = at
+		}
+	}
+	return first
 }

@@ -88,7 +88,7 @@ func (s *Server) nodeAfter(name string, err error) (api.Node, error) {
 
 func (s *Server) listQueues(context.Context, *nothing) (api.Queues, error) {
 	view := s.service.View()
-	return describeQueues(view.Queues, float64(view.Planner.Cluster.GPUs())), nil
+	return describeQueues(view.Queues, float64(view.Estimator.Cluster.GPUs())), nil
 }
 
 // describeQueues works out who borrows from whom. No GPU belongs to a queue, so loans are in proportion to idle quota and to borrowing.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/estimate"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -43,18 +43,18 @@ func (s *Server) export(ctx context.Context, in *struct {
 	Since time.Time `query:"since" doc:"Only jobs that ended from then on"`
 	Add   string    `query:"add" maxLength:"200" doc:"Further GPUs to give speeds for, such as 8xh100"`
 }) (api.Scenario, error) {
-	planner := s.service.View().Planner
-	e := newExporter(planner.Cluster, s.Control.Queues)
+	estimator := s.service.View().Estimator
+	e := newExporter(estimator.Cluster, s.Control.Queues)
 	if in.Add != "" {
 		more, err := cluster.ReadInline(in.Add)
 		if err != nil {
 			return api.Scenario{}, err
 		}
-		wider := planner.Cluster.Clone()
+		wider := estimator.Cluster.Clone()
 		for _, node := range more.Nodes {
 			wider.Add("added-"+node.Name, more.Types[node.Type], node.GPUs, node.Network)
 		}
-		planner = control.NewPlanner(wider, nil, planner.Profile)
+		estimator = estimator.On(wider, 0)
 	}
 	for filter := (store.Filter{EndedSince: max(1, backend.Unix(in.Since)), Limit: 1000}); ctx.Err() == nil; {
 		records, err := s.store.Jobs(filter)
@@ -62,7 +62,7 @@ func (s *Server) export(ctx context.Context, in *struct {
 			return e.scenario(), err
 		}
 		for _, r := range records {
-			e.add(planner, r)
+			e.add(estimator, r)
 		}
 		filter.After = records[len(records)-1].ID
 	}
@@ -108,14 +108,14 @@ func (e *exporter) row(file string, cells ...any) {
 }
 
 // add gives a job the speeds that the scheduler came to believe, and the work that it really did.
-func (e *exporter) add(planner *control.Planner, r *job.Record) {
-	believed, err := planner.Imagine(r)
+func (e *exporter) add(estimator *estimate.Estimator, r *job.Record) {
+	believed, err := estimator.Waiting(r)
 	if err != nil || len(r.History) == 0 || r.Ran <= 0 {
 		e.leftOut++
 		return
 	}
 	// Its request is what it last ran on, or failing that, the fastest that this cluster can hold.
-	c := planner.Cluster
+	c := estimator.Cluster
 	here := sched.NewLedger(e.cluster)
 	last := r.Current()
 	usable := slices.DeleteFunc(slices.Clone(believed.Menu.Options), func(o sched.Option) bool {

@@ -130,7 +130,7 @@ func (s *Server) standing(r *job.Record) control.Standing {
 }
 
 func describeGang(p job.Place) api.Gang {
-	return api.Gang{Shape: api.Shape{GPU: p.GPU, GPUs: p.GPUs, Plan: p.Recipe.String()}, Nodes: p.Nodes}
+	return api.Gang{Shape: api.Shape{GPU: p.GPU, GPUs: p.GPUs, Plan: p.Label}, Nodes: p.Nodes}
 }
 
 // History lists the generations of a job, as the API gives them.

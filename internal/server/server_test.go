@@ -14,8 +14,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend/fake"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/estimate"
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/fifo"
@@ -172,10 +172,13 @@ func FuzzSubmission(f *testing.F) {
 		if _, err := json.Marshal(spec); err != nil || spec.Name == "" || spec.Name[0] == '.' || strings.ContainsAny(spec.Name, "/\\ \n\x1b<") {
 			t.Fatalf("accepted the name %q, %v", spec.Name, err)
 		}
-		entries, _ := spec.Entries(job.Site{Cluster: c}, plan.Experience{})
-		for _, e := range entries {
-			if gpus := e.Layout.GPUs(); gpus < spec.MinGPUs || gpus > spec.MaxGPUs || !(e.Step > 0) {
-				t.Fatalf("its menu has %+v", e.Option)
+		menu, err := estimate.New(c, nil).Menu(spec, plan.Experience{})
+		if err != nil {
+			return
+		}
+		for _, o := range menu.Options {
+			if gpus := o.Layout.GPUs(); gpus < spec.MinGPUs || gpus > spec.MaxGPUs || !(o.Step > 0) {
+				t.Fatalf("its menu has %+v", o)
 			}
 		}
 	})

@@ -37,7 +37,7 @@ func (s *Server) why(ctx context.Context, in *JobPath) (api.Why, error) {
 // explain also takes a job that has not been submitted.
 func (s *Server) explain(ctx context.Context, r *job.Record, present *control.Present, f *forecast) api.Why {
 	why := s.whyFromRecord(callerOf(ctx), r, f)
-	if !r.State.Ended() && r.Fate == "" {
+	if !r.State.Ended() && r.FinalState == "" {
 		reason := s.standing(r).Reason
 		why.Cause, why.Rival = string(reason.Cause), reason.Rival
 		why.Options = options(present, r, why.Job.Predicted)
@@ -63,7 +63,7 @@ func indexOf(state *sched.State, r *job.Record) int {
 
 // withJob returns the present with a job added or changed, or nil if that job could not run.
 func withJob(present *control.Present, r *job.Record) *sched.State {
-	imagined, err := present.Planner.Imagine(r)
+	waiting, err := present.Estimator.Waiting(r)
 	if err != nil {
 		return nil
 	}
@@ -71,10 +71,10 @@ func withJob(present *control.Present, r *job.Record) *sched.State {
 	state.Jobs = slices.Clone(state.Jobs)
 	if i := indexOf(&state, r); i >= 0 {
 		j := &state.Jobs[i]
-		j.Menu, j.Request, j.Terms = imagined.Menu, imagined.Request, imagined.Terms
-		j.Resumable = j.Resumable || !j.Current.Held() && imagined.Resumable
+		j.Menu, j.Request, j.Terms = waiting.Menu, waiting.Request, waiting.Terms
+		j.Resumable = j.Resumable || !j.Current.Held() && waiting.Resumable
 	} else {
-		state.Jobs = append(state.Jobs, imagined)
+		state.Jobs = append(state.Jobs, waiting)
 	}
 	return &state
 }
@@ -130,8 +130,8 @@ func copyJob(r *job.Record) *job.Record {
 func runsOn(present *control.Present, r *job.Record, least, most int) bool {
 	wider := copyJob(r)
 	wider.Spec.MinGPUs, wider.Spec.MaxGPUs = min(least, r.Spec.MinGPUs), max(most, r.Spec.MaxGPUs)
-	imagined, err := present.Planner.Imagine(wider)
-	return err == nil && slices.ContainsFunc(imagined.Menu.Options, func(o sched.Option) bool {
+	waiting, err := present.Estimator.Waiting(wider)
+	return err == nil && slices.ContainsFunc(waiting.Menu.Options, func(o sched.Option) bool {
 		return o.Layout.GPUs() >= least && o.Layout.GPUs() <= most
 	})
 }
@@ -147,7 +147,7 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 	const maxFaster, maxSlower = 4, 2
 	list := []api.Option{}
 	state := present.State
-	own, err := present.Planner.Imagine(r)
+	own, err := present.Estimator.Waiting(r)
 	if i := indexOf(&state, r); i >= 0 {
 		own = state.Jobs[i]
 	} else if err != nil {
@@ -203,7 +203,7 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 func basisOf(r *job.Record, o *sched.Option, gpu string) job.Basis {
 	switch {
 	case slices.ContainsFunc(r.Speeds, func(m plan.Measurement) bool {
-		return m.GPU == gpu && m.GPUs == o.Layout.GPUs() && m.Recipe.String() == o.Plan
+		return m.GPU == gpu && m.GPUs == o.Layout.GPUs() && m.Label == o.Plan
 	}):
 		return job.Measured
 	case r.SpeedBasis() == job.Guessed:

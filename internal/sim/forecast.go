@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/estimate/length"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sim/scenario"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -27,7 +28,7 @@ func Forecast(ctx context.Context, present *sched.State, policy sched.Policy, ef
 	w, outlooks, guessed := resume(present), make(map[int]Outlook, len(present.Jobs)), false
 	running := map[int]bool{}
 	for _, j := range w.active {
-		if len(j.gangs) > 0 {
+		if len(j.holdings) > 0 {
 			running[j.view.ID] = true
 		}
 	}
@@ -60,27 +61,28 @@ const maxForecast = 1e11
 func resume(present *sched.State) *world {
 	s := &scenario.Scenario{Cluster: present.Cluster, Quotas: present.Quotas}
 	w := &world{Schedule: Schedule{Scenario: s}, now: present.Now, revisit: never, outages: &outages{}, usable: present.Cluster}
-	w.options.Forking, w.state.Quotas = sched.DefaultForking, present.Quotas
+	w.options.Forking = sched.DefaultForking
+	w.state = sched.State{Quotas: present.Quotas, Lengths: cmp.Or(present.Lengths, &length.Model{})}
 	placeable := sched.Placeable(present.Cluster)
 	for _, live := range present.Jobs {
 		if !placeable(live.Menu) && !live.Current.Held() {
 			continue
 		}
-		truth := &scenario.Job{Name: live.Name, Submit: live.Submitted, Steps: live.Done + live.StepsLeft(), Restart: live.Restart, Menu: live.Menu}
+		truth := &scenario.Job{Name: live.Name, Submit: live.Submitted, Steps: live.Done + w.state.Lengths.Left(live.Length()), Restart: live.Restart, Menu: live.Menu}
 		j := &job{
-			Job: truth, belief: &belief{menu: live.Menu}, view: live, forking: w.options.Forking,
+			Job: truth, menu: &toldMenu{Menu: live.Menu}, view: live, forking: w.options.Forking,
 			done: live.Done, ran: live.Ran, since: w.now, measuredAt: never,
 		}
 		for _, held := range live.Gangs() {
 			step, _ := live.Menu.Step(present.Cluster, held)
-			j.gangs = append(j.gangs, gang{Allocation: held, start: w.now, ready: w.now + live.Warmup, step: cmp.Or(step, live.Menu.Options[0].Step)})
+			j.holdings = append(j.holdings, holding{Allocation: held, start: w.now, ready: w.now + live.Warmup, step: cmp.Or(step, live.Menu.Options[0].Step)})
 		}
 		if silent := live.Done == 0 && live.Steps > 0 && live.Pinned(); silent { // it reports no steps, so its time stands in for them
 			const mostAssumed = 0.9
-			j.done = min(mostAssumed*j.Steps, float64(max(0, live.Ran-live.Restart)/j.gangs[0].step))
+			j.done = min(mostAssumed*j.Steps, float64(max(0, live.Ran-live.Restart)/j.holdings[0].step))
 		}
 		j.ends = j.finishTime()
-		if j.Submit > w.now && len(j.gangs) == 0 {
+		if j.Submit > w.now && len(j.holdings) == 0 {
 			w.future = append(w.future, j)
 		} else {
 			w.active = append(w.active, j)
@@ -100,10 +102,10 @@ func (w *world) finishRoughly(outlooks map[int]Outlook) {
 		o := outlooks[j.view.ID]
 		o.Rough, o.End = true, j.ends
 		outlooks[j.view.ID] = o
-		if len(j.gangs) == 0 {
+		if len(j.holdings) == 0 {
 			waiting = append(waiting, j)
 		}
-		for _, g := range j.gangs {
+		for _, g := range j.holdings {
 			for _, share := range g.Shares {
 				ahead[c.Nodes[share.Node].Type] += units.Seconds(share.GPUs) * (j.ends - w.now)
 			}

@@ -3,6 +3,7 @@ package sim
 import (
 	"slices"
 
+	"github.com/motley-scheduler/motley/internal/estimate/length"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sim/scenario"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -11,20 +12,21 @@ import (
 // job is a scenario's job in progress.
 type job struct {
 	*scenario.Job
-	belief  *belief
+	menu    *toldMenu
+	counted length.Counted
 	view    sched.Job // what the policy is told
 	forking sched.Forking
 	line    *line // until it first starts, if there is a backlog
 
-	gangs []gang // more than one only if it is forked
-	// done and ran are as of the last change to gangs, which was at since.
+	holdings []holding // more than one only if it is forked
+	// done and ran are as of the last change to holdings, which was at since.
 	done       float64
 	ran, since units.Seconds
 	// ends and measuredAt are when it will finish, and when its speed will be seen. Either may be never.
 	ends, measuredAt units.Seconds
 }
 
-type gang struct {
+type holding struct {
 	sched.Allocation
 	start, ready, step units.Seconds
 }
@@ -33,8 +35,8 @@ type gang struct {
 func (j *job) pace(at units.Seconds) (rate float64, until units.Seconds) {
 	var buffer [8]float64
 	rates, until := buffer[:0], never
-	for i := range j.gangs {
-		if g := &j.gangs[i]; g.ready <= at {
+	for i := range j.holdings {
+		if g := &j.holdings[i]; g.ready <= at {
 			rates = append(rates, float64(1/g.step))
 		} else {
 			until = min(until, g.ready)
@@ -45,7 +47,7 @@ func (j *job) pace(at units.Seconds) (rate float64, until units.Seconds) {
 
 func (j *job) doneBy(now units.Seconds) float64 {
 	done := j.done
-	for at := j.since; at < now && len(j.gangs) > 0; {
+	for at := j.since; at < now && len(j.holdings) > 0; {
 		rate, until := j.pace(at)
 		done, at = done+rate*float64(min(until, now)-at), until
 	}
@@ -69,24 +71,24 @@ func (j *job) finishTime() units.Seconds {
 
 // hold makes these the job's gangs from now on. Those that it holds already carry on undisturbed.
 func (w *world) hold(j *job, wanted []sched.Allocation) {
-	if len(j.gangs) > 0 {
+	if len(j.holdings) > 0 {
 		j.ran += w.now - j.since
 	}
 	j.done, j.since = j.doneBy(w.now), w.now
 	j.leave()
-	old := j.gangs
-	j.gangs = make([]gang, len(wanted))
+	old := j.holdings
+	j.holdings = make([]holding, len(wanted))
 	for i, allocation := range wanted {
-		if at := slices.IndexFunc(old, func(g gang) bool { return g.Equal(allocation) }); at >= 0 {
-			j.gangs[i] = old[at]
+		if at := slices.IndexFunc(old, func(g holding) bool { return g.Equal(allocation) }); at >= 0 {
+			j.holdings[i] = old[at]
 			old = slices.Delete(old, at, at+1)
 			continue
 		}
 		step, _ := j.Menu.Step(w.Scenario.Cluster, allocation) // the caller has checked
-		j.gangs[i] = gang{Allocation: allocation, start: w.now, ready: w.now + j.Restart, step: step}
+		j.holdings[i] = holding{Allocation: allocation, start: w.now, ready: w.now + j.Restart, step: step}
 		j.view.Starts++
 		if j.view.Starts == 1 && j.FirstStartFree {
-			j.gangs[i].ready = w.now
+			j.holdings[i].ready = w.now
 		}
 	}
 	for _, g := range old {
@@ -96,7 +98,7 @@ func (w *world) hold(j *job, wanted []sched.Allocation) {
 	j.view.Current, j.view.Copies, j.view.Since = sched.Allocation{}, nil, w.now
 	if len(wanted) > 0 {
 		j.view.Current, j.view.Copies = wanted[0], wanted[1:]
-		if g := j.gangs[0]; j.belief.isWrongAbout(w.Scenario.Cluster, g) {
+		if g := j.holdings[0]; j.menu.isWrongAbout(w.Scenario.Cluster, g) {
 			j.measuredAt = max(w.now, g.ready) + g.step
 		}
 	}

@@ -70,15 +70,15 @@ func (w *world) failNodes() {
 // evict ends the job's gangs on nodes that are down. If none is left, it goes back to its last checkpoint.
 func (w *world) evict(j *job) {
 	var spared []sched.Allocation
-	for _, g := range j.gangs {
+	for _, g := range j.holdings {
 		if !slices.ContainsFunc(g.Shares, func(s sched.Share) bool { return w.outages.down[s.Node] }) {
 			spared = append(spared, g.Allocation)
 		}
 	}
-	if len(spared) == len(j.gangs) {
+	if len(spared) == len(j.holdings) {
 		return
 	}
-	first := j.gangs[0]
+	first := j.holdings[0]
 	w.hold(j, spared)
 	switch {
 	case len(spared) > 0:

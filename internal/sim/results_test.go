@@ -70,12 +70,12 @@ func BenchmarkResults(b *testing.B) {
 
 func printWhatPlansGain(b *testing.B) {
 	fmt.Println("\nThe real-models example")
-	for _, offered := range []plan.OptionSet{{}, {Offload: true}, {Mixed: true}, {Offload: true, Mixed: true}} {
-		s, err := load.Scenario("real-models", scenario.Changes{Planner: offered})
+	for _, without := range [][]plan.Feature{{plan.Offload, plan.Uneven}, {plan.Uneven}, {plan.Offload}, nil} {
+		s, err := load.Scenario("real-models", scenario.Changes{Planner: plan.Search{Stack: plan.Motley.Without(without...)}})
 		if err != nil {
 			b.Fatal(err)
 		}
-		fmt.Printf("offload %v, mixed %v: avg %d s\n", offered.Offload, offered.Mixed, jctOf(b, s, policy.Default, Options{}))
+		fmt.Printf("without %v: avg %d s\n", without, jctOf(b, s, policy.Default, Options{}))
 	}
 }
 

@@ -1,6 +1,6 @@
 // Package sim replays a scenario under a policy, from event to event.
 //
-// The simulator holds the truth. The policy is handed a belief (belief.go), and progress is worked
+// The simulator holds the truth. The policy is handed a belief (noise.go), and progress is worked
 // out from the truth alone.
 package sim
 
@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/estimate/length"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sim/scenario"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -84,7 +85,7 @@ type world struct {
 func newWorld(s *scenario.Scenario, options Options) *world {
 	options.Forking = cmp.Or(options.Forking, sched.DefaultForking)
 	w := &world{Schedule: Schedule{Scenario: s}, options: options, revisit: never}
-	w.state.Cluster, w.state.Quotas = s.Cluster, s.Quotas
+	w.state = sched.State{Cluster: s.Cluster, Quotas: s.Quotas, Lengths: &length.Model{}}
 	w.future = newJobs(s, options)
 	slices.SortStableFunc(w.future, func(a, b *job) int { return cmp.Compare(a.Submit, b.Submit) })
 	if options.ShortenQueues && options.HideLengths {
@@ -110,7 +111,7 @@ func (w *world) advance() bool {
 	w.state.Ended = w.state.Ended[:0]
 	w.active = slices.DeleteFunc(w.active, func(j *job) bool {
 		if j.measuredAt <= w.now {
-			j.learn(w.Scenario.Cluster)
+			j.measure(w.Scenario.Cluster)
 		}
 		if j.ends > w.now+simultaneous {
 			return false
@@ -118,6 +119,7 @@ func (w *world) advance() bool {
 		w.hold(j, nil)
 		j.done = j.Steps
 		w.state.Ended = append(w.state.Ended, *j.told(w))
+		w.learnLength(j, true)
 		return true
 	})
 	w.failNodes()
@@ -139,6 +141,13 @@ func (w *world) advance() bool {
 	return len(w.state.Ended) > 0 || len(w.future) < waiting
 }
 
+// learnLength does nothing in a forecast, whose jobs only last as long as was expected.
+func (w *world) learnLength(j *job, ended bool) {
+	if w.usable == nil {
+		w.state.Lengths.Observe(j.view.Length(), &j.counted, ended)
+	}
+}
+
 func (w *world) noteWindow() {
 	w.doneInWindow = w.allSteps()
 	for _, j := range w.active {
@@ -157,6 +166,9 @@ func (w *world) decide(policy sched.Policy) error {
 	w.state.Now, w.state.Jobs = w.now, w.state.Jobs[:0]
 	for _, j := range w.active {
 		w.state.Jobs = append(w.state.Jobs, *j.told(w))
+		if len(j.holdings) > 0 {
+			w.learnLength(j, false)
+		}
 	}
 	if w.usable != nil {
 		w.state.Use(w.usable)

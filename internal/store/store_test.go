@@ -25,7 +25,7 @@ func open(t *testing.T, dir string) *Store {
 
 func TestARecordSurvivesReopening(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "odd? #name 100%")
-	s, shape := open(t, dir), plan.Shape{GPU: "T4", GPUs: 2, Recipe: plan.Recipe{ZeRO: 3, TP: 2}}
+	s, shape := open(t, dir), plan.Shape{GPU: "T4", GPUs: 2, Label: "fsdp-tp2"}
 	record := add(t, s, &job.Spec{Name: "it's", Command: []string{"a", `"; DROP TABLE jobs`}})
 	for i, cause := range []sched.Cause{sched.Fastest, sched.Yielded} {
 		place := job.Place{Shape: shape, Nodes: map[string]int{"n": 2}}

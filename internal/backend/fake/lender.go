@@ -7,6 +7,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -15,14 +16,14 @@ type Lender struct {
 	*Backend
 	Budget int
 	// Refuse, if set, returns why a request is refused, or nothing.
-	Refuse func(backend.Request) string
+	Refuse func(capacity.Request) string
 	// Loans has all that was ever asked for, oldest first.
 	Loans []*Loan
 }
 
 // Loan is a request and what came of it.
 type Loan struct {
-	backend.Request
+	capacity.Request
 	Nodes map[string]int // nil until it is granted
 	// Granted, and when a gang was last seen on it.
 	Granted, Used     units.Seconds
@@ -101,8 +102,8 @@ func (l *Lender) TakeBack(loan *Loan, why sched.Cause) {
 }
 
 // Stock implements backend.Lender.
-func (l *Lender) Stock() backend.Stock {
-	stock := backend.Stock{Budget: l.Budget}
+func (l *Lender) Stock() capacity.Stock {
+	stock := capacity.Stock{Budget: l.Budget}
 	for _, loan := range l.Loans {
 		if loan.Held() || loan.Pending() {
 			stock.Spent += loan.GPUs()
@@ -113,12 +114,12 @@ func (l *Lender) Stock() backend.Stock {
 		if !loan.Held() {
 			continue
 		}
-		shown := backend.Loan{ID: loan.ID, Job: loan.Job, Nodes: map[string]backend.Holding{}, Idle: loan.Idle(), Ageing: loan.Idle() && l.now > loan.Granted+ageing}
+		shown := capacity.Loan{ID: loan.ID, Job: loan.Job, Nodes: map[string]capacity.Holding{}, Idle: loan.Idle(), Ageing: loan.Idle() && l.now > loan.Granted+ageing}
 		for node, gpus := range loan.Nodes {
 			if loan.Closing {
 				gpus = loan.taken(node, 0)
 			}
-			shown.Nodes[node] = backend.Holding{}.Plus(gpus, loan.PerGPU)
+			shown.Nodes[node] = capacity.Holding{}.Plus(gpus, loan.PerGPU)
 		}
 		stock.Loans = slices.Insert(stock.Loans, 0, shown)
 		if !shown.Idle {
@@ -129,7 +130,7 @@ func (l *Lender) Stock() backend.Stock {
 }
 
 // Borrow implements backend.Lender.
-func (l *Lender) Borrow(wants backend.Wants) error {
+func (l *Lender) Borrow(wants capacity.Wants) error {
 	defer l.interruptible()()
 	for _, r := range wants.Ask {
 		r.ID = fmt.Sprint(len(l.Loans))

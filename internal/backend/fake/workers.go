@@ -72,7 +72,7 @@ func (b *Backend) work(g *Run) {
 	case g.frozen:
 	case program == Broken || onFaultyNode:
 		b.end(g, backend.Exit{Failure: "worker 0 exited with status 7", Status: 7})
-	case program == Cramped && g.Nodes["n1"] > 0 && g.Entry.Shape.Recipe.MicroBatch == 0:
+	case program == Cramped && g.Nodes["n1"] > 0 && g.Entry.OwnPasses:
 		b.end(g, backend.Exit{Failure: "worker 0 ran out of memory", Status: 1, Cause: job.OutOfMemory})
 	case program == Prints || program == FallsSilent && !silent:
 		g.ticks++
@@ -118,7 +118,7 @@ func (b *Backend) train(g *Run) {
 			say(job.Report{Event: job.StandingBy})
 		}
 	case g.Gated:
-	case len(g.Entry.Shape.Recipe.Features()) > 0:
+	case len(plan.FeaturesOf(g.Entry.Shape.Plan())) > 0:
 		b.end(g, backend.Exit{Failure: "worker 0 cannot run its plan", Status: 1, Cause: job.WrongPlan})
 	case !g.ready:
 		g.ready = true

@@ -16,16 +16,17 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // record is what is stored of an allocation.
 type record struct {
 	header
-	Request backend.Request `json:"request"`
-	Groups  []group         `json:"groups"`
-	Limit   units.Seconds   `json:"limit_s"`
-	Terms   string          `json:"terms"`
+	Request capacity.Request `json:"request"`
+	Groups  []group          `json:"groups"`
+	Limit   units.Seconds    `json:"limit_s"`
+	Terms   string           `json:"terms"`
 	// Sent is stored before sbatch is run, which it never is again.
 	Sent bool   `json:"sent,omitempty"`
 	Job  string `json:"slurm_job,omitempty"`
@@ -69,7 +70,7 @@ exec "$@" >>"$log" 2>&1
 func newID() string { return strings.ToLower(rand.Text()[:8]) }
 
 // create stores a request, for the poller to submit.
-func (b *Backend) create(r backend.Request, avoid []string) error {
+func (b *Backend) create(r capacity.Request, avoid []string) error {
 	r.ID = newID()
 	a := &allocation{
 		folder: folder(filepath.Join(b.Allocations, r.ID)),
@@ -156,7 +157,7 @@ func (a *allocation) name() string {
 var timeLimitReason = regexp.MustCompile(`^PartitionTimeLimit|MaxWallDurationPerJob`)
 
 // request describes an allocation that has not been granted.
-func (b *Backend) request(a *allocation) backend.Request {
+func (b *Backend) request(a *allocation) capacity.Request {
 	r := a.Request
 	r.Revoked = a.End == cancelled
 	r.Refused = a.Ended > 0 && !r.Revoked

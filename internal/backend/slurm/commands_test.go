@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 )
 
 const squeueText = `7|RUNNING|n[1-2]|2026-01-05T10:00:00|None|motley-a.mark.one
@@ -61,8 +61,8 @@ NodeName=t1 Gres=gpu:t4:4 State=IDLE Partitions=long,other
 	if err != nil {
 		t.Fatal(err)
 	}
-	a := &allocation{folder: "/state", record: record{Limit: 3600, Request: backend.Request{ID: "id", Name: "job", Grace: 300}}}
-	a.Groups = n.groups([]backend.Asked{{Node: "a1", GPUs: 2}, {Node: "a2", GPUs: 2}, {Node: "t1", GPUs: 1, Exact: true}}, []string{"a3"})
+	a := &allocation{folder: "/state", record: record{Limit: 3600, Request: capacity.Request{ID: "id", Name: "job", Grace: 300}}}
+	a.Groups = n.groups([]capacity.Asked{{Node: "a1", GPUs: 2}, {Node: "a2", GPUs: 2}, {Node: "t1", GPUs: 1, Exact: true}}, []string{"a3"})
 	b := &Backend{Config: Config{Settings: Settings{Account: "lab", QOS: "high"}}}
 	first, second, _ := strings.Cut(strings.Join(b.sbatchArguments(a), " "), " : ")
 	if !strings.Contains(first, "--nodes=2 --ntasks-per-node=2 --gres=gpu:2 --account=lab --qos=high --partition=short,long --exclude=a3,t1") ||

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 )
 
 // freshShare is the share of its time limit for which an allocation is as good as new.
@@ -57,9 +58,9 @@ func (b *Backend) isIdle(a *allocation) bool {
 }
 
 // loans returns the allocations that can be used, newest first.
-func (b *Backend) loans() (loans []backend.Loan) {
+func (b *Backend) loans() (loans []capacity.Loan) {
 	for _, a := range slices.Backward(b.allocations) {
-		loan := backend.Loan{ID: a.Request.ID, Job: a.Request.Job, Nodes: map[string]backend.Holding{}, Idle: b.isIdle(a)}
+		loan := capacity.Loan{ID: a.Request.ID, Job: a.Request.Job, Nodes: map[string]capacity.Holding{}, Idle: b.isIdle(a)}
 		if loan.Idle && !a.open() {
 			continue
 		}
@@ -76,9 +77,9 @@ func (b *Backend) loans() (loans []backend.Loan) {
 }
 
 // Stock implements backend.Lender.
-func (b *Backend) Stock() backend.Stock {
+func (b *Backend) Stock() capacity.Stock {
 	defer b.lock()()
-	stock := backend.Stock{Budget: b.Budget, Loans: b.loans(), Closed: map[string]bool{}}
+	stock := capacity.Stock{Budget: b.Budget, Loans: b.loans(), Closed: map[string]bool{}}
 	for i, n := range b.nodes.each {
 		if n.unusable != "" {
 			stock.Closed[b.nodes.cluster.Nodes[i].Name] = true
@@ -96,7 +97,7 @@ func (b *Backend) Stock() backend.Stock {
 }
 
 // Borrow implements backend.Lender.
-func (b *Backend) Borrow(wants backend.Wants) (err error) {
+func (b *Backend) Borrow(wants capacity.Wants) (err error) {
 	defer b.lock()()
 	for _, a := range b.allocations {
 		switch {

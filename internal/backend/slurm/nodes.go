@@ -12,6 +12,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cluster/importer"
 	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 )
 
 // device is a Slurm node's GPUs of one type, which Motley counts as a node.
@@ -98,7 +99,7 @@ func (n *nodes) add(host importer.SlurmNode, settings Settings, ours map[device]
 }
 
 // groups joins the shares that differ only in their nodes.
-func (n *nodes) groups(shares []backend.Asked, avoid []string) (groups []group) {
+func (n *nodes) groups(shares []capacity.Asked, avoid []string) (groups []group) {
 	for _, share := range shares {
 		i := slices.IndexFunc(n.cluster.Nodes, func(c cluster.Node) bool { return c.Name == share.Node })
 		if i < 0 {
@@ -145,7 +146,7 @@ func (n *nodes) optionsForType(i int, avoid []string) []string {
 // Inventory implements backend.Backend. A drained node's GPUs can be used for as long as they are held.
 func (b *Backend) Inventory() backend.Inventory {
 	defer b.lock()()
-	held := backend.Stock{Loans: b.loans()}.Held()
+	held := capacity.Stock{Loans: b.loans()}.Held()
 	inventory := backend.Inventory{Cluster: b.nodes.cluster, Faults: map[string]backend.Fault{}}
 	for i, n := range b.nodes.each {
 		c := b.nodes.cluster.Nodes[i]

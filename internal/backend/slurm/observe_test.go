@@ -10,6 +10,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 )
 
 // interruptedGang has saved and exited in an allocation that is still running, and whose folder nothing watches.
@@ -22,7 +23,7 @@ type interruptedGang struct {
 
 func newInterruptedGang(t *testing.T) interruptedGang {
 	g := interruptedGang{T: t, id: backend.GangID{Job: 1, Name: "saver", Generation: 1}}
-	g.in = &allocation{folder: folder(t.TempDir()), state: "RUNNING", record: record{Request: backend.Request{ID: "held"}}}
+	g.in = &allocation{folder: folder(t.TempDir()), state: "RUNNING", record: record{Request: capacity.Request{ID: "held"}}}
 	g.Backend = &Backend{Workspace: supervisor.Workspace{Root: t.TempDir()}, allocations: []*allocation{g.in}, gangs: map[backend.GangID]*claim{}}
 	f := g.Folder(g.id)
 	g.must(os.MkdirAll(string(f), 0o700))

@@ -203,7 +203,7 @@ func BenchmarkCriusBestPlans(b *testing.B) {
 			continue
 		}
 		family := row.Get("family").Text("")
-		search := plan.Search{Workload: criusWorkload(b, family, row.Get("size").Text("")), Allows: func(p cost.Plan) bool { return plan.Common(p) && p.OffloadCPUs == 0 }}
+		search := plan.Search{Workload: criusWorkload(b, family, row.Get("size").Text("")), Stack: plan.Any.Without(plan.Offload)}
 		search.Workload.GlobalBatch = whole(row, "global_batch")
 		gpu, _ := cluster.Builtin().Find(strings.Replace(row.Get("gpu_type").Text(""), "a100", "a100-40", 1))
 		var c cluster.Cluster

@@ -21,6 +21,8 @@ type Least struct {
 	State units.Bytes
 	// Data-parallel traffic in seconds, before any of it is hidden.
 	EachPass, EachStep float64
+	// Update is the time of an offloaded optimiser, which nothing hides.
+	Update float64
 }
 
 // Least bounds a plan whose stages have the same degrees.
@@ -36,7 +38,7 @@ func (p *Predictor) Least(h Hardware, plan Plan) Least {
 	held.trainedDense, held.trainedRouted = r.trainedOf(held.dense), r.trainedOf(held.routed)
 
 	least, width, rank := Least{EachPass: math.Inf(1), EachStep: math.Inf(1)}, r.DP*r.TP*r.CP, 0
-	t := table{site: site{dp: r.DP, tp: r.TP}}
+	t := table{placement: placement{dp: r.DP, tp: r.TP}}
 	for t.nodes = range h.Nodes {
 		t.fabric = r.fabricOf(rank/width*width, rank/width*width+width)
 		least.EachPass, least.EachStep = min(least.EachPass, r.passTraffic(&t, held)), min(least.EachStep, r.stepTraffic(&t, held))
@@ -45,5 +47,8 @@ func (p *Predictor) Least(h Hardware, plan Plan) Least {
 	var f Footprint
 	r.state(&t, held, &f)
 	least.State = f.Total()
+	if r.OffloadCPUs > 0 {
+		least.Update = r.hostUpdate(r.shard(&t, 1, held.trainedDense, held.trainedRouted))
+	}
 	return least
 }

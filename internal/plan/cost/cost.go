@@ -32,6 +32,9 @@ type Workload struct {
 	LoRARank int
 }
 
+// BF16 reports whether the workload asks for bf16.
+func (w *Workload) BF16() bool { return !w.FP32 && !w.FP16 }
+
 // Estimate is the predicted cost of a plan, whose Stages it fills in.
 type Estimate struct {
 	Plan

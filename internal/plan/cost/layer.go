@@ -7,16 +7,16 @@ import (
 	"github.com/motley-scheduler/motley/internal/model"
 )
 
-// site is all that the cost of a layer depends on, beyond the plan.
-type site struct {
+// placement is where a stage runs: all that the cost of a layer depends on, beyond the plan.
+type placement struct {
 	nodes  int // index into Hardware.Nodes
 	dp, tp int
 	fabric fabric
 }
 
-// table has the cost of each kind of layer at one site.
+// table has the cost of each kind of layer at one placement.
 type table struct {
-	site
+	placement
 	rates  Rates
 	tokens float64 // of a micro-batch, on one GPU of a context-parallel group
 	layers []layerCost
@@ -33,7 +33,7 @@ type layerCost struct {
 	logits           float64 // values
 }
 
-// fill works out the cost of each kind of layer at the table's site.
+// fill works out the cost of each kind of layer at the table's placement.
 func (r *run) fill(t *table) {
 	t.rates = r.profile.Rates(r.Nodes[t.nodes].GPU, r.FP32)
 	t.tokens = float64(r.DP*r.MicroBatch) / float64(t.dp) * float64(r.SeqLen) / float64(r.CP)

@@ -13,10 +13,10 @@ type run struct {
 	Hardware
 	stages []stage
 	lanes  []lane
-	// sites[lane*PP+stage] indexes tables.
-	sites  []int
-	tables []table
-	cuts   []int
+	// tableOf[lane*PP+stage] indexes tables.
+	tableOf []int
+	tables  []table
+	cuts    []int
 }
 
 // stage holds the layers from first up to end, on the GPUs from rank on.
@@ -59,11 +59,11 @@ func (r *run) lay(h Hardware, p Plan) {
 		rank, layer = end, layer+s.Layers
 	}
 	r.findLanes()
-	r.sites = r.sites[:0]
+	r.tableOf = r.tableOf[:0]
 	for l := range r.lanes {
 		for i := range r.stages {
 			s := &r.stages[i]
-			r.sites = append(r.sites, r.tableFor(site{r.nodesOf(s.rank + r.lanes[l].first*s.tp*p.CP), s.dp, s.tp, s.fabric}))
+			r.tableOf = append(r.tableOf, r.tableFor(placement{r.nodesOf(s.rank + r.lanes[l].first*s.tp*p.CP), s.dp, s.tp, s.fabric}))
 		}
 	}
 }
@@ -96,20 +96,20 @@ func (r *run) nodesOf(rank int) int {
 	panic("the plan has more GPUs than its hardware")
 }
 
-func (r *run) tableFor(s site) int {
+func (r *run) tableFor(s placement) int {
 	for i := len(r.tables) - 1; i >= 0; i-- {
-		if r.tables[i].site == s {
+		if r.tables[i].placement == s {
 			return i
 		}
 	}
 	r.tables = slices.Grow(r.tables, 1)[:len(r.tables)+1]
 	t := &r.tables[len(r.tables)-1]
-	t.site = s
+	t.placement = s
 	r.fill(t)
 	return len(r.tables) - 1
 }
 
-func (r *run) table(lane, stage int) *table { return &r.tables[r.sites[lane*r.PP+stage]] }
+func (r *run) table(lane, stage int) *table { return &r.tables[r.tableOf[lane*r.PP+stage]] }
 
 // estimate follows 1F1B: micro-batches flow at the pace of the slowest stage, the pipeline fills
 // and drains once, and then the replicas combine their gradients and update.

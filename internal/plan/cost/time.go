@@ -130,7 +130,7 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p timing)
 
 	own := r.shard(t, 1, h.trainedDense, h.trainedRouted)
 	if r.OffloadCPUs > 0 {
-		p.times[Optimiser] = own * adamTraffic / coreBandwidth / float64(r.OffloadCPUs) * k[CPUUpdateFactor]
+		p.times[Optimiser] = r.hostUpdate(own)
 		// Gradients leave for the host as the backward pass makes them, and one thread there handles them all.
 		bus := r.Nodes[t.nodes].GPU.HostBandwidth
 		leaving := own*r.gradSize/bus + (h.trainedDense+h.trainedRouted)*r.gradSize/coreBandwidth*k[StagingFactor]
@@ -141,6 +141,11 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p timing)
 	}
 	p.total = p.times.total()
 	return p
+}
+
+// hostUpdate is the time that CPUs take to update this many parameters.
+func (r *run) hostUpdate(params float64) float64 {
+	return params * adamTraffic / coreBandwidth / float64(r.OffloadCPUs) * r.profile.Constants[CPUUpdateFactor]
 }
 
 // shard returns one GPU's part of parameters whose state ZeRO shards from this level on.

@@ -6,15 +6,12 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
-// dataParallelOnly is what settings alone can give any PyTorch model.
-func dataParallelOnly(p cost.Plan) bool {
-	return p.DP == p.GPUs() && p.EP <= 1 && p.Recompute != cost.Selective
-}
-
-func lacksFP8(w *cost.Workload) string { return firstLack(lack{w.FP8, "fp8"}) }
+func lacksFP8(w *cost.Workload, gpu cluster.GPU) string { return firstLack(w, gpu, lack{w.FP8, "fp8"}) }
 
 // scriptNotes is what the user's own script must do.
 func (s setup) scriptNotes(recomputes bool) []string {
@@ -26,9 +23,9 @@ func (s setup) scriptNotes(recomputes bool) []string {
 }
 
 var deepSpeed = Framework{
-	Name:   "deepspeed",
-	lacks:  lacksFP8,
-	allows: func(_ *cost.Workload, p cost.Plan) bool { return dataParallelOnly(p) },
+	Stack: plan.Stack{
+		Name: "deepspeed", Features: []plan.Feature{plan.DDP, plan.ZeRO1, plan.FSDP, plan.Recompute, plan.Offload}, Combines: plan.Any.Combines, Lacks: lacksFP8,
+	},
 	files: func(s setup) []File {
 		zero := map[string]any{"stage": s.ZeRO, "overlap_comm": s.ZeRO > 0}
 		config := map[string]any{
@@ -56,11 +53,7 @@ var deepSpeed = Framework{
 }
 
 var accelerate = Framework{
-	Name: "accelerate", Autocast: true,
-	lacks: lacksFP8,
-	allows: func(_ *cost.Workload, p cost.Plan) bool {
-		return dataParallelOnly(p) && p.ZeRO != 1 && p.OffloadCPUs == 0
-	},
+	Stack: plan.Stack{Name: "accelerate", Autocast: true, Features: []plan.Feature{plan.DDP, plan.FSDP, plan.Recompute}, Lacks: lacksFP8},
 	files: func(s setup) []File {
 		config := map[string]any{
 			"compute_environment": "LOCAL_MACHINE", "distributed_type": "MULTI_GPU", "mixed_precision": s.valueType(),

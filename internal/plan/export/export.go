@@ -1,8 +1,7 @@
-// Package export writes the settings that run a plan in other training frameworks.
+// Package export writes the settings that run a plan in a training framework.
 package export
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -19,45 +18,25 @@ type File struct {
 	Text string `json:"text"`
 }
 
-// Framework is a training framework, as far as Motley can write its settings.
+// Framework is what a training framework runs, as far as Motley can write its settings.
 type Framework struct {
-	Name string
-	// FP32Gradients is whether it sums 16-bit gradients in 32 bits unless told otherwise.
-	FP32Gradients bool
-	// Autocast is whether its mixed precision is PyTorch's own.
-	Autocast bool
-
-	noFP16 bool
-	lacks  func(*cost.Workload) string
-	allows func(*cost.Workload, cost.Plan) bool
-	files  func(setup) []File
+	plan.Stack
+	files func(setup) []File
 }
 
 // Frameworks lists the ones that Motley knows.
-var Frameworks = []Framework{megatron, deepSpeed, torchTitan, accelerate}
+var Frameworks = []Framework{motley, megatron, deepSpeed, torchTitan, accelerate}
 
-// Lacks names what the workload needs on this type of GPU and the settings cannot express, or returns "".
-func (f Framework) Lacks(w cost.Workload, gpu cluster.GPU) string {
-	return cmp.Or(f.lacks(&w), firstLack(
-		lack{gpu.Name == cluster.CPU, "CPU slots"},
-		lack{w.FP8 && gpu.FP8 == 0, "fp8 on " + gpu.Name},
-		lack{f.noFP16 && w.FP16, "fp16"},
-		lack{f.noFP16 && !w.FP32 && !gpu.BF16(), "16 bits on " + gpu.Name + ", which has no bf16"},
-	))
+// Files returns the settings for a plan that the framework runs. source is what the model was read from.
+func (f Framework) Files(w cost.Workload, c plan.Candidate, source string) []File {
+	return f.files(setup{w, c, source})
 }
-
-// Allows returns the test of which plans the framework can run. None gives replicas uneven shares.
-func (f Framework) Allows(w cost.Workload) func(cost.Plan) bool {
-	return func(p cost.Plan) bool { return !p.Uneven && f.allows(&w, p) }
-}
-
-// Files returns the settings for a plan that the framework allows. The last is the script to run on each node.
-func (f Framework) Files(w cost.Workload, c plan.Candidate) []File { return f.files(setup{w, c}) }
 
 // setup is a workload and its plan.
 type setup struct {
 	cost.Workload
 	plan.Candidate
+	source string
 }
 
 // valueType is the precision of the arithmetic. GPUs from before bf16 use fp16.
@@ -129,9 +108,9 @@ func (l *lines) add(wanted bool, format string, args ...any) {
 	}
 }
 
-// firstLack returns the name of the first thing that is lacking.
-func firstLack(lacks ...lack) string {
-	for _, l := range lacks {
+// firstLack returns the name of the first thing that is lacking: of those given, and then of those that every other framework lacks.
+func firstLack(w *cost.Workload, gpu cluster.GPU, own ...lack) string {
+	for _, l := range append(own, lack{gpu.Name == cluster.CPU, "CPU slots"}, lack{w.FP8 && gpu.FP8 == 0, "fp8 on " + gpu.Name}) {
 		if l.applies {
 			return l.name
 		}
@@ -142,9 +121,4 @@ func firstLack(lacks ...lack) string {
 type lack struct {
 	applies bool
 	name    string
-}
-
-func isDecoder(w *cost.Workload) bool {
-	s := w.Model.Shape
-	return s.Layers > 0 && !s.Bidirectional && !s.Cross
 }

@@ -40,13 +40,13 @@ func variedSetups(f Framework) (setups []setup) {
 	} {
 		c.GlobalBatch = 64
 		hardware, _ := cluster.ReadInline(c.cluster)
-		if f.Lacks(c.Workload, hardware.Types[0]) != "" {
+		if f.Lacks(&c.Workload, hardware.Types[0]) != "" {
 			continue
 		}
 		seen := map[string]bool{}
-		for _, p := range (plan.Search{Workload: c.Workload, Allows: f.Allows(c.Workload)}).Splits(hardware, hardware.GPUs()).Plans {
+		for _, p := range (plan.Search{Workload: c.Workload, Stack: &f.Stack}).Splits(hardware, hardware.GPUs()).Plans {
 			if kind := fmt.Sprint(p.TP > 1, p.PP > 1, p.CP > 1, p.EP > 1, p.Chunks > 1, p.ZeRO, p.Recompute, p.OffloadCPUs); !seen[kind] {
-				setups, seen[kind] = append(setups, setup{c.Workload, p}), true
+				setups, seen[kind] = append(setups, setup{c.Workload, p, ""}), true
 			}
 		}
 	}
@@ -75,7 +75,7 @@ func record(t *testing.T, files []File, gpus int) string {
 }
 
 func TestEachFrameworksOwnParserReadsThePlan(t *testing.T) {
-	for _, f := range Frameworks {
+	for _, f := range Frameworks[1:] { // the tests of motley plan read its own
 		t.Run(f.Name, func(t *testing.T) {
 			command := exec.Command(reference.Python(t), filepath.Join("testdata", "parse.py"), f.Name)
 			if f.Name == "megatron" && runtime.GOOS != "linux" {
@@ -83,7 +83,7 @@ func TestEachFrameworksOwnParserReadsThePlan(t *testing.T) {
 			}
 			setups := variedSetups(f)
 			for _, s := range setups {
-				command.Args = append(command.Args, record(t, f.Files(s.Workload, s.Candidate), s.GPUs()))
+				command.Args = append(command.Args, record(t, f.files(s), s.GPUs()))
 			}
 			var log bytes.Buffer
 			command.Stderr, command.Env = &log, append(os.Environ(), "HF_HUB_OFFLINE=1")

@@ -5,26 +5,31 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/model"
+	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 var megatron = Framework{
-	Name: "megatron", FP32Gradients: true,
-	lacks: func(w *cost.Workload) string {
-		s := w.Model.Shape
-		mixedWindows := slices.ContainsFunc(w.Model.Kinds, func(l model.Layer) bool { return l.Role == model.Block && l.Attention.Window != s.Window })
-		return firstLack(
-			lack{w.LoRARank > 0, "LoRA"},
-			lack{!isDecoder(w), "a model that is not a decoder"},
-			lack{s.Delta.KeyHeads > 0 || s.Latent.IndexHeads > 0 || s.ExtraNorms != 0 || mixedWindows, "this model's kind of block"},
-		)
-	},
-	allows: func(w *cost.Workload, p cost.Plan) bool {
+	Stack: plan.Stack{
+		Name: "megatron", FP32Gradients: true,
+		// Its selective recomputation keeps a dense MLP's activations, so it frees less than Motley predicts.
+		Features: []plan.Feature{plan.DDP, plan.ZeRO1, plan.Recompute, plan.TP, plan.SeqParallel, plan.PP, plan.Interleave, plan.CP, plan.EP},
 		// Experts under TP need sequence parallelism, and the ring for context parallelism has no window.
-		// Its selective recomputation keeps a dense MLP's activations, so it frees less than Motley's does.
-		s := w.Model.Shape
-		return p.ZeRO <= 1 && p.Recompute != cost.Selective && (s.Experts.Count == 0 || p.TP == 1 || p.SeqParallel) && (s.Window == 0 || p.CP <= 1)
+		Combines: func(w *cost.Workload, _ cost.Hardware, p cost.Plan) bool {
+			s := &w.Model.Shape
+			return (s.Experts.Count == 0 || p.TP == 1 || p.SeqParallel) && (s.Window == 0 || p.CP <= 1)
+		},
+		Lacks: func(w *cost.Workload, gpu cluster.GPU) string {
+			s := w.Model.Shape
+			mixedWindows := slices.ContainsFunc(w.Model.Kinds, func(l model.Layer) bool { return l.Role == model.Block && l.Attention.Window != s.Window })
+			return firstLack(w, gpu,
+				lack{w.LoRARank > 0, "LoRA"},
+				lack{!w.Model.IsDecoder(), "a model that is not a decoder"},
+				lack{s.Delta.KeyHeads > 0 || s.Latent.IndexHeads > 0 || s.ExtraNorms != 0 || mixedWindows, "this model's kind of block"},
+			)
+		},
 	},
 	files: func(s setup) []File {
 		command := append([]string{"CUDA_DEVICE_MAX_CONNECTIONS=1 exec " + s.torchrun(), "pretrain_gpt.py"}, s.megatronModel()...)

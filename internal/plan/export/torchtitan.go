@@ -4,20 +4,29 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
 var torchTitan = Framework{
-	Name: "torchtitan", noFP16: true,
-	lacks: func(w *cost.Workload) string {
-		return firstLack(lack{w.LoRARank > 0, "LoRA"}, lack{w.FP8, "fp8"}, lack{!isDecoder(w), "a model that is not a decoder"})
-	},
-	// Its replicas are either whole or under FSDP. Context parallelism needs another attention module in the
-	// model's own recipe, and it spreads experts over the TP ranks in a way that Motley does not predict.
-	allows: func(w *cost.Workload, p cost.Plan) bool {
-		s := w.Model.Shape
-		return (p.ZeRO == 3 || p.ZeRO == 0 && (p.DP == 1 || p.DP == p.GPUs()) && p.EP <= 1) && p.OffloadCPUs == 0 && p.CP <= 1 &&
-			(p.TP == 1 || p.SeqParallel && s.Experts.Count == 0) && (p.PP == 1 || !s.Tied)
+	Stack: plan.Stack{
+		Name: "torchtitan",
+		// Context parallelism needs another attention module in the model's own recipe.
+		Features: []plan.Feature{plan.DDP, plan.FSDP, plan.Selective, plan.Recompute, plan.TP, plan.SeqParallel, plan.PP, plan.Interleave, plan.EP},
+		// Its replicas are either whole or under FSDP. It spreads experts over the TP ranks in a way that Motley does not predict.
+		Combines: func(w *cost.Workload, _ cost.Hardware, p cost.Plan) bool {
+			s := &w.Model.Shape
+			whole := p.ZeRO == 0 && (p.DP == 1 || p.DP == p.GPUs()) && p.EP <= 1
+			return (whole || p.ZeRO == 3 && p.PP == 1) && (p.TP == 1 || p.SeqParallel && s.Experts.Count == 0) && (p.PP == 1 || !s.Tied)
+		},
+		Lacks: func(w *cost.Workload, gpu cluster.GPU) string {
+			return firstLack(w, gpu,
+				lack{w.LoRARank > 0, "LoRA"}, lack{w.FP8, "fp8"}, lack{w.FP16, "fp16"},
+				lack{!w.Model.IsDecoder(), "a model that is not a decoder"},
+				lack{w.BF16() && !gpu.BF16() && gpu.Name != cluster.CPU, "16 bits on " + gpu.Name + ", which has no bf16"},
+			)
+		},
 	},
 	files: func(s setup) []File {
 		return []File{{"motley_plan.py", s.titanRecipe()}, s.script(

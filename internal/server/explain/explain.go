@@ -114,8 +114,8 @@ func Shape(s plan.Shape) string {
 	if strings.Contains(s.GPU, " + ") {
 		gpus = fmt.Sprintf("%d GPUs (%s)", s.GPUs, s.GPU)
 	}
-	if s.Recipe != (plan.Recipe{}) {
-		gpus += " as " + s.Recipe.String()
+	if s.Label != "" && s.Label != string(plan.DDP) {
+		gpus += " as " + s.Label
 	}
 	return gpus
 }

@@ -68,8 +68,8 @@ type Source struct {
 type Changes struct {
 	Cluster *cluster.Cluster // in place of cluster.csv
 	Add     *cluster.Cluster // more GPUs
-	// Planner says which options to give the jobs that name a real model.
-	Planner plan.OptionSet
+	// Planner has the profile and the stack for the jobs that name a real model. The stack is Motley's if nil.
+	Planner plan.Search
 }
 
 // Read reads cluster.csv and jobs.csv, and speeds.csv and queues.csv if they are there.
@@ -79,7 +79,7 @@ func Read(source Source, changes Changes) (*Scenario, error) {
 		return nil, err
 	}
 	s := &Scenario{Cluster: c, Quotas: sched.NewQuotas(c)}
-	table := &speedTable{cluster: c, source: source, planner: changes.Planner, models: map[string]*speeds{}}
+	table := &speedTable{cluster: c, source: source, planner: changes.Planner, models: map[string]*speeds{}, planned: map[string]*speeds{}}
 	if err := readOptional(source, "speeds.csv", table.read); err != nil {
 		return nil, err
 	}

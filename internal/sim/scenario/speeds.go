@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/estimate"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/plan"
@@ -22,6 +23,7 @@ type speeds struct {
 	options []sched.Option // those that the cluster can hold
 	fastest units.Seconds
 	menus   map[int]*sched.Menu // by fixed size; 0 for elastic jobs
+	search  plan.Search         // that found the options, if the planner did
 }
 
 func (s *speeds) menu(gpus int) *sched.Menu {
@@ -51,7 +53,7 @@ func (s *speeds) planNamed(label string) string {
 type speedTable struct {
 	cluster *cluster.Cluster
 	source  Source
-	planner plan.OptionSet
+	planner plan.Search
 	models  map[string]*speeds
 	planned map[string]*speeds
 }
@@ -66,6 +68,9 @@ func (t *speedTable) read(file *input.File) error {
 			Plan:   row.Get("plan").Required("dp").Text(""),
 			Step:   units.Seconds(row.Get("step_s").Required("0.5").Float(1, minStep, maxTime)),
 			PerGPU: cluster.ReadHost(row.Get),
+		}
+		if option.Type >= 0 {
+			option.Vendor = t.cluster.Types[option.Type].Vendor()
 		}
 		key := fmt.Sprintf("%q", []string{name, strings.ToLower(kind), option.Layout.String(), option.Plan})
 		if first, repeated := lineOf[key]; repeated {
@@ -124,17 +129,28 @@ func (t *speedTable) find(row input.Row) *speeds {
 		return nil
 	}
 	seqLen := row.Get("seq_len").Int(0, 1, model.MaxSeqLen)
-	key := fmt.Sprint(name, " ", batch, " ", seqLen)
-	if t.planned[key] == nil {
-		if t.planned == nil {
-			t.planned = map[string]*speeds{}
-		}
-		t.planned[key] = t.plan(cell, seqLen, batch)
+	gpus := row.Get("gpus").Int(1, 1, cluster.MaxGPUs)
+	precision := "fp16" // which costs the same as bf16, and runs on every GPU
+	if given := row.Get("precision"); given.Present() {
+		precision = given.OneOf("fp32", "bf16", "fp16")
 	}
-	return t.planned[key]
+	key := fmt.Sprint(name, " ", batch, " ", seqLen, " ", precision)
+	if t.planned[key] == nil {
+		w := cost.Workload{SeqLen: seqLen, GlobalBatch: batch, FP32: precision == "fp32", FP16: precision == "fp16"}
+		t.planned[key] = t.plan(cell, w)
+	}
+	s := t.planned[key]
+	if s != nil && !slices.ContainsFunc(s.options, func(o sched.Option) bool { return o.Layout.GPUs() == gpus }) {
+		// A large cluster's menu passes over some sizes, which a job may still ask for.
+		exact := s.search
+		exact.MinGPUs, exact.MaxGPUs = gpus, gpus
+		s.options, s.menus = append(s.options, t.optionsOf(exact)...), nil
+	}
+	return s
 }
 
-func (t *speedTable) plan(cell input.Value, seqLen, batch int) *speeds {
+// plan gives a model the menu that the live scheduler would give a job that allows all plans.
+func (t *speedTable) plan(cell input.Value, w cost.Workload) *speeds {
 	m, err := t.source.Model(cell.Text(""))
 	if err != nil {
 		cell.Refuse(err.Error(), "or list the model in speeds.csv")
@@ -145,17 +161,27 @@ func (t *speedTable) plan(cell input.Value, seqLen, batch int) *speeds {
 		cell.Refuse("the planner does not know the cluster's GPU "+input.Quote(name), cluster.Builtin().Suggest(name))
 		return nil
 	}
-	if seqLen > m.LongestSeqLen() {
+	if w.SeqLen > m.LongestSeqLen() {
 		cell.Refuse(fmt.Sprintf("%s has only %d positions", m.Name, m.LongestSeqLen()), "lower seq_len")
 		return nil
 	}
-	empty := sched.NewLedger(t.cluster)
-	options := plan.Options(cost.Workload{Model: m, SeqLen: cmp.Or(seqLen, m.DefaultSeqLen()), GlobalBatch: batch}, t.cluster, t.planner)
-	s := &speeds{options: slices.DeleteFunc(options, func(o sched.Option) bool { return !empty.CanPlace(&o) })}
+	w.Model, w.SeqLen = m, cmp.Or(w.SeqLen, m.DefaultSeqLen())
+	s := &speeds{search: t.planner}
+	s.search.Workload, s.search.Stack = w, cmp.Or(t.planner.Stack, &plan.Motley)
+	s.options = t.optionsOf(s.search)
 	if len(s.options) == 0 {
-		cell.Refuse("no plan for "+m.Name+" fits this cluster", "see what would with motley plan")
+		cell.Refuse("no plan for "+m.Name+" fits this cluster", "see what would with motley plan --framework motley")
 		return nil
 	}
 	s.fastest = s.menu(0).Options[0].Step
 	return s
+}
+
+func (t *speedTable) optionsOf(search plan.Search) []sched.Option {
+	entries, _ := search.Menu(t.cluster)
+	entries = estimate.Placeable(t.cluster, entries)
+	if len(entries) == 0 {
+		return nil
+	}
+	return estimate.NewMenu(t.cluster, search.Profile, entries).Options
 }

@@ -156,7 +156,7 @@ func (h *hardware) recordedOn(name string, own []int) (speed float64, memory uni
 func (h *hardware) options(s shape, kind int, step float64) (options []sched.Option) {
 	add := func(gpus, nodes int, speed float64) {
 		for _, layout := range layouts(h.nodes[kind], gpus, nodes) {
-			options = append(options, sched.Option{Type: kind, Layout: layout, Plan: "traced", Step: units.Seconds(step / speed)})
+			options = append(options, sched.Option{Type: kind, Vendor: h.Types[kind].Vendor(), Layout: layout, Plan: "traced", Step: units.Seconds(step / speed)})
 		}
 	}
 	add(s.gpus, s.nodes, 1)

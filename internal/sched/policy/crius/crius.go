@@ -3,6 +3,7 @@
 package crius
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -84,16 +85,15 @@ func (p *Policy) newPlan(draft *paper.Draft) *plan {
 
 // tag notes which jobs run ahead of an earlier one that waits.
 func (p *Policy) tag(draft *paper.Draft, pl *plan) {
-	tags, passed := map[int]bool{}, ""
+	tags := map[int]bool{}
+	var passed *sched.Job
 	for _, m := range pl.members {
 		switch {
 		case !draft.Holding(m.index).Held():
-			if passed == "" {
-				passed = m.Name
-			}
-		case passed != "" && (m.opportunistic || !m.Current.Held()):
+			passed = cmp.Or(passed, m.Job)
+		case passed != nil && (m.opportunistic || !m.Current.Held()):
 			tags[m.ID] = true
-			draft.Explain(m.index, sched.Reason{Cause: sched.Backfilled, Rival: passed})
+			draft.Explain(m.index, sched.Reason{Cause: sched.Backfilled}.Against(passed))
 		case p.deadlines && m.Deadline > 0 && !m.late:
 			draft.Explain(m.index, sched.Reason{Cause: sched.OnTime})
 		}

@@ -25,7 +25,7 @@ func (Policy) Propose(state *sched.State) sched.Decision {
 		} else {
 			decision[i].Reason.Cause = sched.NoRoom
 			if starting.Cause == sched.Requested {
-				starting = sched.Reason{Cause: sched.Backfilled, Rival: job.Name}
+				starting = sched.Reason{Cause: sched.Backfilled}.Against(job)
 			}
 		}
 	}

@@ -90,14 +90,26 @@ func (r *round) initBidder(b *bidder, index int) {
 	*b = bidder{}
 	b.Job, b.memory, b.index, b.slowest = job, r.memories[index], index, cmp.Or(job.Promise, never)
 	b.horizon = horizonRestarts*job.Restart + horizonShare*units.Seconds(r.pace.running)*r.pace.gap() + r.pace.quiet
-	if last := r.lastUnstarted; last != nil && isUnstarted(job) && last.Kind == job.Kind && last.Restart == job.Restart && last.unit == b.unit {
+	if last := r.lastUnstarted; last != nil && isUnstarted(job) && last.Kind == job.Kind && last.Restart == job.Restart && last.Length().Unit == job.Length().Unit {
 		b.steps, b.trusted = last.steps, last.trusted
-	} else if b.steps, b.trusted = r.lengths.estimate(job, b.memory); isUnstarted(job) {
+	} else {
+		b.steps, b.trusted = r.stepsLeft(job)
+	}
+	if isUnstarted(job) {
 		r.lastUnstarted = b
 	}
 	if step, ok := b.currentStep(r.Cluster, job); ok {
 		b.stay = holding{Allocation: job.Current, step: step}
 	}
+}
+
+// stepsLeft returns the steps to treat a job as having left, and how many it can do before that is stale.
+func (r *round) stepsLeft(job *sched.Job) (steps, trusted float64) {
+	startup := job.Restart
+	if job.Current.Held() {
+		startup = job.Warmup
+	}
+	return r.lengths.Rank(job.Length(), startup)
 }
 
 // isUnstarted reports whether nothing of the job's own tells how long it is.

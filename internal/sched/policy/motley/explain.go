@@ -81,10 +81,11 @@ func (b *bidder) delay() units.Seconds {
 func (r *round) reason(b *bidder) sched.Reason {
 	reason := sched.Reason{Cause: r.cause(b), After: b.predicted(b.won, b.delay()), Before: b.predicted(b.stay, b.Warmup)}
 	if reason.Cause == sched.HeldBack {
-		reason.Rival = r.heldAgainst(b).Name
+		reason = reason.Against(r.heldAgainst(b).Job)
 	}
 	if rival := r.displacer(b); rival != nil {
-		reason.Cause, reason.Rival, reason.RivalLeft = sched.Yielded, rival.Name, rival.predicted(rival.won, rival.delay())
+		reason = reason.Against(rival.Job)
+		reason.Cause, reason.RivalLeft = sched.Yielded, rival.predicted(rival.won, rival.delay())
 		if rival.rank() > b.rank() {
 			reason.Cause = sched.Reclaimed
 		}

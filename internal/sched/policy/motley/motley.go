@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/estimate/length"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -21,13 +22,12 @@ const defaultMaxWait units.Seconds = 24 * 3600
 
 var never = units.Seconds(math.Inf(1))
 
-// Policy remembers recent prices, the pace of events, and how long jobs turn out to be.
+// Policy remembers recent prices and the pace of events.
 type Policy struct {
 	settings sched.Settings
 	prices   []float64 // by type, from the last decision
 	weights  []float64 // what a GPU of each type is lately worth, with mean 1 over GPUs
 	pace     pace
-	lengths  lengths
 	jobs     map[int]*memory
 
 	// Buffers that outlast a decision only to spare the allocator.
@@ -52,8 +52,6 @@ type Policy struct {
 
 // memory is what is kept about a job between decisions.
 type memory struct {
-	unit      units.Seconds // the step time that its length is measured in
-	survived  int           // bins of length that it has outlived
 	claimedAt units.Seconds // when it was last overdue
 
 	// step is the step time of an allocation on a menu, or 0. Most jobs keep theirs for thousands of decisions.
@@ -81,6 +79,7 @@ func New(settings sched.Settings) *Policy {
 type round struct {
 	*Policy
 	*sched.State
+	lengths  *length.Model
 	gpus     float64
 	capacity []int
 	// lastUnstarted spares a long queue of like jobs from each having its length estimated.
@@ -104,7 +103,7 @@ func (p *Policy) Propose(state *sched.State) sched.Decision {
 
 func (p *Policy) newRound(state *sched.State) *round {
 	c := state.Cluster
-	r := &round{Policy: p, State: state, capacity: c.Capacity(), revisit: never}
+	r := &round{Policy: p, State: state, lengths: cmp.Or(state.Lengths, &length.Model{}), capacity: c.Capacity(), revisit: never}
 	if len(p.sites) != len(c.Nodes) || p.ledger == nil {
 		p.ledger, p.sites, p.tables = &sched.Ledger{}, make([]site, len(c.Nodes)), nil
 	}
@@ -144,21 +143,17 @@ func (r *round) remember() {
 		job := &r.Jobs[i]
 		m := r.jobs[job.ID]
 		if m == nil {
-			m = &memory{claimedAt: -never, unit: cmp.Or(job.Request.Fastest(r.Cluster, job.Menu), &job.Menu.Options[0]).Step}
+			m = &memory{claimedAt: -never}
 			r.jobs[job.ID] = m
 			arrivals++
 		}
 		r.memories = append(r.memories, m)
 		if job.Current.Held() {
-			r.lengths.observe(job, m, false)
 			running++
 		}
 	}
 	for i := range r.Ended {
-		if m := r.jobs[r.Ended[i].ID]; m != nil {
-			r.lengths.observe(&r.Ended[i], m, true)
-			delete(r.jobs, r.Ended[i].ID)
-		}
+		delete(r.jobs, r.Ended[i].ID)
 	}
 	if len(r.jobs) > len(r.Jobs) { // some were cancelled
 		clear(r.jobs)
@@ -178,15 +173,11 @@ func (r *round) revisitAt(t units.Seconds) {
 // Clone implements sched.Cloner.
 func (p *Policy) Clone() sched.Policy {
 	c := &Policy{
-		settings: p.settings, prices: slices.Clone(p.prices), weights: slices.Clone(p.weights), pace: p.pace, lengths: p.lengths,
+		settings: p.settings, prices: slices.Clone(p.prices), weights: slices.Clone(p.weights), pace: p.pace,
 		jobs: make(map[int]*memory, len(p.jobs)),
 	}
 	for id, m := range p.jobs {
 		c.jobs[id] = new(*m)
-	}
-	c.lengths.byKind = map[string]*lifeTable{}
-	for kind, table := range p.lengths.byKind {
-		c.lengths.byKind[kind] = new(*table)
 	}
 	return c
 }

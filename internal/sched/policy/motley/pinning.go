@@ -23,7 +23,7 @@ func (r *round) releases() (all []release) {
 	for i := range r.Jobs {
 		job := &r.Jobs[i]
 		if step, running := r.memories[i].currentStep(r.Cluster, job); running {
-			steps, _ := r.lengths.estimate(job, r.memories[i])
+			steps, _ := r.stepsLeft(job)
 			for _, share := range job.Current.Shares {
 				all = append(all, release{job.Warmup + units.Seconds(steps)*step, job.Pinned(), share})
 			}

@@ -108,25 +108,25 @@ func (d *Draft) Decision(cause sched.Cause) sched.Decision {
 			continue
 		}
 		for _, share := range job.Current.Shares {
-			if rival := gainers[share.Node]; rival != "" && rival != job.Name {
-				next.Reason = sched.Reason{Cause: sched.Yielded, Rival: rival}
+			if rival := gainers[share.Node]; rival != nil && rival != job {
+				next.Reason = sched.Reason{Cause: sched.Yielded}.Against(rival)
 			}
 		}
 	}
 	return sched.Decision{Assignments: d.assignments, Revisit: d.revisit}
 }
 
-// gainers names, for each node, a job that the draft gives more of it.
-func (d *Draft) gainers() []string {
-	names := make([]string, len(d.Cluster.Nodes))
+// gainers has, for each node, a job that the draft gives more of it.
+func (d *Draft) gainers() []*sched.Job {
+	byNode := make([]*sched.Job, len(d.Cluster.Nodes))
 	for i := range d.Jobs {
 		for _, share := range d.Holding(i).Shares {
 			if share.GPUs > d.Jobs[i].Current.On(share.Node) {
-				names[share.Node] = d.Jobs[i].Name
+				byNode[share.Node] = &d.Jobs[i]
 			}
 		}
 	}
-	return names
+	return byNode
 }
 
 func (d *Draft) holdsFastest(i int) bool {

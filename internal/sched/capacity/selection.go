@@ -1,9 +1,8 @@
-package control
+package capacity
 
 import (
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -19,13 +18,27 @@ type selection struct {
 	room       int // what is left of the budget
 }
 
+// selectHeld starts a selection with the GPUs that are held.
+func (s *Supply) selectHeld() *selection {
+	all, held := s.heldWithout(s.Unsuitable), s.Held()
+	selected := &selection{cluster: s.Cluster, all: all, spare: slices.Clone(all), room: max(0, s.Budget-s.Spent)}
+	for n, node := range s.Obtainable().Nodes {
+		own := held[node.Name].GPUs
+		selected.open = append(selected.open, max(0, node.GPUs-own))
+		selected.idle = append(selected.idle, max(0, min(node.GPUs, s.Healthy.Nodes[n].GPUs)-own))
+	}
+	return selected
+}
+
 func (s *selection) add(node, gpus int, each cluster.Host) {
-	s.all[node], s.spare[node] = s.all[node].Plus(gpus, each), s.spare[node].Plus(gpus, each)
-	s.idle[node], s.open[node] = max(0, s.idle[node]-gpus), s.open[node]-gpus
+	s.all[node] = s.all[node].Plus(gpus, each)
+	s.spare[node] = s.spare[node].Plus(gpus, each)
+	s.idle[node] = max(0, s.idle[node]-gpus)
+	s.open[node] -= gpus
 }
 
 // locate returns nodes that can stand for those that a request will get, or nil if there are none.
-func (s *selection) locate(r backend.Request, index map[string]int) (shares []sched.Share) {
+func (s *selection) locate(r Request, index map[string]int) (shares []sched.Share) {
 	for _, asked := range r.Shares {
 		node, known := index[asked.Node]
 		if !known {
@@ -112,10 +125,8 @@ func (s *selection) forStart(options []sched.Option) (a sched.Allocation, added 
 	if a.Held() {
 		return a, added
 	}
-	return s.reserve(slices.SortedStableFunc(slices.Values(options), bySize), source{more: s.open})
+	return s.reserve(slices.SortedStableFunc(slices.Values(options), sched.BySize), source{more: s.open})
 }
-
-func bySize(a, b sched.Option) int { return a.Layout.GPUs() - b.Layout.GPUs() }
 
 // forGrowth adds what a running job lacks for the first of these options that is faster than its own.
 func (s *selection) forGrowth(j *sched.Job, options []sched.Option) {

@@ -1,14 +1,13 @@
-package control
+package capacity
 
 import (
-	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // holdings has an amount for each node.
-type holdings []backend.Holding
+type holdings []Holding
 
 // fit returns how many of a node's GPUs have so much beside each.
 func (h holdings) fit(node int, each cluster.Host) int {
@@ -35,7 +34,8 @@ func (h holdings) within(whole *cluster.Cluster) *cluster.Cluster {
 	c := whole.Clone()
 	for i := range c.Nodes {
 		node := &c.Nodes[i]
-		node.GPUs, node.Host = min(node.GPUs, h[i].GPUs), cluster.Host{CPUs: max(1, h[i].CPUs), Memory: max(least, h[i].Memory)}
+		node.GPUs = min(node.GPUs, h[i].GPUs)
+		node.Host = cluster.Host{CPUs: max(1, h[i].CPUs), Memory: max(least, h[i].Memory)}
 	}
 	return c
 }

@@ -18,9 +18,9 @@ const (
 	failureStream
 )
 
-// belief is what is thought of a menu's speeds. Jobs that share a true menu share what is learned of it.
-type belief struct {
-	menu  *sched.Menu
+// toldMenu is a true menu as the policy is told it, with errors until its options are seen to run. Like jobs share one.
+type toldMenu struct {
+	*sched.Menu
 	noisy bool
 }
 
@@ -33,18 +33,18 @@ func noise(source *rand.Rand, factor float64) float64 {
 
 func newJobs(s *scenario.Scenario, options Options) []*job {
 	speeds, lengths := rand.New(rand.NewPCG(options.Seed, speedStream)), rand.New(rand.NewPCG(options.Seed, lengthStream))
-	beliefs := map[*sched.Menu]*belief{}
+	menus := map[*sched.Menu]*toldMenu{}
 	jobs := make([]*job, len(s.Jobs))
 	for i := range s.Jobs {
 		truth := &s.Jobs[i]
-		if beliefs[truth.Menu] == nil {
+		if menus[truth.Menu] == nil {
 			believed := slices.Clone(truth.Menu.Options)
 			for o := range believed {
 				believed[o].Step *= units.Seconds(noise(speeds, options.SpeedError))
 			}
-			beliefs[truth.Menu] = &belief{menu: sched.NewMenu(believed), noisy: options.SpeedError > 1}
+			menus[truth.Menu] = &toldMenu{Menu: sched.NewMenu(believed), noisy: options.SpeedError > 1}
 		}
-		j := &job{Job: truth, belief: beliefs[truth.Menu], forking: options.Forking, ends: never, measuredAt: never}
+		j := &job{Job: truth, menu: menus[truth.Menu], forking: options.Forking, ends: never, measuredAt: never}
 		j.view = sched.Job{
 			ID: i, Name: j.Name, Kind: j.Model, Submitted: j.Submit, Since: j.Submit, Request: j.Request,
 			Resumable: j.Preemptible, Forkable: j.Forkable, Restart: j.Restart, Terms: j.Terms,
@@ -57,32 +57,31 @@ func newJobs(s *scenario.Scenario, options Options) []*job {
 	return jobs
 }
 
-func (b *belief) isWrongAbout(c *cluster.Cluster, g gang) bool {
-	return b.noisy && b.menu.Find(c, g.Allocation).Step != g.step
+func (m *toldMenu) isWrongAbout(c *cluster.Cluster, h holding) bool {
+	return m.noisy && m.Find(c, h.Allocation).Step != h.step
 }
 
-// learn replaces the belief about the option that the job is running with its observed step time.
-func (j *job) learn(c *cluster.Cluster) {
-	old, options := j.belief.menu, slices.Clone(j.belief.menu.Options)
-	running := old.Find(c, j.gangs[0].Allocation)
-	for i := range options {
-		if &old.Options[i] == running {
-			options[i].Step = j.gangs[0].step
-		}
-	}
-	j.belief.menu, j.measuredAt = sched.NewMenu(options), never
+// measure replaces what the policy is told of the option that the job is running with its true step time.
+func (j *job) measure(c *cluster.Cluster) {
+	own := j.holdings[0]
+	j.menu.Menu = j.menu.With(j.menu.Find(c, own.Allocation), own.step)
+	j.measuredAt = never
 }
 
 // told brings the policy's view of the job up to date.
 func (j *job) told(w *world) *sched.Job {
 	v := &j.view
-	if v.Menu != j.belief.menu && j.Promise > 0 {
-		v.Promise = j.Request.Fastest(w.Scenario.Cluster, j.belief.menu).Step
+	if v.Menu != j.menu.Menu && j.Promise > 0 {
+		v.Promise = j.Request.Fastest(w.Scenario.Cluster, j.menu.Menu).Step
 	}
-	v.Menu, v.Done, v.Ran, v.Warmup = j.belief.menu, j.doneBy(w.now), j.ran, 0
-	if len(j.gangs) > 0 {
+	v.Menu = j.menu.Menu
+	v.Done, v.Ran, v.Warmup = j.doneBy(w.now), j.ran, 0
+	if v.Unit == 0 {
+		v.Unit = v.RequestedStep(w.Scenario.Cluster)
+	}
+	if len(j.holdings) > 0 {
 		v.Ran += w.now - j.since
-		v.Warmup = max(0, j.gangs[0].ready-w.now)
+		v.Warmup = max(0, j.holdings[0].ready-w.now)
 	}
 	return v
 }

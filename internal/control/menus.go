@@ -1,0 +1,98 @@
+package control
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/motley-scheduler/motley/internal/estimate"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
+)
+
+// menuMaker remakes jobs' menus on another goroutine after a change of nodes, which for a long queue takes seconds.
+type menuMaker struct {
+	// estimator is for the present cluster.
+	estimator atomic.Pointer[estimate.Estimator]
+	// answers is set while a batch is under way, and is closed after its last. It has room for them all.
+	answers chan menuAnswer
+	batch   sync.WaitGroup
+}
+
+func (e *env) estimator() *estimate.Estimator { return e.menus.estimator.Load() }
+
+// menuRequest has what a menu is made from. Only the loop's goroutine follows task.
+type menuRequest struct {
+	task    *task
+	version int
+	spec    *job.Spec
+	ceiling int
+	known   plan.Experience
+	running []plan.Shape
+}
+
+type menuAnswer struct {
+	menuRequest
+	by   *estimate.Estimator
+	menu *estimate.Menu
+	err  error
+}
+
+func (t *task) menuRequest() menuRequest {
+	r := menuRequest{task: t, version: t.menuVersion, spec: t.Spec, ceiling: t.ceiling, known: t.Experience}
+	r.known.Speeds = slices.Clone(t.Speeds) // which each report changes in place
+	for _, a := range t.all() {
+		if ruledOut := a.standsBy() && t.Abilities.Alters(a.Plan()); a.Stop == nil && !ruledOut {
+			r.running = append(r.running, a.Shape)
+		}
+	}
+	return r
+}
+
+func (r menuRequest) answer(e *estimate.Estimator) menuAnswer {
+	menu, err := e.Menu(r.spec.AtMost(cmp.Or(r.ceiling, r.spec.MaxGPUs)), r.known, r.running...)
+	if err != nil && r.ceiling > 0 { // it is better to wait for the quota than to fail for want of memory
+		r.ceiling = 0
+		return r.answer(e)
+	}
+	return menuAnswer{r, e, menu, err}
+}
+
+// refresh hands out the menus that are ready. Once a batch is over, it starts one for the menus that are out of date.
+func (m *menuMaker) refresh(tasks []*task) {
+	for m.answers != nil {
+		select {
+		case answer, more := <-m.answers:
+			if !more {
+				m.answers = nil
+			} else if answer.isCurrent() {
+				answer.task.setMenu(answer)
+			}
+		default:
+			return
+		}
+	}
+	var requests []menuRequest
+	for _, t := range tasks {
+		if t.menuBy != m.estimator.Load() && !t.Ending() {
+			requests = append(requests, t.menuRequest())
+		}
+	}
+	if len(requests) == 0 {
+		return
+	}
+	answers := make(chan menuAnswer, len(requests))
+	m.answers = answers
+	m.batch.Go(func() {
+		defer close(answers)
+		for _, r := range requests {
+			answers <- r.answer(m.estimator.Load())
+		}
+	})
+}
+
+// isCurrent reports whether the job has neither been replanned nor changed its workers since the request.
+func (r menuRequest) isCurrent() bool {
+	return r.version == r.task.menuVersion && slices.Equal(r.running, r.task.menuRequest().running)
+}

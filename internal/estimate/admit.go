@@ -1,0 +1,129 @@
+package estimate
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// entries asks the planner for a job's menu, and words the refusal if that is empty.
+func (e *Estimator) entries(spec *job.Spec, known plan.Experience, running []plan.Shape) (_ []plan.Entry, err error) {
+	switch {
+	case e.Cluster.GPUs() == 0:
+		return nil, spec.Places["gpus"].Refuse("the cluster has no GPUs", "add a node")
+	case e.budget > 0 && spec.MinGPUs > e.budget:
+		return nil, spec.Places["gpus"].Refuse(
+			fmt.Sprintf("the job needs %d GPUs, and the server's budget is %d", spec.MinGPUs, e.budget), "ask for fewer, or start the server with a larger budget")
+	case e.budget > 0:
+		spec = spec.AtMost(e.budget)
+	}
+	search := spec.Search(known)
+	search.Profile, search.Programs, search.Script.Running = e.Profile, e.programs, running
+	if search.Script.Graph, err = spec.ReadGraph(); err != nil {
+		return nil, err
+	}
+	if err := e.chooseTypes(spec, &search); err != nil {
+		return nil, err
+	}
+	entries, closest := search.Menu(e.Cluster)
+	if len(entries) == 0 {
+		return nil, e.refusal(spec, search.Types, closest)
+	}
+	return e.withHostNeeds(spec, entries)
+}
+
+// chooseTypes lets a spec list types that this cluster lacks, so that it can travel, but not misspell one.
+func (e *Estimator) chooseTypes(spec *job.Spec, search *plan.Search) error {
+	c := e.Cluster
+	known := slices.Concat(cluster.Catalog(c.Types), cluster.Builtin())
+	for _, name := range spec.GPUTypes {
+		if _, ok := known.Find(name); !ok {
+			return spec.Places["gpu_types"].Refuse("unknown GPU "+input.Quote(name), known.Suggest(name))
+		}
+	}
+	allowed := c.Only(func(gpu cluster.GPU) bool {
+		return len(spec.GPUTypes) == 0 || slices.ContainsFunc(spec.GPUTypes, gpu.Matches)
+	})
+	if allowed.GPUs() == 0 {
+		return spec.Places["gpu_types"].Refuse(
+			fmt.Sprintf("none of these types is here, only %s", c), "add "+c.Types[c.Nodes[0].Type].Name+", or remove gpu_types to allow any")
+	}
+	search.Types = allowed.TypeNames()
+	switch {
+	case !search.Workload.BF16() || slices.ContainsFunc(allowed.Types, cluster.GPU.BF16):
+	case spec.Precision != "":
+		return spec.Places["precision"].Refuse(
+			fmt.Sprintf("the job may use only %s, which lacks bf16", allowed), "use fp16 or fp32, or allow a GPU that has bf16")
+	default: // the script chose bf16, and PyTorch emulates it where there is nothing better
+		search.Workload.FP16 = true
+	}
+	return nil
+}
+
+// refusal says why a job has no way to run.
+func (e *Estimator) refusal(spec *job.Spec, types []string, closest *plan.Candidate) error {
+	largest := 0
+	for kind, gpus := range e.Cluster.Capacity() {
+		if gpu := e.Cluster.Types[kind]; slices.Contains(types, gpu.Name) && (spec.Precision != "bf16" || gpu.BF16()) {
+			largest = max(largest, gpus)
+		}
+	}
+	switch {
+	case closest != nil:
+		field, how, fix := "model", "at best", "allow more plans"
+		if spec.Plan != "" {
+			field, how, fix = "plan", "under "+spec.Plan, "name a leaner plan"
+		}
+		return spec.Places[field].Refuse(
+			fmt.Sprintf("%s is predicted to need %s a GPU %s, on %s, which is %s too much",
+				spec.Model.Name, closest.Needed(), how, closest.Hardware, closest.Needed()-closest.FullestGPU().Memory),
+			"allow more or larger GPUs, "+fix+", or lower seq_len; this assumes Adam with fp32 weights, so drop the model line if the script needs less")
+	case largest < spec.MinGPUs:
+		ofType := "of one type"
+		if spec.Precision == "bf16" {
+			ofType += " with bf16"
+		}
+		return spec.Places["gpus"].Refuse(
+			fmt.Sprintf("the job needs %s %s, which cannot be placed on %s", units.Plural(spec.MinGPUs, "GPU"), ofType, e.Cluster),
+			fmt.Sprintf("ask for %d, or for a range such as 1-%d", largest, spec.MaxGPUs))
+	case spec.Plan != "":
+		return spec.Places["plan"].Refuse(
+			spec.Plan+" does not suit the job's model, batch and GPUs, or its script cannot run it", "set gpus and gpu_types as motley plan shows them, or use plans")
+	case spec.Batch > 0 && spec.Batch < spec.MinGPUs:
+		return spec.Places["batch"].Refuse(
+			fmt.Sprintf("a batch of %d cannot be shared by %d workers", spec.Batch, spec.MinGPUs), "raise batch, lower gpus, or allow tp or pp under plans")
+	}
+	return spec.Places["plans"].Refuse("none of the plans that the job allows and its script can run suits that many GPUs", "change gpus, batch or plans")
+}
+
+// withHostNeeds adds the job's CPUs and host memory to its entries, and drops those that no node has enough for.
+func (e *Estimator) withHostNeeds(spec *job.Spec, entries []plan.Entry) ([]plan.Entry, error) {
+	for i := range entries {
+		needs := &entries[i].PerGPU
+		needs.CPUs = max(needs.CPUs, spec.PerGPU.CPUs)
+		needs.Memory += spec.PerGPU.Memory
+	}
+	entries = Placeable(e.Cluster, entries)
+	if len(entries) > 0 {
+		return entries, nil
+	}
+	node, field := e.Cluster.Nodes[0], "host_memory_gib"
+	if spec.PerGPU.CPUs*spec.MinGPUs > node.CPUs && node.CPUs > 0 {
+		field = "cpus"
+	}
+	return nil, spec.Places[field].Refuse(
+		fmt.Sprintf("no node has that much for each of %s (%s has %s and %s)", units.Plural(spec.MinGPUs, "GPU"), node.Name, units.Plural(node.CPUs, "CPU"), node.Memory),
+		"lower "+field+", which counts per GPU")
+}
+
+// Placeable keeps the entries that would fit the cluster if it were empty.
+func Placeable(c *cluster.Cluster, entries []plan.Entry) []plan.Entry {
+	empty := sched.NewLedger(c)
+	return slices.DeleteFunc(entries, func(e plan.Entry) bool { return !empty.CanPlace(new(optionOf(c, &e))) })
+}

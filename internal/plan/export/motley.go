@@ -1,0 +1,24 @@
+package export
+
+import (
+	"fmt"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/motley-scheduler/motley/internal/plan"
+)
+
+var motley = Framework{plan.Motley, func(s setup) []File {
+	text, _ := yaml.Marshal(struct { // plain values always encode
+		Command, Model string
+		SeqLen         int `yaml:"seq_len"`
+		Batch          int
+		Precision      string
+		LoRA           int `yaml:",omitempty"`
+		GPUs           int
+		Types          []string `yaml:"gpu_types,flow"`
+		Plan           string
+	}{"python train.py", s.source, s.SeqLen, s.GlobalBatch, s.valueType(), s.LoRARank, s.GPUs(), s.Hardware.Types(), s.Plan.String()})
+	note := fmt.Sprintf("# Predicted at %s a step. Put in your own script, which must use motley.Trainer.\n", s.Step)
+	return []File{{"job.yaml", note + string(text)}}
+}}

@@ -1,0 +1,140 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/model"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
+)
+
+// Feature is something that a plan asks of the software that runs it. Features are stored, so their values never change.
+type Feature string
+
+// The features.
+const (
+	DDP         Feature = "ddp"
+	FSDP        Feature = "fsdp" // ZeRO-2 and ZeRO-3
+	Recompute   Feature = "recompute"
+	Offload     Feature = "offload"
+	TP          Feature = "tp"
+	PP          Feature = "pp"
+	Program     Feature = "program"
+	Uneven      Feature = "uneven" // replicas may have shares of unlike size
+	Grow        Feature = "grow"
+	Fork        Feature = "fork"
+	ZeRO1       Feature = "zero1"
+	SeqParallel Feature = "sp"
+	CP          Feature = "cp"
+	EP          Feature = "ep"
+	Interleave  Feature = "chunks"
+	Selective   Feature = "selective"
+)
+
+// demands has the features that a plan can use, the most demanding first.
+var demands = []struct {
+	Feature
+	usedBy func(*cost.Plan) bool
+}{
+	{Program, func(p *cost.Plan) bool { return p.Program }},
+	{EP, func(p *cost.Plan) bool { return p.EP > 1 }},
+	{CP, func(p *cost.Plan) bool { return p.CP > 1 }},
+	{Interleave, func(p *cost.Plan) bool { return p.Chunks > 1 }},
+	{SeqParallel, func(p *cost.Plan) bool { return p.SeqParallel }},
+	{PP, func(p *cost.Plan) bool { return p.PP > 1 }},
+	{TP, func(p *cost.Plan) bool { return p.TP > 1 }},
+	{FSDP, func(p *cost.Plan) bool { return p.ZeRO > 1 }},
+	{ZeRO1, func(p *cost.Plan) bool { return p.ZeRO == 1 }},
+	{Offload, func(p *cost.Plan) bool { return p.OffloadCPUs > 0 }},
+	{Selective, func(p *cost.Plan) bool { return p.Recompute == cost.Selective }},
+	{Recompute, func(p *cost.Plan) bool { return p.Recompute == cost.Full }},
+	{Uneven, func(p *cost.Plan) bool { return p.Uneven }},
+	{Grow, func(p *cost.Plan) bool { return p.Growth > 0 }},
+}
+
+// FeaturesOf lists what a plan asks for beyond plain data parallelism. The first is the likeliest cause of a refusal.
+func FeaturesOf(p cost.Plan) (features []Feature) {
+	for _, d := range demands {
+		if d.usedBy(&p) {
+			features = append(features, d.Feature)
+		}
+	}
+	return features
+}
+
+// Stack is what some training software can run. It narrows the search.
+type Stack struct {
+	Name     string
+	Features []Feature
+	// Combines, if set, rules out combinations of the features. It is also asked about plans whose micro-batch
+	// and recomputation are not yet chosen.
+	Combines func(*cost.Workload, cost.Hardware, cost.Plan) bool
+	// NeedsHelp, if set, lists the features that it applies to a model only if the script tells it how.
+	NeedsHelp func(*model.Model) []Feature
+	// Lacks, if set, names what it cannot do of a workload on a type of GPU, or returns "".
+	Lacks func(*cost.Workload, cluster.GPU) string
+
+	// Autocast is set if its mixed precision is PyTorch's own, and FP32Gradients if it sums 16-bit gradients in 32 bits by default.
+	Autocast, FP32Gradients bool
+	// Elastic is set if it runs on any number of GPUs: the batch need not divide evenly among replicas or passes.
+	Elastic bool
+	// BlockInEachStage is set if the embedding or the head cannot be a pipeline's stage by itself.
+	BlockInEachStage bool
+}
+
+// Any is what at least one well-known framework runs.
+var Any = Stack{
+	Features: []Feature{DDP, ZeRO1, FSDP, Selective, Recompute, Offload, TP, SeqParallel, PP, Interleave, CP, EP, Uneven},
+	Combines: func(_ *cost.Workload, h cost.Hardware, p cost.Plan) bool {
+		if p.OffloadCPUs > 0 {
+			return p.ZeRO >= 2 && p.DP == h.GPUs()
+		}
+		return p.PP == 1 || p.ZeRO <= 1
+	},
+}
+
+// Motley is Motley's own Python package. The live scheduler and the simulator offer nothing else.
+var Motley = Stack{
+	Name:     "motley",
+	Features: []Feature{DDP, FSDP, Recompute, Offload, TP, PP, Program, Uneven, Grow, Fork},
+	Combines: func(_ *cost.Workload, h cost.Hardware, p cost.Plan) bool {
+		splitsModel := p.TP*p.PP > 1
+		if h.Mixed() {
+			return p.Program || p.Uneven && !splitsModel
+		}
+		return p.ZeRO == 0 || p.DP > 1 && (p.ZeRO == 3 || !splitsModel)
+	},
+	NeedsHelp: func(m *model.Model) []Feature {
+		switch s := m.Shape; {
+		case !m.IsDecoder():
+			return []Feature{TP, PP}
+		case s.Experts.Count > 0 || s.Latent != (model.Latent{}) || s.Delta.KeyHeads > 0:
+			return []Feature{TP}
+		}
+		return nil
+	},
+	Lacks: func(w *cost.Workload, gpu cluster.GPU) string {
+		switch {
+		case w.FP8:
+			return "fp8"
+		case w.BF16() && !gpu.BF16():
+			return "bf16 on " + gpu.Name
+		}
+		return ""
+	},
+	Autocast: true, Elastic: true, BlockInEachStage: true,
+}
+
+// Without returns the stack less some features.
+func (s Stack) Without(features ...Feature) *Stack {
+	s.Features = slices.DeleteFunc(slices.Clone(s.Features), func(f Feature) bool { return slices.Contains(features, f) })
+	return &s
+}
+
+// Lacking is Lacks for any stack.
+func (s *Stack) Lacking(w *cost.Workload, gpu cluster.GPU) string {
+	if s.Lacks == nil {
+		return ""
+	}
+	return s.Lacks(w, gpu)
+}

@@ -1,0 +1,129 @@
+package capacity
+
+import (
+	"slices"
+
+	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Plan is how to get the GPUs that the policy would use.
+type Plan struct {
+	Wants
+	// Awaits has the request that each job waits for, by its ID.
+	Awaits map[int64]Request
+	// Reserved has the gangs that need only GPUs that are held. A policy that works in rounds may start them later.
+	Reserved []sched.Allocation
+	// Revisit is when to plan again even if nothing has happened, or 0.
+	Revisit units.Seconds
+}
+
+// Plan works out what to request, withdraw and keep. The jobs take the place of the state's own.
+// newPolicy returns a policy that may be thrown away.
+func (s *Supply) Plan(state sched.State, jobs []Job, newPolicy func() sched.Policy) (Plan, error) {
+	t, err := s.chooseTarget(state, jobs, newPolicy)
+	if err != nil {
+		return Plan{}, err
+	}
+	p := Plan{Awaits: map[int64]Request{}, Revisit: t.Revisit}
+	needed := t.ask(&p)
+	t.withdrawUnneeded(&p, needed)
+	for _, r := range s.pending() {
+		p.Revisit = sched.Earliest(state.Now, p.Revisit, r.Made+grantPatience)
+	}
+	for i := range jobs {
+		p.Revisit = sched.Earliest(state.Now, p.Revisit, jobs[i].AskAfter)
+	}
+	return p, nil
+}
+
+// ask adds the requests that the target lacks. It returns the IDs of the earlier ones that the target counts on.
+func (t *target) ask(p *Plan) (needed map[string]bool) {
+	s := t.supply
+	needed = map[string]bool{}
+	held, coming := s.heldWithout(s.Unsuitable), make(holdings, len(s.Cluster.Nodes))
+	requests, room := s.pending(), s.Budget-s.Spent
+	for _, r := range requests {
+		coming.add(sched.Allocation{Shares: t.located[r.ID], PerGPU: r.PerGPU})
+	}
+	further := t.beyondOwn(held)
+	for _, i := range t.order {
+		j, meant := &t.jobs[i], t.Assignments[i].Allocation
+		id := int64(j.ID)
+		lacks := held.cover(further[i])
+		if !lacks.Held() {
+			p.Reserved = append(p.Reserved, meant)
+			continue
+		}
+		for _, r := range requests {
+			if slices.ContainsFunc(t.located[r.ID], func(share sched.Share) bool { return lacks.On(share.Node) > 0 }) {
+				needed[r.ID] = true
+				p.Awaits[id] = r
+			}
+		}
+		lacks = coming.cover(lacks)
+		if !lacks.Held() {
+			continue
+		}
+		// A job that has nothing asks for a whole gang, since no part of one should lie idle until the rest comes.
+		if !j.Current.Held() {
+			if slices.ContainsFunc(s.Loans, func(loan Loan) bool { return loan.Idle && loan.Job == id }) {
+				continue // it may start on that, or else it goes back first
+			}
+			lacks = meant
+			if lacks.GPUs() > room || slices.ContainsFunc(requests, func(r Request) bool { return r.Job == id }) {
+				lacks = t.added[i]
+			}
+		}
+		if lacks.Held() && lacks.GPUs() <= room && t.now >= j.AskAfter {
+			p.Awaits[id] = t.request(j, lacks, meant)
+			p.Ask = append(p.Ask, p.Awaits[id])
+			room -= lacks.GPUs()
+		}
+	}
+	return needed
+}
+
+// withdrawUnneeded spares the request of a job that waits, which so keeps its place in the lender's queue.
+// Making another job faster comes after starting that one.
+func (t *target) withdrawUnneeded(p *Plan, needed map[string]bool) {
+	for _, r := range t.supply.pending() {
+		i := t.indexOf(r.Job)
+		waits := i >= 0 && !t.jobs[i].Current.Held() && !t.jobs[i].Wanted.Held()
+		_, hasOther := p.Awaits[r.Job]
+		switch {
+		case t.located[r.ID] == nil || !waits && (!needed[r.ID] || t.starved):
+			p.Return = append(p.Return, r.ID)
+		case waits && !hasOther:
+			p.Awaits[r.Job] = r
+		}
+	}
+}
+
+// beyondOwn takes from what is held the GPUs that each job has and is to keep, and returns the rest that is meant for each.
+func (t *target) beyondOwn(held holdings) []sched.Allocation {
+	rest := make([]sched.Allocation, len(t.jobs))
+	for i := range t.jobs {
+		j, meant := &t.jobs[i], t.Assignments[i].Allocation
+		rest[i].PerGPU = meant.PerGPU
+		for _, share := range meant.Shares {
+			taken := held.take(share.Node, min(share.GPUs, j.Current.On(share.Node)), meant.PerGPU)
+			if !j.Pinned() && taken < share.GPUs {
+				rest[i].Shares = append(rest[i].Shares, sched.Share{Node: share.Node, GPUs: share.GPUs - taken})
+			}
+		}
+	}
+	return rest
+}
+
+// request names a node only where the GPUs are to join others on it. Elsewhere the lender's first choice is the soonest.
+func (t *target) request(j *Job, lacks, meant sched.Allocation) Request {
+	r := Request{Job: int64(j.ID), Name: j.Name, PerGPU: lacks.PerGPU, Grace: j.Grace, Made: t.now, Idle: true}
+	held := t.supply.Held()
+	for _, share := range lacks.Shares {
+		node := t.supply.Healthy.Nodes[share.Node]
+		r.Shares = append(r.Shares, Asked{Node: node.Name, GPUs: share.GPUs, Exact: j.Current.Held() && share.GPUs < meant.On(share.Node)})
+		r.Idle = r.Idle && share.GPUs <= node.GPUs-held[node.Name].GPUs
+	}
+	return r
+}

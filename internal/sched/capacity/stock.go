@@ -1,0 +1,107 @@
+// Package capacity works out what to ask of a lender of GPUs, such as Slurm or an autoscaler, and what to give back. It is pure.
+//
+// With a lender, the policy decides twice. What runs follows from a decision on the GPUs that are held, so no job gives up
+// its own for some that may never come. What is asked for follows from a decision on GPUs within the budget: Supply.Plan.
+package capacity
+
+import (
+	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/units"
+)
+
+// Stock is what has been lent, and asked for.
+type Stock struct {
+	// Spent counts against the Budget all GPUs that are held, asked for, or on their way back.
+	Budget, Spent int
+	Loans         []Loan    // newest first
+	Requests      []Request // those that have not been granted, oldest first
+	// Closed has the nodes that lend nothing more, such as those that are down.
+	Closed map[string]bool
+}
+
+// Held sums the loans by node.
+func (s Stock) Held() map[string]Holding {
+	held := map[string]Holding{}
+	for _, loan := range s.Loans {
+		for node, holding := range loan.Nodes {
+			held[node] = held[node].Add(holding)
+		}
+	}
+	return held
+}
+
+// Loan is a request that was granted. It goes back only as a whole.
+type Loan struct {
+	ID  string
+	Job int64 // that it was asked for
+	// Nodes has, of a loan that is ending, only the GPUs that gangs are still on.
+	Nodes map[string]Holding
+	// Idle is set if no gang is on it, and Ageing if it has also used up some of its time limit.
+	Idle, Ageing bool
+}
+
+// Holding is some GPUs of a node, and what came with them.
+type Holding struct {
+	GPUs int
+	cluster.Host
+}
+
+// Add returns the sum of two holdings.
+func (h Holding) Add(other Holding) Holding {
+	return Holding{h.GPUs + other.GPUs, cluster.Host{CPUs: h.CPUs + other.CPUs, Memory: h.Memory + other.Memory}}
+}
+
+// Plus adds GPUs, each with its CPUs and host memory. A GPU counts as having at least one CPU.
+func (h Holding) Plus(gpus int, each cluster.Host) Holding {
+	return h.Add(Holding{gpus, cluster.Host{CPUs: gpus * max(1, each.CPUs), Memory: units.Bytes(gpus) * each.Memory}})
+}
+
+// Request asks for GPUs that are all to come at once. Its JSON form is stored.
+type Request struct {
+	ID string `json:"id"` // given by the lender
+	// Job is the one that it is made for, though any may get its GPUs.
+	Job    int64        `json:"job_id"`
+	Name   string       `json:"name"`
+	Shares []Asked      `json:"shares"`
+	PerGPU cluster.Host `json:"per_gpu,omitzero"`
+	// Grace is the warning that the job needs before the GPUs are taken back.
+	Grace units.Seconds `json:"grace_s"`
+	Made  units.Seconds `json:"made_s"`
+	// Idle is set if the GPUs seemed to be, so that they are expected soon.
+	Idle bool `json:"idle,omitempty"`
+
+	// Status says why it waits, or why it is over.
+	Status string `json:"-"`
+	// One that is Refused, or Revoked by a person, is over. It is listed until it is returned.
+	Refused, Revoked bool `json:"-"`
+}
+
+// Asked is GPUs on one node. Unless it is Exact, any node of that type will do.
+type Asked struct {
+	Node  string `json:"node"`
+	GPUs  int    `json:"gpus"`
+	Exact bool   `json:"exact,omitempty"`
+}
+
+// GPUs returns the size of the request.
+func (r Request) GPUs() (gpus int) {
+	for _, share := range r.Shares {
+		gpus += share.GPUs
+	}
+	return gpus
+}
+
+// Wants is what to ask of a lender, and what to give back.
+type Wants struct {
+	// Return has the IDs of idle loans to give back, and of requests to withdraw.
+	Return []string
+	Ask    []Request
+	// Avoid has the nodes that new requests must not be given.
+	Avoid []string
+}
+
+// grantPatience is how long a lender may take over GPUs that are idle. Slurm's backfill runs every 30 s.
+const grantPatience units.Seconds = 60
+
+// Imminent reports whether the request is expected to be granted at any moment.
+func (r Request) Imminent(now units.Seconds) bool { return r.Idle && now < r.Made+grantPatience }
