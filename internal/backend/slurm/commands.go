@@ -55,7 +55,7 @@ func (a *allocation) warning() units.Seconds { return max(1, min(a.Request.Grace
 func (b *Backend) sbatchArguments(a *allocation) (args []string) {
 	for i, g := range a.Groups {
 		if i > 0 {
-			args = append(args, ":")
+			args = append(args, ":", "--exclude=") // or it would inherit the last component's
 		} else {
 			// Only the batch step is to get the signal, which would end most programs.
 			args = append(args, "--parsable", fmt.Sprintf("--signal=B:USR1@%.0f", min(a.warning(), math.MaxUint16)))

@@ -69,6 +69,10 @@ NodeName=t1 Gres=gpu:t4:4 State=IDLE Partitions=long,other
 		!strings.Contains(second, "--nodes=1 --ntasks-per-node=1 --gres=gpu:t4:1 --account=lab --qos=high --partition=long --nodelist=t1") {
 		t.Errorf("sbatch gets\n%s\n%s", first, second)
 	}
+	// Slurm carries --exclude over to later components, and refuses one that names an excluded node.
+	if !strings.HasPrefix(second, "--exclude= ") {
+		t.Errorf("the second component inherits the exclusion of t1: %s", second)
+	}
 }
 
 func TestOnlyTheUsersDefaultsReachSlurm(t *testing.T) {
