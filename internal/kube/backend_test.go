@@ -116,6 +116,30 @@ func TestTheSharedSuite(t *testing.T) {
 	backendtest.Run(t, backendtest.Target{Open: p.open, Prepare: p.prepare, Linked: true})
 }
 
+func TestEachPodOfAnUnevenGangAsksForItsOwnShare(t *testing.T) {
+	p := newPool(t, "uneven")
+	b := p.open(t)
+	launch := backend.Launch{
+		GangID: backend.GangID{Job: 1, Generation: 1}, Shares: []sched.Share{{Node: 1, GPUs: 2}, {Node: 0, GPUs: 1}},
+		Spec: &job.Spec{Command: []string{"true"}, Dir: p.volume},
+	}
+	launch.Entry.PerGPU.CPUs = 3
+	p.prepare(t, &launch)
+	b.Inventory()
+	must(0, b.Start(launch))
+	if exit := end(t, b, launch.GangID).Exit; exit == nil || exit.Failure != "" {
+		t.Fatalf("it ended with %+v", exit)
+	}
+	var parts []string
+	for _, pod := range must(core.Pods(p.name).List(t.Context(), metav1.ListOptions{})).Items {
+		asked := pod.Spec.Containers[0].Resources
+		parts = append(parts, fmt.Sprintf("%s has %s GPUs and %s CPUs", pod.Spec.NodeName, asked.Limits.Name("nvidia.com/gpu", ""), asked.Requests.Cpu()))
+	}
+	if got := strings.Join(parts, ", "); got != "uneven-1 has 2 GPUs and 6 CPUs, uneven-0 has 1 GPUs and 3 CPUs" {
+		t.Error(got)
+	}
+}
+
 func TestInventoryFollowsNodesAndOtherPods(t *testing.T) {
 	p := newPool(t, "inventory")
 	b := p.open(t)

@@ -23,6 +23,8 @@ type Target struct {
 	Prepare func(*testing.T, *backend.Launch)
 	// Linked is set if reports and orders go to the server, and never through the backend.
 	Linked bool
+	// OneMachine is set if its nodes are parts of one machine, whose workers are all local to each other.
+	OneMachine bool
 }
 
 // Run runs the cases one after another, since they share its GPUs.

@@ -30,16 +30,22 @@ var cases = []struct {
 func awaits(name string) string { return "until [ -e " + name + " ]; do sleep 0.05; done; " }
 
 func eachWorkerHasItsPlace(t *trial) {
-	g := t.start(t.newJob(`echo "rank $RANK of $WORLD_SIZE in start $MOTLEY_GENERATION"
-		[ "$LOCAL_RANK" -lt "$LOCAL_WORLD_SIZE" ] && echo "${MASTER_ADDR:?}:${MASTER_PORT:?}" >meet-$RANK`, 2, 1))
-	t.succeeds(g)
+	g := t.newJob(`echo "rank $RANK of $WORLD_SIZE in start $MOTLEY_GENERATION"
+		echo "${MASTER_ADDR:?}:${MASTER_PORT:?}" >meet-$RANK; echo "$LOCAL_RANK/$LOCAL_WORLD_SIZE, $OMP_NUM_THREADS threads" >local-$RANK`, 2, 1)
+	g.Entry.Shape.Label = "zero2-offload4"
+	t.succeeds(t.start(g))
+	locals := []string{"0/2", "1/2", "0/1"}
+	if t.target.OneMachine {
+		locals = []string{"0/3", "1/3", "2/3"}
+	}
 	meeting, _ := os.ReadFile(filepath.Join(t.dir, "meet-0"))
-	for rank := range 3 {
+	for rank, local := range locals {
 		want := fmt.Sprintf("rank %d of 3 in start 1\n", rank)
 		if whole, rest, end := t.log(g, rank, 0), t.log(g, rank, 5), t.log(g, rank, -8); whole != want || rest != want[5:] || end != "start 1\n" {
 			t.Errorf("worker %d's log is %q, from its sixth byte %q, and at its end %q", rank, whole, rest, end)
 		}
 		t.requireFile(fmt.Sprint("meet-", rank), string(meeting))
+		t.requireFile(fmt.Sprint("local-", rank), local+", 4 threads\n")
 	}
 	t.succeeds(g) // an exit can be reported again
 	t.must(t.Forget(g.Job, g.Name))

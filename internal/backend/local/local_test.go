@@ -30,7 +30,7 @@ func TestSharedSuite(t *testing.T) {
 	}
 	root := t.TempDir()
 	self, _ := os.Executable()
-	backendtest.Run(t, backendtest.Target{Open: func(*testing.T) backend.Backend {
+	backendtest.Run(t, backendtest.Target{OneMachine: true, Open: func(*testing.T) backend.Backend {
 		return local.New(root, machine, []string{self, asSupervisor}, local.Service{Outlive: true})
 	}})
 }
