@@ -125,6 +125,11 @@ func kindsThatRun(t *testing.T, dir string) map[string]planned {
 				}
 				p.Plan = leaner.String()
 				kinds[kind] = p
+				if leaner.Uneven { // of which only the best is listed
+					leaner.OffloadCPUs = 2
+					p.Plan = leaner.String()
+					kinds[kind+"offload"] = p
+				}
 			}
 		}
 	}

@@ -151,3 +151,11 @@ func TestAMenuOffloadsWhereNothingElseFitsAndMixesWhereItPays(t *testing.T) {
 		}
 	}
 }
+
+func TestMotleysOffloadingLeavesWeightsAndGradientsOnTheGPU(t *testing.T) {
+	w := workload("llama-2-13b", 2048, 8)
+	result := Search{Workload: w, Stack: &Motley}.Scaling(inline("1xh100"))
+	if in32Bits := units.Bytes(2 * 4 * w.Model.Params()); len(result.Plans) > 0 || result.Closest.Memory < in32Bits {
+		t.Errorf("they take %s, and it finds %+v", in32Bits, result)
+	}
+}

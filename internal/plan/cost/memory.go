@@ -41,7 +41,8 @@ func (r *run) inFlight(stage, passes int) float64 {
 // state fills in weights, gradients and optimiser state, each sharded from its ZeRO level on.
 func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
 	k := &r.profile.Constants
-	optimiser := adamBytes * k[StateFactor]
+	moments := adamBytes * k[StateFactor]
+	optimiser := moments
 	if r.valueSize < masterBytes {
 		optimiser += masterBytes
 	}
@@ -65,12 +66,16 @@ func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
 	case r.ZeRO >= 2:
 		f[Buffers] = trained*masterBytes + float64(r.ZeRO-2)*(h.dense+h.routed)*r.valueSize
 	}
-	if r.OffloadCPUs > 0 {
-		host = units.Bytes(r.shard(t, 1, h.trainedDense, h.trainedRouted) * (optimiser + masterBytes))
-		f[OptimiserState] = 0
-		if r.ZeRO >= 2 {
-			f[Gradients], f[Buffers] = 0, max(f[Buffers], min(h.largest, trained)*r.gradSize)
-		}
+	if r.OffloadCPUs == 0 {
+		return 0
 	}
-	return host
+	own := r.shard(t, 1, h.trainedDense, h.trainedRouted)
+	f[OptimiserState] = 0
+	if r.Autocast { // its 32-bit weights and gradients stay, and the host gets copies
+		f[OptimiserState] = own * (optimiser - moments)
+	} else if r.ZeRO >= 2 {
+		f[Gradients] = 0
+		f[Buffers] = max(f[Buffers], min(h.largest, trained)*r.gradSize)
+	}
+	return units.Bytes(own * (optimiser + masterBytes))
 }

@@ -129,15 +129,19 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p timing)
 	}
 
 	own := r.shard(t, 1, h.trainedDense, h.trainedRouted)
-	if r.OffloadCPUs > 0 {
+	bus := r.Nodes[t.nodes].GPU.HostBandwidth
+	switch {
+	case r.OffloadCPUs == 0:
+		p.times[Optimiser] = own * updateTraffic / t.rates.Memory * k[OptimiserFactor]
+	case r.Autocast: // once the backward pass is over, weights and gradients go to the host, and the weights come back
+		p.times[Optimiser] = r.hostUpdate(own)
+		p.times[OffloadTraffic] = 3 * own * masterBytes / bus
+	default:
 		p.times[Optimiser] = r.hostUpdate(own)
 		// Gradients leave for the host as the backward pass makes them, and one thread there handles them all.
-		bus := r.Nodes[t.nodes].GPU.HostBandwidth
 		leaving := own*r.gradSize/bus + (h.trainedDense+h.trainedRouted)*r.gradSize/coreBandwidth*k[StagingFactor]
 		p.overlap(OffloadTraffic, leaving, beside, k[Overlap])
 		p.times[OffloadTraffic] += own * r.valueSize / bus
-	} else {
-		p.times[Optimiser] = own * updateTraffic / t.rates.Memory * k[OptimiserFactor]
 	}
 	p.total = p.times.total()
 	return p
