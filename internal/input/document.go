@@ -26,7 +26,7 @@ const aliasFix = "look for an alias that repeats much, or that is inside its own
 
 // YAML returns the root of the file's one YAML document.
 func (f *File) YAML() Value {
-	decoder := yaml.NewDecoder(strings.NewReader(f.text))
+	decoder := yaml.NewDecoder(strings.NewReader(WithoutPrompts(f.text)))
 	root := Value{file: f, name: "the file"}
 	for {
 		var document yaml.Node
@@ -66,9 +66,9 @@ func fits(node *yaml.Node, depth int, budget *int) bool {
 // refuseLimit puts a parser's error in plain words, if it is about one of that parser's limits.
 func (f *File) refuseLimit(err error, line int) {
 	if strings.Contains(err.Error(), "exceeded max depth") {
-		f.Refuse(line, fmt.Sprintf("nested deeper than the limit of %d levels", deepest), "check that this is the file you meant")
+		f.Halt(line, fmt.Sprintf("nested deeper than the limit of %d levels", deepest), "check that this is the file you meant")
 	} else if strings.Contains(err.Error(), "excessive aliasing") {
-		f.Refuse(line, "its aliases expand past the limit of 100 times its own values", aliasFix)
+		f.Halt(line, "its aliases expand past the limit of 100 times its own values", aliasFix)
 	}
 }
 

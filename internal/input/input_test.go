@@ -35,6 +35,7 @@ func TestTablesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 		"a sep= line":             "sep=;\r\njob;step_s;elastic;;\r\ncafé;1,5;0;;\r\nb;2;;;\r\n;;;;\r\n",
 		"decimal commas":          "job;step_s;elastic\ncafé;1,5;FALSE\nb;2;\n",
 		"settled by another cell": "job;step_s;elastic\ncafé;1,500;0\nb;2,0;\n",
+		"pasted with its prompts": "$ cat t.csv\n```\n" + clean + "```\nada@login:~$ ",
 		"tabs":                    strings.ReplaceAll(clean, ",", "\t"),
 		"title and gaps":          "Our \"jobs\"\n\nJob, Step S ,Elastic\n,,\ncafé, 1.5 ,no\n\nb,2\n",
 		"joined files":            "job,step_s,elastic\ncafé,1.5,0\njob,step_s,elastic\nb,2,1",
@@ -137,6 +138,38 @@ func TestJSONMayHavePythonsNonFiniteNumbers(t *testing.T) {
 	file := NewFile("d", `{"a": "NaN \\", "limit": [NaN, -Infinity], "steps": 2}`)
 	if got := file.Document().Fields().Get("steps").Int(0, 1, 100); got != 2 || file.Err() != nil {
 		t.Errorf("got %d, %v", got, file.Err())
+	}
+}
+
+func TestDocumentsMayBePastedWithAFenceOrAPrompt(t *testing.T) {
+	for name, text := range map[string]string{
+		"job.yaml":    "```yaml\nnote: |\n  $ ls\nsteps: 2\n```\n",
+		"config.json": "PS C:\\> cat config.json\n{\"note\": \"$ ls\\n\", \"steps\": 2}\nPS C:\\>",
+	} {
+		file := NewFile(name, text)
+		fields := file.Document().Fields()
+		if fields.Get("steps").Int(0, 1, 9) != 2 || fields.Get("note").Text("") != "$ ls\n" || file.Err() != nil {
+			t.Errorf("%s: got %+v, %v", name, fields.Names, file.Err())
+		}
+	}
+}
+
+func TestRecordsAreYieldedWithTheirLinesUntilOneIsBad(t *testing.T) {
+	for text, want := range map[string]string{
+		"[1,\n{\n}]\n[[2]] {}": "1:1 2:{\n} 4:[2] 4:{} <nil>",
+		"[{},\n{\"a\": 1,\n}]": "1:{} r:3: not valid JSON",
+		"[{}\n{}, {\n}]":       "1:{} r:2: not valid JSON",
+		"[{},\n{}":             "1:{} 2:{} r:2: the JSON ends too soon",
+		"{}\n{\"a\":":          "1:{} r:2: the JSON ends too soon",
+		"{}]":                  "1:{} r:1: not valid JSON",
+	} {
+		file, got := NewFile("r", text), ""
+		for line, record := range file.Records(RecordLimit) {
+			got += fmt.Sprintf("%d:%s ", line, record)
+		}
+		if got += fmt.Sprint(file.Err()); !strings.HasPrefix(got, want) {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package input
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,13 +14,13 @@ import (
 // JSON returns the root of a JSON file, to be read like a YAML one.
 func (f *File) JSON() Value {
 	text := f.text
-	if !json.Valid([]byte(text)) {
-		text = quoteNonFinite(text)
-	}
 	// Validating first also bounds the nesting that jsonTree recurses through.
-	if err := json.Unmarshal([]byte(text), new(json.RawMessage)); err != nil {
-		f.RefuseJSON(err, text)
-		return Value{file: f, name: "the file"}
+	if !json.Valid([]byte(text)) {
+		text = quoteNonFinite(WithoutPrompts(text))
+		if err := json.Unmarshal([]byte(text), new(json.RawMessage)); err != nil {
+			f.refuseJSON(err, []byte(text), 1)
+			return Value{file: f, name: "the file"}
+		}
 	}
 	tree := jsonTree{text: text, decoder: json.NewDecoder(strings.NewReader(text)), line: 1}
 	tree.decoder.UseNumber()
@@ -38,14 +39,13 @@ func quoteNonFinite(text string) string {
 	})
 }
 
-// RefuseJSON records the JSON parser's error about the file's text.
-func (f *File) RefuseJSON(err error, text string) {
-	line := 0
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		line = 1 + strings.Count(text[:min(int64(len(text)), max(0, syntax.Offset-1))], "\n")
+// refuseJSON records the parser's error about text that starts on this line. A decoder's own offset is not to be relied on.
+func (f *File) refuseJSON(err error, text []byte, line int) {
+	if again, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok && again.Error() == err.Error() {
+		line += bytes.Count(text[:max(0, again.Offset-1)], []byte{'\n'})
 	}
 	f.refuseLimit(err, line)
-	f.Refuse(line, "not valid JSON: "+err.Error(), "look for a missing or extra comma, quote or bracket")
+	f.Halt(line, "not valid JSON: "+err.Error(), "look for a missing or extra comma, quote or bracket")
 }
 
 // jsonTree turns valid JSON into YAML's nodes, which carry line numbers.

@@ -6,57 +6,46 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"strings"
 )
 
-// Records yields the items of a JSON array, or JSON values that follow one another, each with its first line.
-func (f *File) Records() iter.Seq2[int, json.RawMessage] {
+// Records yields JSON values that follow one another, or the items of those that are arrays, each with its first line.
+// A record may have up to limit bytes.
+func (f *File) Records(limit int) iter.Seq2[int, json.RawMessage] {
 	return func(yield func(int, json.RawMessage) bool) {
-		source := &recordReader{file: f}
+		source := &recordReader{file: f, limit: limit}
 		decoder := json.NewDecoder(source)
-		inArray := strings.HasPrefix(strings.TrimSpace(f.text), "[")
-		var ahead bytes.Buffer
-		// line returns where the decoder is, or where it will be once it has passed these characters.
-		line := func(passing string) int {
-			ahead.Reset()
-			_, _ = ahead.ReadFrom(decoder.Buffered()) // from memory
-			return 1 + source.lines - bytes.Count(bytes.TrimLeft(ahead.Bytes(), passing), []byte{'\n'})
+		var buffer bytes.Buffer
+		// ahead returns what the decoder has read but not decoded.
+		ahead := func() []byte {
+			buffer.Reset()
+			_, _ = buffer.ReadFrom(decoder.Buffered()) // from memory
+			return buffer.Bytes()
 		}
+		lineOf := func(text []byte) int { return 1 + source.lines - bytes.Count(text, []byte{'\n'}) }
 		var err error
-		if inArray {
-			_, err = decoder.Token()
-		}
-		for err == nil && f.err == nil && decoder.More() {
+		brackets := 0 // odd within an array
+		for err == nil && f.err == nil {
+			if !decoder.More() || brackets%2 == 0 && ahead()[0] == '[' {
+				if _, err = decoder.Token(); err == nil {
+					brackets++
+				}
+				continue
+			}
 			var record json.RawMessage
+			source.unended = 0
 			err = decoder.Decode(&record)
-			if err == nil && !yield(line("")-bytes.Count(record, []byte{'\n'}), record) {
+			if err == nil && !yield(lineOf(ahead())-bytes.Count(record, []byte{'\n'}), record) {
 				return
 			}
-			source.unended = 0
 		}
-		if err == nil && f.err == nil {
-			err = endOfRecords(decoder, inArray)
-		}
-		if _, bad := errors.AsType[*json.SyntaxError](err); bad {
-			f.Halt(line(", \t\n"), "the record from here on is not valid JSON: "+err.Error(), "look for a missing or extra comma, quote or bracket")
-		} else if err != nil {
-			f.failRead(line(""), err)
-		}
-	}
-}
-
-func endOfRecords(decoder *json.Decoder, inArray bool) error {
-	if inArray {
-		if _, err := decoder.Token(); err != nil {
-			return err
+		rest := bytes.TrimLeft(ahead(), ", \t\n")
+		switch _, malformed := errors.AsType[*json.SyntaxError](err); {
+		case malformed:
+			f.refuseJSON(err, rest, lineOf(rest))
+		case err == io.ErrUnexpectedEOF || err == io.EOF && brackets%2 == 1:
+			f.Halt(lineOf(nil), "the JSON ends too soon", "save all of it")
+		case err != nil && err != io.EOF:
+			f.failRead(lineOf(rest), err)
 		}
 	}
-	_, err := decoder.Token()
-	switch err {
-	case io.EOF:
-		return nil
-	case nil:
-		return &Error{Cause: "more follows the end of the list", Fix: "join the lists into one"}
-	}
-	return err
 }

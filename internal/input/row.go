@@ -31,12 +31,14 @@ func (r Row) Get(column string) Value {
 	return v
 }
 
+const quoteFix = "put the cell in quotes, and double each quote inside it"
+
 // Fits reports whether the row's cells line up with the header, and refuses it if not.
 func (r Row) Fits() bool {
 	t := r.table
 	switch extra := len(r.cells) - len(t.header); {
 	case r.broken != nil:
-		t.file.Refuse(r.Line, r.broken.Error(), "put the cell in quotes, and double each quote inside it")
+		t.file.Refuse(r.Line, r.broken.Error(), quoteFix)
 	case extra > 0 && !t.quoted:
 		t.file.Refuse(r.Line, r.miscount(), fmt.Sprintf("leave out the columns whose text contains %q", t.delimiter))
 	case extra > 0 && !isBlank(r.cells[len(t.header):]):
@@ -60,14 +62,14 @@ func (r Row) IsShort() bool {
 
 // IsTotals reports whether the row is labelled as a spreadsheet's sums of the others.
 func (r Row) IsTotals() bool {
-	i := slices.IndexFunc(r.cells, func(cell string) bool { return strings.TrimSpace(cell) != "" })
+	i := slices.IndexFunc(r.cells, hasText)
 	return i >= 0 && slices.Contains([]string{"total", "totals", "grand total", "subtotal"}, strings.ToLower(strings.Trim(r.cells[i], " :")))
 }
 
 // Width returns the number of the row's cells, up to its last that has text.
 func (r Row) Width() int {
 	width := len(r.cells)
-	for width > 0 && strings.TrimSpace(r.cells[width-1]) == "" {
+	for width > 0 && !hasText(r.cells[width-1]) {
 		width--
 	}
 	return width
@@ -90,29 +92,55 @@ func (r Row) Joined(column string) (Row, bool) {
 	return r, true
 }
 
-// Rows yields each row that is not blank or the header again, until the file has a problem. The caller checks Fits.
+// Rows yields each row that is not blank, a prompt or the header again, until the file has a problem. The caller checks Fits.
 func (t *Table) Rows() iter.Seq[Row] {
 	return func(yield func(Row) bool) {
-		s := &scanner{Table: t, source: &recordReader{file: t.file, offset: t.offset}, at: t.line}
-		s.plain = bufio.NewReader(s.source)
-		if t.quoted {
-			s.csv = newCSV(s.plain, t.delimiter)
-		}
-		for t.file.err == nil {
-			if row, ok := s.next(); !ok || !yield(row) {
+		source := &recordReader{file: t.file, limit: RecordLimit, offset: t.offset}
+		split := t.splitter(source)
+		for last := t.line; t.file.err == nil; {
+			cells, line, err := split()
+			row := Row{table: t, cells: cells, Line: t.line + line}
+			switch bad, malformed := errors.AsType[*csv.ParseError](err); {
+			case errors.Is(err, io.EOF):
+				return
+			case malformed && bad.Line > bad.StartLine: // an open quote has swallowed other rows
+				t.file.Halt(t.line+bad.StartLine, bad.Err.Error(), quoteFix)
+			case malformed:
+				row = Row{table: t, broken: bad.Err, Line: t.line + bad.StartLine}
+			case err != nil:
+				t.file.failRead(last+1, err)
+			case isBlank(cells) || len(cells) == 1 && prompt.MatchString(cells[0]) || t.isHeader(cells):
+				continue
+			}
+			if t.file.err != nil || !yield(row) {
 				return
 			}
+			last = row.Line
+			source.unended = 0
 		}
 	}
 }
 
-// scanner splits a table's text into rows.
-type scanner struct {
-	*Table
-	source *recordReader
-	plain  *bufio.Reader
-	csv    *csv.Reader // nil if nothing is quoted
-	at     int         // the line of the last row read
+// splitter returns a function that reads the next row, and counts its line from the header.
+func (t *Table) splitter(source io.Reader) func() (cells []string, line int, err error) {
+	if t.quoted {
+		reader := newCSV(source, t.delimiter)
+		return func() (cells []string, line int, err error) {
+			if cells, err = reader.Read(); err == nil {
+				line, _ = reader.FieldPos(0)
+			}
+			return cells, line, err
+		}
+	}
+	reader, line := bufio.NewReader(source), 0
+	return func() ([]string, int, error) {
+		text, err := reader.ReadString('\n')
+		if err == io.EOF && text != "" {
+			err = nil
+		}
+		line++
+		return strings.Split(text, string(t.delimiter)), line, err
+	}
 }
 
 func newCSV(r io.Reader, delimiter rune) *csv.Reader {
@@ -123,49 +151,10 @@ func newCSV(r io.Reader, delimiter rune) *csv.Reader {
 	return reader
 }
 
-func (s *scanner) next() (Row, bool) {
-	s.source.unended = 0
-	for {
-		cells, err := s.split()
-		bad, malformed := errors.AsType[*csv.ParseError](err)
-		switch {
-		case errors.Is(err, io.EOF):
-			return Row{}, false
-		case malformed && bad.Line > bad.StartLine: // an open quote has swallowed other rows
-			s.file.Halt(s.line+bad.StartLine, bad.Err.Error(), "put the cell in quotes, and double each quote inside it")
-			return Row{}, false
-		case malformed:
-			return Row{table: s.Table, broken: bad.Err, Line: s.line + bad.StartLine}, true
-		case err != nil:
-			s.file.failRead(s.at+1, err)
-			return Row{}, false
-		case !isBlank(cells) && !s.isHeader(cells):
-			return Row{table: s.Table, cells: cells, Line: s.at}, true
-		}
-	}
-}
-
-func (s *scanner) split() ([]string, error) {
-	if s.csv != nil {
-		cells, err := s.csv.Read()
-		if err == nil {
-			line, _ := s.csv.FieldPos(0)
-			s.at = s.line + line
-		}
-		return cells, err
-	}
-	line, err := s.plain.ReadString('\n')
-	if err != nil && (err != io.EOF || line == "") {
-		return nil, err
-	}
-	s.at++
-	return strings.Split(line, string(s.delimiter)), nil
-}
-
 func (t *Table) isHeader(cells []string) bool {
 	return len(cells) == len(t.header) && columnNames(cells[:1])[0] == t.header[0] && slices.Equal(columnNames(cells), t.header)
 }
 
-func isBlank(cells []string) bool {
-	return !slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" })
-}
+func hasText(cell string) bool { return strings.TrimSpace(cell) != "" }
+
+func isBlank(cells []string) bool { return !slices.ContainsFunc(cells, hasText) }

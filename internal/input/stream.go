@@ -38,16 +38,16 @@ func Read(name string, r io.Reader, limit int) (*File, error) {
 // become U+FFFD, which is refused only in a value that is used.
 func Stream(name string, r io.Reader) (*File, error) {
 	file := &File{Name: name}
-	packed := &counter{Reader: r}
+	packed := &limiter{Reader: r}
 	raw := bufio.NewReader(packed)
-	source := &limiter{counter: counter{Reader: raw}, packed: packed}
+	var source io.Reader = raw
 	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
 		expanded, err := gzip.NewReader(raw)
 		if err != nil {
 			file.failRead(0, err)
 			return nil, file.err
 		}
-		source.Reader = expanded
+		source = &limiter{Reader: expanded, packed: packed}
 	}
 	file.rest = transform.NewReader(source, transform.Chain(unicode.BOMOverride(unicode.UTF8.NewDecoder()), &unixLineEnds{}))
 	file.readAhead(streamStart)
@@ -106,44 +106,37 @@ func (u *unixLineEnds) Transform(dst, src []byte, _ bool) (written, read int, er
 	return len(out), len(src), nil
 }
 
-type counter struct {
-	io.Reader
-	bytes int64
-}
-
-func (c *counter) Read(p []byte) (int, error) {
-	n, err := c.Reader.Read(p)
-	c.bytes += int64(n)
-	return n, err
-}
-
 // limiter ends a stream that is too long, or that has expanded from too little.
 type limiter struct {
-	counter
-	packed *counter
+	io.Reader
+	bytes  int64
+	packed *limiter // what it is expanded from, if anything
 }
 
 func (l *limiter) Read(p []byte) (int, error) {
 	switch {
 	case l.bytes > StreamLimit:
 		return 0, &Error{Cause: fmt.Sprintf("larger than the limit of %d GiB", StreamLimit>>30), Fix: "give a shorter period"}
-	case l.bytes > max(TableLimit, mostExpansion*l.packed.bytes):
+	case l.packed != nil && l.bytes > max(TableLimit, mostExpansion*l.packed.bytes):
 		return 0, &Error{Cause: fmt.Sprintf("it expands to over the limit of %d times its size", mostExpansion), Fix: "if it is the file you meant, unpack it first"}
 	}
-	return l.counter.Read(p)
+	n, err := l.Reader.Read(p)
+	l.bytes += int64(n)
+	return n, err
 }
 
 // recordReader reads a file's text and then its rest, and fails if a record does not end.
 type recordReader struct {
 	file    *File
+	limit   int // bytes in a record
 	offset  int // in the file's text
 	unended int // bytes read since a record last ended
 	lines   int
 }
 
 func (r *recordReader) Read(p []byte) (n int, err error) {
-	if r.unended > RecordLimit {
-		return 0, &Error{Cause: fmt.Sprintf("a row or record is longer than the limit of %d MiB", RecordLimit>>20), Fix: "look for a quote or bracket that is not closed"}
+	if r.unended > r.limit {
+		return 0, &Error{Cause: fmt.Sprintf("a row or record is longer than the limit of %d MiB", r.limit>>20), Fix: "look for a quote or bracket that is not closed"}
 	}
 	p = p[:min(len(p), 4096)]
 	n = copy(p, r.file.text[r.offset:])

@@ -65,6 +65,18 @@ func (f *File) FindTable(score func(*Table) int) (best *Table) {
 	return best
 }
 
+// FindKind finds a table of the earliest of these kinds that any of the first lines is the header of. The table is nil if there is none.
+func FindKind[K any](f *File, kinds []K, is func(K, *Table) bool) (table *Table, kind K) {
+	earliest := len(kinds)
+	table = f.FindTable(func(t *Table) int {
+		if i := slices.IndexFunc(kinds[:earliest], func(k K) bool { return is(k, t) }); i >= 0 {
+			earliest, kind = i, kinds[i]
+		}
+		return len(kinds) - earliest
+	})
+	return table, kind
+}
+
 // Header returns the columns' names, in lower case with underscores between words.
 func (t *Table) Header() []string { return t.header }
 
@@ -106,6 +118,11 @@ func (t *Table) Column(names ...string) string {
 	return ""
 }
 
+// Has reports whether the header has all of these columns, whatever the punctuation.
+func (t *Table) Has(names ...string) bool {
+	return !slices.ContainsFunc(names, func(name string) bool { return t.Column(name) == "" })
+}
+
 // HasColumnStarting reports whether any column's name begins with this one, whatever the punctuation.
 func (t *Table) HasColumnStarting(name string) bool {
 	name = letters(name)
@@ -130,15 +147,21 @@ func columnNames(cells []string) []string {
 	return names
 }
 
+// RefuseRepeats halts the file if its header has one of these columns twice.
+func (t *Table) RefuseRepeats(names ...string) {
+	for _, name := range names {
+		if i := slices.Index(t.header, name); name != "" && i >= 0 && slices.Contains(t.header[i+1:], name) {
+			t.file.Halt(t.line, "there are two columns named "+name, "remove or rename one")
+		}
+	}
+}
+
 func (t *Table) checkHeader(required, optional []string) {
 	known := slices.Concat(required, optional)
 	absent := slices.DeleteFunc(slices.Clone(known), func(name string) bool { return slices.Contains(t.header, name) })
-	for i, name := range t.header {
-		if slices.Contains(known, name) {
-			if slices.Index(t.header, name) < i {
-				t.file.Refuse(t.line, "there are two columns named "+name, "remove or rename one")
-			}
-		} else if meant, ok := misspelling(name, absent); ok {
+	t.RefuseRepeats(known...)
+	for _, name := range t.header {
+		if meant, ok := misspelling(name, absent); ok && !slices.Contains(known, name) {
 			t.file.Refuse(t.line, "unknown column "+Quote(name), fmt.Sprintf("did you mean %q?", meant))
 		}
 	}

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -8,35 +9,37 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 )
 
-// setting is a line of one of Slurm's configuration files. Its keys are in lower case.
-type setting struct {
-	file   *input.File
-	line   int
-	kind   string // the first key
-	values map[string]string
-}
-
-func (s setting) refuse(cause, fix string) { s.file.Refuse(s.line, cause, fix) }
-
-// count reads a whole number.
-func (s setting) count(key string, fallback int) int {
-	return s.file.Cell(key, s.values[key], s.line).Int(fallback, 0, mostCount)
-}
-
 var (
 	confPair    = regexp.MustCompile(`([A-Za-z]\w*)\s*\+?=(?:\s*"([^"]*)"|(\S+)|\s+([^\s=]+)(?:\s|$)|)`)
 	confComment = regexp.MustCompile(`(^|[^\\])#.*`)
 	confInclude = regexp.MustCompile(`(?i)^include\s+"?([^"\s]+)"?$`)
 )
 
-// confReader reads a configuration with the files that it includes.
-type confReader struct {
-	Reader
-	settings []setting
-	files    int
-	bytes    int
-	missing  []string // the includes that were not found
-	cluster  string   // what %c stands for in an include
+// setting is a line of Key=value pairs, as Slurm's configuration files and scontrol have.
+type setting struct {
+	record
+	kind string // the first key
+}
+
+func newSetting(file *input.File, line int, text string) setting {
+	s := setting{record: record{fields{}, file, line}}
+	for _, pair := range confPair.FindAllStringSubmatch(text, -1) {
+		key := strings.ToLower(pair[1])
+		s.fields[key] = pair[2] + pair[3] + pair[4]
+		s.kind = cmp.Or(s.kind, key)
+	}
+	return s
+}
+
+func (s setting) count(key string, fallback int) int { return s.cell(key).Int(fallback, 0, mostCount) }
+
+// conf is one of Slurm's configuration files, with those that it includes.
+type conf struct {
+	*source
+	settings     []setting
+	files, bytes int
+	missing      []string // the includes that were not found
+	cluster      string   // what %c stands for in an include
 }
 
 const (
@@ -45,7 +48,7 @@ const (
 	mostSettings   = 1_000_000
 )
 
-func (c *confReader) read(file *input.File, depth int) {
+func (c *conf) read(file *input.File, depth int) {
 	var joined strings.Builder
 	start := 0
 	c.files++
@@ -64,30 +67,21 @@ func (c *confReader) read(file *input.File, depth int) {
 		line, continued := strings.CutSuffix(strings.TrimRight(line, " \t"), `\`)
 		joined.WriteString(line)
 		if !continued {
-			c.take(setting{file: file, line: start}, strings.TrimSpace(joined.String()), depth)
+			c.take(file, start, joined.String(), depth)
 			joined.Reset()
 		}
 	}
-	c.take(setting{file: file, line: start}, strings.TrimSpace(joined.String()), depth)
+	c.take(file, start, joined.String(), depth)
 }
 
-func (c *confReader) take(s setting, text string, depth int) {
-	if found := confInclude.FindStringSubmatch(text); found != nil {
-		if path := strings.ReplaceAll(found[1], "%c", c.cluster); !c.include(s.file, path, depth+1) {
-			c.missing = append(c.missing, path)
-		}
+func (c *conf) take(file *input.File, line int, text string, depth int) {
+	if found := confInclude.FindStringSubmatch(strings.TrimSpace(text)); found != nil {
+		c.include(file, strings.ReplaceAll(found[1], "%c", c.cluster), depth+1)
 		return
 	}
-	s.values = map[string]string{}
-	for _, pair := range confPair.FindAllStringSubmatch(text, -1) {
-		key := strings.ToLower(pair[1])
-		s.values[key] = pair[2] + pair[3] + pair[4]
-		if s.kind == "" {
-			s.kind = key
-		}
-	}
+	s := newSetting(file, line, text)
 	if s.kind == "clustername" {
-		c.cluster = strings.ToLower(s.values[s.kind])
+		c.cluster = strings.ToLower(s.get(s.kind))
 	}
 	if len(c.settings) > mostSettings {
 		s.refuse(fmt.Sprintf("more than the limit of %d lines", mostSettings), "describe a smaller cluster")
@@ -96,18 +90,28 @@ func (c *confReader) take(s setting, text string, depth int) {
 	}
 }
 
-// include reports whether it found any file.
-func (c *confReader) include(from *input.File, pattern string, depth int) bool {
+func (c *conf) include(from *input.File, pattern string, depth int) {
 	if c.Beside == nil {
-		return false
+		c.missing = append(c.missing, pattern)
+		return
 	}
 	files, err := c.Beside(from, pattern)
 	from.Fail(err)
+	if len(files) == 0 {
+		c.missing = append(c.missing, pattern)
+	}
 	for _, file := range files {
 		if from.Err() == nil {
 			c.read(file, depth)
 			from.Fail(file.Err())
 		}
 	}
-	return len(files) > 0
+}
+
+// each visits the settings until one has a problem, which then is the main file's.
+func (c *conf) each(visit func(setting)) {
+	for i := 0; i < len(c.settings) && c.Err() == nil; i++ {
+		visit(c.settings[i])
+		c.Fail(c.settings[i].file.Err())
+	}
 }

@@ -28,7 +28,7 @@ type format struct {
 	limit int
 	// is looks at the start of a file, which may end within a line.
 	is   func(*input.File) bool
-	read func(Reader, *input.File) *Inventory
+	read func(*source)
 }
 
 func matching(pattern string) func(*input.File) bool {
@@ -36,16 +36,9 @@ func matching(pattern string) func(*input.File) bool {
 	return func(file *input.File) bool { return compiled.MatchString(file.Text()) }
 }
 
-func listed(read func(Reader, *input.File) listing) func(Reader, *input.File) *Inventory {
-	return func(r Reader, file *input.File) *Inventory { return r.inventory(file, read(r, file)) }
-}
-
 // refused is the reader for output that lacks what Motley needs.
-func refused(cause, fix string) func(Reader, *input.File) *Inventory {
-	return func(_ Reader, file *input.File) *Inventory {
-		file.Refuse(0, cause, fix)
-		return nil
-	}
+func refused(cause, fix string) func(*source) {
+	return func(s *source) { s.Refuse(0, cause, fix) }
 }
 
 const (
@@ -58,20 +51,20 @@ const (
 // formats are tried in order, so those with the loosest tests come last.
 var formats = []format{
 	{"", Surely, input.TableLimit, matching(`(?m)^Allocatable:$`), refused("kubectl describe is for people, and is not read", kubectlFix)},
-	{"kubernetes", Surely, JSONLimit, matching(`(?is)\A\s*[{\[].*?"` + kubeWords), listed(readKubernetesJSON)},
-	{"kubernetes", Surely, input.TableLimit, matching(`(?im)^[ -]*"?` + kubeWords), listed(readKubernetesYAML)},
-	{"kubernetes", Surely, input.TableLimit, matching(`(?im)^NAME\s+STATUS\s+ROLES\s.*LABELS`), listed(readShownLabels)},
-	{"slurm-json", Surely, JSONLimit, matching(`(?s)\A\s*\{.*"(?:nodes|sinfo)"\s*:\s*\[.*"gres"\s*:`), listed(readSlurmJSON)},
-	{"scontrol", Surely, input.TableLimit, matching(`(?ims)^\s*NodeName=.*\sCPUTot=`), listed(readScontrolListing)},
-	{"gres.conf", Surely, input.TableLimit, isGresConf, listed(readGresConfAlone)},
-	{"slurm.conf", Surely, input.TableLimit, matching(`(?im)^\s*(?:NodeName|SlurmctldHost|ControlMachine|ClusterName|GresTypes)\s*=`), listed(readSlurmConf)},
-	{"yaml", Surely, input.DocumentLimit, matching(`(?im)^(?:\s*\{.*)?["']?\b(?:nodes|gpu_types)["']?\s*:|\A\s*\{(?s:.*)"nodes"\s*:\s*\[\s*\{`), Reader.readYAML},
-	{"nvidia-smi", Surely, input.TableLimit, hasQueryHeader, listed(readQuery)},
-	{"csv", Perhaps, input.TableLimit, isOwnTable, Reader.readCSV},
-	{"node-list", Surely, input.TableLimit, isNodeList, listed(readNodeList)},
-	{"nvidia-smi", Perhaps, input.TableLimit, isQuery, listed(readQuery)},
-	{"nvidia-smi-topo", Surely, input.DocumentLimit, matching(`(?m)^GPU0[ \t]+X\s`), listed(readTopology)},
-	{"sinfo", Perhaps, input.TableLimit, isSinfo, listed(readSinfo)},
+	{"kubernetes", Surely, JSONLimit, matching(`(?is)\A\s*[{\[].*?"` + kubeWords), (*source).readKubernetesJSON},
+	{"kubernetes", Surely, input.TableLimit, matching(`(?im)^[ -]*"?` + kubeWords), (*source).readKubernetesYAML},
+	{"kubernetes", Surely, input.TableLimit, matching(`(?im)^NAME\s+STATUS\s+ROLES\s.*LABELS`), (*source).readShownLabels},
+	{"slurm-json", Surely, JSONLimit, matching(`(?s)\A\s*\{.*"(?:nodes|sinfo)"\s*:\s*\[.*"gres"\s*:`), (*source).readSlurmJSON},
+	{"scontrol", Surely, input.TableLimit, matching(`(?ims)^\s*NodeName=.*\sCPUTot=`), (*source).readScontrol},
+	{"gres.conf", Surely, input.TableLimit, isGresConf, (*source).readGresConf},
+	{"slurm.conf", Surely, input.TableLimit, matching(`(?im)^\s*(?:NodeName|SlurmctldHost|ControlMachine|ClusterName|GresTypes)\s*=`), (*source).readSlurmConf},
+	{"yaml", Surely, input.DocumentLimit, matching(`(?im)^(?:\s*\{.*)?["']?\b(?:nodes|gpu_types)["']?\s*:|\A\s*\{(?s:.*)"nodes"\s*:\s*\[\s*\{`), (*source).readYAML},
+	{"nvidia-smi", Surely, input.TableLimit, hasQueryHeader, (*source).readQuery},
+	{"csv", Perhaps, input.TableLimit, isOwnTable, (*source).readCSV},
+	{"node-list", Surely, input.TableLimit, isNodeList, (*source).readNodeList},
+	{"nvidia-smi", Perhaps, input.TableLimit, isQuery, (*source).readQuery},
+	{"nvidia-smi-topo", Surely, input.DocumentLimit, matching(`(?m)^GPU0[ \t]+X\s`), (*source).readTopology},
+	{"sinfo", Perhaps, input.TableLimit, isSinfo, (*source).readSinfo},
 	{"", Surely, input.TableLimit, matching(`(?im)^NAME\s+STATUS\s+ROLES\s`), refused("this output of kubectl does not say where the GPUs are", kubectlFix)},
 	{"", Surely, input.TableLimit, matching(`(?m)^(?:\| NVIDIA-SMI |GPU 0: .*\(UUID: |=+NVSMI LOG=)`), refused("this output of nvidia-smi is for people, and is not read", smiFix)},
 	{"", Surely, input.TableLimit, matching(`(?im)^\s*(?:PARTITION\s+AVAIL\s|NODELIST\s+(?:NODES|PARTITION|STATE)\s)`), refused("this output of sinfo has no GRES column, so it does not say where the GPUs are", sinfoFix)},
@@ -82,34 +75,23 @@ func startOf(file *input.File) *input.File {
 	return cleaned(file.Name, file.Text()[:min(len(file.Text()), enough)])
 }
 
-var (
-	colourCode = regexp.MustCompile(`\x1b\[[\d;]*[mK]`)
-	// prompt is a Markdown fence, or a shell's prompt: "$ ls", "ada@login:~$ ls", "[root@head ~]# ls" or "PS C:\> ls".
-	prompt = regexp.MustCompile("^```|" + `^(\([\w.-]+\) )?(([$%❯➜]|([\w.-]+@[\w.-]+[^$#%>"]*|\[[\w.-]+@[^\]]*\]|bash-[\d.]+|[~/][\w./-]* ?)[$#%>])(\s|$)|(PS )?[A-Z]:\\[^>]*>|PS /[^>]*>)`)
-)
+var colourCode = regexp.MustCompile(`\x1b\[[\d;]*[mK]`)
 
 // cleaned takes out what a terminal or a web page adds to a tool's output. Lines keep their numbers.
 func cleaned(name, text string) *input.File {
 	if strings.Contains(text, "\x1b") {
 		text = colourCode.ReplaceAllString(text, "")
 	}
-	var kept strings.Builder
-	for line := range strings.Lines(strings.ReplaceAll(text, "\u00a0", " ")) {
-		if prompt.MatchString(line) {
-			line = "\n"
-		}
-		kept.WriteString(line)
-	}
-	return input.NewFile(name, kept.String())
+	return input.NewFile(name, input.WithoutPrompts(strings.ReplaceAll(text, "\u00a0", " ")))
 }
 
-func formatOf(file *input.File) (format, bool) {
+// formatOf returns a format that matches No if it finds none.
+func formatOf(file *input.File) format {
 	start := startOf(file)
-	i := slices.IndexFunc(formats, func(f format) bool { return f.is(start) })
-	if i < 0 {
-		return format{}, false
+	if i := slices.IndexFunc(formats, func(f format) bool { return f.is(start) }); i >= 0 {
+		return formats[i]
 	}
-	return formats[i], true
+	return format{"yaml", No, input.DocumentLimit, nil, (*source).readYAML} // whose reader will say what is amiss in a document
 }
 
 // Match is how sure it is that a file describes a cluster.
@@ -123,32 +105,23 @@ const (
 )
 
 // Recognise looks at a file, or the start of a stream.
-func Recognise(file *input.File) Match {
-	f, _ := formatOf(file)
-	return f.match
-}
+func Recognise(file *input.File) Match { return formatOf(file).match }
 
 // Read reads a file or a stream in whichever format its content shows.
 func (r Reader) Read(file *input.File) (*Inventory, error) {
 	if err := r.Names.Check(r.catalog()); err != nil {
 		return nil, err
 	}
-	f, ok := formatOf(file)
-	if !ok && !file.IsDocument() {
+	f := formatOf(file)
+	if f.match == No && !file.IsDocument() {
 		return nil, input.Place{File: file.Name}.Refuse("not a description of a cluster", "give one of "+FormatNames)
-	} else if !ok { // its reader will say what is amiss
-		f = format{"yaml", Perhaps, input.DocumentLimit, nil, Reader.readYAML}
 	}
 	if err := file.Whole(f.limit); err != nil {
 		return nil, err
 	}
-	file = cleaned(file.Name, file.Text())
-	inv := f.read(r, file)
-	if err := file.Err(); err != nil {
-		return nil, err
-	}
-	inv.Format = f.name
-	return inv, nil
+	s := r.newSource(cleaned(file.Name, file.Text()))
+	f.read(s)
+	return s.inventory(f.name)
 }
 
 // FormatNames lists what Read reads, for help and messages.
@@ -163,26 +136,15 @@ func (r Reader) ReadInline(text string) (*Inventory, error) {
 	if err != nil {
 		return nil, err
 	}
-	inv := r.own(c)
-	inv.Format = "inline"
-	return inv, nil
+	return r.inventoryOf(c, "inline"), nil
 }
 
-func (r Reader) readYAML(file *input.File) *Inventory {
-	c, _ := cluster.ReadYAML(file, slices.Concat(r.More, r.Names.Placeholders())...) // the file keeps the error
-	return r.own(c)
+func (s *source) readYAML() {
+	s.own, _ = cluster.ReadYAML(s.File, slices.Concat(s.More, s.Names.Placeholders())...) // the file keeps the error
 }
 
-func (r Reader) readCSV(file *input.File) *Inventory {
-	c, _ := cluster.ReadLabelledCSV(file) // the file keeps the error
-	return r.own(c)
-}
-
-func (r Reader) own(c *cluster.Cluster) *Inventory {
-	if c == nil {
-		return nil
-	}
-	return inventoryOf(r.Names.Describe(c, r.catalog()))
+func (s *source) readCSV() {
+	s.own, _ = cluster.ReadLabelledCSV(s.File) // the file keeps the error
 }
 
 // isOwnTable takes a header that lacks one column too, so that the refusal can name it.

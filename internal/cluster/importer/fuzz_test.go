@@ -63,7 +63,7 @@ func FuzzHostsAndGRES(f *testing.F) {
 		if hosts, _ := Hosts(text); len(hosts) > cluster.MaxNodes || strings.ContainsAny(strings.Join(hosts, ""), "[]") {
 			t.Errorf("the hosts are %.10v", hosts)
 		}
-		if gpus, _ := parseGRES(text); slices.ContainsFunc(gpus, func(g GPUs) bool { return g.Count <= 0 }) {
+		if gpus := (record{fields{"gres": text}, input.NewFile("f", ""), 1}).gpus("gres"); slices.ContainsFunc(gpus, func(g GPUs) bool { return g.Count <= 0 }) {
 			t.Errorf("the GPUs are %v", gpus)
 		}
 	})

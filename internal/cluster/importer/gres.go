@@ -2,46 +2,103 @@ package importer
 
 import (
 	"fmt"
+	"iter"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/input"
 )
 
-// parseGRES returns the GPUs in a list of Slurm's generic resources, such as "gpu:a100:4(S:0-1),mps:400,gpu:2".
-// It also reads TRES, such as "cpu=8,gres/gpu=3,gres/gpu:a100=2", where the untyped count is the total.
-func parseGRES(list string) ([]GPUs, error) {
-	var found []GPUs
+// Resource is an item of a list of Slurm's generic resources, such as "gpu:a100:4(S:0-1),mps:400,gpu:2",
+// or of its trackable ones, such as "cpu=8,gres/gpu=3,gres/gpu:a100=2".
+type Resource struct {
+	Text, Name, Type string
+	Count            float64 // negative if it is not a number
+	IsTRES           bool    // if so, a count with no type is the total of all types
+}
+
+// Resources yields the items of such a list.
+func Resources(list string) iter.Seq[Resource] {
+	return func(yield func(Resource) bool) {
+		for _, text := range splitOutside(list, '(', ')') {
+			text, _, _ = strings.Cut(strings.TrimSpace(text), "(")
+			name, count, isTRES := strings.Cut(strings.Replace(text, ":no_consume", "", 1), "=")
+			for _, prefix := range []string{"per_node:", "per_job:", "gres/", "gres:"} {
+				name = strings.TrimPrefix(name, prefix)
+			}
+			name, kind, _ := strings.Cut(strings.TrimSuffix(name, ":"), ":")
+			if !isTRES {
+				kind, count = splitGRES(kind)
+			}
+			if !yield(Resource{text, strings.ToLower(name), kind, SlurmCount(count), isTRES}) {
+				return
+			}
+		}
+	}
+}
+
+// splitGRES splits what follows "gpu:", which is a type, a count, both or neither.
+func splitGRES(rest string) (kind, count string) {
+	if kind, count, both := strings.Cut(rest, ":"); both {
+		return kind, count
+	}
+	if SlurmCount(rest) >= 0 {
+		return "", rest
+	}
+	return rest, "1"
+}
+
+// SlurmCount reads 8 or 1.50K, and returns -1 for anything else.
+func SlurmCount(text string) float64 {
+	digits, scale := strings.TrimRight(text, "kK"), 1.0
+	if digits != text {
+		scale = 1024
+	}
+	if strings.Trim(digits, "0123456789.") != "" {
+		return -1
+	}
+	x, err := strconv.ParseFloat(digits, 64)
+	if err != nil {
+		return -1
+	}
+	return min(x*scale, mostCount)
+}
+
+// gpus returns the GPUs in the first of these lists of resources that the record has.
+func (r record) gpus(lists ...string) (found []GPUs) {
 	total := 0
-	for _, item := range splitOutside(list, '(', ')') {
-		item, _, _ = strings.Cut(strings.TrimSpace(item), "(")
-		item = strings.TrimPrefix(strings.TrimPrefix(item, "gres/"), "gres:")
-		fields := strings.Split(strings.Replace(strings.TrimSuffix(item, ":"), "=", ":", 1), ":")
-		if !strings.EqualFold(fields[0], "gpu") {
-			continue
+	for item := range Resources(r.get(lists...)) {
+		switch {
+		case item.Name != "gpu":
+		case item.Count < 0 || item.Count > cluster.MaxGPUsPerNode || len(found) > mostKinds:
+			r.refuse(fmt.Sprintf("%s is not gpu:TYPE:COUNT, with at most %d GPUs", input.Quote(item.Text), cluster.MaxGPUsPerNode), "write it as in gpu:a100:4")
+			return nil
+		case item.IsTRES && item.Type == "":
+			total += int(item.Count)
+		default:
+			found = add(found, newGPUs(item.Type, int(item.Count)))
 		}
-		fields = slices.DeleteFunc(fields[1:], func(field string) bool { return strings.EqualFold(field, "no_consume") })
-		gpus := GPUs{Count: 1}
-		if last := len(fields) - 1; last >= 0 && isDigits(fields[last]) {
-			gpus.Count = countOf(fields[last])
-			fields = fields[:last]
-		}
-		if len(fields) > 1 || gpus.Count > cluster.MaxGPUsPerNode || len(found) > mostKinds {
-			return nil, fmt.Errorf("%s is not gpu:TYPE:COUNT, with at most %d GPUs", input.Quote(item), cluster.MaxGPUsPerNode)
-		}
-		if len(fields) == 1 {
-			gpus.Name, gpus.Form = fields[0], formOf(fields[0])
-		} else if strings.Contains(item, "=") {
-			total += gpus.Count
-			continue
-		}
-		found = add(found, gpus)
 	}
 	for _, typed := range found {
 		total -= typed.Count
 	}
-	return add(found, GPUs{Count: total}), nil
+	return add(found, GPUs{Count: total})
+}
+
+// slurmNode reads a node, under the names that slurm.conf, scontrol or sinfo have for its fields.
+func (r record) slurmNode() Node {
+	features := listOf(r.get("activefeatures", "availablefeatures", "active_features", "avail_features", "features", "avail_fe"))
+	return Node{
+		Name: r.get("nodename"), Line: r.line, GPUs: r.gpus("gres", "cfgtres"),
+		Hints:    slices.Clip(append(features, listOf(strings.TrimSuffix(r.get("partition"), "*"))...)),
+		Unusable: unusableState(r.get("statecomplete", "state")),
+		Host: cluster.Host{
+			CPUs:   min(lastCount(r.get("cpuefctv", "cputot", "cpus", "cpus(a/i/o/t)")), mostCPUs),
+			Memory: max(0, memoryOf(strings.TrimSuffix(r.get("realmemory", "memory"), "+"))-memoryOf(r.get("memspeclimit"))),
+		},
+	}
 }
 
 func isDigits(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }

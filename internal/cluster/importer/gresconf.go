@@ -13,42 +13,31 @@ var (
 
 func isGresConf(file *input.File) bool { return hasGPULine(file) && !hasSlurmConfLine(file) }
 
-func readGresConfAlone(r Reader, file *input.File) listing {
-	reader := confReader{Reader: r}
-	reader.read(file, 0)
-	found := reader.devices(file, &hostReader{})
-	found.notes = []string{"gres.conf does not say which nodes are in service, or have these GPUs by default; the slurm.conf beside it does"}
-	return found
+func (s *source) readGresConf() {
+	c := conf{source: s}
+	c.read(s.File, 0)
+	c.each(c.addDevices)
+	s.notes = []string{"gres.conf does not say which nodes are in service, or have these GPUs by default; the slurm.conf beside it does"}
 }
 
-// devices returns the GPUs that a gres.conf has for each node. Lines that name no node make one whose name is empty.
-func (c *confReader) devices(main *input.File, hosts *hostReader) (found listing) {
-	index := map[string]int{}
-	for _, s := range c.settings {
-		if !strings.EqualFold(s.values["name"], "gpu") {
-			continue
-		}
-		gpus := GPUs{Name: s.values["type"], Form: formOf(s.values["type"])}
-		gpus.Count = s.count("count", max(1, len(hosts.read(s.file, s.line, s.values["file"]))))
-		if s.values["multiplefiles"] != "" {
-			gpus.Count = 1
-		}
-		names := []string{""}
-		if list := s.values["nodename"]; list != "" {
-			names = hosts.read(s.file, s.line, list)
-		}
-		for _, name := range names {
-			if _, known := index[name]; !known {
-				index[name] = len(found.nodes)
-				found.add(s.file, Node{Name: name, Line: s.line})
-			}
-			node := &found.nodes[index[name]]
-			node.GPUs = add(node.GPUs, gpus)
-		}
-		main.Fail(s.file.Err())
-		if main.Err() != nil {
-			break
-		}
+// addDevices reads a line of gres.conf. Lines that name no node make one whose name is empty.
+func (c *conf) addDevices(s setting) {
+	if !strings.EqualFold(s.get("name"), "gpu") {
+		return
 	}
-	return found
+	gpus := newGPUs(s.get("type"), s.count("count", max(1, len(c.hosts(s.record, s.get("file"))))))
+	if s.get("multiplefiles") != "" {
+		gpus.Count = 1
+	}
+	names := []string{""}
+	if list := s.get("nodename"); list != "" {
+		names = c.hosts(s.record, list)
+	}
+	for _, name := range names {
+		if c.named(name) == nil {
+			c.add(Node{Name: name, Line: s.line})
+		}
+		node := c.named(name)
+		node.GPUs = add(node.GPUs, gpus)
+	}
 }

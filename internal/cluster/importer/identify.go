@@ -26,8 +26,6 @@ type Identified struct {
 	LeftOut string
 }
 
-const mostHints = 100
-
 // Identify finds a node's devices in a catalog, by the user's mapping, their name and memory, and the node's hints.
 func Identify(node Node, catalog cluster.Catalog, names cluster.Names) []Identified {
 	found := make([]Identified, len(node.GPUs))

@@ -21,6 +21,14 @@ type Node struct {
 	Unusable string
 }
 
+const mostHints = 100
+
+func (n *Node) addHint(hint string) {
+	if len(n.GPUs) > 0 && len(n.Hints) < mostHints {
+		n.Hints = append(n.Hints, hint)
+	}
+}
+
 // GPUs is a node's devices of one kind.
 type GPUs struct {
 	Name         string // the site's name for the type; empty if it gives none
@@ -57,6 +65,8 @@ var (
 	virtualName = regexp.MustCompile(`(?i)^grid[ _-]|\d.*-\d{1,3}[abcq]$`)
 	sharedName  = regexp.MustCompile(`(?i)[-_]shared$`)
 )
+
+func newGPUs(name string, count int) GPUs { return GPUs{Name: name, Count: count, Form: formOf(name)} }
 
 // formOf tells a device's form from its name, as NVIDIA's driver and labels spell it or sites shorten it.
 func formOf(name string) Form {

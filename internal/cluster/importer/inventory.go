@@ -50,15 +50,10 @@ func (inv *Inventory) Usable(file string) (*cluster.Cluster, error) {
 	return nil, input.Place{File: file}.Refuse("it has no whole GPU that a job can use. "+strings.Join(inv.Cluster.Notes, ". "), "give a description that has some")
 }
 
-// listing is what a format's reader found.
-type listing struct {
-	nodes []Node
-	notes []string
-}
-
 // inventoryOf describes a cluster that was given in one of Motley's own forms.
-func inventoryOf(c *cluster.Cluster) *Inventory {
-	inv := &Inventory{Nodes: len(c.Nodes), GPUNodes: len(c.Nodes), Groups: make([]Group, len(c.Types)), Cluster: c}
+func (r Reader) inventoryOf(c *cluster.Cluster, format string) *Inventory {
+	c = r.Names.Describe(c, r.catalog())
+	inv := &Inventory{Format: format, Nodes: len(c.Nodes), GPUNodes: len(c.Nodes), Groups: make([]Group, len(c.Types)), Cluster: c}
 	for _, node := range c.Nodes {
 		group := &inv.Groups[node.Type]
 		group.Type, group.Label = c.Types[node.Type], c.Types[node.Type].Name
@@ -73,43 +68,49 @@ func inventoryOf(c *cluster.Cluster) *Inventory {
 // mostShapes bounds the kinds of node, each of which is looked up in the catalog.
 const mostShapes = 5000
 
-func (r Reader) inventory(file *input.File, found listing) *Inventory {
-	inv := &Inventory{Nodes: len(found.nodes), Cluster: &cluster.Cluster{}}
+func (s *source) inventory(format string) (*Inventory, error) {
+	if s.Err() != nil {
+		return nil, s.Err()
+	}
+	if s.own != nil {
+		return s.inventoryOf(s.own, format), nil
+	}
+	inv := &Inventory{Format: format, Nodes: len(s.nodes), Cluster: &cluster.Cluster{}}
 	shapes := map[string][]Identified{}
 	named := map[string]bool{}
 	gpus := 0
-	for i, node := range found.nodes {
+	for i, node := range s.nodes {
 		node.Name = cmp.Or(node.Name, fmt.Sprintf("node-%d", i))
 		if named[node.Name] {
-			file.Refuse(node.Line, "the node "+input.Quote(node.Name)+" is listed twice", "keep one of them")
+			s.Refuse(node.Line, "the node "+input.Quote(node.Name)+" is listed twice", "keep one of them")
 		} else if !cluster.IsNodeName(node.Name) || strings.Contains(node.Name, partMark) {
-			file.Refuse(node.Line, input.Quote(node.Name)+" is not a host's name", "use letters, digits, dots and dashes")
+			s.Refuse(node.Line, input.Quote(node.Name)+" is not a host's name", "use letters, digits, dots and dashes")
 		}
 		named[node.Name] = true
 		shape := fmt.Sprint(node.GPUs, node.Hints)
 		if _, known := shapes[shape]; !known && len(node.GPUs) > 0 {
-			shapes[shape] = Identify(node, r.catalog(), r.Names)
+			shapes[shape] = Identify(node, s.catalog(), s.Names)
 		}
 		for _, id := range shapes[shape] {
 			gpus += id.Count
 			if id.Count > cluster.MaxGPUsPerNode {
-				file.Refuse(node.Line, fmt.Sprintf("%s has more than the limit of %d GPUs", input.Quote(node.Name), cluster.MaxGPUsPerNode), "check the count")
+				s.Refuse(node.Line, fmt.Sprintf("%s has more than the limit of %d GPUs", input.Quote(node.Name), cluster.MaxGPUsPerNode), "check the count")
 			}
 		}
 		inv.add(node, shapes[shape])
 		if i >= cluster.MaxNodes || gpus > cluster.MaxGPUs || len(inv.Groups) > cluster.MaxTypes || len(shapes) > mostShapes {
-			file.Refuse(node.Line, fmt.Sprintf("past the limit of %d nodes, %d GPUs, %d GPU types or %d kinds of node",
+			s.Refuse(node.Line, fmt.Sprintf("past the limit of %d nodes, %d GPUs, %d GPU types or %d kinds of node",
 				cluster.MaxNodes, cluster.MaxGPUs, cluster.MaxTypes, mostShapes), "describe a smaller cluster")
 		}
-		if file.Err() != nil {
-			return nil
+		if s.Err() != nil {
+			return nil, s.Err()
 		}
 	}
-	inv.Cluster.Notes = slices.Concat(found.notes, inv.notes())
+	inv.Cluster.Notes = slices.Concat(s.notes, inv.notes())
 	if len(inv.Cluster.Nodes) > 1 {
 		inv.Cluster.Notes = append(inv.Cluster.Notes, "The file gives no network rates, so those usual with its GPUs are assumed")
 	}
-	return inv
+	return inv, nil
 }
 
 // partMark is in names such as vis1/0. A machine with several types of GPU becomes a cluster.Node for each.

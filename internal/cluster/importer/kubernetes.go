@@ -2,48 +2,42 @@ package importer
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/input"
 )
 
-func readKubernetesJSON(_ Reader, file *input.File) listing {
-	return readObjects(file, jsonObjects(file, "items"))
+func (s *source) readKubernetesJSON() {
+	s.readObjects(func(visit func(tree)) { s.eachJSON([]string{"items"}, visit) })
 }
 
-func readKubernetesYAML(_ Reader, file *input.File) listing {
-	return readObjects(file, yamlObjects(file))
-}
+func (s *source) readKubernetesYAML() { s.readObjects(s.eachYAML) }
 
 // readObjects takes Nodes, bare sets of a node's labels, and ResourceSlices. Objects of other kinds are passed over.
-func readObjects(file *input.File, objects iter.Seq[tree]) listing {
-	var nodes []Node
+func (s *source) readObjects(each func(visit func(tree))) {
 	var resourceSlices []resourceSlice
 	count := 0
-	for object := range objects {
+	each(func(object tree) {
 		switch kind := strings.ToLower(object.at("kind").text()); {
 		case kind == "resourceslice" || kind == "" && object.at("spec", "driver").value != nil:
 			resourceSlices = append(resourceSlices, readResourceSlice(object.at("spec")))
 		case kind == "node" || kind == "" && object.at("metadata").value != nil:
-			nodes = append(nodes, readNode(object))
+			s.add(readNode(object))
 		case kind == "" && object.at("labels").value != nil:
-			nodes = append(nodes, labelled(object.at("name").text(), object.at("labels").pairs(), object.at("allocatable").pairs()))
+			s.add(labelled(object.at("name").text(), object.at("labels").pairs(), object.at("allocatable").pairs()))
 		case kind == "" && len(object.pairs()) > 0 && object.at("apiVersion").value == nil:
-			nodes = append(nodes, labelled("", object.pairs(), nil))
+			s.add(labelled("", object.pairs(), nil))
 		}
 		count++
 		if count > 4*cluster.MaxNodes {
-			refuseSize(file, 0)
+			refuseSize(s.File, 0)
 		}
+	})
+	s.takeDevices(resourceSlices)
+	if len(s.nodes) == 0 {
+		s.Refuse(0, "there is no Node or ResourceSlice in it", kubectlFix)
 	}
-	nodes = withDevices(nodes, resourceSlices)
-	if len(nodes) == 0 {
-		file.Refuse(0, "there is no Node or ResourceSlice in it", kubectlFix)
-	}
-	return listing{nodes: nodes}
 }
 
 func labelled(name string, labels, allocatable map[string]string) Node {
@@ -93,8 +87,8 @@ func readResourceSlice(spec tree) resourceSlice {
 		}
 		attribute := func(name string) string { return device.at("attributes", name, "string").text() }
 		memory := device.at("capacity", "memory")
-		gpu := GPUs{Name: attribute("productName"), Count: 1, Memory: bytesOf(cmp.Or(memory.at("value").text(), memory.text()))}
-		gpu.Form = formOf(gpu.Name)
+		gpu := newGPUs(attribute("productName"), 1)
+		gpu.Memory = bytesOf(cmp.Or(memory.at("value").text(), memory.text()))
 		switch attribute("type") {
 		case "mig", "amdgpu-partition":
 			gpu.Name = strings.TrimSpace(gpu.Name + " " + cmp.Or(attribute("profile"), attribute("partitionProfile")))
@@ -107,23 +101,18 @@ func readResourceSlice(spec tree) resourceSlice {
 	return slice
 }
 
-// withDevices replaces the GPUs that nodes' labels give with those of each pool's newest ResourceSlices.
-func withDevices(nodes []Node, all []resourceSlice) []Node {
+// takeDevices replaces the GPUs that nodes' labels give with those of each pool's newest ResourceSlices.
+func (s *source) takeDevices(all []resourceSlice) {
 	newest := map[string]int{} // by pool
-	index := map[string]int{}
 	replaced := map[string]bool{}
 	for _, slice := range all {
 		newest[slice.pool] = max(newest[slice.pool], slice.generation)
 	}
-	for i, node := range nodes {
-		index[node.Name] = i
-	}
 	for _, slice := range all {
-		if _, known := index[slice.node]; !known {
-			index[slice.node] = len(nodes)
-			nodes = append(nodes, Node{Name: slice.node})
+		if s.named(slice.node) == nil {
+			s.add(Node{Name: slice.node})
 		}
-		node := &nodes[index[slice.node]]
+		node := s.named(slice.node)
 		if len(slice.gpus) == 0 || slice.generation < newest[slice.pool] {
 			continue
 		}
@@ -135,12 +124,11 @@ func withDevices(nodes []Node, all []resourceSlice) []Node {
 			node.GPUs = add(node.GPUs, gpus)
 		}
 	}
-	return nodes
 }
 
 // readShownLabels reads `kubectl get nodes --show-labels`, whose first columns are the name and status, and whose last is the labels.
-func readShownLabels(_ Reader, file *input.File) (found listing) {
-	for number, line := range lines(file) {
+func (s *source) readShownLabels() {
+	for number, line := range lines(s.File) {
 		cells := strings.Fields(line)
 		if len(cells) < 3 || !strings.Contains(cells[len(cells)-1], "=") {
 			continue
@@ -155,10 +143,9 @@ func readShownLabels(_ Reader, file *input.File) (found listing) {
 		if !strings.EqualFold(cells[1], "Ready") {
 			node.Unusable = cells[1]
 		}
-		found.add(file, node)
+		s.add(node)
 	}
-	if !slices.ContainsFunc(found.nodes, func(n Node) bool { return len(n.GPUs) > 0 }) {
-		file.Refuse(0, "no label gives a count of GPUs", kubectlFix)
+	if !slices.ContainsFunc(s.nodes, func(n Node) bool { return len(n.GPUs) > 0 }) {
+		s.Refuse(0, "no label gives a count of GPUs", kubectlFix)
 	}
-	return found
 }

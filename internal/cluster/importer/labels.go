@@ -51,7 +51,7 @@ var cloudGPUs = map[string]string{
 
 // FromKubernetes describes a node by its labels and its allocatable resources, which are nil if only the labels are known.
 // The caller sets its Name, and whether it is Unusable.
-func FromKubernetes(labels, allocatable map[string]string) Node {
+func FromKubernetes(labels, allocatable fields) Node {
 	node := Node{Host: cluster.Host{CPUs: cpusOf(allocatable["cpu"]), Memory: bytesOf(allocatable["memory"])}}
 	family, _, _ := strings.Cut(labels["node.kubernetes.io/instance-type"], ".")
 	for _, key := range hintLabels {
@@ -59,12 +59,12 @@ func FromKubernetes(labels, allocatable map[string]string) Node {
 			node.Hints = append(node.Hints, labels[key])
 		}
 	}
-	name := first(labels, nameLabels)
+	name := labels.get(nameLabels...)
 	if known := cmp.Or(cloudGPUs[labels[gkeAccelerator]], cloudGPUs[family]); known != "" && labels[nameLabels[0]] == "" {
 		name = known
 	}
-	gpus := GPUs{Name: name, Form: formOf(name), Memory: memoryOf(first(labels, memoryLabels))}
-	cards := countOf(first(labels, countLabels))
+	gpus := GPUs{Name: name, Form: formOf(name), Memory: memoryOf(labels.get(memoryLabels...))}
+	cards := countOf(labels.get(countLabels...))
 	offered := 0
 	for _, resource := range gpuResources {
 		offered = countOf(allocatable[resource])
@@ -74,7 +74,7 @@ func FromKubernetes(labels, allocatable map[string]string) Node {
 		}
 	}
 	mig, migCards := migSlices(labels, allocatable)
-	replicas := countOf(cmp.Or(labels["nvidia.com/gpu.replicas"], labels["cloud.google.com/gke-max-shared-clients-per-gpu"]))
+	replicas := countOf(labels.get("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu"))
 	if size := labels["cloud.google.com/gke-gpu-partition-size"]; size != "" && gpus.Form != MIG {
 		gpus.Name = name + "-MIG-" + size
 		gpus.Form = MIG
@@ -132,15 +132,6 @@ func migSlices(labels, allocatable map[string]string) (found []GPUs, cards int) 
 		})
 	}
 	return found, (sevenths + slicesInCard - 1) / slicesInCard
-}
-
-func first(values map[string]string, keys []string) string {
-	for _, key := range keys {
-		if values[key] != "" {
-			return values[key]
-		}
-	}
-	return ""
 }
 
 // Amounts are capped far above those of any machine, so that sums of them cannot overflow.

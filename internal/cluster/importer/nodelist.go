@@ -16,19 +16,9 @@ var nodeLists = []nodeListColumns{
 	{name: "machineid", gpus: "number_of_gpus", gpuMemory: "single_gpu_mem"},                     // Philly
 }
 
+// findNodeList returns a nil table if the file is none of those lists.
 func findNodeList(file *input.File) (*input.Table, nodeListColumns) {
-	for _, columns := range nodeLists {
-		table := file.FindTable(func(t *input.Table) int {
-			if t.Column(columns.name) != "" && t.Column(columns.gpus) != "" {
-				return 1
-			}
-			return 0
-		})
-		if table != nil {
-			return table, columns
-		}
-	}
-	return nil, nodeListColumns{}
+	return input.FindKind(file, nodeLists, func(c nodeListColumns, t *input.Table) bool { return t.Has(c.name, c.gpus) })
 }
 
 func isNodeList(file *input.File) bool {
@@ -36,20 +26,16 @@ func isNodeList(file *input.File) bool {
 	return table != nil
 }
 
-func readNodeList(_ Reader, file *input.File) (found listing) {
-	table, columns := findNodeList(file)
+func (s *source) readNodeList() {
+	table, columns := findNodeList(s.File)
 	for row := range table.Rows() {
-		if !row.Fits() {
-			break
-		}
-		get := func(column string) input.Value { return row.Get(table.Column(column)) }
-		if row.IsTotals() {
+		if !row.Fits() || row.IsTotals() {
 			continue
 		}
-		gpus := GPUs{Name: get(columns.model).Text(""), Count: get(columns.gpus).Required("8").Int(0, 0, cluster.MaxGPUsPerNode)}
-		gpus.Form = formOf(gpus.Name)
+		get := func(column string) input.Value { return row.Get(table.Column(column)) }
+		gpus := newGPUs(get(columns.model).Text(""), get(columns.gpus).Required("8").Int(0, 0, cluster.MaxGPUsPerNode))
 		gpus.Memory = readMemory(get(columns.gpuMemory))
-		found.add(file, Node{
+		s.add(Node{
 			Name: get(columns.name).Required("node-0").Text(""), Line: row.Line, GPUs: add(nil, gpus),
 			Host: cluster.Host{
 				CPUs:   get(columns.cpus).Int(get(columns.milliCPUs).Int(0, 0, mostCount)/1000, 0, mostCPUs),
@@ -57,5 +43,4 @@ func readNodeList(_ Reader, file *input.File) (found listing) {
 			},
 		})
 	}
-	return found
 }

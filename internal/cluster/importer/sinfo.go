@@ -3,7 +3,6 @@ package importer
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,24 +11,9 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 )
 
-// sinfoRow is a line of sinfo's output, under its header.
-type sinfoRow struct {
-	header *sinfoHeader
-	line   int
-	cells  []string
-}
-
-// get returns the cell under the first of these headings that the header has.
-func (r sinfoRow) get(headings ...string) string {
-	if i := r.header.column(headings...); i >= 0 && i < len(r.cells) {
-		return r.cells[i]
-	}
-	return ""
-}
-
 var (
-	hostHeadings  = []string{"NODELIST", "HOSTNAMES", "NODE_ADDR"}
-	countHeadings = []string{"NODES", "NODES(A/I/O/T)", "NODES(A/I)"}
+	hostHeadings  = []string{"nodelist", "hostnames", "node_addr"}
+	countHeadings = []string{"nodes", "nodes(a/i/o/t)", "nodes(a/i)"}
 
 	gresHeading = regexp.MustCompile(`(?i)(?:^|[\s|;,"])GRES(?:$|[\s|;,"])`)
 	nodeHeading = regexp.MustCompile(`(?i)(?:^|[\s|;,"])(?:NODELIST|HOSTNAMES|NODE_ADDR|NODES|PARTITION)\b`)
@@ -55,77 +39,57 @@ func isSinfo(file *input.File) bool {
 	return false
 }
 
-func readSinfo(_ Reader, file *input.File) (found listing) {
-	var hosts hostReader
-	index := map[string]int{}
-	partitionOf := map[string]string{} // by GRES
-	for row := range sinfoRows(file) {
-		node := row.node(file)
-		names := row.names(file, &hosts)
-		gres, partition := row.get("GRES"), row.get("PARTITION")
-		if names == nil {
-			names = make([]string, min(lastCount(row.get(countHeadings...)), cluster.MaxNodes+1))
-			if earlier, seen := partitionOf[gres]; seen && earlier != partition && len(node.GPUs) > 0 {
-				found.notes = []string{"It names no nodes, so one that is in two partitions counts twice; to be sure, " + sinfoFix}
-			}
-			partitionOf[gres] = partition
-		}
-		for _, node.Name = range names {
-			if i, seen := index[node.Name]; !seen || node.Name == "" {
-				index[node.Name] = len(found.nodes)
-				found.add(file, node)
-			} else if first := &found.nodes[i]; len(first.Hints) < mostHints {
-				first.Hints = append(first.Hints, partition)
-			}
+// readSinfo reads the rows under the first header. What stands above that is a title.
+func (s *source) readSinfo() {
+	var header *sinfoHeader
+	partitionOf := fields{} // by GRES
+	for number, line := range lines(s.File) {
+		if header == nil && isSinfoHeader(line) {
+			header = newSinfoHeader(line)
+		} else if header != nil && !isSinfoHeader(line) && !strings.HasPrefix(line, "CLUSTER: ") {
+			s.addSinfoRow(newRow(s.File, number, header.names, header.split(s.File, number, line)), partitionOf)
 		}
 	}
-	return found
-}
-
-// sinfoRows yields the rows under the first header. What stands above that is a title.
-func sinfoRows(file *input.File) iter.Seq[sinfoRow] {
-	return func(yield func(sinfoRow) bool) {
-		var header *sinfoHeader
-		for number, line := range lines(file) {
-			switch {
-			case header == nil && isSinfoHeader(line):
-				header = newSinfoHeader(line)
-			case header == nil || isSinfoHeader(line) || strings.HasPrefix(line, "CLUSTER: "):
-			case !yield(sinfoRow{header, number, header.split(file, number, line)}):
-				return
-			}
-		}
-		if header == nil {
-			file.Refuse(0, "this looks like sinfo's output, but has no header line to say what its columns are", sinfoFix)
-		} else if header.column(hostHeadings...) < 0 && header.column(countHeadings...) < 0 {
-			file.Refuse(0, "this output of sinfo has neither the nodes' names nor their number", sinfoFix)
-		}
+	if header == nil {
+		s.Refuse(0, "this looks like sinfo's output, but has no header line to say what its columns are", sinfoFix)
+	} else if header.column(slices.Concat(hostHeadings, countHeadings)...) < 0 {
+		s.Refuse(0, "this output of sinfo has neither the nodes' names nor their number", sinfoFix)
 	}
 }
 
-func (r sinfoRow) node(file *input.File) Node {
-	gres := r.get("GRES")
+func (s *source) addSinfoRow(row record, partitionOf fields) {
+	gres, partition := row.get("gres"), row.get("partition")
 	if items := splitOutside(gres, '(', ')'); len(items) > 0 && len(items[len(items)-1]) > len("gpu") && !endsInCount.MatchString(items[len(items)-1]) {
-		refuseCut(file, r.line, gres)
+		refuseCut(s.File, row.line, gres)
 	}
-	features := listOf(r.get("ACTIVE_FEATURES", "AVAIL_FEATURES", "FEATURES", "AVAIL_FE"))
-	return Node{
-		Line: r.line, GPUs: readGRES(file, r.line, gres), Unusable: unusableState(r.get("STATECOMPLETE", "STATE")),
-		Hints: slices.Clip(append(features, listOf(strings.TrimSuffix(r.get("PARTITION"), "*"))...)),
-		Host:  cluster.Host{CPUs: min(lastCount(r.get("CPUS", "CPUS(A/I/O/T)")), mostCPUs), Memory: memoryOf(strings.TrimSuffix(r.get("MEMORY"), "+"))},
+	node := row.slurmNode()
+	names := s.sinfoNames(row)
+	if names == nil {
+		names = make([]string, min(lastCount(row.get(countHeadings...)), cluster.MaxNodes+1))
+		if earlier, seen := partitionOf[gres]; seen && earlier != partition && len(node.GPUs) > 0 {
+			s.notes = []string{"It names no nodes, so one that is in two partitions counts twice; to be sure, " + sinfoFix}
+		}
+		partitionOf[gres] = partition
+	}
+	for _, node.Name = range names {
+		if first := s.named(node.Name); first != nil && node.Name != "" {
+			first.addHint(partition)
+		} else {
+			s.add(node)
+		}
 	}
 }
 
-// names returns nil if the row's nodes can only be counted.
-func (r sinfoRow) names(file *input.File, reader *hostReader) []string {
-	list, count := r.get(hostHeadings...), r.get(countHeadings...)
+// sinfoNames returns nil if the row's nodes can only be counted.
+func (s *source) sinfoNames(row record) []string {
+	list, count := row.get(hostHeadings...), row.get(countHeadings...)
 	if count != "" && !isDigits(strings.ReplaceAll(count, "/", "")) {
-		file.Refuse(r.line, "the number of nodes is "+input.Quote(count), sinfoFix)
+		row.refuse("the number of nodes is "+input.Quote(count), sinfoFix)
 	}
 	if _, err := Hosts(list); errors.Is(err, errRange) && count != "" { // sinfo cuts a long list short
 		return nil
 	}
-	names := reader.read(file, r.line, list)
+	names := s.hosts(row, list)
 	if count != "" && len(names) != lastCount(count) {
 		return nil
 	}

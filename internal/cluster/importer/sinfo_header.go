@@ -18,7 +18,7 @@ type sinfoHeader struct {
 
 func newSinfoHeader(line string) *sinfoHeader {
 	h := &sinfoHeader{delimiter: delimiterOf(line)}
-	h.names = splitCells(strings.ToUpper(line), h.delimiter)
+	h.names = splitCells(strings.ToLower(line), h.delimiter)
 	for _, at := range word.FindAllStringIndex(line, -1) {
 		h.starts = append(h.starts, at[0])
 	}
@@ -32,31 +32,26 @@ var (
 
 func isNoResource(cell string) bool { return !resource.MatchString(cell) }
 
-// column returns the index of the first of these names that the header has, or -1.
+// column returns the index of the first column that has one of these names, or -1.
 func (h *sinfoHeader) column(names ...string) int {
-	for _, name := range names {
-		if i := slices.Index(h.names, name); i >= 0 {
-			return i
-		}
-	}
-	return -1
+	return slices.IndexFunc(h.names, func(name string) bool { return slices.Contains(names, name) })
 }
 
 // split falls back on the header's positions where a value has spaces in it, or runs into the next as those of --Format can.
 func (h *sinfoHeader) split(file *input.File, number int, line string) []string {
 	cells := splitCells(line, h.delimiter)
 	extra := len(cells) - len(h.names)
-	if text := h.column("REASON", "COMMENT"); extra > 0 && text >= 0 {
+	if text := h.column("reason", "comment"); extra > 0 && text >= 0 {
 		return slices.Delete(cells, text+1, text+1+extra)
 	}
-	if at := h.column("GRES"); at >= 0 && extra > 0 && h.delimiter == ',' && !slices.ContainsFunc(cells[at:at+extra+1], isNoResource) {
+	if at := h.column("gres"); at >= 0 && extra > 0 && h.delimiter == ',' && !slices.ContainsFunc(cells[at:at+extra+1], isNoResource) {
 		return slices.Replace(cells, at, at+extra+1, strings.Join(cells[at:at+extra+1], ","))
 	}
 	if extra == 0 || h.delimiter != ' ' && extra < 0 {
 		return cells
 	}
 	last := len(h.names) - 1
-	if extra == -1 && h.column("NODELIST") >= 0 && slices.Contains(cells, "0") && slices.Contains(cells, "n/a") { // a partition with no nodes
+	if extra == -1 && h.column("nodelist") >= 0 && slices.Contains(cells, "0") && slices.Contains(cells, "n/a") { // a partition with no nodes
 		return nil
 	}
 	if h.delimiter != ' ' || len(h.starts) != len(h.names) || last == 0 || h.starts[1] <= len(h.names[0])+1 || len(line) <= h.starts[last] {
@@ -66,7 +61,7 @@ func (h *sinfoHeader) split(file *input.File, number int, line string) []string 
 	cells = nil
 	for i, start := range h.starts[:last] {
 		cell := line[start:h.starts[i+1]]
-		if full := !strings.HasSuffix(cell, " "); full && h.names[i] == "GRES" && !strings.ContainsAny(cell, "(,") {
+		if full := !strings.HasSuffix(cell, " "); full && h.names[i] == "gres" && !strings.ContainsAny(cell, "(,") {
 			refuseCut(file, number, cell)
 		}
 		cells = append(cells, strings.TrimSpace(cell))

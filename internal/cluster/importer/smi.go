@@ -2,6 +2,7 @@ package importer
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -36,16 +37,18 @@ func splitQuery(line string) (q queryLine) {
 	return q
 }
 
-// column finds a heading, which may end in its unit.
-func (q queryLine) column(names ...string) int {
-	return slices.IndexFunc(q.cells, func(cell string) bool {
+// headings returns the cells in lower case, and without the units that they may end in.
+func (q queryLine) headings() (names []string) {
+	for _, cell := range q.cells {
 		name, _, _ := strings.Cut(strings.ToLower(cell), "[")
-		return slices.Contains(names, strings.TrimSpace(name))
-	})
+		names = append(names, strings.TrimSpace(name))
+	}
+	return names
 }
 
 func (q queryLine) isHeader() bool {
-	return q.column("name", "gpu_name") >= 0 && (len(q.cells) == 1 || slices.ContainsFunc(q.cells, queryField.MatchString))
+	names := q.headings()
+	return (slices.Contains(names, "name") || slices.Contains(names, "gpu_name")) && (len(names) == 1 || slices.ContainsFunc(q.cells, queryField.MatchString))
 }
 
 func (q queryLine) filled() int {
@@ -70,75 +73,58 @@ func isQuery(file *input.File) bool {
 	return false
 }
 
-// card is one row: a GPU, and what tells it from the others.
-type card struct {
-	GPUs
-	index, uuid string
-	sampled     bool // it has a timestamp, so --loop may have printed it many times
-}
-
-func readQuery(_ Reader, file *input.File) (found listing) {
-	type slot struct {
-		node  int
-		index string
-	}
-	var header queryLine
+func (s *source) readQuery() {
+	var header []string
 	uuids := map[string]bool{}
-	slots := map[slot]bool{}
-	nodeOf := map[string]int{} // by host
-	for number, line := range lines(file) {
+	indexes := map[string]map[string]bool{} // of the GPUs of each host's last node
+	for number, line := range lines(s.File) {
 		q := splitQuery(line)
 		switch {
 		case q.isHeader():
-			header = q
-			delete(nodeOf, q.host)
+			header = q.headings()
+			delete(indexes, q.host)
 			continue
-		case q.filled() == 0 || header.cells == nil && !slices.ContainsFunc(q.cells, product.MatchString): // blank, or a title
+		case q.filled() == 0 || header == nil && !slices.ContainsFunc(q.cells, product.MatchString): // blank, or a title
 			continue
-		case header.cells == nil && q.filled() > 1:
-			file.Refuse(number, "this looks like nvidia-smi's output, but has no header line to say what its columns are", smiFix)
-		case header.cells == nil:
-			header.cells = []string{"name"}
+		case header == nil && q.filled() > 1:
+			s.Refuse(number, "this looks like nvidia-smi's output, but has no header line to say what its columns are", smiFix)
+		case header == nil:
+			header = []string{"name"}
 		}
-		c := header.read(file, number, q)
-		at, started := nodeOf[q.host]
-		repeated := started && c.index != "" && slots[slot{at, c.index}]
-		if c.uuid != "" && uuids[c.uuid] || c.uuid == "" && repeated && c.sampled {
+		row, card := q.read(s.File, number, header)
+		index, uuid := row.get("index"), row.get("uuid", "gpu_uuid")
+		repeated := index != "" && indexes[q.host][index]
+		if uuid != "" && uuids[uuid] || uuid == "" && repeated && row.get("timestamp") != "" { // --loop prints each GPU many times
 			continue
 		}
 		// Several machines' output may be joined: each starts with its header, or counts its GPUs from 0 again.
-		if !started || repeated {
-			at = len(found.nodes)
-			nodeOf[q.host] = at
-			found.add(file, Node{Name: q.host, Line: number})
+		if indexes[q.host] == nil || repeated {
+			indexes[q.host] = map[string]bool{}
+			s.add(Node{Name: q.host, Line: number})
 		}
-		uuids[c.uuid] = true
-		slots[slot{at, c.index}] = true
-		found.nodes[at].GPUs = add(found.nodes[at].GPUs, c.GPUs)
+		uuids[uuid] = true
+		indexes[q.host][index] = true
+		node := s.named(q.host)
+		node.GPUs = add(node.GPUs, card)
 	}
-	if len(found.nodes) == 0 {
-		file.Refuse(0, "there is no GPU under the header", smiFix)
+	if len(s.nodes) == 0 {
+		s.Refuse(0, "there is no GPU under the header", smiFix)
 	}
-	return found
 }
 
-func (q queryLine) read(file *input.File, number int, row queryLine) card {
-	get := func(names ...string) string {
-		if i := q.column(names...); i >= 0 && i < len(row.cells) && !strings.HasPrefix(row.cells[i], "[") && row.cells[i] != "N/A" {
-			return row.cells[i]
-		}
-		return ""
+func (q queryLine) read(file *input.File, number int, header []string) (record, GPUs) {
+	row := newRow(file, number, header, q.cells)
+	maps.DeleteFunc(row.fields, func(_, cell string) bool { return strings.HasPrefix(cell, "[") || cell == "N/A" })
+	card := newGPUs(row.get("name", "gpu_name"), 1)
+	surplus := strings.Join(q.cells[min(len(q.cells), len(header)):], "")
+	if card.Name == "" || surplus != "" || len(q.cells) < min(2, len(header)) {
+		row.refuse(fmt.Sprintf("this is not a GPU's row of %d values: %s", len(header), input.Quote(strings.Join(q.cells, ", "))), smiFix)
 	}
-	name := get("name", "gpu_name")
-	surplus := strings.Join(row.cells[min(len(row.cells), len(q.cells)):], "")
-	if name == "" || surplus != "" || len(row.cells) < min(2, len(q.cells)) {
-		file.Refuse(number, fmt.Sprintf("this is not a GPU's row of %d values: %s", len(q.cells), input.Quote(strings.Join(row.cells, ", "))), smiFix)
+	card.Memory = readMemory(row.cell("memory.total"))
+	if strings.EqualFold(row.get("mig.mode.current"), "Enabled") {
+		card.Form = SplitCard
 	}
-	gpu := GPUs{Name: name, Count: 1, Form: formOf(name), Memory: readMemory(file.Cell("memory.total", get("memory.total"), number))}
-	if strings.EqualFold(get("mig.mode.current"), "Enabled") {
-		gpu.Form = SplitCard
-	}
-	return card{GPUs: gpu, index: get("index"), uuid: get("uuid", "gpu_uuid"), sampled: get("timestamp") != ""}
+	return row, card
 }
 
 // readMemory reads an amount such as "81559 MiB" or "24GB". One with no unit is in MiB.

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -17,13 +16,13 @@ var (
 )
 
 // readTopology reads `nvidia-smi topo -m`, which counts a machine's GPUs and says how they are joined, but not what they are.
-func readTopology(_ Reader, file *input.File) listing {
+func (s *source) readTopology() {
 	var rows [][]string
-	for number, line := range lines(file) {
+	for number, line := range lines(s.File) {
 		if cells := strings.Fields(line); topologyRow.MatchString(line) && len(cells) > 1 && (cells[1] == "X" || topologyWay.MatchString(cells[1])) {
 			rows = append(rows, cells[1:])
 			if len(rows) > cluster.MaxGPUsPerNode || len(rows) > 1 && cells[0] == "GPU0" {
-				file.Refuse(number, "a second machine's matrix starts here", "give one machine's")
+				s.Refuse(number, "a second machine's matrix starts here", "give one machine's")
 			}
 		}
 	}
@@ -35,16 +34,15 @@ func readTopology(_ Reader, file *input.File) listing {
 			}
 		}
 	}
-	found := listing{nodes: []Node{{GPUs: add(nil, GPUs{Count: len(rows)})}}}
+	s.add(Node{GPUs: add(nil, GPUs{Count: len(rows)})})
 	switch pairs := len(rows) * (len(rows) - 1) / 2; {
 	case pairs == 0:
 	case len(links) == pairs:
-		found.notes = []string{fmt.Sprintf("Every pair of GPUs is joined by at least %s", units.Plural(slices.Min(links), "NVLink"))}
+		s.notes = []string{fmt.Sprintf("Every pair of GPUs is joined by at least %s", units.Plural(slices.Min(links), "NVLink"))}
 	case len(links) == 0:
-		found.notes = []string{"No GPUs are joined by NVLink, so they talk over PCIe"}
+		s.notes = []string{"No GPUs are joined by NVLink, so they talk over PCIe"}
 	default:
-		found.notes = []string{fmt.Sprintf("NVLink joins %d of the %d pairs of GPUs; the rest talk over PCIe", len(links), pairs)}
+		s.notes = []string{fmt.Sprintf("NVLink joins %d of the %d pairs of GPUs; the rest talk over PCIe", len(links), pairs)}
 	}
-	found.notes = append(found.notes, "A topology names no GPU and gives no rates. For the type, "+smiFix+". For the rates, give motley calibrate the output of nccl-tests")
-	return found
+	s.notes = append(s.notes, "A topology names no GPU and gives no rates. For the type, "+smiFix+". For the rates, give motley calibrate the output of nccl-tests")
 }

@@ -3,9 +3,7 @@ package importer
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"slices"
 	"strconv"
@@ -79,43 +77,29 @@ func (t tree) pairs() map[string]string {
 	return pairs
 }
 
-func refuseObjectSize(file *input.File, line int) {
-	file.Refuse(line, fmt.Sprintf("one object is larger than the limit of %d MiB", input.DocumentLimit>>20), "check that this is the file you meant")
+// isSmall refuses an object that is too large to be held as a tree, which is many times the size of its text.
+func (s *source) isSmall(line, size int) bool {
+	if size > input.DocumentLimit {
+		s.Refuse(line, fmt.Sprintf("one object is larger than the limit of %d MiB", input.DocumentLimit>>20), "check that this is the file you meant")
+	}
+	return s.Err() == nil
 }
 
-// jsonObjects yields the jsonItems of each JSON value in the file.
-// Only one is held as a tree at a time, since trees are many times the size of their text.
-func jsonObjects(file *input.File, keys ...string) iter.Seq[tree] {
-	return func(yield func(tree) bool) {
-		text := file.Text()
-		for decoder := json.NewDecoder(strings.NewReader(text)); file.Err() == nil; {
-			var raw json.RawMessage
-			switch err := decoder.Decode(&raw); {
-			case errors.Is(err, io.EOF):
-				return
-			case errors.Is(err, io.ErrUnexpectedEOF):
-				file.Refuse(strings.Count(text, "\n")+1, "the JSON ends too soon", "save all of the command's output")
-				return
-			case err != nil:
-				file.RefuseJSON(err, text)
+// eachJSON visits the file's records or, for one that has a list under one of the keys, the items of that list.
+func (s *source) eachJSON(keys []string, visit func(tree)) {
+	for line, raw := range s.Records(JSONLimit) {
+		for item := range jsonItems(raw, keys) {
+			var t tree
+			if !s.isSmall(line, len(item)) {
 				return
 			}
-			for item := range jsonItems(raw, keys) {
-				var t tree
-				if len(item) > input.DocumentLimit {
-					refuseObjectSize(file, 0)
-				} else if err := json.Unmarshal(item, &t.value); err != nil {
-					file.RefuseJSON(err, "")
-				}
-				if file.Err() != nil || !yield(t) {
-					return
-				}
-			}
+			_ = json.Unmarshal(item, &t.value) // it is valid, and a number out of range is left out
+			visit(t)
 		}
 	}
 }
 
-// jsonItems yields the items of an array, or of the array under one of the keys, or else the value itself. The JSON must be valid.
+// jsonItems yields the items of the array under one of the keys, or else the value itself. The JSON must be valid.
 func jsonItems(raw json.RawMessage, keys []string) iter.Seq[json.RawMessage] {
 	return func(yield func(json.RawMessage) bool) {
 		decoder := json.NewDecoder(bytes.NewReader(raw))
@@ -141,63 +125,49 @@ func jsonItems(raw json.RawMessage, keys []string) iter.Seq[json.RawMessage] {
 	}
 }
 
-// yamlObjects is jsonObjects for YAML documents, and the items of a List.
-func yamlObjects(file *input.File) iter.Seq[tree] {
-	return func(yield func(tree) bool) {
-		for above, piece := range yamlPieces(file.Text()) {
-			var t tree
-			if len(piece) > input.DocumentLimit {
-				refuseObjectSize(file, above+1)
-			} else if err := yaml.Unmarshal([]byte(piece), &t.value); err != nil {
-				file.RefuseYAML(err, above)
-			}
-			if items := t.at("items"); items.value != nil {
-				t = items
-			}
-			for _, item := range t.list() {
-				if file.Err() == nil && !yield(item) {
-					return
-				}
-			}
-			if file.Err() != nil {
-				return
-			}
-		}
-	}
-}
-
-// yamlPieces cuts YAML between documents and, in a long List, between items. It yields each with the number of lines above it.
-func yamlPieces(text string) iter.Seq2[int, string] {
+// eachYAML visits the file's documents, and the items of a List. It parses a long List a few items at a time.
+func (s *source) eachYAML(visit func(tree)) {
 	const long = 1 << 20
-	return func(yield func(int, string) bool) {
-		var start, above int   // the piece's offset, and the lines before it
-		var offset, number int // the same for the line
-		var itemStart string   // the indent and dash of a List's items
-		var inItems, cutItems bool
-		for line := range strings.Lines(text) {
-			content := strings.TrimLeft(line, " ")
-			if inItems && itemStart == "" && strings.HasPrefix(content, "- ") {
-				itemStart = line[:len(line)-len(content)+2]
-			}
-			cut := strings.HasPrefix(line, "---")
-			if inItems && itemStart != "" && strings.HasPrefix(line, itemStart) {
-				cut = offset-start > long
-				cutItems = cutItems || cut
-			} else if cut || line == content && line[0] != '\n' && line[0] != '#' {
-				cut = cut || cutItems
-				itemStart = ""
-				inItems = strings.TrimSpace(line) == "items:"
-				cutItems = false
-			}
-			if cut {
-				if !yield(above, text[start:offset]) {
-					return
-				}
-				start, above = offset, number
-			}
-			offset += len(line)
-			number++
+	var piece strings.Builder
+	var above int        // the lines before the piece
+	var itemStart string // the indent and dash of a List's items
+	var inItems, cutItems bool
+	parse := func() {
+		var t tree
+		if !s.isSmall(above+1, piece.Len()) {
+			return
 		}
-		yield(above, text[start:])
+		if err := yaml.Unmarshal([]byte(piece.String()), &t.value); err != nil {
+			s.RefuseYAML(err, above)
+		}
+		if items := t.at("items"); items.value != nil {
+			t = items
+		}
+		for _, item := range t.list() {
+			visit(item)
+		}
+		above += strings.Count(piece.String(), "\n")
+		piece.Reset()
 	}
+	for line := range strings.Lines(s.Text()) {
+		content := strings.TrimLeft(line, " ")
+		if inItems && itemStart == "" && strings.HasPrefix(content, "- ") {
+			itemStart = line[:len(line)-len(content)+2]
+		}
+		cut := strings.HasPrefix(line, "---")
+		if itemStart != "" && strings.HasPrefix(line, itemStart) {
+			cut = piece.Len() > long
+			cutItems = cutItems || cut
+		} else if cut || line == content && line[0] != '\n' && line[0] != '#' {
+			cut = cut || cutItems
+			itemStart = ""
+			inItems = strings.TrimSpace(line) == "items:"
+			cutItems = false
+		}
+		if cut {
+			parse()
+		}
+		piece.WriteString(line)
+	}
+	parse()
 }

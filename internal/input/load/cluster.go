@@ -14,8 +14,8 @@ import (
 
 // Inventory reads a cluster: a file in any format, an example's name, or the inline form 8xa100.
 // It may be given more types than the catalog has.
-func Inventory(name string, names cluster.Names, more ...cluster.GPU) (inv *importer.Inventory, err error) {
-	reader := clusterReader(names, more)
+func Inventory(name string, names cluster.Names, more ...cluster.GPU) (*importer.Inventory, error) {
+	reader := importer.Reader{More: more, Names: names, Beside: beside}
 	if !exists(name) {
 		if example, ok := cluster.Example(name); ok {
 			return reader.Read(example)
@@ -35,18 +35,12 @@ func Inventory(name string, names cluster.Names, more ...cluster.GPU) (inv *impo
 	if isDir(name) {
 		return nil, input.Place{File: name}.Refuse("a folder", "give the file in it that lists the nodes, such as slurm.conf or cluster.csv")
 	}
-	err = streamOutput(name, func(file *input.File) error {
+	return streamOutput(name, func(file *input.File) (*importer.Inventory, error) {
 		if isTrace(file) {
-			return input.Place{File: name}.Refuse("a trace of jobs, not a cluster", "give --cluster one of "+importer.FormatNames)
+			return nil, input.Place{File: name}.Refuse("a trace of jobs, not a cluster", "give --cluster one of "+importer.FormatNames)
 		}
-		inv, err = reader.Read(file)
-		return err
+		return reader.Read(file)
 	})
-	return inv, err
-}
-
-func clusterReader(names cluster.Names, more cluster.Catalog) importer.Reader {
-	return importer.Reader{More: more, Names: names, Beside: beside}
 }
 
 func isInline(name string) bool { return cluster.IsInline(name) && !strings.ContainsAny(name, "./") }

@@ -42,16 +42,19 @@ func readJob(path string) (spec *job.Spec, sent api.Submission, err error) {
 		return nil, sent, err
 	}
 	sent = api.Submission{File: path, Spec: file.Text(), Attached: map[string]api.File{}}
-	attach := func(name, label string, named *input.File) {
-		sent.Attached[name] = api.File{Label: label, Text: named.Text()}
-	}
 	resolve := func(given string) string { return Resolve(dir, given) }
 	spec, err = job.ReadSpec(file, resolve,
-		func(name string) (model.Model, error) { return readModel(filepath.Dir(path), name, attach) },
+		func(name string) (model.Model, error) {
+			m, named, err := readModel(filepath.Dir(path), name)
+			if named != nil {
+				sent.Attached[name] = api.File{Label: m.Name, Text: named.Text()}
+			}
+			return m, err
+		},
 		func(name string, limit int) (*input.File, error) {
 			named, err := open(resolve(name), limit)
 			if err == nil {
-				attach(name, "", named)
+				sent.Attached[name] = api.File{Text: named.Text()}
 			}
 			return named, err
 		})

@@ -22,43 +22,30 @@ import (
 )
 
 // Model reads a config.json, its folder or a list of layers, or finds a built-in or Hugging Face model. Paths start from dir.
-func Model(dir, name string) (model.Model, error) { return readModel(dir, name, nil) }
+func Model(dir, name string) (model.Model, error) {
+	m, _, err := readModel(dir, name)
+	return m, err
+}
 
-// onRead is called for each file that a job file names. label is the name of the model in it, if any.
-type onRead func(name, label string, file *input.File)
-
-func readModel(dir, name string, note onRead) (model.Model, error) {
+// readModel also returns the model's file, which is nil for a built-in one.
+func readModel(dir, name string) (m model.Model, file *input.File, err error) {
 	path := name
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, name)
 	}
-	if m, ok := model.Builtin(name); ok && !exists(path) {
-		return m, nil
-	}
-	label, file, err := modelFile(path, name)
-	if err != nil {
-		return model.Model{}, err
-	}
-	if note != nil {
-		note(name, label, file)
-	}
-	m, err := model.Read(label, file)
-	if err != nil && !file.IsDocument() {
-		err = input.Place{File: file.Name}.Refuse("not a model, as it is neither JSON nor YAML", "give a Hugging Face config.json, or a list of layers")
-	}
-	return m, err
-}
-
-func modelFile(path, name string) (label string, file *input.File, err error) {
-	if !exists(path) {
-		file, err = hubModel(name)
-		return name, file, err
-	}
 	if isDir(path) {
 		path = filepath.Join(path, "config.json")
+	} else if !exists(path) {
+		return namedModel(name)
 	}
-	file, err = open(path, input.DocumentLimit)
-	return modelLabel(path), file, err
+	if file, err = Document(path); err != nil {
+		return m, nil, err
+	}
+	m, err = model.Read(modelLabel(path), file)
+	if err != nil && !file.IsDocument() {
+		err = input.Place{File: path}.Refuse("not a model, as it is neither JSON nor YAML", "give a Hugging Face config.json, or a list of layers")
+	}
+	return m, file, err
 }
 
 // modelLabel names a model after its file or, for a config.json, its folder.
@@ -69,18 +56,24 @@ func modelLabel(path string) string {
 	return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
 }
 
-func hubModel(name string) (*input.File, error) {
+// namedModel finds a model that is built in, or on the hub.
+func namedModel(name string) (m model.Model, file *input.File, err error) {
+	if m, ok := model.Builtin(name); ok {
+		return m, nil, nil
+	}
 	suggestion := input.Suggest(name, model.BuiltinNames())
 	if !hub.IsName(name) {
-		return nil, fmt.Errorf("%s is neither a file nor a built-in model; give the path of a config.json, or %s", input.Quote(name), suggestion)
+		return m, nil, fmt.Errorf("%s is neither a file nor a built-in model; give the path of a config.json, or %s", input.Quote(name), suggestion)
 	}
-	file, err := hub.Config(name)
-	if err != nil && strings.Contains(name, "/") {
-		return nil, fmt.Errorf("%s is not a file, and %w", input.Quote(name), err)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s is not a file, and %w; for a built-in model, %s", input.Quote(name), err, suggestion)
+	switch file, err = hub.Config(name); {
+	case err == nil:
+		m, err = model.Read(name, file)
+	case strings.Contains(name, "/"):
+		err = fmt.Errorf("%s is not a file, and %w", input.Quote(name), err)
+	default:
+		err = fmt.Errorf("%s is not a file, and %w; for a built-in model, %s", input.Quote(name), err, suggestion)
 	}
-	return file, nil
+	return m, file, err
 }
 
 // Profile reads what `motley profile` or `motley calibrate` wrote. An empty path gives nil, which stands for the default profile.
@@ -88,11 +81,7 @@ func Profile(path string) (*cost.Profile, error) {
 	if path == "" {
 		return nil, nil
 	}
-	file, err := open(path, input.DocumentLimit)
-	if err != nil {
-		return nil, err
-	}
-	return cost.ReadProfile(file)
+	return parse(path, input.DocumentLimit, cost.ReadProfile)
 }
 
 // Measurements is what a file of them holds: training runs, or runs of nccl-tests.
@@ -122,46 +111,45 @@ func Measured(path string, names cluster.Names, profile *cost.Profile, more ...c
 }
 
 // Graph reads what motley.export_graph wrote.
-func Graph(path string) (*shard.Graph, error) {
-	file, err := open(path, shard.FileLimit)
-	if err != nil {
-		return nil, err
-	}
-	return shard.ReadGraph(file)
-}
+func Graph(path string) (*shard.Graph, error) { return parse(path, shard.FileLimit, shard.ReadGraph) }
 
 // Document reads a YAML or JSON file.
 func Document(path string) (*input.File, error) { return open(path, input.DocumentLimit) }
 
-func open(path string, limit int) (whole *input.File, err error) {
-	err = stream(path, func(file *input.File) error {
-		whole = file
-		return file.Whole(limit)
-	})
-	return whole, err
+func open(path string, limit int) (*input.File, error) {
+	return stream(path, func(file *input.File) (*input.File, error) { return file, file.Whole(limit) })
 }
 
-// stream calls use with a file of which only the start has been read. It opens the path once, since it may be a pipe.
-func stream(path string, use func(*input.File) error) error {
+// parse reads a whole file, and returns what read makes of it.
+func parse[T any](path string, limit int, read func(*input.File) (T, error)) (none T, err error) {
+	file, err := open(path, limit)
+	if err != nil {
+		return none, err
+	}
+	return read(file)
+}
+
+// stream is parse for a file of which only the start has been read. It opens the path once, since it may be a pipe.
+func stream[T any](path string, read func(*input.File) (T, error)) (none T, err error) {
 	raw, err := os.Open(path)
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		return input.Place{File: path}.Refuse(failed.Err.Error(), "give the path of a readable file")
+		return none, input.Place{File: path}.Refuse(failed.Err.Error(), "give the path of a readable file")
 	}
 	defer raw.Close()
 	file, err := input.Stream(path, raw)
 	if err != nil {
-		return err
+		return none, err
 	}
-	return use(file)
+	return read(file)
 }
 
 // streamOutput is stream for a command's saved output, which is empty if the command failed.
-func streamOutput(path string, use func(*input.File) error) error {
-	return stream(path, func(file *input.File) error {
+func streamOutput[T any](path string, read func(*input.File) (T, error)) (T, error) {
+	return stream(path, func(file *input.File) (none T, err error) {
 		if file.Text() == "" {
-			return input.Place{File: path}.Refuse("the file is empty", "check that the command that wrote it did not fail")
+			return none, input.Place{File: path}.Refuse("the file is empty", "check that the command that wrote it did not fail")
 		}
-		return use(file)
+		return read(file)
 	})
 }
 

@@ -43,9 +43,5 @@ func (missing) Is(target error) bool { return target == fs.ErrNotExist }
 
 // Quotas reads a table of queues.
 func Quotas(path string, c *cluster.Cluster) (sched.Quotas, error) {
-	file, err := open(path, input.TableLimit)
-	if err != nil {
-		return sched.Quotas{}, err
-	}
-	return sched.ReadQuotas(file, c)
+	return parse(path, input.TableLimit, func(file *input.File) (sched.Quotas, error) { return sched.ReadQuotas(file, c) })
 }

@@ -20,15 +20,11 @@ func IsTrace(name string) bool {
 }
 
 // Trace reads a job log, which may be gzipped, or a pipe.
-func Trace(path string, options TraceOptions) (t *trace.Trace, err error) {
-	err = streamOutput(path, func(file *input.File) error {
-		t, err = readTrace(file, options)
-		return err
-	})
-	return t, err
+func Trace(path string, options TraceOptions) (*trace.Trace, error) {
+	return streamOutput(path, options.read)
 }
 
-func readTrace(file *input.File, options TraceOptions) (*trace.Trace, error) {
-	file.DateOrder = options.DateOrder
-	return trace.Read(file, options.OnSkip)
+func (o TraceOptions) read(file *input.File) (*trace.Trace, error) {
+	file.DateOrder = o.DateOrder
+	return trace.Read(file, o.OnSkip)
 }

@@ -40,30 +40,15 @@ var formats = []format{
 	{"csv", func(t *input.Table) bool { return len(findColumns(t).missing()) == 1 }, plain},
 }
 
-func findFormat(file *input.File) (format, *input.Table) {
-	index := func(t *input.Table) int {
-		const mostColumns = 1000
-		if len(t.Header()) < 2 || len(t.Header()) > mostColumns {
-			return -1
-		}
-		return slices.IndexFunc(formats, func(f format) bool { return f.matches(t) })
-	}
-	table := file.FindTable(func(t *input.Table) int {
-		if i := index(t); i >= 0 {
-			return len(formats) - i
-		}
-		return 0
+func findFormat(file *input.File) (*input.Table, format) {
+	const mostColumns = 1000
+	return input.FindKind(file, formats, func(f format, t *input.Table) bool {
+		return len(t.Header()) >= 2 && len(t.Header()) <= mostColumns && f.matches(t)
 	})
-	if table == nil {
-		return format{}, nil
-	}
-	return formats[index(table)], table
 }
 
 func has(columns ...string) func(*input.Table) bool {
-	return func(t *input.Table) bool {
-		return !slices.ContainsFunc(columns, func(name string) bool { return t.Column(name) == "" })
-	}
+	return func(t *input.Table) bool { return t.Has(columns...) }
 }
 
 func plain(r *reader, t *input.Table) { r.readTable(t, findColumns(t)) }

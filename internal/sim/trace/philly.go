@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -27,7 +28,7 @@ type phillyJob struct {
 
 func (r *reader) readPhillyLog() {
 	r.Format = "philly"
-	for line, text := range r.file.Records() {
+	for line, text := range r.file.Records(input.RecordLimit) {
 		var item phillyJob
 		if err := json.Unmarshal(text, &item); err != nil {
 			r.file.Refuse(line, "not a job: "+err.Error(), "give it jobid, submitted_time and attempts, as Philly's log does")

@@ -182,7 +182,7 @@ func TestWhatIsAmbiguousOrWrongIsRefusedByName(t *testing.T) {
 		"1|COMPLETED|cpu=4,gres/gpu=1\n":                   "has no header line",
 		sacctHeader + "1||R|Ystday 12:00||||gpu\n":         "has no year; unset SLURM_TIME_FORMAT",
 		"Dear reader,\n":                                   "not a trace",
-		`[{"jobid": "a", "attempts": []},` + "\n{,}]":      "t:2: the record from here on is not valid JSON",
+		`[{"jobid": "a", "attempts": []},` + "\n{,}]":      "t:2: not valid JSON",
 		gzipped(header + "0,1,5\n")[:30]:                   "cannot be read to its end",
 		header + strings.Repeat("x", 2*input.RecordLimit):  "t:2: a row or record is longer than the limit of 1 MiB",
 	} {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/cluster/importer"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -66,7 +67,7 @@ func (r *reader) readSacct(table *input.Table) {
 		r.file.Halt(table.Line(), "there is no column AllocTRES, which says what GPUs each job had", fix)
 	case table.Column("submit", "start") == "":
 		r.file.Halt(table.Line(), "there is no column Submit", fix)
-	case table.Column("elapsedraw", "elapsed") == "" && !has("start", "end")(table):
+	case table.Column("elapsedraw", "elapsed") == "" && !table.Has("start", "end"):
 		r.file.Halt(table.Line(), "there is no column ElapsedRaw or Elapsed, nor Start and End", fix)
 	case table.Column("submit") == "":
 		r.note(arrivesAtItsStart)
@@ -185,7 +186,7 @@ func (t *sacctTable) read(row input.Row) (rec record, why Reason) {
 	for _, name := range gpuColumns {
 		found := readResources(t.get(row, name))
 		if found.nodes == 0 && startsWithDigit(t.get(row, "nnodes").Text("")) {
-			found.nodes = int(slurmCount(t.get(row, "nnodes").Text("")))
+			found.nodes = int(importer.SlurmCount(t.get(row, "nnodes").Text("")))
 		}
 		if name == "reqgres" && !found.perJob {
 			found.gpus *= float64(max(1, rec.Nodes, found.nodes))

@@ -3,7 +3,6 @@ package trace
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/input"
@@ -19,16 +18,12 @@ const arrivesAtItsStart = "The trace has no times of submission, so each job arr
 func (r *reader) readTable(t *input.Table, c columns) {
 	if missing := c.missing(); len(missing) > 0 {
 		fix := "name it " + missing[0].name
-		if has("model", "steps")(t) {
+		if t.Has("model", "steps") {
 			fix += "; if this is a scenario's jobs.csv, give its folder"
 		}
 		r.file.Halt(t.Line(), "no column says "+missing[0].fact, fix)
 	}
-	for i, name := range t.Header() {
-		if name != "" && slices.Index(t.Header(), name) < i && slices.Contains([]string{c.submit.name, c.gpus, c.run.name, c.start.name, c.end.name}, name) {
-			r.file.Halt(t.Line(), "there are two columns named "+name, "remove or rename one")
-		}
-	}
+	t.RefuseRepeats(c.submit.name, c.gpus, c.run.name, c.start.name, c.end.name)
 	if c.startIsSubmit {
 		r.note(arrivesAtItsStart)
 	}

@@ -65,8 +65,7 @@ func (t *Trace) HasStarts() bool {
 
 // Recognise reports whether text is the start of a trace, or of something that was meant to be one.
 func Recognise(start string) bool {
-	file := input.NewFile("", start)
-	_, table := findFormat(file)
+	table, _ := findFormat(input.NewFile("", start))
 	return table != nil || isPhillyLog(start) || sacctMistake(start) != ""
 }
 
@@ -75,7 +74,7 @@ func Read(file *input.File, onSkip func(Skip)) (*Trace, error) {
 	r := &reader{Trace: Trace{File: file.Name}, file: file, onSkip: onSkip, types: map[string]string{}}
 	if isPhillyLog(file.Text()) {
 		r.readPhillyLog()
-	} else if format, table := findFormat(file); table != nil {
+	} else if table, format := findFormat(file); table != nil {
 		r.Format = format.name
 		format.read(r, table)
 	} else if mistake := sacctMistake(file.Text()); mistake != "" {
