@@ -10,16 +10,14 @@ import (
 )
 
 // cell is a GPU type and count for a job, which is worth the best plan on its menu there.
-type cell struct {
-	*sched.Size
-	throughput float64 // 1 for what the job asked for
-}
+type cell = sched.Size
 
 // member is a job that the policy may start, scale or retype.
 type member struct {
 	*sched.Job
 	index int
-	cells []cell // by type and then GPUs
+	cells []*cell       // by type and then GPUs
+	asked units.Seconds // the step time of what the job asked for
 	// The job first tries this count, on this type if it is not anyType.
 	homeGPUs, homeType int
 	cell               *cell // nil while it waits
@@ -30,42 +28,25 @@ type member struct {
 
 const anyType = -1
 
-// cellsKey is shared by jobs that have the same cells.
-type cellsKey struct {
-	menu      *sched.Menu
-	request   sched.Request
-	resumable bool
+// cellsOf lists a job's cells that could be placed: the powers of two, and the count that it asked for.
+func cellsOf(job *sched.Job, budget *paper.Budget) []*cell {
+	cells := paper.Reshapes(job, func(c *cell) bool { return paper.PowerOfTwo(c) || c.GPUs == job.Request.GPUs })
+	return slices.DeleteFunc(cells, func(c *cell) bool { return !budget.Placeable(c) })
 }
 
-func newMember(state *sched.State, i int, budget *paper.Budget, known map[cellsKey][]cell) *member {
-	job := &state.Jobs[i]
-	m := &member{Job: job, index: i, homeGPUs: job.Request.GPUs, homeType: state.Cluster.TypeNamed(job.Request.Type)}
-	m.cells = known[m.key()]
-	if m.cells != nil {
-		return m
-	}
-	asked := job.Request.Fastest(state.Cluster, job.Menu).Step
-	for _, size := range paper.Reshapes(job, func(s *sched.Size) bool { return paper.PowerOfTwo(s) || s.GPUs == job.Request.GPUs }) {
-		if budget.Placeable(size) {
-			m.cells = append(m.cells, cell{size, float64(asked / size.Step)})
-		}
-	}
-	known[m.key()] = m.cells
-	return m
-}
-
-func (m *member) key() cellsKey { return cellsKey{m.Menu, m.Request, m.Resumable} }
+// throughput is 1 for what the job asked for.
+func (m *member) throughput(c *cell) float64 { return float64(m.asked / c.Step) }
 
 // keepToDeadline drops the cells and layouts that would end the job late, unless all would.
 func (m *member) keepToDeadline(state *sched.State, budget *paper.Budget) {
-	var onTime []cell
+	var onTime []*cell
 	for _, c := range m.cells {
-		begins := state.Now + paper.Delay(m.Job, paper.RunsAt(state.Cluster, m.Job, c.Size))
+		begins := state.Now + paper.Delay(m.Job, paper.RunsAt(state.Cluster, m.Job, c))
 		late := slices.IndexFunc(c.Options, func(o *sched.Option) bool { return begins+units.Seconds(m.StepsLeft())*o.Step > m.Deadline })
 		if late > 0 {
-			c.Size = &sched.Size{Type: c.Type, GPUs: c.GPUs, Options: c.Options[:late]}
+			c = &cell{Type: c.Type, GPUs: c.GPUs, Step: c.Step, Options: c.Options[:late]}
 		}
-		if late != 0 && budget.Placeable(c.Size) {
+		if late != 0 && budget.Placeable(c) {
 			onTime = append(onTime, c)
 		}
 	}
@@ -74,8 +55,8 @@ func (m *member) keepToDeadline(state *sched.State, budget *paper.Budget) {
 		return
 	}
 	m.cells = onTime
-	if !slices.ContainsFunc(onTime, func(c cell) bool { return m.distance(&c) == 0 }) {
-		smallest := slices.MinFunc(onTime, func(a, b cell) int { return a.GPUs - b.GPUs })
+	if !slices.ContainsFunc(onTime, func(c *cell) bool { return m.distance(c) == 0 }) {
+		smallest := slices.MinFunc(onTime, func(a, b *cell) int { return a.GPUs - b.GPUs })
 		m.homeGPUs, m.homeType = smallest.GPUs, anyType
 	}
 }
@@ -100,7 +81,7 @@ func (m *member) opensWith(c int) bool {
 // fallbacks yields the sizes at which the job may start if no nodes are found for its cell.
 func (m *member) fallbacks(yield func(*sched.Size) bool) {
 	for c := range m.cells {
-		if m.opensWith(c) && !yield(m.cells[c].Size) {
+		if m.opensWith(c) && !yield(m.cells[c]) {
 			return
 		}
 	}
@@ -108,9 +89,9 @@ func (m *member) fallbacks(yield func(*sched.Size) bool) {
 
 // half returns the next smaller cell on the job's type, or nil.
 func (m *member) half() (smaller *cell) {
-	for c := range m.cells {
-		if m.cells[c].Type == m.cell.Type && m.cells[c].GPUs < m.cell.GPUs {
-			smaller = &m.cells[c]
+	for _, c := range m.cells {
+		if c.Type == m.cell.Type && c.GPUs < m.cell.GPUs {
+			smaller = c
 		}
 	}
 	return smaller
@@ -126,7 +107,7 @@ type move struct {
 var noMove = move{gain: math.Inf(-1)}
 
 func (best *move) consider(m *member, to *cell) {
-	if gain := to.throughput - m.cell.throughput; gain > best.gain {
+	if gain := m.throughput(to) - m.throughput(m.cell); gain > best.gain {
 		*best = move{m, to, gain}
 	}
 }

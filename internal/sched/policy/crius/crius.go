@@ -43,14 +43,7 @@ func (p *Policy) Propose(state *sched.State) sched.Decision {
 			break
 		}
 	}
-
-	sizes := make([]*sched.Size, len(state.Jobs))
-	for _, m := range pl.members {
-		if m.cell != nil {
-			sizes[m.index] = m.cell.Size
-		}
-	}
-	draft.ArrangeSizes(sizes)
+	draft.ArrangeSizes(pl.Sizes)
 	for _, m := range pl.members {
 		draft.Backfill(m.index, m.fallbacks)
 	}
@@ -61,20 +54,27 @@ func (p *Policy) Propose(state *sched.State) sched.Decision {
 func (p *Policy) newPlan(draft *paper.Draft) *plan {
 	pl := &plan{Budget: draft.Budget()}
 	var late []*member
-	known := map[cellsKey][]cell{}
-	for _, i := range draft.Movable() {
-		m := newMember(draft.State, i, pl.Budget, known)
+	templateOf := paper.OncePerShape(func(job *sched.Job) member {
+		return member{
+			cells: cellsOf(job, pl.Budget), asked: job.RequestedStep(draft.Cluster),
+			homeGPUs: job.Request.GPUs, homeType: draft.Cluster.TypeNamed(job.Request.Type),
+		}
+	})
+	for _, i := range draft.Movable {
+		m := new(templateOf(&draft.Jobs[i]))
+		m.Job, m.index = &draft.Jobs[i], i
 		m.opportunistic = p.opportunistic[m.ID]
 		if p.deadlines && m.Deadline > 0 {
 			m.keepToDeadline(draft.State, pl.Budget)
 		}
-		for c := range m.cells {
-			if paper.RunsAt(draft.Cluster, m.Job, m.cells[c].Size) {
-				pl.move(m, &m.cells[c])
+		for _, c := range m.cells {
+			if paper.RunsAt(draft.Cluster, m.Job, c) {
+				pl.move(m, c)
 			}
 		}
 		if m.late {
-			m.opportunistic, late = true, append(late, m)
+			m.opportunistic = true
+			late = append(late, m)
 		} else {
 			pl.members = append(pl.members, m)
 		}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
-	. "github.com/motley-scheduler/motley/internal/sched/policy/paper/papertest"
 	. "github.com/motley-scheduler/motley/internal/sched/schedtest"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -28,7 +27,7 @@ func drawPlan(t *rapid.T) (*plan, *member) {
 func (p *plan) throughput() (sum float64) {
 	for _, m := range p.members {
 		if m.cell != nil {
-			sum += m.cell.throughput
+			sum += m.throughput(m.cell)
 		}
 	}
 	return sum

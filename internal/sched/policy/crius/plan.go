@@ -1,7 +1,6 @@
 package crius
 
 import (
-	"math"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
@@ -13,16 +12,10 @@ type plan struct {
 	members []*member // in the order in which they are served
 }
 
-// move gives a job a cell, or nil, and returns the one that it had.
-func (p *plan) move(m *member, to *cell) (from *cell) {
-	from, m.cell = m.cell, to
-	if from != nil {
-		p.Trade(from.Size, nil)
-	}
-	if to != nil {
-		p.Trade(nil, to.Size)
-	}
-	return from
+// move gives a job a cell, or nil.
+func (p *plan) move(m *member, to *cell) {
+	m.cell = to
+	p.Give(m.index, to)
 }
 
 func (p *plan) running() (jobs int) {
@@ -36,7 +29,7 @@ func (p *plan) running() (jobs int) {
 
 // admit starts each waiting job in turn, by a search or else by reclaiming.
 func (p *plan) admit(depth int) {
-	refused := map[*cell]bool{} // by the first of a job's cells, which like jobs share
+	refused := map[**cell]bool{} // by the address of a job's list of cells, which like jobs share
 	for at, m := range p.members {
 		if m.cell != nil || len(m.cells) == 0 || refused[&m.cells[0]] {
 			continue
@@ -60,16 +53,17 @@ func (p *plan) start(m *member, depth int) bool {
 // reclaim starts a job as it asked, if it fits without the later opportunistic jobs. The latest of
 // those are suspended, as many as must be.
 func (p *plan) reclaim(m *member, later []*member) bool {
-	var lent []move
+	var suspended []move
 	for _, other := range later {
 		if other.opportunistic && other.cell != nil {
-			lent = append(lent, move{member: other, to: p.move(other, nil)})
+			suspended = append(suspended, move{member: other, to: other.cell})
+			p.move(other, nil)
 		}
 	}
 	started := p.start(m, 0)
-	for _, loan := range lent {
-		if loan.to.GPUs <= p.Free[loan.to.Type] {
-			p.move(loan.member, loan.to)
+	for _, back := range suspended {
+		if back.to.GPUs <= p.Free[back.to.Type] {
+			p.move(back.member, back.to)
 		}
 	}
 	return started
@@ -79,20 +73,19 @@ func (p *plan) reclaim(m *member, later []*member) bool {
 // or nil. They take at most depth downgrades, the newcomer's own included, and end with its start.
 func (p *plan) fit(newcomer *member, depth int) (moves []move, gain float64) {
 	start, home := noMove, false
-	for c := range newcomer.cells {
-		to := &newcomer.cells[c]
+	for c, to := range newcomer.cells {
 		steps := newcomer.distance(to)
 		if steps > depth || !newcomer.opensWith(c) || to.GPUs > p.Free[to.Type] {
 			continue
 		}
 		home = home || steps == 0
-		if to.throughput > start.gain {
-			start = move{newcomer, to, to.throughput}
+		if throughput := newcomer.throughput(to); throughput > start.gain {
+			start = move{newcomer, to, throughput}
 		}
 	}
-	gain = math.Inf(-1)
+	gain = start.gain
 	if start.to != nil {
-		moves, gain = []move{start}, start.gain
+		moves = []move{start}
 	}
 	if home || depth == 0 {
 		return moves, gain
@@ -101,7 +94,8 @@ func (p *plan) fit(newcomer *member, depth int) (moves []move, gain float64) {
 		if step.to == nil {
 			continue
 		}
-		from := p.move(step.member, step.to)
+		from := step.member.cell
+		p.move(step.member, step.to)
 		if rest, more := p.fit(newcomer, depth-1); rest != nil && step.gain+more > gain {
 			moves, gain = slices.Insert(rest, 0, step), step.gain+more
 		}
@@ -138,8 +132,8 @@ func (p *plan) downgrades(crowded int) []move {
 }
 
 func (p *plan) retype(m *member, best *move) {
-	for c := range m.cells {
-		if to := &m.cells[c]; to.GPUs == m.cell.GPUs && to.Type != m.cell.Type && to.GPUs <= p.Free[to.Type] {
+	for _, to := range m.cells {
+		if to.GPUs == m.cell.GPUs && to.Type != m.cell.Type && to.GPUs <= p.Free[to.Type] {
 			best.consider(m, to)
 		}
 	}
@@ -153,8 +147,7 @@ func (p *plan) upgrade() bool {
 			continue
 		}
 		p.retype(m, &best)
-		for c := range m.cells {
-			to := &m.cells[c]
+		for _, to := range m.cells {
 			if added := to.GPUs - m.cell.GPUs; to.Type == m.cell.Type && added > 0 && added <= min(m.cell.GPUs, p.Free[to.Type]) {
 				best.consider(m, to)
 			}

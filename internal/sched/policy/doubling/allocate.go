@@ -2,7 +2,6 @@ package doubling
 
 import (
 	"cmp"
-	"container/heap"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -10,128 +9,113 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// rung is a size at which a job may run.
-type rung struct {
+// timedSize is a size at which a job may run, with its time to finish there.
+type timedSize struct {
 	*sched.Size
 	left units.Seconds // with the restart, unless the job holds it now
 	held bool
 }
 
-// climber is a job on its way up its sizes.
-type climber struct {
+// elasticJob is a job that may be given more GPUs.
+type elasticJob struct {
 	index int
-	rungs []rung // by type and then GPUs
-	at    *rung  // nil if it waits
+	sizes []timedSize // by type and then GPUs
+	at    *timedSize  // nil if it waits
 
-	next *rung
+	next *timedSize
 	gain float64 // the time that next saves for each GPU that it adds
 }
 
 // fewest returns the job's least GPU count.
-func (c *climber) fewest() int {
-	return slices.MinFunc(c.rungs, func(a, b rung) int { return a.GPUs - b.GPUs }).GPUs
+func (j *elasticJob) fewest() int {
+	return slices.MinFunc(j.sizes, func(a, b timedSize) int { return a.GPUs - b.GPUs }).GPUs
 }
 
-// least reports whether a rung is the job's first on its type.
-func (c *climber) least(r int) bool { return r == 0 || c.rungs[r-1].Type != c.rungs[r].Type }
+// least reports whether a size is the job's first on its type.
+func (j *elasticJob) least(r int) bool { return r == 0 || j.sizes[r-1].Type != j.sizes[r].Type }
 
-// enter gives a job its least size: on the type that it runs on, or else where it ends soonest.
-func (c *climber) enter(budget *paper.Budget) {
-	held := slices.IndexFunc(c.rungs, func(r rung) bool { return r.held })
-	for r := range c.rungs {
-		first := &c.rungs[r]
-		if !c.least(r) || !budget.Affords(first.Size) {
+// start gives a job its least size: on the type that it runs on, or else where it ends soonest.
+func (j *elasticJob) start(budget *paper.Budget) {
+	held := slices.IndexFunc(j.sizes, func(r timedSize) bool { return r.held })
+	for r := range j.sizes {
+		first := &j.sizes[r]
+		if !j.least(r) || !budget.Affords(first.Size) {
 			continue
 		}
-		if held >= 0 && first.Type == c.rungs[held].Type {
-			c.at = first
+		if held >= 0 && first.Type == j.sizes[held].Type {
+			j.at = first
 			break
 		}
-		if c.at == nil || cmp.Or(first.GPUs-c.at.GPUs, cmp.Compare(first.left, c.at.left)) < 0 {
-			c.at = first
+		if j.at == nil || cmp.Or(first.GPUs-j.at.GPUs, cmp.Compare(first.left, j.at.left)) < 0 {
+			j.at = first
 		}
 	}
-	if c.at != nil {
-		budget.Trade(nil, c.at.Size)
+	if j.at != nil {
+		budget.Give(j.index, j.at.Size)
 	}
 }
 
-// look finds the job's best step that has room: to double, to go back to what it holds or, if
+// findStep finds the job's best step that has room: to double, to go back to what it holds or, if
 // allowed, to change type.
-func (c *climber) look(budget *paper.Budget, retype bool) bool {
-	c.next, c.gain = nil, 0
-	for r := range c.rungs {
-		to := &c.rungs[r]
+func (j *elasticJob) findStep(budget *paper.Budget, retype bool) bool {
+	j.next, j.gain = nil, 0
+	for r := range j.sizes {
+		to := &j.sizes[r]
 		added := to.GPUs
-		if to.Type == c.at.Type {
-			added -= c.at.GPUs
+		if to.Type == j.at.Type {
+			added -= j.at.GPUs
 		} else if !retype {
 			continue
 		}
-		if added <= 0 || added > budget.Free[to.Type] || to.GPUs > 2*c.at.GPUs && !to.held && !c.least(r) {
+		if added <= 0 || added > budget.Free[to.Type] || to.GPUs > 2*j.at.GPUs && !to.held && !j.least(r) {
 			continue
 		}
-		if gain := float64(c.at.left-to.left) / float64(added); gain > c.gain && budget.Placeable(to.Size) {
-			c.next, c.gain = to, gain
+		if gain := float64(j.at.left-to.left) / float64(added); gain > j.gain && budget.Placeable(to.Size) {
+			j.next, j.gain = to, gain
 		}
 	}
-	return c.next != nil
+	return j.next != nil
 }
 
 // allocate gives every job its least size, the smallest first so that as many run as can, and then
 // doubles. Changes of type come last, into GPUs that no doubling wants.
-func allocate(climbers []*climber, budget *paper.Budget) {
-	slices.SortStableFunc(climbers, func(a, b *climber) int { return a.fewest() - b.fewest() })
-	for _, c := range climbers {
-		c.enter(budget)
+func allocate(jobs []*elasticJob, budget *paper.Budget) {
+	slices.SortStableFunc(jobs, func(a, b *elasticJob) int { return a.fewest() - b.fewest() })
+	for _, j := range jobs {
+		j.start(budget)
 	}
-	climb(climbers, budget, false)
-	for climb(climbers, budget, true) {
+	grow(jobs, budget, false)
+	for grow(jobs, budget, true) {
 		continue
 	}
 }
 
-// climb takes the step with the greatest gain until none that has room gains anything. It reports
+// grow takes the step with the greatest gain until none that has room gains anything. It reports
 // whether it took any, as a change of type frees GPUs that jobs which had stopped may want.
-func climb(climbers []*climber, budget *paper.Budget, retype bool) (climbed bool) {
-	var queue byGain
-	for _, c := range climbers {
-		if c.at != nil && c.look(budget, retype) {
-			queue = append(queue, c)
+func grow(jobs []*elasticJob, budget *paper.Budget, retype bool) (grew bool) {
+	var queue []*elasticJob // the greatest gain, and then the earliest arrival, last
+	enqueue := func(j *elasticJob) {
+		if j.findStep(budget, retype) {
+			at, _ := slices.BinarySearchFunc(queue, j, func(a, b *elasticJob) int { return cmp.Or(cmp.Compare(a.gain, b.gain), b.index-a.index) })
+			queue = slices.Insert(queue, at, j)
 		}
 	}
-	heap.Init(&queue)
+	for _, j := range jobs {
+		if j.at != nil {
+			enqueue(j)
+		}
+	}
 	for len(queue) > 0 {
-		c := queue[0]
-		if promised := c.gain; c.look(budget, retype) && c.gain >= promised {
-			budget.Trade(c.at.Size, c.next.Size)
-			c.at, climbed = c.next, true
-			c.look(budget, retype)
+		j := queue[len(queue)-1]
+		queue = queue[:len(queue)-1]
+		// Others may have taken the GPUs since it joined the queue.
+		promised := j.gain
+		if j.findStep(budget, retype) && j.gain >= promised {
+			budget.Give(j.index, j.next.Size)
+			j.at = j.next
+			grew = true
 		}
-		if c.next == nil {
-			heap.Pop(&queue)
-		} else {
-			heap.Fix(&queue, 0)
-		}
+		enqueue(j)
 	}
-	return climbed
-}
-
-// byGain is a heap with the greatest gain, and then the earliest arrival, on top.
-type byGain []*climber
-
-func (q byGain) Len() int { return len(q) }
-
-func (q byGain) Less(a, b int) bool {
-	return q[a].gain > q[b].gain || q[a].gain == q[b].gain && q[a].index < q[b].index
-}
-
-func (q byGain) Swap(a, b int) { q[a], q[b] = q[b], q[a] }
-
-func (q *byGain) Push(c any) { *q = append(*q, c.(*climber)) }
-
-func (q *byGain) Pop() any {
-	last := (*q)[len(*q)-1]
-	*q = (*q)[:len(*q)-1]
-	return last
+	return grew
 }

@@ -3,6 +3,7 @@
 package doubling
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -26,26 +27,21 @@ func (p *Policy) Propose(state *sched.State) sched.Decision {
 	}
 	draft := paper.NewDraft(state, 0)
 	budget := draft.Budget()
-	sizes := make([]*sched.Size, len(state.Jobs))
-	var climbers []*climber
-	for _, i := range draft.Movable() {
+	var growing []*elasticJob
+	for _, i := range draft.Movable {
 		job := &state.Jobs[i]
 		if e := p.explorations[job.ID]; e.exploring() {
-			sizes[i] = e.trial(draft, i, budget)
-			continue
-		}
-		climbers = append(climbers, &climber{index: i, rungs: p.rungs(state, job)})
-	}
-	allocate(climbers, budget)
-	for _, c := range climbers {
-		if c.at != nil {
-			sizes[c.index] = c.at.Size
+			budget.Sizes[i] = e.trial(draft, i, budget)
+		} else {
+			growing = append(growing, &elasticJob{index: i, sizes: timedSizes(state, job, e)})
 		}
 	}
-	draft.ArrangeSizes(sizes)
-	for _, i := range draft.Movable() {
-		if job := &state.Jobs[i]; !draft.Holding(i).Held() && (sizes[i] != nil || !p.explorations[job.ID].exploring()) {
-			draft.Backfill(i, slices.Values(ladder(job)))
+	allocate(growing, budget)
+	draft.ArrangeSizes(budget.Sizes)
+	for _, i := range draft.Movable {
+		job := &state.Jobs[i]
+		if !draft.Holding(i).Held() && (budget.Sizes[i] != nil || !p.explorations[job.ID].exploring()) {
+			draft.Backfill(i, slices.Values(powersOfTwo(job)))
 		}
 	}
 	return draft.Decision(sched.BestValue)
@@ -56,23 +52,20 @@ func (p *Policy) observe(state *sched.State) {
 	explorations := make(map[int]*exploration, len(state.Jobs))
 	for i := range state.Jobs {
 		job := &state.Jobs[i]
-		explorations[job.ID] = p.explorations[job.ID]
-		if explorations[job.ID] == nil {
-			explorations[job.ID] = &exploration{kind: undecided}
-		}
+		explorations[job.ID] = cmp.Or(p.explorations[job.ID], &exploration{kind: undecided})
 		explorations[job.ID].observe(state, job)
 	}
 	p.explorations = explorations
 }
 
-func ladder(job *sched.Job) []*sched.Size { return paper.Reshapes(job, paper.PowerOfTwo) }
+func powersOfTwo(job *sched.Job) []*sched.Size { return paper.Reshapes(job, paper.PowerOfTwo) }
 
-func (p *Policy) rungs(state *sched.State, job *sched.Job) []rung {
-	sizes, steps, explored := ladder(job), units.Seconds(job.StepsLeft()), p.explorations[job.ID]
-	rungs := make([]rung, len(sizes))
+func timedSizes(state *sched.State, job *sched.Job, explored *exploration) []timedSize {
+	sizes, steps := powersOfTwo(job), units.Seconds(job.StepsLeft())
+	timed := make([]timedSize, len(sizes))
 	for r, size := range sizes {
 		held := paper.RunsAt(state.Cluster, job, size)
-		rungs[r] = rung{size, paper.Delay(job, held) + steps*explored.step(size), held}
+		timed[r] = timedSize{size, paper.Delay(job, held) + steps*explored.step(size), held}
 	}
-	return rungs
+	return timed
 }

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"testing"
 
+	"gonum.org/v1/gonum/stat"
 	"pgregory.net/rapid"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/fifo"
-	. "github.com/motley-scheduler/motley/internal/sched/policy/paper/papertest"
 	. "github.com/motley-scheduler/motley/internal/sched/schedtest"
 	"github.com/motley-scheduler/motley/internal/sim"
 	"github.com/motley-scheduler/motley/internal/sim/scenario"
@@ -170,13 +170,16 @@ func poisson(seed uint64, jobs int, meanGap float64, gpus int) *scenario.Scenari
 	return s
 }
 
-// hours is the average JCT over ten seeds.
-func hours(tb testing.TB, jobs int, meanGap float64, gpus int, policy sched.Policy) (mean float64) {
-	const seeds = 10
-	for seed := range uint64(seeds) {
-		mean += float64(simulate(tb, poisson(seed, jobs, meanGap, gpus), policy, sim.Options{}).Figures().AvgJCT / 3600 / seeds)
+// hoursBySeed has the average JCT of each of ten seeds.
+func hoursBySeed(tb testing.TB, jobs int, meanGap float64, gpus int, policy sched.Policy) (each []float64) {
+	for seed := range uint64(10) {
+		each = append(each, float64(simulate(tb, poisson(seed, jobs, meanGap, gpus), policy, sim.Options{}).Figures().AvgJCT/3600))
 	}
-	return mean
+	return each
+}
+
+func hours(tb testing.TB, jobs int, meanGap float64, gpus int, policy sched.Policy) float64 {
+	return stat.Mean(hoursBySeed(tb, jobs, meanGap, gpus, policy), nil)
 }
 
 func BenchmarkAgainstFixedSizesUnderModerateLoad(b *testing.B) {
@@ -188,7 +191,7 @@ func BenchmarkAgainstFixedSizesUnderModerateLoad(b *testing.B) {
 }
 
 // The paper has it beat every fixed size under moderate load too. Here 4 GPUs each, which just fill
-// the cluster, do 2% better at that load.
+// the cluster, do about as well at that load. So it may trail that size, but only within the standard error of the seeds.
 func TestItMatchesEightGPUsWhenIdleAndBeatsEveryFixedSizeUnderHeavyLoad(t *testing.T) {
 	if got, fixed := hours(t, 44, 10_000, 1, New(sched.Settings{})), hours(t, 44, 10_000, 8, fifo.Policy{}); math.Abs(got-fixed) > 1e-9 {
 		t.Errorf("when idle it takes %v h, and 8 GPUs each %v h", got, fixed)
@@ -198,7 +201,12 @@ func TestItMatchesEightGPUsWhenIdleAndBeatsEveryFixedSizeUnderHeavyLoad(t *testi
 		if fixed := hours(t, 206, 250, gpus, fifo.Policy{}); heavy >= fixed {
 			t.Errorf("under heavy load it takes %v h, and %d GPUs each %v h", heavy, gpus, fixed)
 		}
-		if fixed := hours(t, 114, 500, gpus, fifo.Policy{}); moderate >= 1.05*fixed {
+		each := hoursBySeed(t, 114, 500, gpus, fifo.Policy{})
+		fixed, margin := stat.Mean(each, nil), 0.0
+		if gpus == 4 {
+			margin = stat.StdErr(stat.StdDev(each, nil), float64(len(each)))
+		}
+		if moderate >= fixed+margin {
 			t.Errorf("under moderate load it takes %v h, and %d GPUs each %v h", moderate, gpus, fixed)
 		}
 	}

@@ -51,7 +51,7 @@ func (e *exploration) step(size *sched.Size) units.Seconds {
 
 // trials lists the GPU counts that a job would try on a type.
 func trials(state *sched.State, job *sched.Job, kind int) (counts []int) {
-	for _, size := range ladder(job) {
+	for _, size := range powersOfTwo(job) {
 		if size.Type == kind && size.GPUs <= min(trialGPUs, state.Cluster.Capacity()[kind]) {
 			counts = append(counts, size.GPUs)
 		}
@@ -68,19 +68,19 @@ func (e *exploration) observe(state *sched.State, job *sched.Job) {
 		}
 		return
 	}
-	if len(e.pending) == 0 {
-		return
-	}
 	switch {
+	case len(e.pending) == 0:
 	case job.Warmup > 0 || !paper.RunsAt(state.Cluster, job, &sched.Size{Type: e.kind, GPUs: e.pending[0]}):
 		e.timing = false
 	case !e.timing:
-		e.timing, e.since, e.done = true, state.Now, job.Done
+		e.timing = true
+		e.since, e.done = state.Now, job.Done
 	case state.Now >= e.since+trialTime:
 		if job.Done > e.done {
 			e.samples = append(e.samples, curve.Timing{GPUs: e.pending[0], Step: (state.Now - e.since) / units.Seconds(job.Done-e.done)})
 		}
-		e.timing, e.pending = false, e.pending[1:]
+		e.timing = false
+		e.pending = e.pending[1:]
 		if len(e.pending) == 0 && len(e.samples) >= curve.FewestPoints {
 			e.speed = curve.FitSpeed(e.samples)
 		}
@@ -94,7 +94,7 @@ func (e *exploration) trial(draft *paper.Draft, i int, budget *paper.Budget) *sc
 	if e.kind == undecided {
 		e.chooseType(draft.State, job, budget)
 	}
-	sizes := ladder(job)
+	sizes := powersOfTwo(job)
 	at := slices.IndexFunc(sizes, func(s *sched.Size) bool { return s.Type == e.kind && s.GPUs == e.pending[0] })
 	switch {
 	case e.kind == undecided:

@@ -24,12 +24,13 @@ type Policy struct {
 	objective sched.Objective
 	rounds    paper.Rounds
 
-	accounts                  map[int]*account // by job ID
-	booked, solved, nextSolve units.Seconds
+	accounts map[int]*account // by job ID
+	// When time was last credited, when the program was last solved, and when it may be solved again.
+	creditedAt, solvedAt, nextSolve units.Seconds
 	// stale is set when the jobs or the capacity have changed since the program was solved.
 	stale    bool
-	capacity []float64
-	types    []int // fastest first
+	capacity []float64 // the GPUs of each type that no pinned job holds
+	types    []int     // fastest first
 }
 
 // account has a job's times on each type.
@@ -52,23 +53,21 @@ func New(settings sched.Settings) *Policy {
 func (p *Policy) Propose(state *sched.State) sched.Decision { return p.rounds.Propose(state, p.plan) }
 
 func (p *Policy) plan(state *sched.State) sched.Decision {
-	accounts := p.book(state)
+	accounts := p.credit(state)
 	if p.stale && state.Now >= p.nextSolve {
 		p.solve(state, accounts)
 	}
 	draft := paper.NewDraft(state, lease)
-	budget, movable := draft.Budget(), draft.Movable()
-	sizes := make([]*sched.Size, len(state.Jobs))
+	budget := draft.Budget()
 	for _, kind := range p.types {
-		for _, t := range queueFor(kind, state, accounts, movable, sizes) {
+		for _, t := range queueFor(kind, draft, accounts, budget) {
 			if budget.Affords(t.size) {
-				sizes[t.job] = t.size
-				budget.Trade(nil, t.size)
+				budget.Give(t.job, t.size)
 			}
 		}
 	}
-	draft.ArrangeSizes(sizes)
-	for _, i := range movable {
+	draft.ArrangeSizes(budget.Sizes)
+	for _, i := range draft.Movable {
 		draft.Backfill(i, paper.Requested(&state.Jobs[i]))
 	}
 	if p.stale {
@@ -77,9 +76,13 @@ func (p *Policy) plan(state *sched.State) sched.Decision {
 	return draft.Decision(sched.Turn)
 }
 
-// book credits the time since the last round, and returns the account of each of the state's jobs.
-func (p *Policy) book(state *sched.State) []*account {
+// credit adds the time since the last round to what the jobs have received, and returns each job's account.
+func (p *Policy) credit(state *sched.State) []*account {
 	accounts, types := make([]*account, len(state.Jobs)), len(state.Cluster.Types)
+	capacity := make([]float64, types)
+	for _, node := range state.Cluster.Nodes {
+		capacity[node.Type] += float64(node.GPUs)
+	}
 	for i := range state.Jobs {
 		job := &state.Jobs[i]
 		accounts[i] = p.accounts[job.ID]
@@ -88,31 +91,20 @@ func (p *Policy) book(state *sched.State) []*account {
 			p.accounts[job.ID] = accounts[i]
 		}
 		if job.Current.Held() {
-			accounts[i].received[state.Cluster.Nodes[job.Current.Shares[0].Node].Type] += float64(state.Now - p.booked)
+			accounts[i].received[state.Cluster.Nodes[job.Current.Shares[0].Node].Type] += float64(state.Now - p.creditedAt)
 		}
-		p.stale = p.stale || accounts[i].menu != job.Menu
-		accounts[i].menu = job.Menu
-	}
-	capacity := sharedCapacity(state)
-	p.stale = p.stale || len(p.accounts) > len(accounts) || !slices.Equal(capacity, p.capacity)
-	p.booked, p.capacity = state.Now, capacity
-	return accounts
-}
-
-// sharedCapacity counts the GPUs of each type that no pinned job holds.
-func sharedCapacity(state *sched.State) []float64 {
-	capacity := make([]float64, len(state.Cluster.Types))
-	for _, node := range state.Cluster.Nodes {
-		capacity[node.Type] += float64(node.GPUs)
-	}
-	for i := range state.Jobs {
-		if job := &state.Jobs[i]; job.Pinned() {
+		if job.Pinned() {
 			for _, share := range job.Current.Shares {
 				capacity[state.Cluster.Nodes[share.Node].Type] -= float64(share.GPUs)
 			}
 		}
+		p.stale = p.stale || accounts[i].menu != job.Menu
+		accounts[i].menu = job.Menu
 	}
-	return capacity
+	p.stale = p.stale || len(p.accounts) > len(accounts) || !slices.Equal(capacity, p.capacity)
+	p.creditedAt = state.Now
+	p.capacity = capacity
+	return accounts
 }
 
 // turn is a job's place in the queue for one type.
@@ -123,14 +115,15 @@ type turn struct {
 }
 
 // queueFor ranks the jobs that have no size yet by how far they are behind their share of a type.
-func queueFor(kind int, state *sched.State, accounts []*account, movable []int, sizes []*sched.Size) []turn {
-	queue := make([]turn, 0, len(movable))
-	for _, i := range movable {
-		if sizes[i] != nil {
+func queueFor(kind int, draft *paper.Draft, accounts []*account, budget *paper.Budget) []turn {
+	queue := make([]turn, 0, len(draft.Movable))
+	for _, i := range draft.Movable {
+		if budget.Sizes[i] != nil {
 			continue
 		}
-		for size := range paper.Requested(&state.Jobs[i]) {
-			if a := accounts[i]; size.Type == kind {
+		for size := range paper.Requested(&draft.Jobs[i]) {
+			if size.Type == kind {
+				a := accounts[i]
 				priority := a.share[kind] / (a.received[kind] + float64(round/2))
 				queue = append(queue, turn{i, size, priority, a.deficit[kind], a.share[kind]})
 			}

@@ -14,7 +14,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/reference"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/fifo"
-	. "github.com/motley-scheduler/motley/internal/sched/policy/paper/papertest"
 	. "github.com/motley-scheduler/motley/internal/sched/schedtest"
 	"github.com/motley-scheduler/motley/internal/sim"
 	"github.com/motley-scheduler/motley/internal/sim/scenario"
@@ -30,6 +29,7 @@ func drawProgram(t *rapid.T) (claims []claim, capacity []float64) {
 		for range capacity[1:] {
 			c.gains = append(c.gains, number("gain", 0, 20))
 		}
+		c.share = make([]float64, len(capacity))
 		claims = append(claims, c)
 	}
 	return claims, capacity
@@ -65,12 +65,13 @@ func TestSharesAreFeasibleAndAsFairAsTheSimplexFinds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		claims, capacity := drawProgram(t)
 		least, left := math.Inf(1), slices.Clone(capacity)
-		for i, share := range waterFill(claims, capacity) {
-			if slices.Min(share) < 0 || floats.Sum(share) > 1+1e-6 {
-				t.Fatalf("claim %d has shares %v", i, share)
+		waterFill(claims, capacity)
+		for _, c := range claims {
+			if slices.Min(c.share) < 0 || floats.Sum(c.share) > 1+1e-6 {
+				t.Fatalf("the shares of %+v are not shares of its time", c)
 			}
-			floats.AddScaled(left, -claims[i].gpus*claims[i].count, share)
-			least = min(least, floats.Dot(share, claims[i].gains))
+			floats.AddScaled(left, -c.gpus*c.count, c.share)
+			least = min(least, floats.Dot(c.share, c.gains))
 		}
 		want, err := simplexLevel(claims, capacity)
 		if err != nil {
@@ -83,9 +84,10 @@ func TestSharesAreFeasibleAndAsFairAsTheSimplexFinds(t *testing.T) {
 }
 
 func TestWhatOneJobCannotUseGoesToTheOthers(t *testing.T) {
-	shares := waterFill([]claim{{1, 1, []float64{1}}, {4, 2, []float64{4}}}, []float64{7})
-	if !floats.EqualApprox([]float64{shares[0][0], shares[1][0]}, []float64{1, 0.75}, 1e-5) {
-		t.Errorf("got %v", shares)
+	one, pair := []float64{0}, []float64{0}
+	waterFill([]claim{{1, 1, []float64{1}, one}, {4, 2, []float64{4}, pair}}, []float64{7})
+	if !floats.EqualApprox(slices.Concat(one, pair), []float64{1, 0.75}, 1e-5) {
+		t.Errorf("got %v and %v", one, pair)
 	}
 }
 
@@ -106,6 +108,7 @@ func TestLikeJobsGainAlikeHoweverFastTheirSteps(t *testing.T) {
 	}
 }
 
+// Time is handed out in whole rounds, so a job may be one round from its share, and no more.
 func TestTimeReceivedApproachesTheShares(t *testing.T) {
 	c := Cluster("a:1", "b:2")
 	var jobs []sched.Job
@@ -122,7 +125,7 @@ func TestTimeReceivedApproachesTheShares(t *testing.T) {
 		}
 	}
 	for i := range jobs {
-		if floats.Distance(received[i][:], p.accounts[i].share, math.Inf(1)) > 0.03 {
+		if floats.Distance(received[i][:], p.accounts[i].share, math.Inf(1)) > 1.0/rounds {
 			t.Errorf("job %d received %v of its shares %v", i, received[i], p.accounts[i].share)
 		}
 	}
@@ -136,9 +139,8 @@ func TestNoScheduleBeatsTheMakespanProgram(t *testing.T) {
 			s.Jobs = append(s.Jobs, scenario.Job{Name: job.Name, Steps: job.Steps, Menu: job.Menu, Request: job.Request, Preemptible: true})
 		}
 		p := New(settings)
-		p.book(state)
-		claims, _ := p.claims(state)
-		_, level := maxMin(claims, p.capacity)
+		p.credit(state)
+		level := maxMin(p.claims(state), p.capacity)
 		for _, rival := range []sched.Policy{New(settings), New(sched.Settings{}), fifo.Policy{}} {
 			schedule, err := sim.Run(t.Context(), s, rival, sim.Options{})
 			if err != nil {
@@ -156,6 +158,7 @@ func TestNoScheduleBeatsTheMakespanProgram(t *testing.T) {
 	})
 }
 
+// A baseline much slower than its authors' own would flatter the default policy. The figures are the scenarios' README's.
 func TestAverageJCTIsWithinATenthOfTheAuthorsSimulator(t *testing.T) {
 	for name, want := range map[string]float64{"gavel-static": 222_600, "gavel-poisson": 84_200} {
 		s, err := load.Scenario(reference.Path(t, "scenarios", name), scenario.Changes{})

@@ -16,6 +16,8 @@ type claim struct {
 	gpus, count float64
 	// gains has what the job gets from all of its time on each type: 0 where it cannot run.
 	gains []float64
+	// share is the answer: the part of each job's time that it spends on each type.
+	share []float64
 }
 
 func (c claim) most() float64 { return slices.Max(c.gains) }
@@ -24,64 +26,46 @@ func (c claim) tied() bool {
 	return slices.Contains(c.gains[slices.Index(c.gains, c.most())+1:], c.most())
 }
 
-// waterFill returns each claim's share of time on each type. It maximises the least gain. Claims that
-// then have all the time on their best type can gain no more, and the rest go on rising together.
-func waterFill(claims []claim, capacity []float64) [][]float64 {
-	order := make([]int, len(claims))
-	for i := range order {
-		order[i] = i
+// waterFill sorts the claims and sets their shares. It maximises the least gain. Claims that then have
+// all the time on their best type are saturated, and the rest go on rising together.
+func waterFill(claims []claim, capacity []float64) {
+	slices.SortStableFunc(claims, func(a, b claim) int { return cmp.Compare(a.most(), b.most()) })
+	// A claim with two best types has no one way to be saturated, so the filling stops at it.
+	limit := slices.IndexFunc(claims, claim.tied)
+	if limit < 0 {
+		limit = len(claims)
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(claims[a].most(), claims[b].most()) })
-	sorted := make([]claim, len(claims))
-	for at, i := range order {
-		sorted[at] = claims[i]
+	rising := fillAbove(claims, 0, capacity)
+	if rising && limit > 0 {
+		saturated := 1 + sort.Search(limit-1, func(n int) bool { return !fillAbove(claims, n+1, capacity) })
+		fillAbove(claims, saturated, capacity)
 	}
-	// A claim with two best types has no one way to be sated, so the filling stops at it.
-	satiable := slices.IndexFunc(sorted, claim.tied)
-	if satiable < 0 {
-		satiable = len(sorted)
-	}
-	shares, rising := fillAbove(sorted, 0, capacity)
-	if rising && satiable > 0 {
-		sated := 1 + sort.Search(satiable-1, func(n int) bool {
-			_, rising := fillAbove(sorted, n+1, capacity)
-			return !rising
-		})
-		shares, _ = fillAbove(sorted, sated, capacity)
-	}
-	unsorted := make([][]float64, len(claims))
-	for at, i := range order {
-		unsorted[i] = shares[at]
-	}
-	return unsorted
 }
 
-// fillAbove gives the first sated claims all they can use, and solves for the rest. It reports
-// whether the next claim is then sated too.
-func fillAbove(claims []claim, sated int, capacity []float64) (shares [][]float64, rising bool) {
-	left := slices.Clone(capacity)
-	for _, c := range claims[:sated] {
-		share, best := make([]float64, len(left)), slices.Index(c.gains, c.most())
-		share[best], left[best] = 1, left[best]-c.gpus*c.count
-		shares = append(shares, share)
+// fillAbove saturates some number of the first claims, and solves for the rest. It reports whether
+// the next claim is then saturated too.
+func fillAbove(claims []claim, saturated int, capacity []float64) (rising bool) {
+	left, overdrawn := slices.Clone(capacity), false
+	for _, c := range claims[:saturated] {
+		best := slices.Index(c.gains, c.most())
+		clear(c.share)
+		c.share[best] = 1
+		overdrawn = overdrawn || c.gpus*c.count > left[best]
+		left[best] = max(0, left[best]-c.gpus*c.count)
 	}
-	if sated == len(claims) {
-		return shares, false
+	if saturated == len(claims) {
+		return false
 	}
-	overdrawn := slices.Min(left) < 0
-	for kind := range left {
-		left[kind] = max(0, left[kind])
-	}
-	rest, level := maxMin(claims[sated:], left)
-	return append(shares, rest...), !overdrawn && level >= claims[sated].most()*(1-2*solverGap)
+	level := maxMin(claims[saturated:], left)
+	return !overdrawn && level >= claims[saturated].most()*(1-2*solverGap)
 }
 
-// maxMin maximises the level that every claim's gain reaches.
-func maxMin(claims []claim, capacity []float64) (shares [][]float64, level float64) {
+// maxMin sets the shares that maximise the level that every claim's gain reaches.
+func maxMin(claims []claim, capacity []float64) (level float64) {
 	p := &program{claims: claims, ceiling: math.Inf(1)}
 	for _, c := range claims {
 		p.ceiling = min(p.ceiling, c.most())
-		shares = append(shares, make([]float64, len(capacity)))
+		clear(c.share)
 	}
 	solution := paper.Decompose(capacity, solverGap, func(prices []float64) paper.Response {
 		usage := make([]float64, len(capacity))
@@ -89,9 +73,9 @@ func maxMin(claims []claim, capacity []float64) (shares [][]float64, level float
 		return paper.Response{Value: level / p.ceiling, Usage: usage}
 	})
 	for _, part := range solution.Parts {
-		p.respond(part.Prices, func(i, kind int, share float64) { shares[i][kind] += part.Weight * share })
+		p.respond(part.Prices, func(i, kind int, share float64) { claims[i].share[kind] += part.Weight * share })
 	}
-	return shares, solution.Value * p.ceiling
+	return solution.Value * p.ceiling
 }
 
 type program struct {
@@ -116,7 +100,7 @@ func (p *program) respond(prices []float64, report func(claim, kind int, share f
 	for i := range p.claims {
 		p.trace(i, prices)
 	}
-	level, slope, worth := 0.0, 0.0, 1/p.ceiling
+	level, slope, worth := p.ceiling, 0.0, 1/p.ceiling
 	for _, e := range p.edges {
 		if e.from < 0 {
 			slope += e.steeper
@@ -127,7 +111,6 @@ func (p *program) respond(prices []float64, report func(claim, kind int, share f
 	if slope > worth {
 		return 0
 	}
-	level = p.ceiling
 	slices.SortFunc(p.bends, func(a, b edge) int { return cmp.Compare(a.low, b.low) })
 	for _, e := range p.bends {
 		slope += e.steeper

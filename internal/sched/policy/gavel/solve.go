@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
 )
@@ -14,23 +16,20 @@ func (p *Policy) solve(state *sched.State, accounts []*account) {
 	for i, a := range accounts {
 		p.accounts[state.Jobs[i].ID] = a
 		for kind, share := range a.share {
-			a.deficit[kind] += share*float64(state.Now-p.solved) - a.received[kind]
+			a.deficit[kind] += share*float64(state.Now-p.solvedAt) - a.received[kind]
 		}
 		clear(a.received)
 		a.share = make([]float64, len(p.capacity))
 	}
-	claims, members := p.claims(state)
-	for c, share := range waterFill(claims, p.capacity) {
-		for _, i := range members[c] {
-			accounts[i].share = share
-		}
-	}
+	claims := p.claims(state)
 	p.types = fastestFirst(claims, len(p.capacity))
-	p.solved, p.nextSolve, p.stale = state.Now, state.Now+solveGap, false
+	waterFill(claims, p.capacity)
+	p.solvedAt, p.nextSolve = state.Now, state.Now+solveGap
+	p.stale = false
 }
 
-// claims has a row for each set of jobs that the program cannot tell apart, and lists each row's jobs.
-func (p *Policy) claims(state *sched.State) (claims []claim, members [][]int) {
+// claims has a row for each set of jobs that the program cannot tell apart. Their accounts all get the row's share.
+func (p *Policy) claims(state *sched.State) (claims []claim) {
 	type key struct {
 		menu  *sched.Menu
 		gpus  int
@@ -52,32 +51,30 @@ func (p *Policy) claims(state *sched.State) (claims []claim, members [][]int) {
 			if gains == nil {
 				continue
 			}
-			row, rows[k] = len(claims), len(claims)
-			claims, members = append(claims, claim{gpus: float64(k.gpus), gains: gains}), append(members, nil)
+			row = len(claims)
+			rows[k] = row
+			claims = append(claims, claim{gpus: float64(k.gpus), gains: gains, share: make([]float64, len(gains))})
 		}
 		claims[row].count++
-		members[row] = append(members[row], i)
+		p.accounts[job.ID].share = claims[row].share
 	}
-	return claims, members
+	return claims
 }
 
 // gains scales a job's speed on each type by what it is owed: its work left for the least makespan,
 // and otherwise its speed per GPU on an even slice of the cluster. It is nil if no type has room.
 func (p *Policy) gains(job *sched.Job) []float64 {
-	gains := make([]float64, len(p.capacity))
-	var onSlice, gpus float64
+	gains, onSlice := make([]float64, len(p.capacity)), 0.0
 	for size := range paper.Requested(job) {
 		if float64(size.GPUs) <= p.capacity[size.Type] {
 			gains[size.Type] = float64(1 / size.Step)
+			onSlice += gains[size.Type] * p.capacity[size.Type]
 		}
-	}
-	for kind, speed := range gains {
-		onSlice, gpus = onSlice+speed*p.capacity[kind], gpus+p.capacity[kind]
 	}
 	if onSlice == 0 {
 		return nil
 	}
-	owed := onSlice / gpus / float64(job.Request.GPUs)
+	owed := onSlice / floats.Sum(p.capacity) / float64(job.Request.GPUs)
 	if p.objective == sched.Makespan {
 		owed = job.StepsLeft()
 	}

@@ -30,7 +30,8 @@ func newPrices(state *sched.State, queue []*bidder) prices {
 		longest := b.timeLeft(slowest(b), false)
 		gpuRounds := float64(b.Request.GPUs) * max(1, float64(longest/round))
 		atHorizon := b.utility(slowest(b), false) * float64(longest/horizon)
-		p.floor, p.ceiling = min(p.floor, atHorizon/gpuRounds), max(p.ceiling, b.best)
+		p.floor = min(p.floor, atHorizon/gpuRounds)
+		p.ceiling = max(p.ceiling, b.best)
 		scale = max(scale, float64(state.Cluster.GPUs())/gpuRounds)
 	}
 	p.floor /= 4 * scale
@@ -81,7 +82,8 @@ func (a *auction) run(width int) *sale {
 	for s := sales; s != start; s = s.earlier {
 		sold[s.bidder.index] = true
 	}
-	a.prices.ceiling, a.tables = a.prices.floor, map[int][]float64{}
+	a.prices.ceiling = a.prices.floor
+	clear(a.tables)
 	for _, b := range a.queue {
 		if !sold[b.index] {
 			sales = cmp.Or(a.sell(sales, b), sales)
@@ -125,7 +127,7 @@ func (a *auction) sell(chain *sale, b *bidder) *sale {
 	s := &sale{earlier: chain, depth: chain.depth + 1, bid: best, bidder: b, total: chain.total + best.payoff, load: chain.load}
 	for _, share := range best.gang.Shares {
 		free := a.ledger.FreeOn(share.Node)
-		s.load += a.mark(share.Node, free-share.GPUs) - a.mark(share.Node, free)
+		s.load += a.nodeHash(share.Node, free-share.GPUs) - a.nodeHash(share.Node, free)
 	}
 	return s
 }
@@ -140,7 +142,7 @@ func (a *auction) bestBid(b *bidder) (best bid) {
 		}
 		if gang, ok := a.ledger.FindMixing(option); ok {
 			if payoff := utility - a.cost(gang); payoff > best.payoff {
-				best = bid{option, gang, stays && a.sameTypes(gang, b.Current), payoff}
+				best = bid{option, gang, stays && slices.Equal(a.gpusByType(gang), a.gpusByType(b.Current)), payoff}
 			}
 		}
 		return true
@@ -159,19 +161,12 @@ func (a *auction) bestBid(b *bidder) (best bid) {
 	return best
 }
 
-func (a *auction) sameTypes(x, y sched.Allocation) bool {
-	surplus := func(kind int) (gpus int) {
-		for s := range x.Shares {
-			if a.state.Cluster.Nodes[x.Shares[s].Node].Type == kind {
-				gpus += x.Shares[s].GPUs
-			}
-			if a.state.Cluster.Nodes[y.Shares[s].Node].Type == kind {
-				gpus -= y.Shares[s].GPUs
-			}
-		}
-		return gpus
+func (a *auction) gpusByType(gang sched.Allocation) []int {
+	gpus := make([]int, len(a.state.Cluster.Types))
+	for _, share := range gang.Shares {
+		gpus[a.state.Cluster.Nodes[share.Node].Type] += share.GPUs
 	}
-	return !slices.ContainsFunc(x.Shares, func(s sched.Share) bool { return surplus(a.state.Cluster.Nodes[s.Node].Type) != 0 })
+	return gpus
 }
 
 func (a *auction) cost(gang sched.Allocation) (total float64) {
@@ -189,8 +184,8 @@ func (a *auction) cost(gang sched.Allocation) (total float64) {
 	return total
 }
 
-// mark hashes a kind of node and its free GPUs.
-func (a *auction) mark(node, free int) uint64 {
+// nodeHash hashes a kind of node and its free GPUs.
+func (a *auction) nodeHash(node, free int) uint64 {
 	const multiplier = 0x9e3779b97f4a7c15
 	n := &a.state.Cluster.Nodes[node]
 	hash := uint64(n.Type<<40|n.GPUs<<20|free) * multiplier

@@ -28,30 +28,25 @@ type bidder struct {
 
 // bidders returns the jobs by falling utility per GPU.
 func bidders(state *sched.State, objective sched.Objective) []*bidder {
-	type key struct {
-		menu *sched.Menu
-		gpus int
-	}
-	options := map[key][]*sched.Option{}
+	optionsOf := paper.OncePerShape(func(job *sched.Job) (options []*sched.Option) {
+		for size := range paper.Requested(job) {
+			options = append(options, size.Options...)
+		}
+		paper.SortFastestFirst(options)
+		return options
+	})
 	all, queue := make([]bidder, len(state.Jobs)), make([]*bidder, len(state.Jobs))
 	for i := range state.Jobs {
 		job, b := &state.Jobs[i], &all[i]
-		k := key{job.Menu, job.Request.GPUs}
-		if options[k] == nil {
-			for size := range paper.Requested(job) {
-				options[k] = append(options[k], size.Options...)
-			}
-			paper.SortFastestFirst(options[k])
-		}
 		*b = bidder{
 			Job: job, index: i, now: state.Now, objective: objective,
-			options: options[k], held: job.Menu.Find(state.Cluster, job.Current), steps: units.Seconds(job.StepsLeft()),
+			options: optionsOf(job), held: job.Menu.Find(state.Cluster, job.Current), steps: units.Seconds(job.StepsLeft()),
 		}
 		b.best = b.utility(b.options[0], false)
 		if b.held != nil {
 			b.best = max(b.best, b.utility(b.held, true))
 		}
-		b.best /= float64(k.gpus)
+		b.best /= float64(job.Request.GPUs)
 		queue[i] = b
 	}
 	slices.SortFunc(queue, func(a, b *bidder) int { return cmp.Or(cmp.Compare(b.best, a.best), a.index-b.index) })

@@ -4,7 +4,6 @@
 package hadar
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -34,9 +33,7 @@ func New(settings sched.Settings) *Policy {
 
 // NewForking returns HadarE.
 func NewForking(settings sched.Settings) *Policy {
-	p := New(settings)
-	p.forks = true
-	return p
+	return &Policy{objective: settings.Objective, rounds: paper.Rounds{Length: round}, forks: true}
 }
 
 // Propose implements sched.Policy.
@@ -67,7 +64,7 @@ func (p *Policy) plan(state *sched.State) sched.Decision {
 // That lets running jobs stay where they are.
 func (s *sale) want(state *sched.State) paper.Want {
 	option := *s.option
-	shares := slices.SortedStableFunc(slices.Values(s.gang.Shares), func(a, b sched.Share) int { return cmp.Compare(b.GPUs, a.GPUs) })
+	shares := slices.SortedStableFunc(slices.Values(s.gang.Shares), func(a, b sched.Share) int { return b.GPUs - a.GPUs })
 	for _, share := range shares {
 		option.Types = append(option.Types, state.Cluster.Nodes[share.Node].Type)
 	}

@@ -61,39 +61,38 @@ type bidder struct {
 	*memory
 	index int     // in State.Jobs
 	steps float64 // left, known or estimated
-	// trusted is how many more steps it can do before that estimate needs another look; 0 for no limit.
-	trusted float64
+	// validSteps is how many more steps it can do before that estimate needs another look; 0 for no limit.
+	validSteps float64
 	// horizon is how long an allocation can be expected to last before something changes it.
 	horizon units.Seconds
 
-	// slowest is the longest step time that it may start at. It is choosy if that is to hold out for better.
-	slowest units.Seconds
-	choosy  bool
+	// slowest is the longest step time that it may start at. holdingOut is set if that is to wait for better GPUs.
+	slowest    units.Seconds
+	holdingOut bool
 
-	// work is the least weighted GPU-time in which the job can finish.
-	work float64
+	sortKey float64 // what the objective orders the jobs by
 	// urgency is the cost that finishing the job removes.
 	urgency float64
 	claims
 
-	bids   []bid
-	mixed  []mixedBid
-	wanted choice // at the clearing prices
-	stay   holding
-	won    holding
-	// wonGPUs and wonKind are the size of won, and the type of one of its nodes.
-	wonGPUs, wonKind int
+	bids    []bid
+	mixed   []mixedBid
+	wanted  choice // at the clearing prices
+	stay    holding
+	won     holding
+	wonGPUs int // the size of won
 }
 
-func (r *round) initBidder(b *bidder, index int) {
+func (r *round) addBidder(index int) *bidder {
 	job := &r.Jobs[index]
-	*b = bidder{}
-	b.Job, b.memory, b.index, b.slowest = job, r.memories[index], index, cmp.Or(job.Promise, never)
+	r.bidders = r.bidders[:len(r.bidders)+1]
+	b := &r.bidders[len(r.bidders)-1]
+	*b = bidder{Job: job, memory: r.memories[index], index: index, slowest: cmp.Or(job.Promise, never)}
 	b.horizon = horizonRestarts*job.Restart + horizonShare*units.Seconds(r.pace.running)*r.pace.gap() + r.pace.quiet
 	if last := r.lastUnstarted; last != nil && isUnstarted(job) && last.Kind == job.Kind && last.Restart == job.Restart && last.Length().Unit == job.Length().Unit {
-		b.steps, b.trusted = last.steps, last.trusted
+		b.steps, b.validSteps = last.steps, last.validSteps
 	} else {
-		b.steps, b.trusted = r.stepsLeft(job)
+		b.steps, b.validSteps = r.stepsLeft(job)
 	}
 	if isUnstarted(job) {
 		r.lastUnstarted = b
@@ -101,10 +100,11 @@ func (r *round) initBidder(b *bidder, index int) {
 	if step, ok := b.currentStep(r.Cluster, job); ok {
 		b.stay = holding{Allocation: job.Current, step: step}
 	}
+	return b
 }
 
 // stepsLeft returns the steps to treat a job as having left, and how many it can do before that is stale.
-func (r *round) stepsLeft(job *sched.Job) (steps, trusted float64) {
+func (r *round) stepsLeft(job *sched.Job) (steps, validSteps float64) {
 	startup := job.Restart
 	if job.Current.Held() {
 		startup = job.Warmup
@@ -207,10 +207,11 @@ func (r *round) collectBids() {
 		}
 		for _, option := range b.Menu.Mixed {
 			if _, fits := r.ledger.Find(option); fits && b.allows(option.Step) {
-				b.mixed = append(b.mixed, mixedBid{option, make([]float64, len(r.prices)), b.worthAfresh(option.Step)})
+				byType := make([]float64, len(r.prices))
 				for i, gpus := range option.Layout {
-					b.mixed[len(b.mixed)-1].gpus[option.Types[i]] += float64(gpus)
+					byType[option.Types[i]] += float64(gpus)
 				}
+				b.mixed = append(b.mixed, mixedBid{option, byType, b.worthAfresh(option.Step)})
 			}
 		}
 		r.bidToStay(b)

@@ -89,7 +89,8 @@ func (r *round) grantQuotas() {
 		index := map[string]int{}
 		queues = nil
 		for i, queue := range r.Quotas.Queues {
-			index[queue.Name], queues = i, append(queues, queue.Quota)
+			index[queue.Name] = i
+			queues = append(queues, queue.Quota)
 		}
 		queueOf = func(job *sched.Job) (int, bool) {
 			i, ok := index[job.Queue]
@@ -136,7 +137,8 @@ func (r *round) spendQuota(members []*bidder, quota float64) {
 	spent := map[*bidder]float64{}
 	for _, s := range steps {
 		if s.cap == s.from && s.cost <= quota {
-			s.lift, s.cap, quota = entitledLift, s.worth, quota-s.cost
+			s.lift, s.cap = entitledLift, s.worth
+			quota -= s.cost
 			spent[s.bidder] += s.cost
 		}
 	}
@@ -148,7 +150,8 @@ func (r *round) spendQuota(members []*bidder, quota float64) {
 		budget := quota + spent[b]
 		for _, p := range r.appendCurve(curve[:0], b) {
 			if p.cost <= budget && p.worth > b.cap {
-				b.lift, b.cap, quota = entitledLift, p.worth, budget-p.cost
+				b.lift, b.cap = entitledLift, p.worth
+				quota = budget - p.cost
 			}
 		}
 	}
@@ -172,8 +175,8 @@ func (r *round) appendCurve(curve []point, b *bidder) []point {
 		curve = append(curve, point{b.stay.Cost(r.Cluster, r.Quotas.Worth), b.stayProgress()})
 	}
 	for _, size := range b.Menu.Sizes {
-		if step := size.Step; b.allows(step) && size.GPUs <= r.capacity[size.Type] {
-			curve = append(curve, point{r.Quotas.Worth[size.Type] * float64(size.GPUs), b.progress(step, b.Restart)})
+		if b.allows(size.Step) && size.GPUs <= r.capacity[size.Type] {
+			curve = append(curve, point{r.Quotas.Worth[size.Type] * float64(size.GPUs), b.progress(size.Step, b.Restart)})
 		}
 	}
 	for _, option := range b.Menu.Mixed {
@@ -222,15 +225,15 @@ func (r *round) claimOverdue(b *bidder, late, idle, claimed []int) {
 	least := math.Inf(1)
 	for i := range b.Menu.Sizes {
 		size := &b.Menu.Sizes[i]
-		step := size.Step
-		work := float64(b.timeAt(step)) * r.weights[size.Type] * float64(size.GPUs)
+		work := float64(b.timeAt(size.Step)) * r.weights[size.Type] * float64(size.GPUs)
 		room := claimed[size.Type] < late[size.Type] || claimed[size.Type]+size.GPUs <= idle[size.Type]
-		if room && b.allows(step) && work < least {
+		if room && b.allows(size.Step) && work < least {
 			best, least = size, work
 		}
 	}
 	if best != nil {
 		claimed[best.Type] += best.GPUs
-		b.lift, b.cap, b.claimedAt = overdueLift, b.progress(best.Step, b.Restart), r.Now
+		b.lift, b.cap = overdueLift, b.progress(best.Step, b.Restart)
+		b.claimedAt = r.Now
 	}
 }

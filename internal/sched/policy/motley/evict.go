@@ -15,28 +15,28 @@ const mostAttempts = 8
 // jobs furthest from what they wanted try to push others aside, and each try stands only if all
 // concerned are better off in sum. It reports whether any stood.
 func (r *round) makeRoom(prices []float64) (changed bool) {
-	type wish struct {
+	type candidate struct {
 		*bidder
 		regret float64
 	}
-	var wishes []wish
+	var candidates []candidate
 	for _, b := range r.order {
 		// A claimant that prices have tied with another may have wanted nothing, and must still try.
 		if b.won.worth < max(b.wanted.worth, b.stay.worth) || b.lift > 0 && !b.won.Held() {
-			wishes = append(wishes, wish{b, b.wanted.surplus - r.wonSurplus(b, r.prices)})
+			candidates = append(candidates, candidate{b, b.wanted.surplus - r.surplus(&b.won, r.prices)})
 		}
 	}
-	slices.SortStableFunc(wishes, func(a, b wish) int { return cmp.Compare(b.regret, a.regret) })
-	for i, w := range wishes {
-		if i < mostAttempts || w.lift > 0 && !w.won.Held() && i < int(r.gpus) {
-			changed = r.pursue(w.bidder, prices) || changed
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.regret, a.regret) })
+	for i, c := range candidates {
+		if i < mostAttempts || c.lift > 0 && !c.won.Held() && i < int(r.gpus) {
+			changed = r.preemptFor(c.bidder, prices) || changed
 		}
 	}
 	return changed
 }
 
-// pursue tries the job's old place, and then its best few sizes, where they are worth more than it has.
-func (r *round) pursue(b *bidder, prices []float64) (changed bool) {
+// preemptFor tries the job's old place, and then its best few sizes, where they are worth more than it has.
+func (r *round) preemptFor(b *bidder, prices []float64) (changed bool) {
 	const mostSizes = 3
 	if b.stay.worth > b.won.worth {
 		changed = r.displace(b, b.stay, prices)
@@ -51,8 +51,8 @@ func (r *round) pursue(b *bidder, prices []float64) (changed bool) {
 			if worth <= b.won.worth {
 				break
 			}
-			if site, ok := r.cheapestSite(b, option); ok {
-				changed = r.displace(b, holding{site, option.Step, worth}, prices) || changed
+			if gang, ok := r.cheapestNodes(b, option); ok {
+				changed = r.displace(b, holding{gang, option.Step, worth}, prices) || changed
 				break
 			}
 		}
@@ -60,13 +60,13 @@ func (r *round) pursue(b *bidder, prices []float64) (changed bool) {
 	return changed
 }
 
-// cheapestSite chooses the nodes on which making room for an option would cost others least.
-func (r *round) cheapestSite(b *bidder, option *sched.Option) (sched.Allocation, bool) {
+// cheapestNodes chooses the nodes on which making room for an option would cost others least.
+func (r *round) cheapestNodes(b *bidder, option *sched.Option) (sched.Allocation, bool) {
 	var shares []sched.Share
 	losses := r.firstLosses(b, option.Type, option.Layout[0])
 	assess := func(node, gpus int) {
 		losses[node] = math.Inf(1)
-		if r.Cluster.Nodes[node].Type == option.Type && (sched.Allocation{Shares: shares}).On(node) == 0 && !r.barred(b, node) {
+		if r.Cluster.Nodes[node].Type == option.Type && (sched.Allocation{Shares: shares}).On(node) == 0 && !r.isReserved(b, node) {
 			losses[node] = r.lossOn(node, gpus, b, shares)
 		}
 	}
@@ -85,12 +85,13 @@ func (r *round) cheapestSite(b *bidder, option *sched.Option) (sched.Allocation,
 		if best < 0 {
 			return sched.Allocation{}, false
 		}
-		shares, losses[best] = append(shares, sched.Share{Node: best, GPUs: gpus}), math.Inf(1)
+		shares = append(shares, sched.Share{Node: best, GPUs: gpus})
+		losses[best] = math.Inf(1)
 		if len(shares) == len(option.Layout) {
 			break
 		}
 		// Those disturbed here have become cheaper to disturb elsewhere.
-		for _, victim := range r.sites[best].holders {
+		for _, victim := range r.nodes[best].holders {
 			for _, share := range victim.won.Shares {
 				assess(share.Node, gpus)
 			}
@@ -99,19 +100,20 @@ func (r *round) cheapestSite(b *bidder, option *sched.Option) (sched.Allocation,
 	return option.On(shares), true
 }
 
-// lossTable has, by node, lossOn for the first node of a gang. That is the same for every claimant that has
-// nothing there, so a decision works out each entry again only when the node's holders have changed.
+// lossTable caches what freeing some number of GPUs on each node of a type would cost its holders. That is the
+// same for every job that has nothing there, so an entry is worked out again only when the holders change.
 type lossTable struct {
 	kind, gpus int
 	losses     []float64
 	seen       int // how many of round.changed it allows for, or -1 for none of this decision
 }
 
-// firstLosses returns a claimant's copy of a lossTable, which is valid until the next call.
+// firstLosses returns, by node, what placing the first part of a job's gang there would cost others. It is valid until the next call.
 func (r *round) firstLosses(b *bidder, kind, gpus int) []float64 {
 	at := slices.IndexFunc(r.tables, func(t lossTable) bool { return t.kind == kind && t.gpus == gpus })
 	if at < 0 {
-		at, r.tables = len(r.tables), append(r.tables, lossTable{kind, gpus, make([]float64, len(r.sites)), -1})
+		at = len(r.tables)
+		r.tables = append(r.tables, lossTable{kind, gpus, make([]float64, len(r.nodes)), -1})
 	}
 	t := &r.tables[at]
 	assess := func(losses []float64, node int, claimant *bidder) {
@@ -129,13 +131,14 @@ func (r *round) firstLosses(b *bidder, kind, gpus int) []float64 {
 			assess(t.losses, node, nil)
 		}
 	}
-	t.seen, r.losses = len(r.changed), append(r.losses[:0], t.losses...)
+	t.seen = len(r.changed)
+	r.losses = append(r.losses[:0], t.losses...)
 	for _, share := range b.won.Shares {
 		assess(r.losses, share.Node, b)
 	}
-	for _, h := range r.holds {
-		for _, share := range h.site.Shares {
-			if h.bars(b) {
+	for _, res := range r.reservations {
+		if res.excludes(b) {
+			for _, share := range res.Shares {
 				r.losses[share.Node] = math.Inf(1)
 			}
 		}
@@ -162,7 +165,8 @@ func (r *round) lossOn(node, gpus int, claimant *bidder, chosen []sched.Share) f
 		if !slices.ContainsFunc(chosen, func(s sched.Share) bool { return victim.won.On(s.Node) > 0 }) {
 			share = (1 + share) / 2
 		}
-		loss, short = loss+share*victim.won.worth, short-taken
+		loss += share * victim.won.worth
+		short -= taken
 		if short == 0 {
 			return loss
 		}
@@ -172,14 +176,14 @@ func (r *round) lossOn(node, gpus int, claimant *bidder, chosen []sched.Share) f
 
 // victimsOn returns a node's holders, those whose GPUs are worth least first.
 func (r *round) victimsOn(node int) []*bidder {
-	site := &r.sites[node]
-	if !site.sorted {
-		slices.SortFunc(site.holders, func(a, b *bidder) int {
+	n := &r.nodes[node]
+	if !n.sorted {
+		slices.SortFunc(n.holders, func(a, b *bidder) int {
 			return cmp.Or(cmp.Compare(a.won.worth*float64(b.wonGPUs), b.won.worth*float64(a.wonGPUs)), b.index-a.index)
 		})
-		site.sorted = true
+		n.sorted = true
 	}
-	return site.holders
+	return n.holders
 }
 
 // displace gives a job a holding, and those in its way the best that is left. It undoes all of that
@@ -192,7 +196,7 @@ func (r *round) displace(b *bidder, wanted holding, prices []float64) bool {
 	moved := append(make([]undo, 0, 16), undo{b, b.won})
 	r.give(b, holding{})
 	for _, share := range wanted.Shares {
-		for !r.ledger.Holds(share.Node, share.GPUs, wanted.PerGPU) && len(r.sites[share.Node].holders) > 0 {
+		for !r.ledger.Holds(share.Node, share.GPUs, wanted.PerGPU) && len(r.nodes[share.Node].holders) > 0 {
 			victim := r.victimsOn(share.Node)[0]
 			moved = append(moved, undo{victim, victim.won})
 			r.give(victim, holding{})
@@ -213,7 +217,7 @@ func (r *round) displace(b *bidder, wanted holding, prices []float64) bool {
 		}
 		gain := 0.0
 		for _, m := range moved {
-			gain += r.wonSurplus(m.bidder, prices) - r.surplus(m.had, prices)
+			gain += r.surplus(&m.won, prices) - r.surplus(&m.had, prices)
 		}
 		if gain > rounding*wanted.worth {
 			return true

@@ -28,7 +28,7 @@ func (r *round) decision(bound float64) sched.Decision {
 	}
 	// While every job has its fastest option, only an arrival or an end can make another decision better.
 	wanting := slices.ContainsFunc(r.all, func(b *bidder) bool { return !b.won.Held() || b.won.step > b.Menu.Options[0].Step })
-	if wanting && r.revisit < never {
+	if wanting {
 		d.Revisit = r.revisit
 	}
 	return d
@@ -43,8 +43,8 @@ func (r *round) planRevisit(b *bidder, newestStart units.Seconds) {
 		if b.lift >= overdueLift {
 			r.revisitAt(b.claimedAt + b.Restart + overdueTurn*r.settings.MaxWait)
 		}
-		if b.trusted > 0 {
-			r.revisitAt(max(soonest, r.Now+b.delay()+units.Seconds(b.trusted*1.01)*b.won.step))
+		if b.validSteps > 0 {
+			r.revisitAt(max(soonest, r.Now+b.delay()+units.Seconds(b.validSteps*1.01)*b.won.step))
 		}
 		// A move that does not repay its restart yet may do so if nothing else happens.
 		const negligibleRestart = 0.01
@@ -55,7 +55,7 @@ func (r *round) planRevisit(b *bidder, newestStart units.Seconds) {
 	}
 	// Its bids rise as it ages, so look again when it is twice as old.
 	r.revisitAt(max(soonest, r.Now+max(r.Now-b.Submitted, b.timeAt(b.Menu.Options[0].Step))))
-	if b.choosy && r.ledger.Idle() > 0 {
+	if b.holdingOut && r.ledger.Idle() > 0 {
 		r.revisitAt(max(soonest, r.Now+max(r.Now-b.Since, b.Restart)))
 	}
 	if b.onTime > 0 {
@@ -81,7 +81,7 @@ func (b *bidder) delay() units.Seconds {
 func (r *round) reason(b *bidder) sched.Reason {
 	reason := sched.Reason{Cause: r.cause(b), After: b.predicted(b.won, b.delay()), Before: b.predicted(b.stay, b.Warmup)}
 	if reason.Cause == sched.HeldBack {
-		reason = reason.Against(r.heldAgainst(b).Job)
+		reason = reason.Against(r.reservedFor(b).Job)
 	}
 	if rival := r.displacer(b); rival != nil {
 		reason = reason.Against(rival.Job)
@@ -96,9 +96,9 @@ func (r *round) reason(b *bidder) sched.Reason {
 func (r *round) cause(b *bidder) sched.Cause {
 	fastest := &b.Menu.Options[0]
 	switch {
-	case !b.won.Held() && r.heldAgainst(b) != nil:
+	case !b.won.Held() && r.reservedFor(b) != nil:
 		return sched.HeldBack
-	case !b.won.Held() && b.choosy && r.ledger.Idle() > 0:
+	case !b.won.Held() && b.holdingOut && r.ledger.Idle() > 0:
 		return sched.HoldingOut
 	case !b.won.Held():
 		return sched.NoRoom
@@ -122,7 +122,7 @@ func (r *round) displacer(b *bidder) (rival *bidder) {
 		return nil
 	}
 	for _, share := range b.Current.Shares {
-		for _, other := range r.sites[share.Node].holders {
+		for _, other := range r.nodes[share.Node].holders {
 			gains := other.won.On(share.Node) > other.Current.On(share.Node) && b.won.On(share.Node) < share.GPUs
 			if gains && (rival == nil || other.won.worth > rival.won.worth) {
 				rival = other

@@ -28,8 +28,9 @@ func (r *round) valueForMakespan() {
 		if !b.stay.Held() && b.Restart > 0 && next+b.timeAt(b.Menu.Options[0].Step) <= end*1.01 {
 			haste *= patience
 		}
+		b.urgency = r.cheapest(b, haste, 1)
 		// A restart is pure loss to the makespan, so however quiet things are, it must pay off by the next look ahead.
-		b.urgency, b.horizon = r.cheapest(b, haste, 1), max(horizonRestarts*b.Restart, end/looksAhead)
+		b.horizon = max(horizonRestarts*b.Restart, end/looksAhead)
 	}
 	r.sortBy(func(b *bidder) float64 { return -float64(b.timeAt(b.Menu.Options[0].Step)) })
 	if len(r.order) > 1 {

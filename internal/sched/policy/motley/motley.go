@@ -41,13 +41,11 @@ type Policy struct {
 	// all has the jobs that are not pinned in order of arrival, which is also their order in memory.
 	// order has them most deserving first.
 	all, order []*bidder
-	movers     []*bidder
-	keyed      []keyed
-	sites      []site    // by node
-	spreads    []float64 // by jobs behind
+	nodes      []nodeState // as Cluster.Nodes
+	spreads    []float64   // n^spread at index n
 	tables     []lossTable
-	losses     []float64 // see firstLosses
-	changed    []int     // each node whose holders have changed in this decision, each time
+	losses     []float64 // the copy that firstLosses returns
+	changed    []int     // a log of the nodes whose holders have changed in this decision
 }
 
 // memory is what is kept about a job between decisions.
@@ -84,7 +82,7 @@ type round struct {
 	capacity []int
 	// lastUnstarted spares a long queue of like jobs from each having its length estimated.
 	lastUnstarted *bidder
-	holds         []hold
+	reservations  []reservation
 	revisit       units.Seconds
 }
 
@@ -103,14 +101,14 @@ func (p *Policy) Propose(state *sched.State) sched.Decision {
 
 func (p *Policy) newRound(state *sched.State) *round {
 	c := state.Cluster
-	r := &round{Policy: p, State: state, lengths: cmp.Or(state.Lengths, &length.Model{}), capacity: c.Capacity(), revisit: never}
-	if len(p.sites) != len(c.Nodes) || p.ledger == nil {
-		p.ledger, p.sites, p.tables = &sched.Ledger{}, make([]site, len(c.Nodes)), nil
+	r := &round{Policy: p, State: state, lengths: cmp.Or(state.Lengths, &length.Model{}), capacity: c.Capacity()}
+	if len(p.nodes) != len(c.Nodes) || p.ledger == nil {
+		p.ledger, p.nodes, p.tables = &sched.Ledger{}, make([]nodeState, len(c.Nodes)), nil
 	}
 	p.ledger.Reset(c)
 	r.gpus = float64(max(1, p.ledger.Idle()))
-	for i := range p.sites {
-		p.sites[i].holders = p.sites[i].holders[:0]
+	for i := range p.nodes {
+		p.nodes[i].holders = p.nodes[i].holders[:0]
 	}
 	p.changed = p.changed[:0]
 	for i := range p.tables {
@@ -120,15 +118,13 @@ func (p *Policy) newRound(state *sched.State) *round {
 		p.prices, p.weights = make([]float64, len(c.Types)), slices.Repeat([]float64{1}, len(c.Types))
 	}
 	r.remember()
-	p.bidders = slices.Grow(p.bidders[:0], len(state.Jobs))
+	p.bidders = slices.Grow(p.bidders[:0], len(state.Jobs)) // so that pointers into it stay valid
 	r.order = r.order[:0]
 	for i := range state.Jobs {
 		if job := &state.Jobs[i]; job.Pinned() {
 			r.ledger.Take(job.Current)
 		} else {
-			p.bidders = p.bidders[:len(p.bidders)+1]
-			r.initBidder(&p.bidders[len(p.bidders)-1], i)
-			r.order = append(r.order, &p.bidders[len(p.bidders)-1])
+			r.order = append(r.order, r.addBidder(i))
 		}
 	}
 	r.all = append(r.all[:0], r.order...)
@@ -164,11 +160,7 @@ func (r *round) remember() {
 	r.pace.observe(r.Now, arrivals+len(r.Ended) > 0, running)
 }
 
-func (r *round) revisitAt(t units.Seconds) {
-	if t > r.Now {
-		r.revisit = min(r.revisit, t)
-	}
-}
+func (r *round) revisitAt(t units.Seconds) { r.revisit = sched.Earliest(r.Now, r.revisit, t) }
 
 // Clone implements sched.Cloner.
 func (p *Policy) Clone() sched.Policy {

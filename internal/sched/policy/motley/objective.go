@@ -37,10 +37,7 @@ func (r *round) value() {
 // valueForJCT charges a job its own time to finish, plus the delay that its GPUs cause to the jobs
 // with more work than it, and to those yet to come.
 func (r *round) valueForJCT() {
-	for _, b := range r.all {
-		b.work = r.cheapest(b, 0, 1)
-	}
-	r.sortBy(func(b *bidder) float64 { return b.work })
+	r.sortBy(func(b *bidder) float64 { return r.cheapest(b, 0, 1) })
 	for behind := len(r.spreads); behind < len(r.order); behind++ {
 		r.spreads = append(r.spreads, math.Pow(float64(behind), spread))
 	}
@@ -51,26 +48,17 @@ func (r *round) valueForJCT() {
 	}
 }
 
-// keyed is a job's place in a sort, with no pointer to follow.
-type keyed struct {
-	key   float64
-	index int // in all
-}
-
+// sortBy puts the jobs in order of a key, and then of arrival.
 func (r *round) sortBy(key func(*bidder) float64) {
-	r.keyed = r.keyed[:0]
-	for i, b := range r.all {
-		r.keyed = append(r.keyed, keyed{key(b), i})
+	for _, b := range r.all {
+		b.sortKey = key(b)
 	}
-	slices.SortFunc(r.keyed, func(a, b keyed) int {
-		if a.key != b.key {
-			return cmp.Compare(a.key, b.key)
+	slices.SortFunc(r.order, func(a, b *bidder) int {
+		if a.sortKey != b.sortKey {
+			return cmp.Compare(a.sortKey, b.sortKey)
 		}
 		return a.index - b.index
 	})
-	for i, k := range r.keyed {
-		r.order[i] = r.all[k.index]
-	}
 }
 
 // learnWeights moves the weights toward this decision's prices.

@@ -19,7 +19,9 @@ func (p *pace) observe(now units.Seconds, eventful bool, running int) {
 	}
 	p.last, p.running, p.started = now, running, true
 	if eventful {
-		p.elapsed, p.events, p.quiet = fade*(p.elapsed+p.quiet), fade*p.events+1, 0
+		p.elapsed = fade * (p.elapsed + p.quiet)
+		p.events = fade*p.events + 1
+		p.quiet = 0
 	}
 }
 

@@ -48,8 +48,10 @@ func (r *round) ruleOutPoorStarts() {
 			freeAfter = r.freeAfter()
 		}
 		soonest, waited := b.bookSoonest(freeAfter), r.Now-b.Since
-		if slowest := (tolerance*soonest + waited - b.Restart) / units.Seconds(b.steps); slowest < b.Menu.Options[len(b.Menu.Options)-1].Step {
-			b.slowest, b.choosy = min(b.slowest, slowest), true
+		slowest := (tolerance*soonest + waited - b.Restart) / units.Seconds(b.steps)
+		if slowest < b.Menu.Options[len(b.Menu.Options)-1].Step {
+			b.slowest = min(b.slowest, slowest)
+			b.holdingOut = true
 		}
 	}
 }
@@ -91,29 +93,29 @@ func (r *round) freeAfter() [][]units.Seconds {
 	return times
 }
 
-// hold is nodes that are kept for a claimant.
-type hold struct {
+// reservation is GPUs that are kept for a job with a claim.
+type reservation struct {
 	claimant *bidder
-	site     sched.Allocation
+	sched.Allocation
 }
 
-// holdForClaimants finds the strongest claimants that pinned jobs keep out, and the nodes that will
+// reserveForClaimants finds the strongest claimants that pinned jobs keep out, and the nodes that will
 // have room for each first. No more jobs may be pinned there, or that room would never come.
-func (r *round) holdForClaimants() {
+func (r *round) reserveForClaimants() {
 	var releases []release
 	for _, b := range r.order {
-		if b.rank() <= 1 || len(b.bids)+len(b.mixed) > 0 || len(r.holds) == len(r.capacity) {
+		if b.rank() <= 1 || len(b.bids)+len(b.mixed) > 0 || len(r.reservations) == len(r.capacity) {
 			continue
 		}
 		if releases == nil {
 			releases = slices.DeleteFunc(r.releases(), func(release release) bool { return !release.pinned })
 		}
-		r.holds = append(r.holds, hold{b, r.firstSite(b, releases)})
+		r.reservations = append(r.reservations, reservation{b, r.firstFit(b, releases)})
 	}
 }
 
-// firstSite releases pinned jobs' GPUs in turn until the job fits.
-func (r *round) firstSite(b *bidder, releases []release) sched.Allocation {
+// firstFit releases pinned jobs' GPUs in turn until the job fits.
+func (r *round) firstFit(b *bidder, releases []release) sched.Allocation {
 	future := sched.NewLedger(r.Cluster)
 	for _, release := range releases {
 		future.Take(sched.Allocation{Shares: []sched.Share{release.Share}})
@@ -122,29 +124,30 @@ func (r *round) firstSite(b *bidder, releases []release) sched.Allocation {
 		future.Release(sched.Allocation{Shares: []sched.Share{release.Share}})
 		for i := range b.Menu.Options {
 			if option := &b.Menu.Options[i]; b.allows(option.Step) && future.CanPlace(option) {
-				site, _ := future.FindMixing(option)
-				return site
+				gang, _ := future.FindMixing(option)
+				return gang
 			}
 		}
 	}
 	return sched.Allocation{}
 }
 
-func (h *hold) bars(b *bidder) bool {
-	return !b.Resumable && b != h.claimant && b.rank() <= h.claimant.rank()
+// excludes reports whether the job has to keep off the reserved nodes: it could not be stopped, and has no stronger claim.
+func (res *reservation) excludes(b *bidder) bool {
+	return !b.Resumable && b != res.claimant && b.rank() <= res.claimant.rank()
 }
 
-// barred reports whether a node is held against the job.
-func (r *round) barred(b *bidder, node int) bool {
-	return slices.ContainsFunc(r.holds, func(h hold) bool { return h.bars(b) && h.site.On(node) > 0 })
+// isReserved reports whether a node is reserved for another job.
+func (r *round) isReserved(b *bidder, node int) bool {
+	return slices.ContainsFunc(r.reservations, func(res reservation) bool { return res.excludes(b) && res.On(node) > 0 })
 }
 
-// allHeldAgainst is a quick test of whether one hold keeps every free GPU from the job.
-func (r *round) allHeldAgainst(b *bidder) bool {
-	for i := range r.holds {
-		if h := &r.holds[i]; h.bars(b) {
+// allReserved is a quick test of whether one reservation keeps every free GPU from the job.
+func (r *round) allReserved(b *bidder) bool {
+	for i := range r.reservations {
+		if res := &r.reservations[i]; res.excludes(b) {
 			free := 0
-			for _, share := range h.site.Shares {
+			for _, share := range res.Shares {
 				free += r.ledger.FreeOn(share.Node)
 			}
 			if free == r.ledger.Idle() {
@@ -155,23 +158,23 @@ func (r *round) allHeldAgainst(b *bidder) bool {
 	return false
 }
 
-// fence takes from the ledger the free GPUs that are held against the job, and returns them for release.
-func (r *round) fence(b *bidder) (fenced sched.Allocation) {
-	for _, h := range r.holds {
-		if h.bars(b) {
-			r.ledger.SetAside(&fenced, h.site.Shares)
+// setAsideReserved takes from the ledger the free GPUs that are reserved for other jobs, and returns them for release.
+func (r *round) setAsideReserved(b *bidder) (aside sched.Allocation) {
+	for _, res := range r.reservations {
+		if res.excludes(b) {
+			r.ledger.SetAside(&aside, res.Shares)
 		}
 	}
-	return fenced
+	return aside
 }
 
-// heldAgainst returns a claimant for which free GPUs of a type that the job could use are kept from it.
-func (r *round) heldAgainst(b *bidder) *bidder {
-	for _, h := range r.holds {
-		for _, share := range h.site.Shares {
+// reservedFor returns a claimant for which free GPUs of a type that the job could use are kept from it.
+func (r *round) reservedFor(b *bidder) *bidder {
+	for _, res := range r.reservations {
+		for _, share := range res.Shares {
 			usable := func(size sched.Size) bool { return size.Type == r.Cluster.Nodes[share.Node].Type }
-			if h.bars(b) && r.ledger.FreeOn(share.Node) > 0 && slices.ContainsFunc(b.Menu.Sizes, usable) {
-				return h.claimant
+			if res.excludes(b) && r.ledger.FreeOn(share.Node) > 0 && slices.ContainsFunc(b.Menu.Sizes, usable) {
+				return res.claimant
 			}
 		}
 	}

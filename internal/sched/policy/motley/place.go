@@ -11,15 +11,15 @@ import (
 // prices, where demand is sure to fit; the rest sell what is left.
 var discounts = []float64{1 + 1e-6, 0.99, 0.9, 0.75, 0.5, 0.25, 0}
 
-// site is a node in the course of placement.
-type site struct {
-	holders []*bidder // of what has been won so far
-	sorted  bool      // see victimsOn
+// nodeState is a node in the course of placement.
+type nodeState struct {
+	holders []*bidder // the jobs that have won GPUs on it so far
+	sorted  bool      // whether victimsOn has put the holders in order
 }
 
 // place sets what each bidder has won.
 func (r *round) place() {
-	r.holdForClaimants()
+	r.reserveForClaimants()
 	prices := make([]float64, len(r.prices))
 	for pass, discount := range discounts {
 		for kind := range prices {
@@ -43,7 +43,7 @@ func (r *round) keepOrQueue(prices []float64) []*bidder {
 	for _, b := range r.all {
 		b.wanted = b.favourite(prices)
 	}
-	movers := r.movers[:0]
+	var movers []*bidder
 	for _, b := range r.order {
 		if b.wanted.stays {
 			r.give(b, b.stay)
@@ -52,7 +52,6 @@ func (r *round) keepOrQueue(prices []float64) []*bidder {
 		}
 	}
 	slices.SortStableFunc(movers, func(a, b *bidder) int { return cmp.Or(cmp.Compare(b.rank(), a.rank()), b.wanted.gpus-a.wanted.gpus) })
-	r.movers = movers
 	return movers
 }
 
@@ -60,38 +59,32 @@ func (r *round) keepOrQueue(prices []float64) []*bidder {
 func (r *round) give(b *bidder, h holding) {
 	r.ledger.Release(b.won.Allocation)
 	for _, share := range b.won.Shares {
-		site := &r.sites[share.Node]
-		site.holders = slices.DeleteFunc(site.holders, func(other *bidder) bool { return other == b })
+		node := &r.nodes[share.Node]
+		node.holders = slices.DeleteFunc(node.holders, func(other *bidder) bool { return other == b })
 		r.changed = append(r.changed, share.Node)
 	}
 	b.won, b.wonGPUs = h, h.GPUs()
 	r.ledger.Take(h.Allocation)
 	for _, share := range h.Shares {
-		site := &r.sites[share.Node]
-		site.holders = append(site.holders, b)
-		site.sorted, b.wonKind = false, r.Cluster.Nodes[share.Node].Type
+		node := &r.nodes[share.Node]
+		node.holders = append(node.holders, b)
+		node.sorted = false
 		r.changed = append(r.changed, share.Node)
 	}
 }
 
-// wonSurplus is the surplus of what the job has won, quickly where that is on one node.
-func (r *round) wonSurplus(b *bidder, prices []float64) float64 {
-	if len(b.won.Shares) <= 1 {
-		return b.won.worth - float64(prices[b.wonKind]*float64(b.wonGPUs))
-	}
-	return r.surplus(b.won, prices)
-}
-
-func (r *round) surplus(h holding, prices []float64) float64 {
+// surplus is what a holding is worth above its price.
+func (r *round) surplus(h *holding, prices []float64) float64 {
 	return h.worth - h.Cost(r.Cluster, prices)
 }
 
+// upgradeAll offers the free GPUs to the jobs in order, and reports whether any took some.
 func (r *round) upgradeAll(order []*bidder, prices []float64) (changed bool) {
 	for _, b := range order {
 		if r.ledger.Idle() == 0 {
 			break
 		}
-		if b.won.Held() || !r.allHeldAgainst(b) {
+		if b.won.Held() || !r.allReserved(b) {
 			changed = r.upgrade(b, prices) || changed
 		}
 	}
@@ -100,15 +93,15 @@ func (r *round) upgradeAll(order []*bidder, prices []float64) (changed bool) {
 
 // upgrade trades what the job has won so far for the option with the most surplus that fits.
 func (r *round) upgrade(b *bidder, prices []float64) (changed bool) {
-	most := r.wonSurplus(b, prices) + rounding*b.won.worth
+	most := r.surplus(&b.won, prices) + rounding*b.won.worth
 	if !r.mayGain(b, prices, most) {
 		return false
 	}
 	best := b.won
 	r.ledger.Release(b.won.Allocation)
-	fenced := r.fence(b)
+	reserved := r.setAsideReserved(b)
 	consider := func(h holding) {
-		if surplus := r.surplus(h, prices); surplus > most {
+		if surplus := r.surplus(&h, prices); surplus > most {
 			best, most = h, surplus
 		}
 	}
@@ -139,7 +132,7 @@ func (r *round) upgrade(b *bidder, prices []float64) (changed bool) {
 			try(bid.option)
 		}
 	}
-	r.ledger.Release(fenced)
+	r.ledger.Release(reserved)
 	r.ledger.Take(b.won.Allocation)
 	changed = best.worth != b.won.worth || !best.Equal(b.won.Allocation)
 	if changed {
@@ -150,15 +143,15 @@ func (r *round) upgrade(b *bidder, prices []float64) (changed bool) {
 
 // mayGain is a quick test of whether any bid that there could be room for beats this surplus.
 func (r *round) mayGain(b *bidder, prices []float64, surplus float64) bool {
-	own := b.wonGPUs
 	for i := range b.bids {
-		if bid := &b.bids[i]; bid.surplus(prices) > surplus && r.mayFit(bid, own) {
+		if bid := &b.bids[i]; bid.surplus(prices) > surplus && r.mayFit(bid, b.wonGPUs) {
 			return true
 		}
 	}
 	return len(b.mixed) > 0
 }
 
+// mayFit reports whether enough GPUs are free for a bid, counting those that the job would give up.
 func (r *round) mayFit(bid *bid, own int) bool {
 	free := r.ledger.Free(int(bid.kind)) + own
 	return int(bid.gpus) <= free || bid.spreads && free > 0 && int(bid.gpus) <= r.ledger.Idle()+own

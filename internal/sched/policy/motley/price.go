@@ -70,7 +70,8 @@ func (m *market) settle(ledger *sched.Ledger, share float64, rounds int) {
 
 func (m *market) open(bidders []*bidder, prices []float64) {
 	cells := len(bidders) * len(prices)
-	m.bidders, m.prices, m.surplus = bidders, prices, slices.Grow(m.surplus[:0], cells)[:cells]
+	m.bidders, m.prices = bidders, prices
+	m.surplus = slices.Grow(m.surplus[:0], cells)[:cells]
 	clear(m.surplus)
 	if m.books == nil {
 		m.books = make([]book, len(prices))
@@ -101,7 +102,8 @@ func (m *market) open(bidders []*bidder, prices []float64) {
 func (m *market) reprice(kind int) {
 	book, price, from := m.books[kind], m.prices[kind], int32(0)
 	for i, end := range book.ends {
-		m.surplus[i*len(m.prices)+kind], from = bestSurplus(book.points[from:end], price), end
+		m.surplus[i*len(m.prices)+kind] = bestSurplus(book.points[from:end], price)
+		from = end
 	}
 }
 
@@ -162,7 +164,8 @@ func (m *market) demandAbove(kind int, floor float64) []tranche {
 // addMixed counts a bid for several types as one for this type, less the cost of its other GPUs.
 func (m *market) addMixed(b *bidder, kind int, points []point, elsewhere *point) []point {
 	for _, bid := range b.mixed {
-		if p := (point{bid.gpus[kind], bid.surplus(m.prices) + m.prices[kind]*bid.gpus[kind]}); p.cost > 0 {
+		p := point{bid.gpus[kind], bid.surplus(m.prices) + m.prices[kind]*bid.gpus[kind]}
+		if p.cost > 0 {
 			points = append(points, p)
 		} else {
 			elsewhere.worth = max(elsewhere.worth, p.worth)
@@ -201,12 +204,15 @@ func clearingPrice(demand []tranche, supply float64) float64 {
 			switch t := demand[i]; {
 			case t.limit > pivot:
 				demand[i], demand[dearer] = demand[dearer], t
-				above, dearer, i = above+t.gpus, dearer+1, i+1
+				above += t.gpus
+				dearer++
+				i++
 			case t.limit < pivot:
 				cheaper--
 				demand[i], demand[cheaper] = demand[cheaper], t
 			default:
-				at, i = at+t.gpus, i+1
+				at += t.gpus
+				i++
 			}
 		}
 		switch {
@@ -215,7 +221,8 @@ func clearingPrice(demand []tranche, supply float64) float64 {
 		case above+at > supply:
 			return pivot
 		default:
-			demand, supply = demand[cheaper:], supply-above-at
+			demand = demand[cheaper:]
+			supply = supply - above - at
 		}
 	}
 	return 0

@@ -1,6 +1,7 @@
 package motley
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -14,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"gonum.org/v1/gonum/stat"
 	"pgregory.net/rapid"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -70,8 +72,35 @@ func bestWorth(bidders []bidder, supply []int) float64 {
 	return best
 }
 
+// greedyWorth is the textbook heuristic: go down the bids by worth per GPU, and take each that fits and betters its job's.
+func greedyWorth(bidders []bidder, supply []int) (total float64) {
+	type offer struct {
+		bid
+		job int
+	}
+	var offers []offer
+	for job, b := range bidders {
+		for _, bid := range b.bids {
+			offers = append(offers, offer{bid, job})
+		}
+	}
+	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(b.worth/float64(b.gpus), a.worth/float64(a.gpus)) })
+	taken := make([]bid, len(bidders))
+	for _, o := range offers {
+		old := taken[o.job]
+		supply[old.kind] += int(old.gpus)
+		if o.worth > old.worth && int(o.gpus) <= supply[o.kind] {
+			taken[o.job] = o.bid
+			total += o.worth - old.worth
+		}
+		supply[taken[o.job].kind] -= int(taken[o.job].gpus)
+	}
+	return total
+}
+
+// Pricing has to earn its keep: over all the cases, it must fall at most half as far short of the best as the greedy does.
 func TestBruteForceLiesBetweenTheDecisionAndItsBound(t *testing.T) {
-	var shares []float64
+	var ours, greedy []float64 // as shares of the best
 	rapid.Check(t, func(t *rapid.T) {
 		state, p := crowd(rapid.Uint64().Draw(t, "seed"), rapid.IntRange(1, 6).Draw(t, "jobs"), 16, 2), New(sched.Settings{})
 		decision := mustDecide(t, p, state)
@@ -79,14 +108,11 @@ func TestBruteForceLiesBetweenTheDecisionAndItsBound(t *testing.T) {
 		if decision.Worth > best*(1+1e-9) || best > decision.Bound*(1+1e-9) {
 			t.Fatalf("the decision is worth %v, the best is %v, and the bound is %v", decision.Worth, best, decision.Bound)
 		}
-		shares = append(shares, decision.Worth/best)
+		ours = append(ours, decision.Worth/best)
+		greedy = append(greedy, greedyWorth(p.bidders, state.Cluster.Capacity())/best)
 	})
-	mean := 0.0
-	for _, share := range shares {
-		mean += share / float64(len(shares))
-	}
-	if mean < 0.98 {
-		t.Errorf("decisions reach %.1f%% of the best on average, and %.1f%% at worst", 100*mean, 100*slices.Min(shares))
+	if got, baseline := stat.Mean(ours, nil), stat.Mean(greedy, nil); 1-got > (1-baseline)/2 {
+		t.Errorf("decisions reach %.1f%% of the best on average, and the greedy %.1f%%", 100*got, 100*baseline)
 	}
 }
 
@@ -152,6 +178,7 @@ func solveWithHiGHS(tb testing.TB, p *Policy, supply []int) (worth float64, took
 	return worth, took
 }
 
+// One percent is the gap at which HiGHS itself is told to stop.
 func TestDecisionIsWithinOnePercentOfHiGHS(t *testing.T) {
 	state, p := crowd(1, 300, 320, 4), New(sched.Settings{})
 	decision := mustDecide(t, p, state)

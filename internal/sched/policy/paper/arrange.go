@@ -44,7 +44,7 @@ func (d *Draft) ArrangeSizes(sizes []*sched.Size) {
 	d.Arrange(wants)
 }
 
-// Arrange finds nodes for what each job that is not fixed wants. Jobs that stay keep their GPUs, and
+// Arrange finds nodes for what the movable jobs want. Jobs that stay keep their GPUs, and
 // the rest are placed largest first. Where free GPUs are scattered, smaller jobs migrate to merge the
 // holes. Failing that, a job takes a slower layout, or what it held before, or nothing.
 func (d *Draft) Arrange(wants []Want) {

@@ -3,6 +3,8 @@ package paper
 import (
 	"math"
 	"slices"
+
+	"gonum.org/v1/gonum/floats"
 )
 
 const (
@@ -45,7 +47,8 @@ func Decompose(capacity []float64, gap float64, respond func(prices []float64) R
 			prices[r] = max(0, prices[r])
 		}
 		response := respond(prices)
-		if bound := response.Value - dot(prices, response.Usage) + dot(prices, capacity); bound < solution.Bound {
+		bound := response.Value - dot(prices, response.Usage) + dot(prices, capacity)
+		if bound < solution.Bound {
 			solution.Bound, solution.Prices = bound, prices
 		}
 		if solution.Bound-solution.Value <= gap*solution.Bound {
@@ -80,7 +83,9 @@ func newMaster(capacity []float64) *master {
 	for row := range rows {
 		unit := make([]float64, rows)
 		unit[row] = 1
-		m.columns, m.basis, m.inverse = append(m.columns, Response{Usage: unit}), append(m.basis, row), append(m.inverse, slices.Clone(unit))
+		m.columns = append(m.columns, Response{Usage: unit})
+		m.basis = append(m.basis, row)
+		m.inverse = append(m.inverse, slices.Clone(unit))
 	}
 	return m
 }
@@ -121,23 +126,22 @@ func (m *master) pivot(entering int, gain float64) bool {
 		return false
 	}
 	pivotRow := m.inverse[leaving]
-	m.basis[leaving], m.levels[leaving] = entering, m.levels[leaving]/direction[leaving]
+	m.basis[leaving] = entering
+	m.levels[leaving] /= direction[leaving]
 	for k := range pivotRow {
 		pivotRow[k] /= direction[leaving]
 		m.duals[k] += gain * pivotRow[k]
 	}
 	for row, factor := range direction {
-		if row == leaving {
-			continue
-		}
-		m.levels[row] = max(0, m.levels[row]-factor*m.levels[leaving])
-		for k := range pivotRow {
-			m.inverse[row][k] -= factor * pivotRow[k]
+		if row != leaving {
+			m.levels[row] = max(0, m.levels[row]-factor*m.levels[leaving])
+			floats.AddScaled(m.inverse[row], -factor, pivotRow)
 		}
 	}
 	return true
 }
 
+// dot adds up in order. floats.Dot does not, so its rounding, and with it a schedule, would depend on the processor.
 func dot(a, b []float64) (sum float64) {
 	for i := range a {
 		sum += a[i] * b[i]

@@ -3,7 +3,6 @@
 package paper
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -15,6 +14,8 @@ type Draft struct {
 	*sched.State
 	// Ledger has what the draft leaves free.
 	Ledger *sched.Ledger
+	// Movable lists the jobs that are not fixed, in order of arrival.
+	Movable []int
 
 	assignments []sched.Assignment
 	fixed       []bool
@@ -31,26 +32,29 @@ type change struct {
 // are pinned, and those that started less than lease times their restart ago.
 func NewDraft(state *sched.State, lease float64) *Draft {
 	d := &Draft{
-		State: state, Ledger: sched.NewLedger(state.Cluster),
+		State: state, Ledger: sched.NewLedger(state.Cluster), Movable: make([]int, 0, len(state.Jobs)),
 		assignments: make([]sched.Assignment, len(state.Jobs)), fixed: make([]bool, len(state.Jobs)),
 	}
 	for i := range state.Jobs {
 		job := &state.Jobs[i]
-		switch until := max(state.Now+job.Warmup, job.Since+units.Seconds(lease)*job.Restart); {
+		until := max(state.Now+job.Warmup, job.Since+units.Seconds(lease)*job.Restart)
+		switch {
 		case job.Pinned():
-			d.Fix(i, sched.Pinned)
+			d.fix(i, sched.Pinned)
 		case job.Current.Held() && lease > 0 && until > state.Now:
-			d.Fix(i, sched.Settled)
+			d.fix(i, sched.Settled)
 			d.RevisitBy(until)
+		default:
+			d.Movable = append(d.Movable, i)
 		}
 	}
 	return d
 }
 
-// Fix keeps a job where it is, for good.
-func (d *Draft) Fix(i int, cause sched.Cause) {
+func (d *Draft) fix(i int, cause sched.Cause) {
 	d.Set(i, d.Jobs[i].Current)
-	d.fixed[i], d.assignments[i].Reason.Cause = true, cause
+	d.fixed[i] = true
+	d.Explain(i, sched.Reason{Cause: cause})
 }
 
 // Fixed reports whether a job has to stay where it is.
@@ -87,8 +91,8 @@ func (d *Draft) Try(attempt func() bool) bool {
 // Explain gives a job a reason in place of the general one, if it ends up with GPUs.
 func (d *Draft) Explain(i int, reason sched.Reason) { d.assignments[i].Reason = reason }
 
-// RevisitBy asks for another decision no later than a time.
-func (d *Draft) RevisitBy(at units.Seconds) { d.revisit = min(cmp.Or(d.revisit, at), at) }
+// RevisitBy asks for another decision no later than a time, unless that time has come.
+func (d *Draft) RevisitBy(at units.Seconds) { d.revisit = sched.Earliest(d.Now, d.revisit, at) }
 
 // Decision ends the draft. Cause is the reason of the jobs that run and have no other.
 func (d *Draft) Decision(cause sched.Cause) sched.Decision {
@@ -133,15 +137,4 @@ func (d *Draft) holdsFastest(i int) bool {
 	menu := d.Jobs[i].Menu
 	step, ok := menu.Step(d.Cluster, d.Holding(i))
 	return ok && step <= menu.Options[0].Step
-}
-
-// Movable lists the jobs that are not fixed, in order of arrival.
-func (d *Draft) Movable() []int {
-	movable := make([]int, 0, len(d.Jobs))
-	for i := range d.Jobs {
-		if !d.fixed[i] {
-			movable = append(movable, i)
-		}
-	}
-	return movable
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/fifo"
 	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
-	. "github.com/motley-scheduler/motley/internal/sched/policy/paper/papertest"
 	. "github.com/motley-scheduler/motley/internal/sched/schedtest"
 	"github.com/motley-scheduler/motley/internal/units"
 )

@@ -18,7 +18,8 @@ type Rounds struct {
 	// TakesTurns forbids long strides while any job waits, as its turn may come in any round.
 	TakesTurns bool
 
-	start, due, stride units.Seconds
+	start, due units.Seconds // of the current round and the next
+	stride     units.Seconds // the time between them, while nothing changes
 }
 
 // Propose calls plan if a round begins now, and otherwise leaves every job as it is.
@@ -28,7 +29,8 @@ func (r *Rounds) Propose(state *sched.State, plan func(*sched.State) sched.Decis
 	}
 	running := slices.ContainsFunc(state.Jobs, func(job sched.Job) bool { return job.Current.Held() })
 	if state.Now < r.due {
-		r.stride, r.due = 0, r.boundary(state.Now)
+		r.stride = 0
+		r.due = r.boundary(state.Now)
 		if running && state.Now < r.due {
 			return unchanged(state, r.due)
 		}

@@ -58,14 +58,32 @@ func Delay(job *sched.Job, stays bool) units.Seconds {
 	return job.Restart
 }
 
-// TimeLeft predicts how long a job would take at a size, with any restart.
-func TimeLeft(c *cluster.Cluster, job *sched.Job, size *sched.Size) units.Seconds {
-	return Delay(job, RunsAt(c, job, size)) + units.Seconds(job.StepsLeft())*size.Step
+// OncePerShape wraps build so that it runs once for all the jobs that have the same menu, request,
+// promise and ability to resume. They share its result.
+func OncePerShape[T any](build func(*sched.Job) T) func(*sched.Job) T {
+	type shape struct {
+		menu      *sched.Menu
+		request   sched.Request
+		promise   units.Seconds
+		resumable bool
+	}
+	built := map[shape]T{}
+	return func(job *sched.Job) T {
+		key := shape{job.Menu, job.Request, job.Promise, job.Resumable}
+		result, ok := built[key]
+		if !ok {
+			result = build(job)
+			built[key] = result
+		}
+		return result
+	}
 }
 
 // Budget counts GPUs by type, for policies that choose sizes first and nodes afterwards.
 type Budget struct {
 	Free []int
+	// Sizes has what each job has been given, or nil.
+	Sizes []*sched.Size
 
 	ledger    *sched.Ledger
 	placeable map[*sched.Size]bool
@@ -73,7 +91,7 @@ type Budget struct {
 
 // Budget returns the GPUs that the draft leaves free. It is valid until the draft changes.
 func (d *Draft) Budget() *Budget {
-	b := &Budget{Free: make([]int, len(d.Cluster.Types)), ledger: d.Ledger, placeable: map[*sched.Size]bool{}}
+	b := &Budget{Free: make([]int, len(d.Cluster.Types)), Sizes: make([]*sched.Size, len(d.Jobs)), ledger: d.Ledger, placeable: map[*sched.Size]bool{}}
 	for kind := range b.Free {
 		b.Free[kind] = d.Ledger.Free(kind)
 	}
@@ -95,12 +113,13 @@ func (b *Budget) Affords(size *sched.Size) bool {
 	return size.GPUs <= b.Free[size.Type] && b.Placeable(size)
 }
 
-// Trade returns one size to the budget and spends another. Either may be nil.
-func (b *Budget) Trade(returned, spent *sched.Size) {
-	if returned != nil {
-		b.Free[returned.Type] += returned.GPUs
+// Give returns a job's size to the budget, and gives it another, or nil.
+func (b *Budget) Give(i int, size *sched.Size) {
+	if old := b.Sizes[i]; old != nil {
+		b.Free[old.Type] += old.GPUs
 	}
-	if spent != nil {
-		b.Free[spent.Type] -= spent.GPUs
+	if size != nil {
+		b.Free[size.Type] -= size.GPUs
 	}
+	b.Sizes[i] = size
 }

@@ -26,7 +26,7 @@ func (p *point) within(other *point) bool {
 // curve is a job's sensitivity to GPUs and CPUs: the points at which its speed steps up.
 // A guaranteed job's has only plans that keep its promise.
 type curve struct {
-	points []point // by type, then GPUs, then CPUs
+	points []*point // by type, then GPUs, then CPUs
 	// baseline is the step time of what the job asked for.
 	baseline units.Seconds
 	// minimum is the least that keeps a guarantee, and is no more than was asked for. It is nil for best effort.
@@ -36,40 +36,32 @@ type curve struct {
 func newCurve(state *sched.State, job *sched.Job) *curve {
 	asked := job.Request.Fastest(state.Cluster, job.Menu)
 	c := &curve{baseline: asked.Step}
-	var all []point
 	for _, size := range paper.Reshapes(job, func(*sched.Size) bool { return true }) {
-		first := len(all)
+		var points []*point
 		for _, option := range size.Options {
 			if job.Promise > 0 && option.Step > max(job.Promise, asked.Step) {
 				break
 			}
 			cpus := option.PerGPU.CPUs * size.GPUs
-			at := slices.IndexFunc(all[first:], func(p point) bool { return p.cpus == cpus })
-			if at < 0 {
-				at, all = len(all)-first, append(all, point{kind: size.Type, gpus: size.GPUs, cpus: cpus, speedup: c.speedup(option.Step)})
+			at, found := slices.BinarySearchFunc(points, cpus, func(p *point, cpus int) int { return p.cpus - cpus })
+			if !found {
+				points = slices.Insert(points, at, &point{kind: size.Type, gpus: size.GPUs, cpus: cpus, speedup: c.speedup(option.Step)})
 			}
-			all[first+at].options = append(all[first+at].options, option)
+			points[at].options = append(points[at].options, option)
 		}
-		slices.SortFunc(all[first:], func(a, b point) int { return a.cpus - b.cpus })
-	}
-	for _, p := range all {
-		if !slices.ContainsFunc(c.points, func(cheaper point) bool { return cheaper.within(&p) && p.speedup < leastStepUp*cheaper.speedup }) {
-			c.points = append(c.points, p)
+		for _, p := range points {
+			if !slices.ContainsFunc(c.points, func(cheaper *point) bool { return cheaper.within(p) && p.speedup < leastStepUp*cheaper.speedup }) {
+				c.points = append(c.points, p)
+			}
 		}
 	}
-	if job.Promise > 0 {
-		c.findMinimum(job.Request.GPUs, asked.PerGPU.CPUs*job.Request.GPUs)
-	}
-	return c
-}
-
-func (c *curve) findMinimum(gpus, cpus int) {
-	for at := range c.points {
-		p := &c.points[at]
-		if p.gpus <= gpus && p.cpus <= cpus && (c.minimum == nil || cmp.Or(p.gpus-c.minimum.gpus, p.cpus-c.minimum.cpus) < 0) {
+	for _, p := range c.points {
+		withinRequest := p.gpus <= job.Request.GPUs && p.cpus <= asked.PerGPU.CPUs*job.Request.GPUs
+		if job.Promise > 0 && withinRequest && (c.minimum == nil || cmp.Or(p.gpus-c.minimum.gpus, p.cpus-c.minimum.cpus) < 0) {
 			c.minimum = p
 		}
 	}
+	return c
 }
 
 func (c *curve) speedup(step units.Seconds) float64 { return float64(c.baseline / step) }

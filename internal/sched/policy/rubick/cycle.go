@@ -7,7 +7,6 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
-	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // cycle is one decision in the making. It starts from what the jobs hold.
@@ -16,12 +15,12 @@ type cycle struct {
 	members []*member // as State.Jobs
 
 	// These two are forgotten at every change.
-	givers  [][]giver // by type, flattest first
+	givers  [][]ranked // the jobs that have more than their minimum, by type, flattest first
 	refused map[attempt]bool
 }
 
-// giver is a job that has more than its minimum, and what it loses for each unit taken.
-type giver struct {
+// ranked is a job with the speedup that it would gain or lose for each unit of resources.
+type ranked struct {
 	*member
 	slope slope
 }
@@ -33,21 +32,13 @@ type attempt struct {
 }
 
 func newCycle(state *sched.State) *cycle {
-	type key struct {
-		menu      *sched.Menu
-		request   sched.Request
-		promise   units.Seconds
-		resumable bool
-	}
 	c := &cycle{Draft: paper.NewDraft(state, lease), members: make([]*member, len(state.Jobs)), refused: map[attempt]bool{}}
-	curves, members := map[key]*curve{}, make([]member, len(state.Jobs))
+	curveOf := paper.OncePerShape(func(job *sched.Job) *curve { return newCurve(state, job) })
+	members := make([]member, len(state.Jobs))
 	for i := range state.Jobs {
 		job := &state.Jobs[i]
-		k := key{job.Menu, job.Request, job.Promise, job.Resumable}
-		if curves[k] == nil {
-			curves[k] = newCurve(state, job)
-		}
-		members[i], c.members[i] = member{Job: job, curve: curves[k], index: i}, &members[i]
+		members[i] = member{Job: job, curve: curveOf(job), index: i}
+		c.members[i] = &members[i]
 		if job.Current.Held() {
 			c.Set(i, job.Current)
 			members[i].at = c.locate(&members[i])
@@ -71,17 +62,12 @@ func (c *cycle) locate(m *member) point {
 
 // secure gives a waiting job the least that it can run on, whatever the slopes.
 func (c *cycle) secure(m *member) bool {
-	points := make([]*point, len(m.points))
-	for at := range points {
-		points[at] = &m.points[at]
-	}
+	points := slices.Clone(m.points)
 	slices.SortStableFunc(points, func(a, b *point) int { return cmp.Or(a.gpus-b.gpus, a.cpus-b.cpus, cmp.Compare(b.speedup, a.speedup)) })
 	return slices.ContainsFunc(points, func(to *point) bool { return c.take(m, to, true) })
 }
 
-// raise moves a job up to a point, if what is free and what flatter jobs can give is enough.
-func (c *cycle) raise(m *member, to *point) bool { return c.take(m, to, false) }
-
+// take moves a job to a point, if what is free and what flatter jobs can give is enough. If forced, steeper jobs give too.
 func (c *cycle) take(m *member, to *point, forced bool) bool {
 	waiting := m.at.gpus == 0
 	if waiting && c.refused[attempt{to, forced}] {
@@ -115,38 +101,39 @@ func (c *cycle) victims(m *member, to *point, forced bool) (victims []int, room 
 			break
 		}
 		if g.member != m && (!c.Fixed(g.index) || forced && m.minimum != nil) {
-			victims, room = append(victims, g.index), room+g.at.gpus
+			victims = append(victims, g.index)
+			room += g.at.gpus
 		}
 	}
 	return victims, room
 }
 
-func (c *cycle) giversOn(kind int) []giver {
+func (c *cycle) giversOn(kind int) []ranked {
 	if c.givers == nil {
-		c.givers = make([][]giver, len(c.Cluster.Types))
+		c.givers = make([][]ranked, len(c.Cluster.Types))
 		for _, m := range c.members {
 			if m.at.gpus == 0 || m.Pinned() {
 				continue
 			}
-			if fall, ok := m.fall(); ok {
-				c.givers[m.at.kind] = append(c.givers[m.at.kind], giver{m, fall})
+			if slopeDown, ok := m.slopeDown(); ok {
+				c.givers[m.at.kind] = append(c.givers[m.at.kind], ranked{m, slopeDown})
 			}
 		}
 		for _, givers := range c.givers {
-			slices.SortFunc(givers, func(a, b giver) int { return cmp.Or(a.slope.compare(b.slope), b.index-a.index) })
+			slices.SortFunc(givers, func(a, b ranked) int { return cmp.Or(a.slope.compare(b.slope), b.index-a.index) })
 		}
 	}
 	return c.givers[kind]
 }
 
-// fall returns the flattest slope down from what a job holds, if it is above its minimum.
-func (m *member) fall() (flattest slope, ok bool) {
+// slopeDown returns the flattest slope down from what a job holds, if it is above its minimum.
+func (m *member) slopeDown() (flattest slope, ok bool) {
 	flattest.gpu = math.Inf(1)
 	if !m.protected {
 		flattest, ok = between(&point{kind: m.at.kind}, &m.at), true
 	}
-	for at := range m.points {
-		if lower := &m.points[at]; lower.within(&m.at) && !m.at.within(lower) {
+	for _, lower := range m.points {
+		if lower.within(&m.at) && !m.at.within(lower) {
 			if s := between(lower, &m.at); s.compare(flattest) < 0 {
 				flattest, ok = s, true
 			}
@@ -190,8 +177,8 @@ func (c *cycle) shift(m *member, options []*sched.Option, victims []int, forced 
 // shrink gives a displaced job the fastest plan that fits in what is free and in what it had.
 func (c *cycle) shrink(m *member) bool {
 	var options []*sched.Option
-	for at := range m.points {
-		if p := &m.points[at]; p.gpus <= m.at.gpus && p.gpus <= c.Ledger.Free(p.kind) {
+	for _, p := range m.points {
+		if p.gpus <= m.at.gpus && p.gpus <= c.Ledger.Free(p.kind) {
 			options = append(options, p.options...)
 		}
 	}

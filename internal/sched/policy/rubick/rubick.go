@@ -32,8 +32,8 @@ func (p Policy) Propose(state *sched.State) sched.Decision {
 	c.relieveStarving(p.maxWait)
 	c.grow()
 	for _, m := range c.members {
-		if starves := m.Since + p.maxWait; m.at.gpus == 0 && starves > state.Now {
-			c.RevisitBy(starves)
+		if m.at.gpus == 0 {
+			c.RevisitBy(m.Since + p.maxWait)
 		}
 	}
 	return c.Decision(sched.BestValue)
@@ -41,25 +41,30 @@ func (p Policy) Propose(state *sched.State) sched.Decision {
 
 // keepGuarantees charges the guaranteed jobs that run to their quotas, and starts those that fit in what is left.
 func (c *cycle) keepGuarantees() {
-	quotas := newQuotas(c.State)
-	for _, m := range c.members {
-		m.protected = m.Current.Held() && quotas.charge(m)
+	guarantees, left := c.guarantees()
+	for _, g := range guarantees {
+		if g.Current.Held() && g.cost <= left[g.queue] {
+			g.protected = true
+			left[g.queue] -= g.cost
+		}
 	}
-	for _, m := range c.members {
-		if m.Current.Held() || !quotas.covers(m) {
+	for _, g := range guarantees {
+		if g.Current.Held() {
 			continue
 		}
-		if quotas.allows(m) && c.secure(m) {
-			m.protected = quotas.charge(m)
-			c.Explain(m.index, sched.Reason{Cause: sched.Entitled})
+		g.protected = g.cost <= left[g.queue] && c.secure(g.member)
+		g.barred = !g.protected
+		if g.protected {
+			left[g.queue] -= g.cost
+			c.Explain(g.index, sched.Reason{Cause: sched.Entitled})
 		}
-		m.barred = !m.protected
 	}
 }
 
 func (c *cycle) relieveStarving(maxWait units.Seconds) {
 	for _, m := range c.members {
-		if starving := !m.Current.Held() && !m.barred && !m.protected && c.Now >= m.Since+maxWait; starving && c.secure(m) {
+		starving := !m.Current.Held() && !m.barred && !m.protected && c.Now >= m.Since+maxWait
+		if starving && c.secure(m) {
 			m.protected = true
 			c.Explain(m.index, sched.Reason{Cause: sched.Overdue})
 		}
@@ -87,22 +92,18 @@ func (c *cycle) mayReconfigure(m *member) bool {
 
 // grow takes the jobs steepest first, and moves each up its curve for as long as that pays.
 func (c *cycle) grow() {
-	type rise struct {
-		*member
-		slope slope
-	}
-	var order []rise
+	var order []ranked
 	for _, m := range c.members {
 		if m.barred || !c.mayReconfigure(m) {
 			continue
 		}
 		if targets := m.targets(); len(targets) > 0 {
-			order = append(order, rise{m, between(&m.at, targets[0])})
+			order = append(order, ranked{m, between(&m.at, targets[0])})
 		}
 	}
-	slices.SortFunc(order, func(a, b rise) int { return cmp.Or(b.slope.compare(a.slope), a.index-b.index) })
+	slices.SortFunc(order, func(a, b ranked) int { return cmp.Or(b.slope.compare(a.slope), a.index-b.index) })
 	for _, r := range order {
-		for slices.ContainsFunc(r.targets(), func(to *point) bool { return c.raise(r.member, to) }) {
+		for slices.ContainsFunc(r.targets(), func(to *point) bool { return c.take(r.member, to, false) }) {
 			continue
 		}
 	}
@@ -110,9 +111,9 @@ func (c *cycle) grow() {
 
 // targets lists the points above the job's own, steepest first.
 func (m *member) targets() (above []*point) {
-	for at := range m.points {
-		if m.points[at].speedup >= leastStepUp*m.at.speedup {
-			above = append(above, &m.points[at])
+	for _, p := range m.points {
+		if p.speedup >= leastStepUp*m.at.speedup {
+			above = append(above, p)
 		}
 	}
 	slices.SortStableFunc(above, func(a, b *point) int { return between(&m.at, b).compare(between(&m.at, a)) })

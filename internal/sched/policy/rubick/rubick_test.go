@@ -9,7 +9,6 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
-	. "github.com/motley-scheduler/motley/internal/sched/policy/paper/papertest"
 	. "github.com/motley-scheduler/motley/internal/sched/schedtest"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -17,6 +16,7 @@ import (
 // drawTenants guarantees some of the jobs, in one of two queues.
 func drawTenants(t *rapid.T) *sched.State {
 	state := Random(func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }, 9)
+	state.Quotas = sched.NewQuotas(state.Cluster)
 	state.Quotas.Queues = []sched.Queue{{Name: "x", Quota: 3}, {Name: "y", Quota: 5}}
 	for i := range state.Jobs {
 		job := &state.Jobs[i]
@@ -34,7 +34,7 @@ func TestCurvesRiseAndMinimaKeepThePromiseWithinTheRequest(t *testing.T) {
 		job := &state.Jobs[0]
 		c := newCurve(state, job)
 		for at, p := range c.points {
-			if p.options[0].Layout.GPUs() > p.gpus || at > 0 && c.points[at-1].within(&p) && c.points[at-1].speedup >= p.speedup {
+			if p.options[0].Layout.GPUs() > p.gpus || at > 0 && c.points[at-1].within(p) && c.points[at-1].speedup >= p.speedup {
 				t.Fatalf("point %d of %+v is no step up", at, c.points)
 			}
 		}
@@ -58,12 +58,12 @@ func TestGuaranteedJobsKeepTheirSpeedWithinTheirQuota(t *testing.T) {
 				if job.Promise > 0 && step > job.Promise {
 					t.Fatalf("%s runs at %v, and was promised %v", job.Name, step, job.Promise)
 				}
-				m := &member{Job: &job, curve: newCurve(state, &job)}
-				if !newQuotas(state).covers(m) {
+				minimum := newCurve(state, &job).minimum
+				if minimum == nil || float64(minimum.gpus) > state.Quotas.Queues[state.Quotas.Index(job.Queue)].Quota {
 					continue
 				}
 				if running {
-					charged[job.Queue] += float64(m.minimum.gpus)
+					charged[job.Queue] += float64(minimum.gpus)
 				} else if before[i].Current.Held() {
 					t.Fatalf("%s is guaranteed, and is preempted", job.Name)
 				}
@@ -88,7 +88,7 @@ func TestAMoveOnSlopesRaisesTheSummedSpeedupOrChangesNothing(t *testing.T) {
 		for _, m := range c.members {
 			for _, to := range m.targets() {
 				held, speedup := snapshot()
-				moved := c.raise(m, to)
+				moved := c.take(m, to, false)
 				if nowHeld, now := snapshot(); moved && now <= speedup || !moved && !reflect.DeepEqual(held, nowHeld) {
 					t.Fatalf("moved is %v, and %v at %v becomes %v at %v", moved, held, speedup, nowHeld, now)
 				}

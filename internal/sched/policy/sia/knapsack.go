@@ -123,7 +123,8 @@ func greedy(rows [][]choice, base []choice, order []int, prices []float64, capac
 		chosen := mostProfitable(fitting, prices)
 		chosen.spend(a.free, 1)
 		if chosen != base[i] {
-			a.swaps, a.loss = &swap{i, chosen, a.swaps}, a.loss+base[i].profit(prices)-chosen.profit(prices)
+			a.swaps = &swap{i, chosen, a.swaps}
+			a.loss = a.loss + base[i].profit(prices) - chosen.profit(prices)
 		}
 	}
 	return a
@@ -166,7 +167,8 @@ func (s *search) offer(a answer) float64 {
 func (s *search) extend(beam []answer, i int, row []choice, base choice) []answer {
 	clear(s.seen)
 	for at := range beam {
-		beam[at].rank, s.seen[fingerprint(beam[at].free)] = s.offer(beam[at]), at
+		beam[at].rank = s.offer(beam[at])
+		s.seen[fingerprint(beam[at].free)] = at
 	}
 	parents, free := slices.Clone(beam), make([]int, len(s.prices))
 	for _, c := range append(row, choice{}) {
@@ -184,7 +186,9 @@ func (s *search) extend(beam []answer, i int, row []choice, base choice) []answe
 				continue
 			}
 			if !seen {
-				at, s.seen[key], beam = len(beam), len(beam), append(beam, answer{})
+				at = len(beam)
+				s.seen[key] = at
+				beam = append(beam, answer{})
 			}
 			beam[at] = answer{swaps: &swap{i, c, parent.swaps}, free: slices.Clone(free), loss: total}
 			beam[at].rank = s.offer(beam[at])

@@ -46,25 +46,18 @@ func (p *Policy) plan(state *sched.State) sched.Decision {
 	}
 
 	draft := paper.NewDraft(state, lease)
-	budget, movable := draft.Budget(), draft.Movable()
-	rows := make([][]choice, len(movable))
-	for row, i := range movable {
+	budget := draft.Budget()
+	rows, allowed := make([][]choice, len(draft.Movable)), make([][]*sched.Size, len(draft.Movable))
+	for row, i := range draft.Movable {
 		job := &state.Jobs[i]
-		rows[row] = choices(state, job, configurations(job, perNode), largest[job.ID], budget)
+		rows[row], allowed[row] = choices(state, job, configurations(job, perNode), largest[job.ID], budget)
 	}
-	sizes := make([]*sched.Size, len(state.Jobs))
 	for row, c := range solve(rows, budget.Free) {
-		sizes[movable[row]] = c.size
+		budget.Give(draft.Movable[row], c.size)
 	}
-	draft.ArrangeSizes(sizes)
-	for row, i := range movable {
-		draft.Backfill(i, func(yield func(*sched.Size) bool) {
-			for _, c := range rows[row] {
-				if !yield(c.size) {
-					return
-				}
-			}
-		})
+	draft.ArrangeSizes(budget.Sizes)
+	for row, i := range draft.Movable {
+		draft.Backfill(i, slices.Values(allowed[row]))
 	}
 	return draft.Decision(sched.BestValue)
 }
@@ -79,13 +72,13 @@ func configurations(job *sched.Job, perNode []int) []*sched.Size {
 
 // choices values the configurations that a job may take now. It starts at its least on any type, and
 // then at most doubles the largest that it has held, or takes the next where there is a gap.
-func choices(state *sched.State, job *sched.Job, sizes []*sched.Size, largest int, budget *paper.Budget) []choice {
+func choices(state *sched.State, job *sched.Job, sizes []*sched.Size, largest int, budget *paper.Budget) (row []choice, allowed []*sched.Size) {
 	fewest, slowest := math.MaxInt, units.Seconds(0)
 	for _, size := range sizes {
 		fewest, slowest = min(fewest, size.GPUs), max(slowest, size.Step)
 	}
 	factor := restartFactor(state.Now-job.Submitted, job.Starts, job.Restart)
-	row := make([]choice, 0, len(sizes))
+	row, allowed = make([]choice, 0, len(sizes)), make([]*sched.Size, 0, len(sizes))
 	for s, size := range sizes {
 		next := s == 0 || sizes[s-1].Type != size.Type || sizes[s-1].GPUs <= largest
 		if !next && size.GPUs > 2*largest || !budget.Affords(size) {
@@ -96,8 +89,9 @@ func choices(state *sched.State, job *sched.Job, sizes []*sched.Size, largest in
 			goodput *= factor * (1 - inertia)
 		}
 		row = append(row, choice{size, idlePenalty - 1/math.Sqrt(goodput)})
+		allowed = append(allowed, size)
 	}
-	return slices.Clip(row)
+	return slices.Clip(row), allowed
 }
 
 // restartFactor is the share of a job's life that would be useful after one more restart.

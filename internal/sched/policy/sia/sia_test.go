@@ -8,7 +8,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/motley-scheduler/motley/internal/sched"
-	. "github.com/motley-scheduler/motley/internal/sched/policy/paper/papertest"
 	. "github.com/motley-scheduler/motley/internal/sched/schedtest"
 	"github.com/motley-scheduler/motley/internal/units"
 )

@@ -18,19 +18,18 @@ type Policy struct{}
 // job is moved or overtaken only where that pays.
 func (Policy) Propose(state *sched.State) sched.Decision {
 	draft := paper.NewDraft(state, 0)
-	budget, order := draft.Budget(), draft.Movable()
+	budget, order := draft.Budget(), draft.Movable
 	left := make([]units.Seconds, len(state.Jobs))
 	for _, i := range order {
 		_, left[i] = soonest(state, &state.Jobs[i], budget)
 	}
 	slices.SortFunc(order, func(a, b int) int { return cmp.Or(cmp.Compare(left[a], left[b]), a-b) })
 
-	sizes := make([]*sched.Size, len(state.Jobs))
 	for _, i := range order {
-		sizes[i], _ = soonest(state, &state.Jobs[i], budget)
-		budget.Trade(nil, sizes[i])
+		size, _ := soonest(state, &state.Jobs[i], budget)
+		budget.Give(i, size)
 	}
-	draft.ArrangeSizes(sizes)
+	draft.ArrangeSizes(budget.Sizes)
 	for _, i := range order {
 		draft.Backfill(i, paper.Requested(&state.Jobs[i]))
 	}
@@ -43,7 +42,9 @@ func soonest(state *sched.State, job *sched.Job, budget *paper.Budget) (best *sc
 		if !budget.Affords(size) {
 			continue
 		}
-		if time := paper.TimeLeft(state.Cluster, job, size); time < left || time == left && paper.RunsAt(state.Cluster, job, size) {
+		stays := paper.RunsAt(state.Cluster, job, size)
+		time := paper.Delay(job, stays) + units.Seconds(job.StepsLeft())*size.Step
+		if time < left || time == left && stays {
 			best, left = size, time
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/motley-scheduler/motley/internal/sched"
-	. "github.com/motley-scheduler/motley/internal/sched/policy/paper/papertest"
 	. "github.com/motley-scheduler/motley/internal/sched/schedtest"
 )
 
