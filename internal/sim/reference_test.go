@@ -17,14 +17,24 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// referenceScenarios has the average JCT that an independent simulator found for FIFO with backfill,
-// and the most that the default policy may take. Zero means that there is no such figure.
+// referenceScenarios has the average JCTs that the scenarios' README gives: an independent simulator's for
+// FIFO with backfill, and that of the prototype which the default policy grew from, and must not fall behind.
+// Zero means that there is no such figure.
 var referenceScenarios = []struct {
-	name        string
-	fifo, limit units.Seconds
+	name            string
+	fifo, prototype units.Seconds
 }{
-	{"rubick-base", 5512, 1060}, {"crius-testbed", 8647, 3680}, {"crius-legacy", 0, 0}, {"crius-philly", 518390, 104000},
-	{"gavel-static", 428770, 145000}, {"gavel-poisson", 137035, 72000}, {"hadar-static", 433585, 147000}, {"sia-philly", 37911, 1680},
+	{"rubick-base", 5512, 1052}, {"crius-testbed", 8647, 3672}, {"crius-legacy", 0, 0}, {"crius-philly", 518390, 105226},
+	{"gavel-static", 428770, 144700}, {"gavel-poisson", 137035, 71739}, {"hadar-static", 433585, 149577}, {"sia-philly", 37911, 1708},
+}
+
+// fifoTolerance is how far FIFO's average JCT may be from the independent one. With one node of each type,
+// the rules fix the schedule, and only rounding is left. Otherwise they leave the choice of nodes open, which changes who can backfill.
+func fifoTolerance(s *scenario.Scenario, independent units.Seconds) float64 {
+	if len(s.Cluster.Nodes) == len(s.Cluster.Types) {
+		return 1
+	}
+	return 0.02 * float64(independent)
 }
 
 func readReference(tb testing.TB, name string) *scenario.Scenario {
@@ -81,16 +91,16 @@ func TestReferenceSchedulesAreLegalAndTheDefaultLeads(t *testing.T) {
 			t.Parallel()
 			ours := refereed(t, s.name, policy.Default, sched.JCT, Options{}).AvgJCT
 			blind := refereed(t, s.name, policy.Default, sched.JCT, Options{HideLengths: true}).AvgJCT
-			if s.limit > 0 && ours > s.limit {
-				t.Errorf("the average JCT is %.0f s, want at most %.0f s", ours, s.limit)
+			if s.prototype > 0 && ours > s.prototype {
+				t.Errorf("the average JCT is %.0f s, and the prototype's %.0f s", ours, s.prototype)
 			}
 			for _, rival := range rivals() {
 				theirs := refereed(t, s.name, rival.Name, sched.JCT, Options{HideLengths: !usesLengths[rival.Name]}).AvgJCT
 				if theirs <= ours || !usesLengths[rival.Name] && theirs < blind {
 					t.Errorf("%s takes %.0f s, against %.0f s, or %.0f s with lengths unknown", rival.Name, theirs, ours, blind)
 				}
-				if rival.Name == "fifo" && s.fifo > 0 && math.Abs(float64(theirs/s.fifo)-1) > 0.02 {
-					t.Errorf("fifo takes %.0f s, over 2%% from the independent %.0f s", theirs, s.fifo)
+				if rival.Name == "fifo" && s.fifo > 0 && math.Abs(float64(theirs-s.fifo)) > fifoTolerance(readReference(t, s.name), s.fifo) {
+					t.Errorf("fifo takes %.0f s, too far from the independent %.0f s", theirs, s.fifo)
 				}
 			}
 		})
@@ -124,9 +134,12 @@ func TestReferenceLeadSurvivesWrongBeliefs(t *testing.T) {
 	}
 }
 
-func TestReferenceMakespanIsNearItsBound(t *testing.T) {
-	if got := refereed(t, "gavel-static", policy.Default, sched.Makespan, Options{}).Makespan; got > 1_130_000 {
-		t.Errorf("it ends at %.0f s", got)
+// The policy plans again after each hundredth of the time left, so a hundredth is what it may lose to the bound.
+func TestReferenceMakespanIsWithinOnePercentOfItsBound(t *testing.T) {
+	const bound = 1_097_600 // by the scenarios' README, no schedule ends sooner
+	got := refereed(t, "gavel-static", policy.Default, sched.Makespan, Options{}).Makespan
+	if got < bound || got > 1.01*bound {
+		t.Errorf("it ends at %.0f s, against a bound of %d s", got, bound)
 	}
 }
 
