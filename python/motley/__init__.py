@@ -2,8 +2,8 @@
 
 from motley import _crashes, _reports
 from motley._checkpoint import CheckpointError
+from motley._engines.shard import export_graph
 from motley._plan import total_steps
-from motley._shard import export_graph
 from motley._trainer import Trainer
 
 __all__ = ["CheckpointError", "Trainer", "export_graph", "total_steps"]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from motley._data import SampleOrder
-from motley._engine import Engine
+from motley._engines.base import Engine
 from motley._feed import Feed
 from motley._gang import Gang
 from motley._limits import Hello, Limits, refuse_one_reader

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from torch import nn
 from torch.optim import Optimizer
 
-from motley._engine import Engine, Script
+from motley._engines.base import Engine, Script
 from motley._feed import Feed, Update
 from motley._finite import Finite
 from motley._limiter import Limiter

@@ -13,7 +13,7 @@ import torch.distributed.checkpoint as dcp
 
 from motley._checkpoint import reading
 from motley._disk import write_durably
-from motley._engine import Engine, Script
+from motley._engines.base import Engine, Script
 from motley._gang import Gang
 
 EXTRAS = "extras.pt"

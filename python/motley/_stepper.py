@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from motley._engine import Engine, Script
+from motley._engines.base import Engine, Script
+from motley._engines.blocks import find_blocks
 from motley._feed import Feed, Pass, Update, load, pick
 from motley._gang import Gang
 from motley._loading import to_device
@@ -21,7 +22,6 @@ from motley._losses.doubts import Doubts
 from motley._losses.terms import Reading
 from motley._losses.undo import Buffers, unchanged
 from motley._losses.weighing import TALLY_LENGTH, Totals, Weighing, tally
-from motley._parallel.blocks import find_blocks
 from motley._random import RandomState
 from motley._sources import Source
 

@@ -17,7 +17,8 @@ from motley._copies import Rounds
 from motley._crashes import report_crashes
 from motley._data import SampleOrder, mix
 from motley._disk import write_durably
-from motley._engine import Script
+from motley._engines import abilities, make_engine
+from motley._engines.base import Script
 from motley._environment import next_checkpoint_folder, path_from
 from motley._feed import Feed, Pass, collated
 from motley._finite import Finite
@@ -26,7 +27,6 @@ from motley._limiter import Limiter
 from motley._limits import Hello
 from motley._loop import Loop
 from motley._orders import Orders
-from motley._parallel import abilities, spread
 from motley._passes import least_stated, split_for
 from motley._plan import Plan, PlanError, read_plan
 from motley._progress import Progress
@@ -138,7 +138,7 @@ class Trainer:
         self._copy, self._schedule_is_saved = plan.copy, bool(extras) and has_schedule(optimizer)
         # A stream has to be at its place before a sample is taken from it.
         self._checkpoints = self._open(Path(folder), plan, order, keep) if folder else None
-        engine = spread(script, plan, gang)
+        engine = make_engine(script, plan, gang)
         feed = Feed(source, order, split_for(plan, engine.replicas, micro_batch), engine.replica, self.device)
         stepper = Stepper(script, engine, feed, gang, has_stages=plan.pp > 1)
         self._state = State(gang, engine, script, extras)

@@ -12,10 +12,10 @@ from plan_runs import build, without_index
 from torch import nn
 
 import motley
-from motley._engine import Script
+from motley._engines import make_engine
+from motley._engines.base import Script
 from motley._gang import join_gang
 from motley._losses.weighing import Weighing
-from motley._parallel import spread
 from motley._plan import Plan
 
 PAUSE_S = 0.1
@@ -25,7 +25,7 @@ def engine_for(model, loss_of, batch, plan, optimizer=None, **options):
     script = Script(
         model, optimizer or torch.optim.SGD(model.parameters(), 0.1), loss_of, sample=lambda: batch, **options
     )
-    return spread(script, Plan(**plan), join_gang(Plan(device="cpu")))
+    return make_engine(script, Plan(**plan), join_gang(Plan(device="cpu")))
 
 
 def language_engine(make, plan):

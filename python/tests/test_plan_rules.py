@@ -11,9 +11,9 @@ from plan_models import Block, Job, Tower, point, tower
 from torch import nn
 
 import motley
-from motley._engine import Script
-from motley._parallel import abilities, guards
-from motley._parallel.stages import stage_ranges
+from motley._engines import abilities, guards
+from motley._engines.base import Script
+from motley._engines.parallel.stages import stage_ranges
 from motley._plan import Plan, PlanError
 
 DATA_PARALLEL = {"ddp", "fsdp", "offload", "recompute", "uneven", "program"}

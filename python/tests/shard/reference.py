@@ -5,9 +5,9 @@ import math
 
 import torch
 
-from motley._shard.collectives import own_slice
-from motley._shard.inputs import leaves_of
-from motley._shard.program import PARTIAL, WHOLE, Form, Move, _has_factors, rule
+from motley._engines.shard.collectives import own_slice
+from motley._engines.shard.inputs import leaves_of
+from motley._engines.shard.program import PARTIAL, WHOLE, Form, Move, _has_factors, rule
 
 
 def deal(pieces, workers, rng):

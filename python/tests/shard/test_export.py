@@ -13,8 +13,8 @@ import zoo
 from torch import nn
 
 import motley
+from motley._engines.shard.inputs import settings_of
 from motley._plan import PlanError
-from motley._shard.inputs import settings_of
 
 
 def test_a_real_model_is_left_alone_and_gives_the_graph_of_a_meta_one(tmp_path):

@@ -7,11 +7,11 @@ import reference
 import torch
 from snippets import SNIPPETS, case
 
+from motley._engines.shard import letters
+from motley._engines.shard.interpreter import Interpreter, compute
+from motley._engines.shard.program import rule
+from motley._engines.shard.trace import trace
 from motley._gang import Gang
-from motley._shard import letters
-from motley._shard.interpreter import Interpreter, compute
-from motley._shard.program import rule
-from motley._shard.trace import trace
 
 CPU, WORKERS = torch.device("cpu"), 3
 

@@ -15,11 +15,11 @@ import zoo
 from torch import nn
 
 import motley
+from motley._engines.shard.interpreter import Interpreter
+from motley._engines.shard.program import Form, Move, Program, rule
+from motley._engines.shard.trace import trace
 from motley._gang import join_gang
 from motley._plan import Plan, PlanError
-from motley._shard.interpreter import Interpreter
-from motley._shard.program import Form, Move, Program, rule
-from motley._shard.trace import trace
 
 FOLDER = Path(sys.argv[1])
 GANG = join_gang(Plan(device="cpu"))

@@ -1,0 +1,36 @@
+"""Spreads a model and its optimiser over the workers. docs/reference/plans.md says what each plan needs of a script.
+
+`parallel` runs data, tensor and pipeline parallelism, and `shard` runs the programs of `motley shard`. Neither imports
+the other, and what both use lies beside them.
+"""
+
+from typing import Any
+
+from motley._engines.base import Engine, Script
+from motley._engines.blocks import find_blocks
+from motley._engines.obstacles import check_plan, obstacles
+from motley._engines.parallel.engine import PlanEngine
+from motley._engines.parallel.splits import tensor_degrees
+from motley._gang import Gang
+from motley._plan import Plan
+
+
+def abilities(script: Script) -> dict[str, Any]:
+    """Return the model's part of the hello report, without running it or touching a device."""
+    found = obstacles(script)
+    return {
+        "plans": [name for name in found if not found[name]],
+        "obstacles": {name: found[name] for name in found if found[name]},
+        "tp_degrees": [] if found["tp"] else tensor_degrees(script),
+        "blocks": len(find_blocks(script)),
+    }
+
+
+def make_engine(script: Script, plan: Plan, gang: Gang) -> Engine:
+    check_plan(script, plan, gang.size)
+    if not plan.program:
+        return PlanEngine(script, plan, gang)
+    # Imported late, so that other jobs do not wait for PyTorch's tracer to load.
+    from motley._engines.shard.engine import ProgramEngine
+
+    return ProgramEngine(script, plan, gang)

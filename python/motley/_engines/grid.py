@@ -1,0 +1,54 @@
+"""A worker's place among stages, replicas and tensor shards."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+
+from motley._gang import Gang
+from motley._plan import Plan
+
+
+class Grid:
+    """Groups are made on first use, which must come at the same point on every worker."""
+
+    def __init__(self, plan: Plan, gang: Gang) -> None:
+        self._gang = gang
+        self.rank, self.size, self.device = gang.rank, gang.size, gang.device
+        self.stages, self.replicas, self.shards = plan.pp, gang.size // (plan.pp * plan.tp), plan.tp
+        self.stage, self.replica, self.shard = self.place_of(gang.rank)
+
+    def place_of(self, rank: int) -> tuple[int, int, int]:
+        return rank // (self.shards * self.replicas), rank // self.shards % self.replicas, rank % self.shards
+
+    def rank_in(self, stage: int) -> int:
+        """Return the worker that has this one's replica and shard in another stage."""
+        return self.rank + (stage - self.stage) * self.replicas * self.shards
+
+    @cached_property
+    def mesh(self) -> DeviceMesh:
+        shape = (self.stages, self.replicas, self.shards)
+        return init_device_mesh(self.device.type, shape, mesh_dim_names=("pp", "dp", "tp"))
+
+    @cached_property
+    def replica_group(self) -> dist.ProcessGroup | None:
+        return None if self.replicas == self.size else self.mesh.get_group("dp")
+
+    @cached_property
+    def host_group(self) -> Any:
+        """All workers, for small messages that must not wait for a GPU."""
+        return None if "gloo" in dist.get_backend() else dist.new_group(backend="gloo")
+
+    def add_over_replicas(self, values: list[float]) -> list[float]:
+        return values if self.replicas == 1 else self._gang.sum(values, self.replica_group)
+
+    def group_across(self, stages: Sequence[int]) -> Any:
+        width = self.replicas * self.shards
+        return dist.new_subgroups_by_enumeration([[at * width + one for at in stages] for one in range(width)])[0]
+
+    def gather_objects(self, value: Any) -> list[Any]:
+        values = [None] * self.size
+        dist.all_gather_object(values, value, group=self.host_group)
+        return values

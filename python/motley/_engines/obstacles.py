@@ -1,0 +1,65 @@
+"""Why a script cannot run a plan. What is offered and what is refused both come from here."""
+
+from motley._engines.base import Script
+from motley._engines.blocks import find_blocks, is_known_decoder
+from motley._engines.guards import was_split
+from motley._engines.parallel.splits import tensor_degrees
+from motley._engines.probe import habits_of
+from motley._plan import Plan, PlanError
+
+
+def obstacles(script: Script) -> dict[str, str]:
+    """Return each kind of plan, with the cause and fix if the script cannot run it."""
+    habits = habits_of(script.optimizer)
+    blocks, optimizer = find_blocks(script), type(script.optimizer).__name__
+    found = dict.fromkeys(("ddp", "fsdp", "offload", "recompute", "tp", "pp", "uneven", "program"), "")
+
+    def rule_out(names: str, obstacle: str) -> None:
+        found.update(dict.fromkeys(names.split(), obstacle))
+
+    if not any(list(block.parameters()) for block in blocks):
+        rule_out("recompute", "the model has no list of layers; pass blocks= to the Trainer")
+    if not tensor_degrees(script):
+        rule_out("tp", "no layers are known that divide evenly; pass tensor_plan= to the Trainer")
+    if len(blocks) < 2 or not (script.blocks or is_known_decoder(script.model, blocks)):
+        rule_out("pp", "a pipeline needs two or more blocks that run in turn; pass blocks= to the Trainer")
+    if not habits.element_wise:
+        rule_out(
+            "fsdp tp program", f"{optimizer} is not element-wise, so shards would change its result; use AdamW, or DDP"
+        )
+    if not habits.tensor_wise:
+        rule_out("pp", f"{optimizer} looks at all parameters together, which a stage cannot; use AdamW, or DDP")
+    if not habits.runs_on_host:
+        rule_out("offload", f"{optimizer} cannot take a step on the CPU; use AdamW without capturable=True")
+    if any(getattr(module, "sparse", False) is True for module in script.model.modules()):
+        rule_out("fsdp offload tp pp program", "sparse gradients cannot be split or offloaded; set sparse=False")
+    if script.precision == "fp16":
+        rule_out("program", "a program does not scale its loss; use bf16 or fp32")
+    return found
+
+
+def check_plan(script: Script, plan: Plan, workers: int) -> None:
+    known = set(script.model.parameters())
+    if was_split(script.model):
+        raise PlanError("an earlier Trainer has split this model; build it anew, or run the job with `plans: ddp`")
+    if any(parameter not in known for group in script.optimizer.param_groups for parameter in group["params"]):
+        raise ValueError("the optimiser has parameters that are not in the model; put all that trains in one module")
+    if min(plan.tp, plan.pp) < 1 or workers % (plan.tp * plan.pp):
+        raise PlanError(f"tp={plan.tp} times pp={plan.pp} does not divide {workers} workers; change the degrees")
+    if plan.zero not in (0, 2, 3):
+        raise PlanError(f"zero={plan.zero} cannot be run; use 0, 2 or 3")
+    sharded = plan.zero and workers > plan.tp * plan.pp
+    asked = {
+        "fsdp": sharded,
+        "offload": plan.offload,
+        "recompute": plan.recompute,
+        "tp": plan.tp > 1,
+        "pp": plan.pp > 1,
+        "program": plan.program,
+    }
+    if any(asked.values()):
+        for name, obstacle in obstacles(script).items():
+            if obstacle and asked[name]:
+                raise PlanError(f"this script cannot run {name}: {obstacle}")
+    if plan.tp > 1 and plan.tp not in (degrees := tensor_degrees(script)):
+        raise PlanError(f"tp={plan.tp} does not divide this model's heads and layers; use one of {degrees}")

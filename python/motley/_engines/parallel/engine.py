@@ -1,0 +1,219 @@
+"""Computes a step's gradients under any combination of data, tensor and pipeline parallelism."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from inspect import signature
+from itertools import chain
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.tensor import DTensor
+from torch.nn.parallel import DistributedDataParallel
+
+from motley._batchnorm import BatchNorms
+from motley._engines.base import Script
+from motley._engines.blocks import without_cache
+from motley._engines.grid import Grid
+from motley._engines.guards import Guard, check_same_batch, explaining_shards
+from motley._engines.parallel.clock import BusyClock
+from motley._engines.parallel.gradients import Gradients
+from motley._engines.parallel.layout import Layout
+from motley._engines.parallel.optimizer import LocalStep
+from motley._engines.parallel.precision import DTYPES, LossScale
+from motley._gang import Gang
+from motley._losses.check import CHECK_SCALE, sketch
+from motley._losses.undo import Buffers, apart_from_ddp
+from motley._losses.weighing import Weighing
+from motley._plan import Plan
+from motley._random import forked_rng
+from motley._tensors import local
+
+# The engine shares buffers itself, after the step, where DDP would wait for its peers in the middle of it.
+_RENAMED = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
+_WITHOUT_BUFFERS: dict[str, Any] = {"forward_sync_buffers" if _RENAMED else "broadcast_buffers": False}
+
+
+class PlanEngine:
+    def __init__(self, script: Script, plan: Plan, gang: Gang) -> None:
+        self._script, self._grid, self._clock = script, Grid(plan, gang), BusyClock(gang.device)
+        self.replica, self.replicas = self._grid.replica, self._grid.replicas
+        self._layout = layout = Layout(script, plan, self._grid, self._clock)
+        self._gradients = Gradients(script.model, self._grid, layout.holders, layout.per_head)
+        self._parameters = list(script.model.parameters())
+        self._scale = LossScale() if script.precision == "fp16" else None
+        self._ddp: DistributedDataParallel | None = None
+        self._is_first_step = True
+        self.holds_loss = self._grid.stage == self._grid.stages - 1 and self._grid.shard == 0
+        self.norms = BatchNorms(script.model)
+
+        self._is_model_parallel = self.replicas < gang.size
+        is_split = self._is_model_parallel or layout.sharding is not None
+        self._guard = Guard(script.model, self._grid, self._call_bare) if is_split else None
+        self._step = LocalStep(script.optimizer, gang.device, plan.offload) if is_split or plan.offload else None
+        # PyTorch's own clipping is right where all gradients are whole, or all are sharded over the same workers.
+        kinds = {isinstance(parameter, DTensor) for parameter in self._parameters}
+        self._hides_gradients = self._is_model_parallel or len(kinds) > 1
+
+    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing) -> None:
+        self._show_gradients()
+        if self._is_first_step and self._is_model_parallel:
+            check_same_batch(first := next(batches), self._grid)
+            batches = chain([first], batches)
+        if self._scale:
+            self._compute_scaled(list(batches), weighing, self._scale)
+        else:
+            self._compute(batches, weighing, 1)
+        if self._is_first_step and self._grid.shards > 1:
+            self._gradients.check_shards_agree()
+        self._is_first_step = False
+        self._gradients.share_buffers()
+        self._hide_gradients()
+
+    def scale_gradients(self, factor: float | torch.Tensor) -> None:
+        self._show_gradients()
+        if gradients := [local(gradient) for gradient in self._gradients.present().values()]:
+            torch._foreach_mul_(gradients, factor)
+        self._hide_gradients()
+
+    def sketch_gradients(self, batches: Iterator[Any], weighing: Weighing) -> list[torch.Tensor]:
+        self._show_gradients()
+        self._clear_gradients()
+        scale = CHECK_SCALE if self._scale else 1
+        with apart_from_ddp(self._script.model) if self._ddp else nullcontext():
+            self._run_passes(batches, weighing, scale, None)
+            return sketch(self._script.model.parameters() if self._ddp else self._parameters, scale)
+
+    def busy_s(self) -> float:
+        return self._clock.seconds()
+
+    def clip_gradients(self, max_norm: float) -> None:
+        if not self._guard:
+            nn.utils.clip_grad_norm_(self._parameters, max_norm)
+            return
+        self._show_gradients()
+        norm = self._gradients.total_norm(self._gradients.present())
+        self.scale_gradients((max_norm / (norm + 1e-6)).clamp(max=1))
+
+    def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
+        self._run_passes(batches, weighing, None, None)
+
+    def state(self) -> dict[str, Any]:
+        with self._unguarded():
+            return self._layout.state.collect()
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        with self._unguarded():
+            self._layout.state.restore(state)
+
+    def whole_model(self) -> dict[str, torch.Tensor]:
+        with self._unguarded():
+            return self._layout.state.whole_model()
+
+    def _clear_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+        if self._layout.sharding:
+            self._layout.sharding.begin_step()
+
+    def _compute(self, batches: Iterator[Any], weighing: Weighing, scale: float) -> None:
+        self._clear_gradients()
+        # Gradients are averaged over replicas, whatever their shares. Scaling up makes that a weighted sum.
+        self._run_passes(batches, weighing, scale * self.replicas, self._ddp)
+        if self._grid.size > 1 and not self._ddp:
+            some_unused = self._gradients.reduce(self._layout.sharding)
+            if not self._guard:
+                # DDP takes over only now, as the first step shows whether it has to look for unused parameters.
+                self._ddp = DistributedDataParallel(
+                    self._layout.root,
+                    find_unused_parameters=some_unused or self._script.find_unused_parameters,
+                    gradient_as_bucket_view=True,
+                    init_sync=False,
+                    **_WITHOUT_BUFFERS,
+                )
+
+    def _compute_scaled(self, batches: list[Any], weighing: Weighing, scale: LossScale) -> None:
+        """Redo a step that overflows, from the same buffers and random state, so that no sample is skipped."""
+        device, buffers = self._grid.device, Buffers(self._script.model)
+        for value in scale.tries():
+            with forked_rng(device):
+                # loss_of may change its batch, as with batch.pop("labels").
+                self._compute(map(copy.deepcopy, batches), weighing, value)
+            overflowed, inverse = torch.zeros(1, device=device), torch.full((1,), 1 / value, device=device)
+            if parts := [local(one) for one in self._gradients.present().values()]:
+                torch._amp_foreach_non_finite_check_and_unscale_(parts, overflowed, inverse)
+            if self._guard:
+                dist.all_reduce(overflowed)
+            if not overflowed:
+                scale.accept(value)
+                return
+            buffers.restore()
+        self._clear_gradients()
+        weighing.overflowed = True
+
+    def _run_passes(
+        self, batches: Iterator[Any], weighing: Weighing, scale: float | None, ddp: DistributedDataParallel | None
+    ) -> None:
+        """With no scale, there are no backward passes."""
+        layout, pipeline, last = self._layout, self._layout.pipeline, len(weighing.shares) - 1
+
+        def forward(number: int) -> Any:
+            self.norms.counts = weighing.shares[number] > 0
+            self._clock.start()
+            work = partial(self._loss_of, next(batches))
+            if not pipeline or pipeline.is_last:
+                work = partial(weighing.read, number, work)
+            result = (ddp or layout.root)(partial(pipeline.until_end_of_stage, work) if pipeline else work)
+            self._clock.stop()
+            if not scale or (pipeline and not pipeline.is_last):
+                return result
+            # Times the loss scale, 16 bits would overflow.
+            loss = result.float() if self._scale else result
+            return weighing.weigh(number, loss, self._grid.add_over_replicas, scale)
+
+        def backward(number: int, outputs: list[torch.Tensor], gradients: list[torch.Tensor] | None) -> None:
+            if layout.sharding:
+                layout.sharding.keep_gathered(number < last)
+            if outputs:
+                self._clock.time_backward(outputs, gradients)
+
+        self._clock.reset()
+        synchronised = self.norms.synchronised(self.replicas, self._grid.replica_group)
+        with self._unguarded(), without_cache(layout.configs), explaining_shards(), synchronised:
+            if pipeline:
+                pipeline.run(last + 1, forward, backward if scale else None)
+            else:
+                for number in range(last + 1):
+                    with ddp.no_sync() if ddp and number < last else nullcontext():
+                        loss = forward(number)
+                        if scale:
+                            backward(number, [loss], None)
+        if layout.sharding:
+            layout.sharding.release()
+        self._clock.stop()
+
+    def _loss_of(self, batch: Any) -> Any:
+        dtype = DTYPES[self._script.precision]
+        with torch.autocast(self._grid.device.type, dtype) if dtype else nullcontext():
+            return self._script.loss_of(self._script.model, batch)
+
+    def _call_bare(self, work: Callable[[], Any]) -> Any:
+        result = self._layout.root(work)
+        if self._layout.sharding:
+            self._layout.sharding.release()
+        return result
+
+    def _unguarded(self) -> AbstractContextManager[None]:
+        return self._guard.lifted() if self._guard else nullcontext()
+
+    def _show_gradients(self) -> None:
+        if self._step:
+            self._step.show_gradients()
+
+    def _hide_gradients(self) -> None:
+        self._layout.mark_stale_parameters()
+        if self._step and self._hides_gradients:
+            self._step.hide_gradients(self._script.model)

@@ -1,0 +1,104 @@
+"""Places a model on the workers: cuts it into stages, splits its layers, and shards what is left."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from motley._engines.base import Script
+from motley._engines.blocks import caching_configs, find_blocks, recompute, without_cache
+from motley._engines.grid import Grid
+from motley._engines.guards import STALE_PARAMETER, Refusal
+from motley._engines.parallel.clock import BusyClock
+from motley._engines.parallel.fsdp import Sharding
+from motley._engines.parallel.optimizer import repoint
+from motley._engines.parallel.pipeline import Pipeline
+from motley._engines.parallel.precision import DTYPES, keep_master_weights
+from motley._engines.parallel.splits import find_splits
+from motley._engines.parallel.stages import Holders, drop_others, find_holders, first_names, stage_ranges
+from motley._engines.parallel.state import NamedState
+from motley._engines.parallel.tensor import TensorParallel
+from motley._loading import to_device
+from motley._plan import Plan, PlanError
+
+
+class Root(nn.Module):
+    """DDP and FSDP wrap this, so that loss_of sees the script's own model and may call any of its methods."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, work: Callable[[], Any]) -> Any:
+        return work()
+
+
+class Layout:
+    def __init__(self, script: Script, plan: Plan, grid: Grid, clock: BusyClock) -> None:
+        model, blocks, dtype = script.model, find_blocks(script), DTYPES[script.precision]
+        self.root, self.state = Root(model), NamedState(model, script.optimizer, grid)
+        self.configs = caching_configs(model) if plan.recompute or plan.tp > 1 or plan.pp > 1 else []
+        self.holders: Holders = dict.fromkeys(first_names(model).values(), (0,))
+        self.per_head: set[str] = set()
+        if dtype:
+            keep_master_weights(model)
+        _start_alike(model, grid)
+        before = dict(model.named_parameters())
+        splits = find_splits(script) if plan.tp > 1 else None
+        own = self._cut(script, plan, grid, blocks) if plan.pp > 1 else range(len(blocks))
+
+        tensor = TensorParallel(model, splits, grid) if splits else None
+        self.sharding = Sharding(model, grid, plan.zero, dtype, clock) if plan.zero and grid.replicas > 1 else None
+        # Block by block, as a worker's device may hold no more than its shards.
+        for block in blocks[own.start : own.stop]:
+            alone = self.sharding and self.sharding.can_shard_alone(block)
+            if plan.recompute:
+                recompute(block)
+            if tensor:
+                tensor.split(block)
+            if self.sharding and alone:
+                self.sharding.shard_block(block)
+        if tensor:
+            tensor.split(model)
+        if self.sharding:
+            self.sharding.shard_root(self.root)
+        model.to(grid.device)
+        # Last, so that a stage ends only after FSDP has finished with its last block.
+        self.pipeline = Pipeline(grid, blocks, own) if plan.pp > 1 else None
+
+        after = dict(model.named_parameters(remove_duplicate=False))
+        if tensor:
+            self.state.fused, self.per_head = {after[name] for name in tensor.fused}, tensor.per_head
+        replacements: dict[torch.Tensor, nn.Parameter] = {
+            old: after[name] for name, old in before.items() if name in after
+        }
+        repoint(script.optimizer, replacements, self.state.as_trained, plan.offload)
+        self._stale = [old for old in before.values() if replacements.get(old) is not old]
+        for old in self._stale:
+            old.grad, old.data = None, old.new_empty(0)
+
+    def mark_stale_parameters(self) -> None:
+        """The script may still hold the parameters that were replaced, in a list to clip or a second optimiser."""
+        for old in self._stale:
+            if old.grad is None and old.requires_grad:
+                old.grad = Refusal(old, STALE_PARAMETER)
+
+    def _cut(self, script: Script, plan: Plan, grid: Grid, blocks: list[nn.Module]) -> range:
+        model, sample, ranges = script.model, script.sample, stage_ranges(plan, len(blocks))
+        if sample is None:
+            raise PlanError("a pipeline needs a sample, to find what each stage computes; run the job without pp")
+        batch, dtype = to_device(sample(), grid.device), DTYPES[script.precision]
+        with without_cache(self.configs), torch.autocast(grid.device.type, dtype, enabled=dtype is not None):
+            self.holders = find_holders(model, blocks, ranges, lambda: script.loss_of(model, batch), grid.device)
+        drop_others(model, self.holders, grid.stage, grid.device)
+        return ranges[grid.stage]
+
+
+def _start_alike(model: nn.Module, grid: Grid) -> None:
+    """One tensor at a time, as the whole may not fit on a device."""
+    for tensor in first_names(model) if grid.size > 1 else ():
+        staged = tensor.detach().to(grid.device).contiguous()
+        dist.broadcast(staged, src=0)
+        tensor.detach().copy_(staged)

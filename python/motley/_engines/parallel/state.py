@@ -1,0 +1,116 @@
+"""The model's and the optimiser's state, under names and global shapes that no plan changes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.optim import Optimizer
+
+from motley._engines.grid import Grid
+from motley._engines.parallel.tensor import FUSED_PARTS, regrouped
+from motley._tensors import local, placed_like
+
+
+class NamedState:
+    """Make it while the model is whole. The names are those of PyTorch's flattened distributed state dict."""
+
+    def __init__(self, model: nn.Module, optimizer: Optimizer, grid: Grid) -> None:
+        self._model, self._optimizer, self._grid = model, optimizer, grid
+        whole = model.state_dict(keep_vars=True)
+        first = {id(value): key for key, value in reversed(whole.items()) if isinstance(value, torch.Tensor)}
+        self._first_keys = {key: first.get(id(value), key) for key, value in whole.items()}
+        names = {parameter: name for name, parameter in model.named_parameters()}
+        # A stage keeps every group's settings up to date, even where it has none of the group's parameters.
+        self._members = [(group, [names[one] for one in group["params"]]) for group in optimizer.param_groups]
+        # Parameters whose columns are ordered by tensor shard while they train.
+        self.fused: set[torch.Tensor] = set()
+
+    def collect(self) -> dict[str, Any]:
+        if not self._optimizer.state:
+            self._make_room()
+        optimizer = {key: self._as_saved(owner, holder[at]) for key, owner, holder, at in self._optimizer_entries()}
+        return {"model": self._weights(), "optimizer": optimizer}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        own = self._model.state_dict(keep_vars=True)
+        self._model.load_state_dict({key: self.as_trained(own[key], state["model"][key]) for key in own})
+        for key, owner, holder, at in self._optimizer_entries():
+            if key in state["optimizer"]:
+                holder[at] = self.as_trained(owner, state["optimizer"][key])
+
+    def whole_model(self) -> dict[str, Any]:
+        """One tensor at a time, as the whole may fit on no device."""
+        grid, own, whole = self._grid, self._weights(), {}
+        held = grid.gather_objects(set(own)) if grid.stages > 1 else [set(own)]
+        for key in dict.fromkeys(self._first_keys.values()):
+            sender = next(rank for rank, keys in enumerate(held) if key in keys)
+            if grid.place_of(sender)[0] == grid.stage:
+                value = own[key].full_tensor() if isinstance(own[key], DTensor) else own[key]
+                if grid.rank == sender:
+                    whole[key] = value.cpu() if isinstance(value, torch.Tensor) else value
+            if sender and grid.rank == sender:
+                dist.send_object_list([whole.pop(key)], 0, grid.host_group, torch.device("cpu"))
+            elif sender and grid.rank == 0:
+                dist.recv_object_list(box := [None], sender, grid.host_group, torch.device("cpu"))
+                whole[key] = box[0]
+        return {key: whole[first_key] for key, first_key in self._first_keys.items()} if grid.rank == 0 else {}
+
+    def as_trained(self, parameter: Any, value: Any) -> Any:
+        return self._reordered(parameter, value, FUSED_PARTS, self._grid.shards)
+
+    def _as_saved(self, parameter: Any, value: Any) -> Any:
+        return self._reordered(parameter, value, self._grid.shards, FUSED_PARTS)
+
+    def _reordered(self, parameter: Any, value: Any, outer: int, inner: int) -> Any:
+        if not (isinstance(parameter, DTensor) and parameter in self.fused and torch.is_tensor(value) and value.ndim):
+            return value
+        if not isinstance(value, DTensor):
+            return regrouped(value, outer, inner)
+        whole = regrouped(placed_like(parameter, local(value).to(self._grid.device)).full_tensor(), outer, inner)
+        part = local(distribute_tensor(whole, value.device_mesh, value.placements, src_data_rank=None))
+        return placed_like(parameter, part.to(local(value).device))
+
+    def _weights(self) -> dict[str, Any]:
+        return {
+            key: self._as_saved(value, value.detach() if isinstance(value, torch.Tensor) else value)
+            for key, value in self._model.state_dict(keep_vars=True).items()
+        }
+
+    def _optimizer_entries(self) -> Iterator[tuple[str, Any, Any, Any]]:
+        """Yield each value's key, its parameter if it has one, and the container and index at which it is kept."""
+        names = {parameter: name for name, parameter in self._model.named_parameters()}
+        for parameter, name in names.items():
+            for key, holder, at in _leaves(f"state.{name}", self._optimizer.state.get(parameter, {})):
+                yield key, parameter, holder, at
+        groups = [(group, [names[one] for one in group["params"]]) for group in self._optimizer.param_groups]
+        for group, members in self._members if self._grid.stages > 1 else groups:
+            for setting in [key for key in group if key not in ("params", "param_names")]:
+                for name in members:
+                    yield f"param_groups.{name}.{setting}", None, group, setting
+
+    def _make_room(self) -> None:
+        """An optimiser makes its state in its first step, so take one that changes no weight."""
+        groups = self._optimizer.param_groups
+        gradients = {one: one.grad for group in groups for one in group["params"] if one.requires_grad}
+        rates = [(group, group["lr"]) for group in groups if "lr" in group]
+        for group, rate in rates:
+            group["lr"] = rate * 0
+        for parameter in gradients:
+            parameter.grad = torch.zeros_like(parameter)
+        if gradients:
+            self._optimizer.step()
+        for group, rate in rates:
+            group["lr"] = rate
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient
+
+
+def _leaves(prefix: str, holder: Any) -> Iterator[tuple[str, Any, Any]]:
+    for at, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+        if isinstance(value, dict) or (isinstance(value, list) and any(map(torch.is_tensor, value))):
+            yield from _leaves(f"{prefix}.{at}", value)
+        else:
+            yield f"{prefix}.{at}", holder, at

@@ -1,0 +1,164 @@
+"""A model whose parameters are uneven shards, in place, and how the rest of PyTorch sees it whole."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, MetadataIndex, TensorProperties
+from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
+
+from motley._engines.shard.collectives import bytes_of, convert, own_slice
+from motley._engines.shard.program import WHOLE, Form
+from motley._gang import Gang
+
+_BY_NAME = StateDictOptions(flatten_optimizer_state_dict=True)
+
+
+class Shards:
+    def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer, stored: Mapping[str, Form], gang: Gang):
+        """The parameters stay the same objects, so ties, the optimiser and its schedule all hold."""
+        self._model, self._optimizer, self._gang = model, optimizer, gang
+        self._split: dict[torch.Tensor, tuple[Form, tuple[int, ...]]] = {}
+        for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+            form, shape = stored.get(name, WHOLE), tuple(tensor.shape)
+            whole = tensor.detach().to(gang.device).contiguous()
+            if gang.size > 1:
+                dist.broadcast(bytes_of(whole), src=0)
+            tensor.grad, tensor.data = None, self._own(whole, form)
+            state = optimizer.state.get(tensor, {})
+            for key, value in state.items():
+                if isinstance(value, torch.Tensor) and value.shape == shape and key != "step":
+                    state[key] = self._own(value.to(gang.device), form)
+            if form != WHOLE and gang.size > 1:
+                self._split[tensor] = form, shape
+
+    def _own(self, whole: torch.Tensor, form: Form) -> torch.Tensor:
+        if form == WHOLE:
+            return whole
+        return own_slice(whole, form, self._gang.rank).clone(memory_format=torch.contiguous_format)
+
+    def _whole(self, parameter: torch.Tensor) -> torch.Tensor:
+        if parameter not in self._split:
+            return parameter.detach()
+        form, shape = self._split[parameter]
+        return convert(parameter.detach(), shape, form, WHOLE).contiguous()
+
+    @contextmanager
+    def gathered(self) -> Iterator[None]:
+        """Make the model whole on every worker for a while."""
+        own = {parameter: parameter.data for parameter in self._split}
+        try:
+            for parameter in own:
+                parameter.data = self._whole(parameter)
+            yield
+        finally:
+            for parameter, shard in own.items():
+                parameter.data = shard
+
+    def whole_model(self) -> dict[str, torch.Tensor]:
+        weights = {}
+        for name, tensor in self._model.state_dict(keep_vars=True).items():
+            whole = self._whole(tensor) if isinstance(tensor, torch.Tensor) else tensor
+            if self._gang.rank == 0:
+                weights[name] = whole.cpu() if isinstance(whole, torch.Tensor) else whole
+        return weights
+
+    def mark_gradients(self) -> None:
+        for parameter in self._split:
+            if parameter.grad is not None:
+                parameter.grad = parameter.grad.as_subclass(_Gradient)
+
+    def clip_gradients(self, max_norm: float) -> None:
+        # Each is counted once: a shard by its worker, and a whole gradient by rank 0.
+        counted = [p for p in self._model.parameters() if p in self._split or self._gang.rank == 0]
+        gradients = [p.grad.as_subclass(torch.Tensor) for p in counted if p.grad is not None and p.numel()]
+        (squares,) = self._gang.sum([float(nn.utils.get_total_norm(gradients)) ** 2])
+        nn.utils.clip_grads_with_norm_(self._model.parameters(), max_norm, torch.tensor(squares**0.5))
+
+    def state(self) -> dict[str, Any]:
+        model, optimizer = get_state_dict(self._model, self._optimizer, options=_BY_NAME)
+        parameters = dict(self._model.named_parameters(remove_duplicate=False))
+
+        def placed(value: Any, name: str) -> Any:
+            parameter = parameters.get(name)
+            if parameter is None or parameter not in self._split or getattr(value, "shape", None) != parameter.shape:
+                return value
+            return _Stored.of(value, *self._split[parameter], self._gang.rank)
+
+        return {
+            "model": {name: placed(value, name) for name, value in model.items()},
+            "optimizer": {
+                key: placed(value, key.removeprefix("state.").rpartition(".")[0]) for key, value in optimizer.items()
+            },
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        def own(part: dict[str, Any]) -> dict[str, Any]:
+            return {key: value.own if isinstance(value, _Stored) else value for key, value in part.items()}
+
+        model, optimizer = own(state["model"]), own(state["optimizer"])
+        set_state_dict(
+            self._model, self._optimizer, model_state_dict=model, optim_state_dict=optimizer, options=_BY_NAME
+        )
+
+
+class _Stored(torch.Tensor):
+    """A shard, which torch.distributed.checkpoint saves and loads as part of the whole."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    own: torch.Tensor
+    chunks: list[ChunkStorageMetadata]
+
+    @classmethod
+    def of(cls, own: torch.Tensor, form: Form, shape: tuple[int, ...], rank: int) -> "_Stored":
+        stored = own.new_empty(()).expand(shape).as_subclass(cls)
+        offsets = [sum(form.lengths(shape)[:rank]) if dim == form.dim else 0 for dim in range(len(shape))]
+        stored.own, stored.chunks = own, [ChunkStorageMetadata(torch.Size(offsets), own.shape)] if own.numel() else []
+        return stored
+
+    def __create_write_items__(self, name: str, _: object) -> list[WriteItem]:
+        properties = TensorProperties.create_from_tensor(self.own)
+        return [
+            WriteItem(
+                index=MetadataIndex(name, chunk.offsets),
+                type=WriteItemType.SHARD,
+                tensor_data=TensorWriteData(chunk, properties, self.shape),
+            )
+            for chunk in self.chunks
+        ]
+
+    def __create_chunk_list__(self) -> list[ChunkStorageMetadata]:
+        return self.chunks
+
+    def __get_tensor_shard__(self, _: MetadataIndex) -> torch.Tensor:
+        return self.own
+
+
+class _Gradient(torch.Tensor):
+    """A shard of a gradient. Its norm is the whole gradient's, so that clip_grad_norm_ in a loop's body is right."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunctionSubclass():
+            if function is torch._foreach_norm:
+                order = args[1] if len(args) > 1 else kwargs.get("ord", 2)
+                return [_norm(x, order) if isinstance(x, cls) else function([x], order)[0] for x in args[0]]
+            whole = len(args) < 3 and kwargs.get("dim") is None
+            if function in (torch.linalg.vector_norm, torch.norm, torch.Tensor.norm) and whole:
+                return _norm(args[0], args[1] if len(args) > 1 else kwargs.get("ord", kwargs.get("p", 2)))
+            result = function(*args, **kwargs)
+            same = function in (torch.Tensor.detach, torch.Tensor.data.__get__)  # type: ignore[attr-defined]
+            return result.as_subclass(cls) if same else result
+
+
+def _norm(shard: torch.Tensor, order: Any) -> torch.Tensor:
+    order = 2 if order in ("fro", None) else order
+    own = torch.linalg.vector_norm(shard, order) if shard.numel() else shard.new_zeros(())
+    norms = own.new_empty(dist.get_world_size(), 1)
+    dist.all_gather(list(norms), own.reshape(1))
+    return torch.linalg.vector_norm(norms, order)  # type: ignore[no-any-return]
