@@ -108,13 +108,15 @@ class Feed:
 
 
 def load(source: Source, passes: Iterable[Pass], device: torch.device) -> Generator[Any, None, None]:
+    if not loader_processes(source):  # a DataLoader would only add its own work
+        return (collated(source, one) for one in passes)
     loader = DataLoader(
         _Seeded(source),
         batch_sampler=passes,  # type: ignore[arg-type]
         collate_fn=source.collate,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or it would draw from the script's
-        **source.options if source.is_indexed else {},
+        **source.options,
     )
     return iterate(loader)
 

@@ -5,7 +5,7 @@ import importlib
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +23,8 @@ LOOPBACK = "127.0.0.1"
 _OWNER_KEY = "motley/owner"
 
 T = TypeVar("T")
+# A row for each value, and a column for each worker.
+Gathered = NDArray[numpy.float64]
 
 
 class PeerError(RuntimeError):
@@ -47,25 +49,19 @@ class Gang:
 
     def gather(self, values: Sequence[float]) -> list[list[float]]:
         """Return, for each of the values, what every worker gave for it."""
-        return list(self.start_gather(values)().tolist())
+        return list(self.gather_array(values).tolist())
+
+    def gather_array(self, values: Sequence[float]) -> Gathered:
+        numbers = numpy.array(values, dtype=numpy.float64)
+        if self.size == 1:
+            return numbers[:, None]
+        own = torch.from_numpy(numbers).to(self.device)
+        rows = own.new_empty(self.size, len(values))
+        dist.all_gather(list(rows), own)
+        return rows.cpu().numpy().T
 
     def all_agree(self, value: float) -> bool:
         return len(set(self.gather([value])[0])) == 1
-
-    def start_gather(self, values: Sequence[float]) -> Callable[[], NDArray[numpy.float64]]:
-        """As gather, but only the function that this returns is a barrier."""
-        numbers = numpy.array(values, dtype=numpy.float64)
-        if self.size == 1:
-            return lambda: numbers[:, None]
-        own = torch.from_numpy(numbers).to(self.device)
-        rows = own.new_empty(self.size, len(values))
-        work = dist.all_gather(list(rows), own, async_op=True)
-
-        def finish() -> NDArray[numpy.float64]:
-            work.wait()
-            return rows.cpu().numpy().T
-
-        return finish
 
     def from_first(self, value: T) -> T:
         """Return the value that rank 0 gave."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from torch import nn
 from torch.optim import Optimizer
 
 from motley._engines.base import Engine, Script
@@ -46,7 +45,7 @@ class Loop:
         self._reports = StepReports()
         # Of the last step.
         self._busy_s, self._shares = 0.0, list[int]()
-        self._trainable = _trainable(self.script.model)
+        self._trainable = [(one, one.requires_grad) for one in self.script.model.parameters()]
 
     @property
     def last_step(self) -> int:
@@ -173,7 +172,3 @@ def _expecting_gradients(optimizer: Optimizer) -> Iterator[None]:
     # A pipeline's stage may have nothing to train.
     with optimizer.register_step_pre_hook(check) if has_gradients() else nullcontext():
         yield
-
-
-def _trainable(model: nn.Module) -> list[tuple[nn.Parameter, bool]]:
-    return [(parameter, parameter.requires_grad) for parameter in model.parameters()]

@@ -56,20 +56,22 @@ class Orders:
         return self.agree(self._gang.gather([*self.news(save), *values]))
 
     def news(self, save: bool) -> list[float]:
-        """Return what this worker has heard. Gather it from all workers, and pass it to agree()."""
-        self._posted = self._read()
+        """Return what this worker has heard since it last agreed. Gather it from all workers, for agree()."""
+        self._posted += self._read()
         if self._posted and self._gang.rank > 0:
             self._signalled.add("stop")
-        heard = self._signalled.copy()
-        self._signalled -= heard
-        return ["stop" in heard, save or "save" in heard, len(self._posted)]
+        return ["stop" in self._signalled, save or "save" in self._signalled, len(self._posted)]
 
     def agree(self, gathered: list[list[float]]) -> list[list[float]]:
         """Return whatever was gathered after the news."""
         stops, saves, posts, *rest = gathered
         if any(posts):
             self._agreed += self._gang.from_first(self._posted)
-        self._agreed += [{"order": name} for name, asked in (("save", saves), ("stop", stops)) if any(asked)]
+        for name, asked in (("save", saves), ("stop", stops)):
+            if any(asked):
+                self._agreed.append({"order": name})
+                self._signalled.discard(name)
+        self._posted = []
         return rest
 
     def take(self, name: str) -> Order | None:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
 from itertools import islice, tee
 from typing import Any, NamedTuple
 
@@ -53,8 +52,8 @@ class Stepper:
         self._counts_first = False
 
     def compute(self, update: Update, values: Callable[[], list[float]]) -> Outcome:
-        """Leave the gradients in place. The values are taken once, and gathered in the step's own collective."""
-        shares, values = self._feed.shares(update), cache(values)
+        """Leave the gradients in place, and gather the values. They are asked for again if the step is redone."""
+        shares = self._feed.shares(update)
         is_whole = self._gang.size == 1 and len(shares) == 1
         self._before = Buffers(self._model) if self._has_buffers and not is_whole else None
         guess = self._guess
@@ -84,7 +83,7 @@ class Stepper:
     def check(self, keys: list[Any], disproved: bool = False) -> None:
         """Try the loss on some of these samples. If it does not split, keep to the script's own passes from now on."""
         feed, batch = self._feed, self._feed.order.batch
-        self._blocks.look_again()
+        self._blocks.track_next_pass()
         has_whole_model = self._engine.replicas == self._gang.size
         check = Check(self._model, self._engine.norms, self._gang, feed.split.largest_pass(batch), has_whole_model)
         groups, norms = check.choose(feed.source, keys, batch), self._engine.norms
@@ -109,7 +108,7 @@ class Stepper:
                     weighing = Weighing([len(places) / len(keys) for places in own], follows=self._follows)
                     with torch.no_grad():
                         self._engine.evaluate(self._on_device(islice(loaded, len(own))), weighing)
-                    readings += (replace(reading, sources=()) for reading in weighing.readings)
+                    readings += (reading._replace(sources=()) for reading in weighing.readings)
                     sizes += map(len, own)
         totals = self._totals(readings, sizes)
         if not totals.share:
@@ -129,24 +128,16 @@ class Stepper:
         self, update: Update, guess: Totals | None, values: Callable[[], list[float]], follows: bool = True
     ) -> tuple[Totals, float, Outcome]:
         """Also return what the gradients must be multiplied by, which is NaN if they have to be computed again."""
-        started: list[Callable[[], Any]] = []
 
-        def start_exchange(weighing: Weighing) -> None:
-            """It runs beside the last backward pass, where waiting for it would cost every step a pause."""
-            if not started:
-                if follows and self._doubts.see_losses(weighing.readings):
-                    self._blocks.look_again()
-                own = tally(weighing.readings if self._engine.holds_loss else [], weighing.shares)
-                doubts = [self._doubts.raised and self.needs_trust(update), self._doubts.lost_track]
-                started.append(self._gang.start_gather([*own, *doubts, *values()]))
+        def message() -> list[float]:
+            if follows and self._doubts.see_losses(weighing.readings):
+                self._blocks.track_next_pass()
+            own = tally(weighing.readings if self._engine.holds_loss else [], weighing.shares)
+            return [*own, self._doubts.raised and self.needs_trust(update), self._doubts.lost_track, *values()]
 
-        at_last = None if self._has_stages else start_exchange
-        shares = self._feed.shares(update)
-        weighing = Weighing(shares, guess if follows else None, follows, _first_guess, at_last, self._blocks)
+        weighing = Weighing(self._feed.shares(update), guess if follows else None, follows, _first_guess, self._blocks)
         self._feed.seed_model(update)
-        self._engine.compute_gradients(self._on_device(self._watched(update.batches)), weighing)
-        start_exchange(weighing)
-        gathered = started[0]()
+        gathered = self._engine.compute_gradients(self._on_device(self._watched(update.batches)), weighing, message)
         totals = Totals.from_tally(gathered[:TALLY_LENGTH].sum(1).tolist())
         raised, lost_track, *rest = gathered[TALLY_LENGTH:].tolist()
         factor = weighing.correction(totals)

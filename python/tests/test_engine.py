@@ -1,7 +1,9 @@
 """What the engine promises beyond the result of plain training."""
 
 import copy
+import math
 import time
+from functools import partial
 
 import plan_models
 import pytest
@@ -36,7 +38,7 @@ def language_engine(make, plan):
 
 def differentiate(engine, batches, shares):
     weighing = Weighing(shares)
-    engine.compute_gradients(iter(batches), weighing)
+    engine.compute_gradients(iter(batches), weighing, lambda: [0.0])
     return [reading.loss for reading in weighing.readings]
 
 
@@ -120,6 +122,30 @@ def routed_gradients():
         gradients = [parameter.grad for parameter in model.parameters()]
         found[zero] = [one if one is None else (one.full_tensor() if zero else one).tolist() for one in gradients]
     return found
+
+
+def messages_gathered(values):
+    """The first step gathers them by itself, and the others in DDP's all-reduce."""
+    found = []
+    for options in ({}, {"find_unused_parameters": True}, {"precision": "fp16"}):
+        engine = engine_for(nn.Linear(4, 4), mean_square, None, {}, **options)
+        for step in range(3):
+            message = partial(list, [step + dist.get_rank() / 7, *values])
+            batches = iter([torch.full((1, 4), 10.0)] * 2)
+            found.append(engine.compute_gradients(batches, Weighing([1 / 6] * 2), message).tolist())
+    return found
+
+
+def leave_out_experts():
+    """The first step uses all three."""
+    model = nn.Sequential(Experts())
+    engine = engine_for(model, lambda model, x: sum(mean_square(model, row[None]) for row in x), None, {})
+    differentiate(engine, [torch.arange(3.0)[:, None].expand(3, 4)], [0.5])
+    try:
+        differentiate(engine, [torch.zeros(1, 4)], [0.5])
+    except RuntimeError as error:
+        return str(error)
+    return ""
 
 
 def unused_after_a_check():
@@ -246,6 +272,17 @@ def test_stages_draw_the_same_noise_outside_their_blocks(found):
 def test_replicas_may_use_different_parameters(found, zero):
     for gradients in found[routed_gradients]:
         assert gradients[zero] == [[0.5**2 * 1 / 4] * 4, [1.5**2 * 2 / 4] * 4, None]
+
+
+def test_a_parameter_that_falls_out_of_use_fails_that_very_step():
+    assert all("find_unused_parameters=True" in error for error in in_gang(2, leave_out_experts))
+
+
+def test_every_worker_gets_every_message_exactly():
+    """DDP divides by the number of workers, which rounds unless that is a power of 2."""
+    values = [0.1, -1e300, 5e-324, 2.0**53 - 1, math.inf]
+    steps = [[[step + rank / 7 for rank in range(3)], *([value] * 3 for value in values)] for step in range(3)]
+    assert in_gang(3, messages_gathered, values) == [steps * 3] * 3
 
 
 def test_a_check_gives_no_parameter_a_gradient_in_the_next_step(found):

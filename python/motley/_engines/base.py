@@ -8,7 +8,11 @@ import torch
 from torch import nn
 
 from motley._batchnorm import BatchNorms
+from motley._gang import Gathered
 from motley._losses.weighing import Weighing
+
+# Returns the numbers that a worker sends the others in a step. There are as many at every step.
+Message = Callable[[], list[float]]
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,11 @@ class Engine(Protocol):
     holds_loss: bool
     norms: BatchNorms
 
-    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing) -> None:
+    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing, message: Message) -> Gathered:
         """Leave the global batch's gradients in place, after taking one batch for each of the weighing's passes.
 
         A batch is on the device already. A step that overflows at any loss scale leaves no gradients.
+        Return every worker's message, which is asked for once all losses have been read, and again if they are redone.
         """
 
     def scale_gradients(self, factor: float) -> None: ...

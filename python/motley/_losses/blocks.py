@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -13,45 +13,43 @@ from motley._losses.terms import Tracker
 
 
 class Blocks:
-    """They are passed over once a pass has shown that they compute no single numbers."""
+    """Runs the blocks untracked, once a tracked pass has shown that they compute no scalars."""
 
     def __init__(self, blocks: Sequence[nn.Module] = ()) -> None:
         self._blocks = blocks
-        self._have_run = self._are_quiet = self._have_computed = False
+        self._has_run = self._can_skip = self._compute_scalars = False
 
-    def look_again(self) -> None:
-        self._are_quiet = False
+    def track_next_pass(self) -> None:
+        self._can_skip = False
 
     def track(self, tracker: Tracker, work: Callable[[], Any]) -> Any:
         """Return what work() does, under the tracker."""
-        # New hooks would have a compiled model compiled again at every pass. The first pass shows if it is one.
-        if not self._have_run or self._have_computed or _has_compiled():
-            self._have_run = True
-            with tracker:
-                return work()
-        skipped, noted = list[nn.Module](), 0
+        # New wrappers would have a compiled model compiled again at every pass. The first pass shows if it is one.
+        if not self._has_run or self._compute_scalars or _has_compiled():
+            self._has_run = True
+            return tracker.run(work)
 
-        def enter(block: nn.Module, _args: Any) -> None:
-            nonlocal noted
-            noted = tracker.noted
-            if self._are_quiet and not is_compiling() and _get_current_function_mode() is tracker:
-                skipped.append(block)
+        def call(block: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if self._can_skip and not is_compiling() and _get_current_function_mode() is tracker:
                 _pop_mode()
+                try:
+                    return type(block)._call_impl(block, *args, **kwargs)
+                finally:
+                    _push_mode(tracker)
+            before = tracker.scalars
+            result = type(block)._call_impl(block, *args, **kwargs)
+            self._compute_scalars |= tracker.scalars > before
+            return result
 
-        def leave(block: nn.Module, _args: Any, _result: Any) -> None:
-            self._have_computed |= tracker.noted > noted
-            if skipped and skipped[-1] is block:
-                skipped.pop()
-                _push_mode(tracker)
-
-        with ExitStack() as undo:
+        # Hooks would cost several times as much. Unlike forward, _call_impl also covers the block's own hooks.
+        for block in self._blocks:
+            vars(block)["_call_impl"] = partial(call, block)
+        try:
+            result = tracker.run(work)
+        finally:
             for block in self._blocks:
-                undo.enter_context(block.register_forward_pre_hook(enter, prepend=True))
-                undo.enter_context(block.register_forward_hook(leave, always_call=True))
-            undo.enter_context(tracker)
-            undo.callback(lambda: _push_mode(tracker) if skipped else None)  # an interrupt calls no hook
-            result = work()
-        self._are_quiet = True
+                del vars(block)["_call_impl"]
+        self._can_skip = True
         return result
 
 

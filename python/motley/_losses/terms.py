@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, SupportsFloat
 
 import torch
@@ -20,7 +19,7 @@ _OF_ELEMENTS = (
     *("binary_cross_entropy", "binary_cross_entropy_with_logits", "gaussian_nll_loss"),
 )
 _LOSSES = {getattr(functional, name) for name in (*_OF_CLASSES, *_OF_ELEMENTS)}
-_SIGNATURES = {loss: inspect.signature(loss) for loss in _LOSSES}
+_ARGUMENTS = {loss: list(inspect.signature(loss).parameters) for loss in _LOSSES}
 _DIVISIONS = {Tensor.div, Tensor.div_, Tensor.__truediv__, Tensor.__itruediv__, torch.div, torch.true_divide}
 _WATCHED = {*_DIVISIONS, functional.cross_entropy, Tensor.add_}
 _UNCHANGED = {"clone", "to", "type", "type_as", "float", "double", "cpu", "cuda", "nan_to_num"}
@@ -28,8 +27,7 @@ _UNCHANGED |= {"contiguous", "reshape", "view", "squeeze", "mean", "sum"}
 _LEARNED = "_motley_learned"
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """One pass's loss, which is its means plus a rest."""
 
     loss: float
@@ -84,7 +82,9 @@ def unpack(result: Any) -> tuple[Tensor, Any]:
     loss, weight = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
     if not isinstance(loss, Tensor) or loss.numel() != 1:
         raise TypeError("loss_of must return one number as a tensor: the mean loss over its batch")
-    if not isinstance(weight, SupportsFloat | None) or (isinstance(weight, Tensor) and weight.numel() != 1):
+    if weight is None:
+        return loss, None
+    if not isinstance(weight, SupportsFloat) or (isinstance(weight, Tensor) and weight.numel() != 1):
         raise TypeError("when loss_of returns (loss, weight), the weight is one number: what the loss was divided by")
     return loss, weight
 
@@ -119,12 +119,17 @@ class Tracker(TorchFunctionMode):
         return result
 
     @property
-    def noted(self) -> int:
-        """How many single numbers it has followed so far."""
+    def scalars(self) -> int:
+        """How many it has followed so far."""
         return len(self._sums)
 
+    def run(self, work: Callable[[], Any]) -> Any:
+        """The search for a compiled function on the stack ends at this frame."""
+        with self:
+            return work()
+
     def read(self, loss: Tensor, stated_weight: Any = None) -> Reading:
-        whole = float(loss.detach())
+        whole = loss.item()
         if stated_weight is not None:
             count = float(stated_weight)
             if not count >= 0:
@@ -143,7 +148,7 @@ class Tracker(TorchFunctionMode):
             sources = (loss,) if len(terms) == 1 and not opaque else ()
         if len(means) > MOST_MEANS or len(sources) < len(means):
             return Reading(whole, has_counted=self._has_counted)
-        values = tuple(float(term.source.detach()) * term.scale for term in means)
+        values = tuple(term.source.item() * term.scale for term in means)
         counts = tuple(map(self._count, means, values))
         other = float(sum(term.source.detach().float() * term.scale for term in terms if term.divisor is None))
         return Reading(whole, sources, values, counts, other, opaque, has_counted=self._has_counted)
@@ -209,9 +214,11 @@ class Tracker(TorchFunctionMode):
             values = args[0] if args else kwargs["input"]
             return self._start(result if values.numel() else values.sum(), values.numel())
         if func in _LOSSES:
-            given = _SIGNATURES[func].bind(*args, **kwargs).arguments
+            given = dict(zip(_ARGUMENTS[func], args, strict=False)) | kwargs
             count = _divisor(func.__name__, given)
-            self._has_counted |= func.__name__ in _OF_CLASSES and bool((given["target"] < 0).any())
+            # Most steps count every label once, and need not look at them again.
+            if func.__name__ in _OF_CLASSES and (count != given["target"].numel() or given.get("weight") is not None):
+                self._has_counted |= bool((given["target"] < 0).any())
             return self._start(func(**given | {"reduction": "sum"}) if count == 0 else result, count)
         return result
 
@@ -296,14 +303,17 @@ def _divisor(name: str, given: dict[str, Any]) -> float | None:
 
 def _weight_of_labels(labels: Tensor, given: dict[str, Any]) -> Tensor:
     counted: Tensor = labels != given.get("ignore_index", -100)
-    if (weights := given.get("weight")) is not None:
-        counted = counted * weights.detach().float()[(labels * counted).long()]
-    return counted.sum()
+    weights: Tensor | None = given.get("weight")
+    if weights is None:
+        return counted.count_nonzero()
+    return (counted * weights.detach().float()[(labels * counted).long()]).sum()
 
 
 def _in_compiled_function() -> bool:
     """What is hidden when such a function runs compiled must stay hidden when it does not, as in a check."""
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__") != "torch._dynamo.eval_frame":
+    while frame and frame.f_code is not Tracker.run.__code__:
+        if frame.f_globals.get("__name__") == "torch._dynamo.eval_frame":
+            return True
         frame = frame.f_back
-    return frame is not None
+    return False

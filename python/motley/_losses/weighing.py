@@ -82,7 +82,7 @@ class Weighing:
         totals: The whole batch's, or a guess at them. Without any, the replicas add up their first passes'.
         follows: Whether to look for means. Without that, passes count by their samples.
         guess: Makes the totals to use from those of the first passes.
-        at_last: Called when all losses have been read, which is before the last backward pass.
+        blocks: The model's layers in which there may be no need to look for means.
     """
 
     def __init__(
@@ -91,22 +91,18 @@ class Weighing:
         totals: Totals | None = None,
         follows: bool = True,
         guess: Callable[[Totals], Totals] = Totals.extended,
-        at_last: Callable[["Weighing"], None] | None = None,
         blocks: Blocks | None = None,
     ) -> None:
         self.shares, self.totals = shares, totals
         self.readings: list[Reading] = []
         self.overflowed = False
-        self._follows, self._guess, self._at_last = follows, guess, at_last
+        self._follows, self._guess = follows, guess
         self._blocks = blocks or Blocks()
 
     def read(self, number: int, loss_of: Callable[[], Any]) -> Tensor:
         """Compute a pass's loss. Beginning again at 0 forgets the earlier ones."""
         tracker = Tracker()
-        if self._follows:
-            loss, weight = unpack(self._blocks.track(tracker, loss_of))
-        else:
-            loss, weight = unpack(loss_of())
+        loss, weight = unpack(self._blocks.track(tracker, loss_of) if self._follows else loss_of())
         self.readings[number:] = [tracker.read(loss, weight)]
         return loss.clone()  # DDP and FSDP hook what they are handed
 
@@ -115,15 +111,13 @@ class Weighing:
         reading, share = self.readings[number], self.shares[number]
         if self._follows and not self.totals:
             self.totals = self._guess(Totals.of(self.readings, self.shares, add_up))
-        if self._at_last and number == len(self.shares) - 1:
-            self._at_last(self)
         if self.totals and self.totals.alike:
             for source, count, total in zip(reading.sources, reading.counts, self.totals.counts, strict=False):
                 factor = count / total / share if total and share else 0.0
                 if source.requires_grad and not math.isclose(factor, 1, rel_tol=1e-9):
                     source.register_hook(partial(torch.mul, other=factor))
-        self.readings[number] = replace(reading, sources=())
-        return loss * (share * scale)
+        self.readings[number] = reading._replace(sources=())
+        return loss if share * scale == 1 else loss * (share * scale)
 
     def part(self, number: int) -> float:
         """Return what a pass that has been weighed adds to the batch's loss."""

@@ -24,16 +24,15 @@ class BusyClock:
         if len(self._marks) % 2:
             self._mark()
 
-    def time_backward(self, tensors: list[torch.Tensor], gradients: list[torch.Tensor] | None = None) -> None:
+    def time_backward(self, tensors: list[torch.Tensor], gradients: Any = None) -> None:
         def stop_at_end(_gradient: torch.Tensor) -> None:
             torch.autograd.Variable._execution_engine.queue_callback(self.stop)
 
         # DDP and FSDP wait for their peers in callbacks at the end. Queued from a newer node, ours runs before those.
-        roots = [tensor.view_as(tensor) for tensor in tensors]
-        for root in roots:
-            root.register_hook(stop_at_end)
+        first = tensors[0].view_as(tensors[0])
+        first.register_hook(stop_at_end)
         self.start()
-        torch.autograd.backward(roots, gradients)
+        torch.autograd.backward([first, *tensors[1:]], gradients)
         self.stop()
 
     def seconds(self) -> float:

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from inspect import signature
 from itertools import chain
 from typing import Any
 
@@ -12,19 +11,19 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.tensor import DTensor
-from torch.nn.parallel import DistributedDataParallel
 
 from motley._batchnorm import BatchNorms
-from motley._engines.base import Script
+from motley._engines.base import Message, Script
 from motley._engines.blocks import without_cache
 from motley._engines.grid import Grid
 from motley._engines.guards import Guard, check_same_batch, explaining_shards
 from motley._engines.parallel.clock import BusyClock
+from motley._engines.parallel.ddp import DDP
 from motley._engines.parallel.gradients import Gradients
 from motley._engines.parallel.layout import Layout
 from motley._engines.parallel.optimizer import LocalStep
 from motley._engines.parallel.precision import DTYPES, LossScale
-from motley._gang import Gang
+from motley._gang import Gang, Gathered
 from motley._losses.check import CHECK_SCALE, sketch
 from motley._losses.undo import Buffers, apart_from_ddp
 from motley._losses.weighing import Weighing
@@ -32,20 +31,17 @@ from motley._plan import Plan
 from motley._random import forked_rng
 from motley._tensors import local
 
-# The engine shares buffers itself, after the step, where DDP would wait for its peers in the middle of it.
-_RENAMED = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
-_WITHOUT_BUFFERS: dict[str, Any] = {"forward_sync_buffers" if _RENAMED else "broadcast_buffers": False}
-
 
 class PlanEngine:
     def __init__(self, script: Script, plan: Plan, gang: Gang) -> None:
-        self._script, self._grid, self._clock = script, Grid(plan, gang), BusyClock(gang.device)
+        self._script, self._gang = script, gang
+        self._grid, self._clock = Grid(plan, gang), BusyClock(gang.device)
         self.replica, self.replicas = self._grid.replica, self._grid.replicas
         self._layout = layout = Layout(script, plan, self._grid, self._clock)
         self._gradients = Gradients(script.model, self._grid, layout.holders, layout.per_head)
         self._parameters = list(script.model.parameters())
         self._scale = LossScale() if script.precision == "fp16" else None
-        self._ddp: DistributedDataParallel | None = None
+        self._ddp: DDP | None = None
         self._is_first_step = True
         self.holds_loss = self._grid.stage == self._grid.stages - 1 and self._grid.shard == 0
         self.norms = BatchNorms(script.model)
@@ -58,20 +54,22 @@ class PlanEngine:
         kinds = {isinstance(parameter, DTensor) for parameter in self._parameters}
         self._hides_gradients = self._is_model_parallel or len(kinds) > 1
 
-    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing) -> None:
+    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing, message: Message) -> Gathered:
         self._show_gradients()
         if self._is_first_step and self._is_model_parallel:
-            check_same_batch(first := next(batches), self._grid)
+            first = next(batches)
+            check_same_batch(first, self._grid)
             batches = chain([first], batches)
         if self._scale:
-            self._compute_scaled(list(batches), weighing, self._scale)
+            gathered = self._compute_scaled(list(batches), weighing, message, self._scale)
         else:
-            self._compute(batches, weighing, 1)
+            gathered = self._compute(batches, weighing, message, 1)
         if self._is_first_step and self._grid.shards > 1:
             self._gradients.check_shards_agree()
         self._is_first_step = False
         self._gradients.share_buffers()
         self._hide_gradients()
+        return gathered
 
     def scale_gradients(self, factor: float | torch.Tensor) -> None:
         self._show_gradients()
@@ -84,7 +82,7 @@ class PlanEngine:
         self._clear_gradients()
         scale = CHECK_SCALE if self._scale else 1
         with apart_from_ddp(self._script.model) if self._ddp else nullcontext():
-            self._run_passes(batches, weighing, scale, None)
+            self._run_passes(batches, weighing, scale)
             return sketch(self._script.model.parameters() if self._ddp else self._parameters, scale)
 
     def busy_s(self) -> float:
@@ -99,7 +97,7 @@ class PlanEngine:
         self.scale_gradients((max_norm / (norm + 1e-6)).clamp(max=1))
 
     def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
-        self._run_passes(batches, weighing, None, None)
+        self._run_passes(batches, weighing, None)
 
     def state(self) -> dict[str, Any]:
         with self._unguarded():
@@ -119,29 +117,28 @@ class PlanEngine:
         if self._layout.sharding:
             self._layout.sharding.begin_step()
 
-    def _compute(self, batches: Iterator[Any], weighing: Weighing, scale: float) -> None:
+    def _compute(self, batches: Iterator[Any], weighing: Weighing, message: Message, scale: float) -> Gathered:
         self._clear_gradients()
         # Gradients are averaged over replicas, whatever their shares. Scaling up makes that a weighted sum.
-        self._run_passes(batches, weighing, scale * self.replicas, self._ddp)
-        if self._grid.size > 1 and not self._ddp:
+        self._run_passes(batches, weighing, scale * self.replicas, self._ddp, message)
+        if self._ddp:
+            return self._ddp.receive()
+        gathered = self._gang.gather_array(message())
+        if self._grid.size > 1:
             some_unused = self._gradients.reduce(self._layout.sharding)
             if not self._guard:
                 # DDP takes over only now, as the first step shows whether it has to look for unused parameters.
-                self._ddp = DistributedDataParallel(
-                    self._layout.root,
-                    find_unused_parameters=some_unused or self._script.find_unused_parameters,
-                    gradient_as_bucket_view=True,
-                    init_sync=False,
-                    **_WITHOUT_BUFFERS,
-                )
+                find_unused = some_unused or self._script.find_unused_parameters
+                self._ddp = DDP(self._script.model, self._gang, len(gathered), find_unused)
+        return gathered
 
-    def _compute_scaled(self, batches: list[Any], weighing: Weighing, scale: LossScale) -> None:
+    def _compute_scaled(self, batches: list[Any], weighing: Weighing, message: Message, scale: LossScale) -> Gathered:
         """Redo a step that overflows, from the same buffers and random state, so that no sample is skipped."""
         device, buffers = self._grid.device, Buffers(self._script.model)
         for value in scale.tries():
             with forked_rng(device):
                 # loss_of may change its batch, as with batch.pop("labels").
-                self._compute(map(copy.deepcopy, batches), weighing, value)
+                gathered = self._compute(map(copy.deepcopy, batches), weighing, message, value)
             overflowed, inverse = torch.zeros(1, device=device), torch.full((1,), 1 / value, device=device)
             if parts := [local(one) for one in self._gradients.present().values()]:
                 torch._amp_foreach_non_finite_check_and_unscale_(parts, overflowed, inverse)
@@ -149,13 +146,19 @@ class PlanEngine:
                 dist.all_reduce(overflowed)
             if not overflowed:
                 scale.accept(value)
-                return
+                return gathered
             buffers.restore()
         self._clear_gradients()
         weighing.overflowed = True
+        return gathered
 
     def _run_passes(
-        self, batches: Iterator[Any], weighing: Weighing, scale: float | None, ddp: DistributedDataParallel | None
+        self,
+        batches: Iterator[Any],
+        weighing: Weighing,
+        scale: float | None,
+        ddp: DDP | None = None,
+        message: Message = list,
     ) -> None:
         """With no scale, there are no backward passes."""
         layout, pipeline, last = self._layout, self._layout.pipeline, len(weighing.shares) - 1
@@ -166,7 +169,9 @@ class PlanEngine:
             work = partial(self._loss_of, next(batches))
             if not pipeline or pipeline.is_last:
                 work = partial(weighing.read, number, work)
-            result = (ddp or layout.root)(partial(pipeline.until_end_of_stage, work) if pipeline else work)
+            if pipeline:
+                work = partial(pipeline.until_end_of_stage, work)
+            result = ddp.forward(work) if ddp else layout.root(work)
             self._clock.stop()
             if not scale or (pipeline and not pipeline.is_last):
                 return result
@@ -177,7 +182,10 @@ class PlanEngine:
         def backward(number: int, outputs: list[torch.Tensor], gradients: list[torch.Tensor] | None) -> None:
             if layout.sharding:
                 layout.sharding.keep_gathered(number < last)
-            if outputs:
+            if ddp and number == last:
+                carrier, words = ddp.send(message())
+                self._clock.time_backward([*outputs, carrier], [None, words])
+            elif outputs:
                 self._clock.time_backward(outputs, gradients)
 
         self._clock.reset()
@@ -187,7 +195,7 @@ class PlanEngine:
                 pipeline.run(last + 1, forward, backward if scale else None)
             else:
                 for number in range(last + 1):
-                    with ddp.no_sync() if ddp and number < last else nullcontext():
+                    with ddp.module.no_sync() if ddp and number < last else nullcontext():
                         loss = forward(number)
                         if scale:
                             backward(number, [loss], None)

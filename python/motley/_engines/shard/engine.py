@@ -10,7 +10,7 @@ import torch
 
 from motley._batchnorm import BatchNorms
 from motley._data import mix
-from motley._engines.base import Script
+from motley._engines.base import Message, Script
 from motley._engines.grid import Grid
 from motley._engines.guards import Guard, check_same_batch
 from motley._engines.shard.graph import ExportError
@@ -19,7 +19,7 @@ from motley._engines.shard.interpreter import Interpreter
 from motley._engines.shard.program import Program
 from motley._engines.shard.shards import Shards
 from motley._engines.shard.trace import trace
-from motley._gang import Gang
+from motley._gang import Gang, Gathered
 from motley._losses.terms import Reading
 from motley._losses.weighing import Weighing
 from motley._plan import Plan, PlanError
@@ -88,13 +88,14 @@ class ProgramEngine:
             return refusal
         return Interpreter(graph, steps, program.stored, self._gang, script.precision == "bf16", self._draws_alike)
 
-    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing) -> None:
+    def compute_gradients(self, batches: Iterator[Any], weighing: Weighing, message: Message) -> Gathered:
         if len(weighing.shares) != 1:
             raise PlanError("a program takes the whole batch in one pass; drop micro_batch, or run without a program")
         batch, model = next(batches), self._script.model
         if self._is_first_step and self._gang.size > 1:
             check_same_batch(batch, Grid(Plan(tp=self._gang.size), self._gang))
-        interpreter = self._interpreter(batch, leaves := leaves_of(batch))
+        leaves = leaves_of(batch)
+        interpreter = self._interpreter(batch, leaves)
         if isinstance(interpreter, PlanError):
             raise interpreter
         started = time.monotonic()
@@ -104,6 +105,7 @@ class ProgramEngine:
         self._is_first_step, self._busy_s = False, time.monotonic() - started
         weighing.readings = [Reading(self._gang.sum([own_part])[0])]
         weighing.totals = None  # the batch was whole, so nothing was guessed
+        return self._gang.gather_array(message())
 
     def scale_gradients(self, factor: float) -> None:
         raise AssertionError("a single pass needs no correction")
