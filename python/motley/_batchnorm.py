@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
+
+from motley._patch import patched
 
 _SIGNATURE = inspect.signature(functional.batch_norm)
 
@@ -24,7 +26,7 @@ class BatchNorms:
 
     def __init__(self, model: nn.Module) -> None:
         self._layers = [module for module in model.modules() if isinstance(module, _BatchNorm)]
-        self._statistics: Callable[[nn.Module, Tensor], Statistics] | None = None
+        self._is_patched = False
         # Whether the present pass's samples are the batch's. Otherwise they only keep this replica in step.
         self.counts = True
         # Whether all passes call the same layers, without which they cannot be synchronised.
@@ -34,11 +36,10 @@ class BatchNorms:
         """Return the layers that take statistics from their input."""
         return {layer for layer in self._layers if layer.training or layer.running_mean is None}
 
-    @contextmanager
-    def synchronised(self, replicas: int, group: Any = None) -> Iterator[None]:
+    def synchronised(self, replicas: int, group: Any = None) -> AbstractContextManager[None]:
         """The block must hold the backward passes too, as they may compute a layer again."""
-        with self._taking(partial(self._over_replicas, group) if replicas > 1 and self.are_regular else None):
-            yield
+        is_needed = self._layers and replicas > 1 and self.are_regular
+        return self._taking(partial(self._over_replicas, group)) if is_needed else nullcontext()
 
     @contextmanager
     def held_still(self) -> Iterator[list[nn.Module]]:
@@ -54,25 +55,15 @@ class BatchNorms:
             yield calls
 
     @contextmanager
-    def _taking(self, statistics: Callable[[nn.Module, Tensor], Statistics] | None) -> Iterator[None]:
-        layers = self._layers if statistics and not self._statistics else []
-        for layer in layers:
-            own = partial(_BatchNorm.forward, layer) if isinstance(layer, nn.SyncBatchNorm) else layer.forward
-            vars(layer)["forward"] = partial(self._forward, layer, vars(layer).get("forward"), own)
-        outer, self._statistics = self._statistics, self._statistics or statistics
-        try:
+    def _taking(self, statistics: Callable[[nn.Module, Tensor], Statistics]) -> Iterator[None]:
+        """Of nested blocks, the outermost counts."""
+        with ExitStack() as undo:
+            if not self._is_patched:
+                undo.enter_context(patched(self, _is_patched=True))
+                for layer in self._layers:
+                    own = partial(_BatchNorm.forward, layer) if isinstance(layer, nn.SyncBatchNorm) else layer.forward
+                    undo.enter_context(patched(layer, forward=partial(_forward, partial(statistics, layer), own)))
             yield
-        finally:
-            self._statistics = outer
-            for layer in layers:
-                if before := vars(layer).pop("forward").args[1]:
-                    vars(layer)["forward"] = before
-
-    @torch._disable_dynamo
-    def _forward(self, layer: nn.Module, _before: Any, forward: Callable[..., Any], /, *args: Any) -> Any:
-        assert self._statistics
-        with _Replacing(partial(self._statistics, layer)):
-            return forward(*args)
 
     def _over_replicas(self, group: Any, _layer: nn.Module, values: Tensor) -> Statistics:
         count, mean, variance = _of_pass(values)
@@ -82,6 +73,12 @@ class BatchNorms:
         count, first, second = _add_up(moments * count, group)
         mean, square = first / count.clamp(min=1), second / count.clamp(min=1)
         return count[0].detach(), mean, (square - mean.square()).clamp(min=0)
+
+
+@torch._disable_dynamo
+def _forward(statistics: Callable[[Tensor], Statistics], own: Callable[..., Any], /, *args: Any) -> Any:
+    with _Replacing(statistics):
+        return own(*args)
 
 
 class _Replacing(TorchFunctionMode):

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor
 
 from motley._checkpoint import Checkpoints
 from motley._checksums import find_damage
@@ -20,6 +19,7 @@ from motley._orders import Order
 from motley._progress import Progress
 from motley._reports import report
 from motley._state import State
+from motley._tensors import local
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _averaged(state: dict[str, Any]) -> dict[tuple[str, str], torch.Tensor]:
         if key.startswith("state.") and not key.endswith(".step"):
             values["optimizer", key] = value
     return {
-        key: (value.to_local() if isinstance(value, DTensor) else value).detach()
+        key: local(value)
         for key, value in values.items()
         if isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
     }

@@ -7,6 +7,7 @@ from torch import nn
 
 from motley._crashes import ErrorAtStep
 from motley._gang import Gang
+from motley._tensors import local
 
 MOST_IN_A_ROW = 10
 
@@ -56,6 +57,4 @@ class Finite:
 
 
 def _is_finite(parameter: torch.Tensor) -> bool:
-    if nn.parameter.is_lazy(parameter):
-        return True
-    return bool(getattr(parameter, "_local_tensor", parameter).detach().isfinite().all())
+    return nn.parameter.is_lazy(parameter) or bool(local(parameter).isfinite().all())

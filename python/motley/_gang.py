@@ -11,10 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy
 import torch
 import torch.distributed as dist
-from numpy.typing import NDArray
 
 from motley._environment import own_rank
 from motley._plan import Plan
@@ -23,8 +21,8 @@ LOOPBACK = "127.0.0.1"
 _OWNER_KEY = "motley/owner"
 
 T = TypeVar("T")
-# A row for each value, and a column for each worker.
-Gathered = NDArray[numpy.float64]
+# For each of some values, what every worker gave for it.
+Gathered = list[list[float]]
 
 
 class PeerError(RuntimeError):
@@ -47,18 +45,13 @@ class Gang:
         dist.all_reduce(totals, group=group)
         return totals.tolist()
 
-    def gather(self, values: Sequence[float]) -> list[list[float]]:
-        """Return, for each of the values, what every worker gave for it."""
-        return list(self.gather_array(values).tolist())
-
-    def gather_array(self, values: Sequence[float]) -> Gathered:
-        numbers = numpy.array(values, dtype=numpy.float64)
+    def gather(self, values: Sequence[float]) -> Gathered:
         if self.size == 1:
-            return numbers[:, None]
-        own = torch.from_numpy(numbers).to(self.device)
+            return [[float(value)] for value in values]
+        own = torch.tensor(values, dtype=torch.float64, device=self.device)
         rows = own.new_empty(self.size, len(values))
         dist.all_gather(list(rows), own)
-        return rows.cpu().numpy().T
+        return rows.T.tolist()
 
     def all_agree(self, value: float) -> bool:
         return len(set(self.gather([value])[0])) == 1

@@ -25,14 +25,7 @@ STOPPED_STATUS = 75
 GATE_POLL_S = 0.005
 
 # What PyTorch would otherwise import on first use, between the gate and the end of the first step.
-_LAZY_MODULES = (
-    "numpy.random",
-    "torch._dynamo",
-    "torch.distributed.checkpoint",
-    "torch.distributed.checkpoint._fsspec_filesystem",
-    "torch.distributed.fsdp",
-    "torch.distributed.tensor.parallel",
-)
+_LAZY_MODULES = ("numpy.random", "torch._dynamo", "torch.distributed.checkpoint._fsspec_filesystem")
 
 _passed_gate = False
 _stopped = False

@@ -58,12 +58,8 @@ class Limiter:
         if not split.loss_splits:
             counts = [] if split.normalises else [n for n in range(1, len(passes) + 1) if len(passes) % n == 0]
             ruled_out = ["pp"] + ["program"] * (len(passes) > 1)
-            found = _kept(
-                "loss" if self._engine.norms.are_regular else "batch_norm",
-                max(passes),
-                sorted({fewest, *counts}),
-                ruled_out,
-            )
+            cause = "loss" if self._engine.norms.are_regular else "batch_norm"
+            found = _kept(cause, max(passes), sorted({fewest, *counts}), ruled_out)
         elif split.normalises:
             at_once = min(self._feed.order.batch, max(passes) * fewest)
             counts = list(range(1, at_once + 1)) if at_once < min(self._plan.max_gpus, self._feed.order.batch) else []

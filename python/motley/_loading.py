@@ -40,6 +40,10 @@ def _prepare_process(own_init: Callable[[int], None] | None, worker: int) -> Non
         own_init(worker)
 
 
+def identity(value: Any) -> Any:
+    return value
+
+
 def to_device(batch: Any, device: torch.device) -> Any:
     if hasattr(batch, "to"):
         return batch.to(device)

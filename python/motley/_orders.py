@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from motley._gang import Gang
+from motley._gang import Gang, Gathered
 from motley._line import server_line
 
 SIGNALS: dict[int, str] = {signal.SIGTERM: "stop", signal.SIGINT: "stop", signal.SIGUSR1: "save"}
@@ -51,7 +51,7 @@ class Orders:
                 undo.callback(setattr, self, "_reader", None)
             yield
 
-    def exchange(self, *values: float, save: bool = False) -> list[list[float]]:
+    def exchange(self, *values: float, save: bool = False) -> Gathered:
         """Agree on what any worker has heard. The values share the collective, and come back as from Gang.gather."""
         return self.agree(self._gang.gather([*self.news(save), *values]))
 
@@ -62,7 +62,7 @@ class Orders:
             self._signalled.add("stop")
         return ["stop" in self._signalled, save or "save" in self._signalled, len(self._posted)]
 
-    def agree(self, gathered: list[list[float]]) -> list[list[float]]:
+    def agree(self, gathered: Gathered) -> Gathered:
         """Return whatever was gathered after the news."""
         stops, saves, posts, *rest = gathered
         if any(posts):

@@ -60,7 +60,8 @@ class State:
             trained = (one for group in optimizer.param_groups for one in group["params"] if one.requires_grad)
             if not all(map(optimizer.state.get, trained)):
                 optimizer.state.clear()  # the engine makes room for state only in an optimiser that has none
-            state = self.engine.state()
+            with self.engine.unguarded():
+                state = self.engine.store.state()
             self._check_nothing_is_left_over(saved, state)
             stored = {key.removeprefix("optimizer.") for key in saved}
             absent = {
@@ -81,7 +82,8 @@ class State:
             unused = [at for at, own in optimizer.state.items() if own and made_up.issuperset(map(id, own.values()))]
             if all(key in absent for key in state["optimizer"] if key.startswith("state.")):
                 unused = list(optimizer.state)
-            self.engine.load_state(state)
+            with self.engine.unguarded():
+                self.engine.store.load_state(state)
             for parameter in unused:
                 optimizer.state.pop(parameter, None)
             extras = torch.load(extras_from / EXTRAS, map_location="cpu", weights_only=True)
@@ -104,12 +106,11 @@ class State:
     def _tensors_to_save(self) -> dict[str, Any]:
         optimizer = self.script.optimizer
         unused = not optimizer.state
-        state = self.engine.state()
+        with self.engine.unguarded():
+            state = self.engine.store.state()
         if unused:
             # The engine has just filled it by taking a step with no gradient, which Adam would count.
-            state["optimizer"] = {
-                key: value for key, value in state["optimizer"].items() if not key.startswith("state.")
-            }
+            state["optimizer"] = {key: one for key, one in state["optimizer"].items() if not key.startswith("state.")}
             optimizer.state.clear()
         return state
 

@@ -13,7 +13,7 @@ import torch
 from motley._engines.base import Engine, Script
 from motley._engines.blocks import find_blocks
 from motley._feed import Feed, Pass, Update, load, pick
-from motley._gang import Gang
+from motley._gang import Gang, Gathered
 from motley._loading import to_device
 from motley._losses.blocks import Blocks
 from motley._losses.check import Check, Forward, Joining, Observed
@@ -32,8 +32,7 @@ class Outcome(NamedTuple):
     # Whether the gradients can be trusted only after a check, and whether joining the means has failed.
     in_doubt: bool
     disproved: bool
-    # For each of the caller's values, what every worker gave for it.
-    gathered: list[list[float]]
+    gathered: Gathered
 
 
 class Stepper:
@@ -42,7 +41,7 @@ class Stepper:
     def __init__(self, script: Script, engine: Engine, feed: Feed, gang: Gang, has_stages: bool) -> None:
         self._model, self._engine, self._feed, self._gang = script.model, engine, feed, gang
         self._blocks = Blocks(find_blocks(script))
-        self._has_stages, self._has_buffers = has_stages, any(True for _ in script.model.buffers())
+        self._has_stages, self._has_buffers = has_stages, bool(list(script.model.buffers()))
         self._doubts = Doubts()
         self._before: Buffers | None = None
         self._is_stated = self._has_passed = False
@@ -138,8 +137,8 @@ class Stepper:
         weighing = Weighing(self._feed.shares(update), guess if follows else None, follows, _first_guess, self._blocks)
         self._feed.seed_model(update)
         gathered = self._engine.compute_gradients(self._on_device(self._watched(update.batches)), weighing, message)
-        totals = Totals.from_tally(gathered[:TALLY_LENGTH].sum(1).tolist())
-        raised, lost_track, *rest = gathered[TALLY_LENGTH:].tolist()
+        totals = Totals.from_tally(list(map(sum, gathered[:TALLY_LENGTH])))
+        raised, lost_track, *rest = gathered[TALLY_LENGTH:]
         factor = weighing.correction(totals)
         if self._has_stages:  # only the last knows what was guessed
             factor = self._gang.gather([factor])[0][-1]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from motley._disk import is_loadable
-from motley._loading import fingerprint, iterate, pack, unpack
+from motley._loading import fingerprint, identity, iterate, pack, unpack
 from motley._random import RandomState, random_state, set_random_state
 
 
@@ -43,7 +43,7 @@ class Place:
     @staticmethod
     def from_saved(fields: dict[str, Any]) -> "Place":
         marks = {worker: Mark(*mark) for worker, mark in fields["marks"].items()}
-        return Place(fields["epoch"], fields["random"], marks, fields["last_worker"])
+        return replace(Place(**fields), marks=marks)
 
 
 class Stream:
@@ -106,7 +106,7 @@ class Stream:
         dataset, marks = self._reader.dataset, self.place.marks
         if hasattr(dataset, "set_epoch"):
             dataset.set_epoch(self.place.epoch)
-        loader = DataLoader(replace(self._reader, marks=marks), batch_size=None, collate_fn=_as_it_is, **self._options)
+        loader = DataLoader(replace(self._reader, marks=marks), batch_size=None, collate_fn=identity, **self._options)
         with closing(iterate(loader)) as loaded:
             # The loader's own turns would begin with its first process, whichever was next.
             waiting: dict[int, deque[tuple[Mark, list[Any]] | None]] = defaultdict(deque)
@@ -183,7 +183,3 @@ class _Reader(IterableDataset[Any]):
 
 def _state_of(dataset: Any) -> Any:
     return copy.deepcopy(dataset.state_dict()) if hasattr(dataset, "load_state_dict") else None
-
-
-def _as_it_is(item: Any) -> Any:
-    return item

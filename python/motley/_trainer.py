@@ -18,7 +18,7 @@ from motley._crashes import report_crashes
 from motley._data import SampleOrder, mix
 from motley._disk import write_durably
 from motley._engines import abilities, make_engine
-from motley._engines.base import Script
+from motley._engines.base import DTYPES, Script
 from motley._environment import next_checkpoint_folder, path_from
 from motley._feed import Feed, Pass, collated
 from motley._finite import Finite
@@ -38,8 +38,6 @@ from motley._sources import Source, source_of
 from motley._state import State, Stateful
 from motley._stepper import Stepper
 from motley._stream_order import StreamOrder
-
-PRECISIONS = ("fp32", "bf16", "fp16")
 
 
 class Trainer:
@@ -124,7 +122,7 @@ class Trainer:
             return collated(source, Pass(keys[:1] * 2, seed=0))
 
         precision = plan.precision or precision
-        script = Script(model, optimizer, loss_of, blocks, tensor_plan, precision, find_unused_parameters, sample)
+        script = Script(model, optimizer, loss_of, sample, blocks, tensor_plan, precision, find_unused_parameters)
         schedules = Schedules(optimizer, extras.values())
         obstacles = _obstacles_to_opting_out(schedules, order)
         hello = _say_hello(script, obstacles, order.batch, micro_batch)
@@ -224,7 +222,8 @@ class Trainer:
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ordinary state dict. Every worker must call this; rank 0 writes."""
-        weights = self._loop.engine.whole_model()
+        with self._loop.engine.unguarded():
+            weights = self._loop.engine.store.whole_model()
         with self._gang.all_or_none():
             if self.rank == 0:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -294,13 +293,11 @@ def _obstacles_to_opting_out(schedules: Schedules, order: SampleOrder | StreamOr
     }
 
 
-def _say_hello(script: Script, obstacles: Mapping[str, str], batch: int, micro_batch: int | None) -> Hello:
+def _say_hello(script: Script, obstacles: dict[str, str], batch: int, micro_batch: int | None) -> Hello:
     if not path_from("MOTLEY_REPORTS"):
         return Hello({"plans": []})
-    known = abilities(script)
+    known = abilities(script, obstacles)
     known |= {"batch": batch, "precision": script.precision, "standby": can_stand_by()}
-    known["plans"] += [name for name in obstacles if not obstacles[name]]
-    known["obstacles"] |= {name: obstacles[name] for name in obstacles if obstacles[name]}
     return Hello(known | ({"micro_batch": micro_batch} if micro_batch else {}))
 
 
@@ -311,7 +308,7 @@ def _check_counts(**counts: int) -> None:
 
 
 def _check_options(precision: str, max_grad_norm: float | None) -> None:
-    if precision not in PRECISIONS:
-        raise ValueError(f"precision must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
+    if precision not in DTYPES:
+        raise ValueError(f"precision must be one of {', '.join(map(repr, DTYPES))}, not {precision!r}")
     if max_grad_norm is not None and not max_grad_norm > 0:
         raise ValueError(f"max_grad_norm must be above 0, or None for no clipping, not {max_grad_norm!r}")

@@ -19,7 +19,7 @@ from motley._environment import next_checkpoint_folder, path_from
 from motley._gang import host_default_rendezvous
 from motley._huggingface.evaluation import share_evaluations
 from motley._huggingface.run import Run
-from motley._huggingface.settings import changed
+from motley._patch import patched
 from motley._plan import read_plan
 
 __all__ = ["MotleyCallback"]
@@ -78,5 +78,5 @@ class MotleyCallback(transformers.TrainerCallback):
         if self not in self._trainer.callback_handler.callbacks or not folder:
             raise RuntimeError("the callback was made but not added: trainer.add_callback(MotleyCallback(trainer))")
         run = Run(self._trainer, folder, self._save_every_s, self._keep, bool(resume_from_checkpoint))
-        with changed(self, _run=run), run.in_charge():
+        with patched(self, _run=run), run.in_charge():
             return train(str(run.latest) if run.latest else resume_from_checkpoint, *args, **options)

@@ -24,9 +24,7 @@ PAUSE_S = 0.1
 
 
 def engine_for(model, loss_of, batch, plan, optimizer=None, **options):
-    script = Script(
-        model, optimizer or torch.optim.SGD(model.parameters(), 0.1), loss_of, sample=lambda: batch, **options
-    )
+    script = Script(model, optimizer or torch.optim.SGD(model.parameters(), 0.1), loss_of, lambda: batch, **options)
     return make_engine(script, Plan(**plan), join_gang(Plan(device="cpu")))
 
 
@@ -51,7 +49,8 @@ def held_and_saved():
     for name in ("llama", "gpt2"):
         for label, plan in {"ddp": {}, "fsdp": {"zero": 3}, "tp": {"tp": 2}, "pp": {"pp": 2}}.items():
             model, engine, _ = language_engine(getattr(plan_models, name), plan)
-            state = engine.state()
+            with engine.unguarded():
+                state = engine.store.state()
             shapes = {key: getattr(value, "shape", None) for part in state.values() for key, value in part.items()}
             found[name, label] = {name for name, _ in model.named_parameters(remove_duplicate=False)}, shapes
     return found
@@ -132,7 +131,7 @@ def messages_gathered(values):
         for step in range(3):
             message = partial(list, [step + dist.get_rank() / 7, *values])
             batches = iter([torch.full((1, 4), 10.0)] * 2)
-            found.append(engine.compute_gradients(batches, Weighing([1 / 6] * 2), message).tolist())
+            found.append(engine.compute_gradients(batches, Weighing([1 / 6] * 2), message))
     return found
 
 
@@ -180,7 +179,8 @@ def statistics_under_pp():
     engine = engine_for(model, mean_square, batch, {"pp": 2, "recompute": True}, blocks=list(model))
     differentiate(engine, [batch], [1.0])
     whole(batch)
-    return engine.whole_model(), whole.state_dict()
+    with engine.unguarded():
+        return engine.store.whole_model(), whole.state_dict()
 
 
 def dropout_under_tp():

@@ -22,7 +22,7 @@ DATA_PARALLEL = {"ddp", "fsdp", "offload", "recompute", "uneven", "program"}
 def offered(job, optimizer=torch.optim.AdamW, **options):
     declared = {key: value for key, value in job.options.items() if key != "collate_fn"} | options
     matrices = [parameter for parameter in job.model.parameters() if parameter.ndim == 2]
-    found = abilities(Script(job.model, optimizer(matrices, lr=0.0), job.loss_of, **declared))
+    found = abilities(Script(job.model, optimizer(matrices, lr=0.0), job.loss_of, list, **declared), {})
     return set(found["plans"]), found["tp_degrees"], found["blocks"]
 
 

@@ -15,9 +15,9 @@ from motley._gang import Gang
 from motley._plan import Plan
 
 
-def abilities(script: Script) -> dict[str, Any]:
+def abilities(script: Script, other_obstacles: dict[str, str]) -> dict[str, Any]:
     """Return the model's part of the hello report, without running it or touching a device."""
-    found = obstacles(script)
+    found = obstacles(script) | other_obstacles
     return {
         "plans": [name for name in found if not found[name]],
         "obstacles": {name: found[name] for name in found if found[name]},

@@ -1,6 +1,7 @@
 """What the training loop asks of whatever spreads a model over the workers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,10 +9,13 @@ import torch
 from torch import nn
 
 from motley._batchnorm import BatchNorms
+from motley._engines.guards import Guard
 from motley._gang import Gathered
 from motley._losses.weighing import Weighing
 
-# Returns the numbers that a worker sends the others in a step. There are as many at every step.
+DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+# Returns the numbers that a worker sends the others, as many at every step.
 Message = Callable[[], list[float]]
 
 
@@ -22,12 +26,30 @@ class Script:
     model: nn.Module
     optimizer: torch.optim.Optimizer
     loss_of: Callable[[Any, Any], Any]
+    # Returns a small collated batch, on the host.
+    sample: Callable[[], Any]
     blocks: Sequence[nn.Module] | None = None
     tensor_plan: Any = None
     precision: str = "fp32"
     find_unused_parameters: bool = False
-    # Returns a small collated batch, on the host.
-    sample: Callable[[], Any] | None = None
+
+    def loss(self, batch: Any, device: torch.device) -> Any:
+        dtype = DTYPES[self.precision]
+        with torch.autocast(device.type, dtype) if dtype else nullcontext():
+            return self.loss_of(self.model, batch)
+
+
+class Store(Protocol):
+    """Reads and writes the model and optimiser. Use it with the engine unguarded."""
+
+    def state(self) -> dict[str, Any]:
+        """Return this worker's part of {"model", "optimizer"}, by names and shapes that are alike under every plan."""
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        """Take back what state() returned, once it has been filled from a checkpoint."""
+
+    def whole_model(self) -> dict[str, torch.Tensor]:
+        """Return, on rank 0, the state dict that the model would have in a single process."""
 
 
 class Engine(Protocol):
@@ -39,6 +61,8 @@ class Engine(Protocol):
     # Of each replica's workers, one answers for its loss. The last worker of all computes that loss too.
     holds_loss: bool
     norms: BatchNorms
+    store: Store
+    guard: Guard | None
 
     def compute_gradients(self, batches: Iterator[Any], weighing: Weighing, message: Message) -> Gathered:
         """Leave the global batch's gradients in place, after taking one batch for each of the weighing's passes.
@@ -61,11 +85,5 @@ class Engine(Protocol):
     def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
         """As compute_gradients, but only read the losses. The caller turns autograd off."""
 
-    def state(self) -> dict[str, Any]:
-        """Return this worker's part of {"model", "optimizer"}, by names and shapes that are alike under every plan."""
-
-    def load_state(self, state: dict[str, Any]) -> None:
-        """Take back what state() returned, once it has been filled from a checkpoint."""
-
-    def whole_model(self) -> dict[str, torch.Tensor]:
-        """Return, on rank 0, the state dict that the model would have in a single process."""
+    def unguarded(self) -> AbstractContextManager[None]:
+        return self.guard.lifted() if self.guard else nullcontext()

@@ -15,7 +15,7 @@ class Grid:
     """Groups are made on first use, which must come at the same point on every worker."""
 
     def __init__(self, plan: Plan, gang: Gang) -> None:
-        self._gang = gang
+        self.gang = gang
         self.rank, self.size, self.device = gang.rank, gang.size, gang.device
         self.stages, self.replicas, self.shards = plan.pp, gang.size // (plan.pp * plan.tp), plan.tp
         self.stage, self.replica, self.shard = self.place_of(gang.rank)
@@ -42,7 +42,7 @@ class Grid:
         return None if "gloo" in dist.get_backend() else dist.new_group(backend="gloo")
 
     def add_over_replicas(self, values: list[float]) -> list[float]:
-        return values if self.replicas == 1 else self._gang.sum(values, self.replica_group)
+        return values if self.replicas == 1 else self.gang.sum(values, self.replica_group)
 
     def group_across(self, stages: Sequence[int]) -> Any:
         width = self.replicas * self.shards

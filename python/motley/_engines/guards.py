@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Any
 from weakref import WeakSet
@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import nn
 
 from motley._engines.grid import Grid
+from motley._patch import patched
 from motley._plan import PlanError
 from motley._tensors import tensors_in
 
@@ -71,13 +72,8 @@ class Guard:
     def __reduce__(self) -> Any:
         raise PlanError("a split model cannot be copied or pickled; use trainer.export(), or run with `plans: ddp`")
 
-    @contextmanager
-    def lifted(self) -> Iterator[None]:
-        was, self._is_lifted = self._is_lifted, True
-        try:
-            yield
-        finally:
-            self._is_lifted = was
+    def lifted(self) -> AbstractContextManager[None]:
+        return patched(self, _is_lifted=True)
 
     def _refuse_state_dict(self, *_hook_arguments: object) -> None:
         if not self._is_lifted:

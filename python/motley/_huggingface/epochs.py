@@ -1,7 +1,6 @@
 """Reads the Trainer's own loader as one process would, step by step, and finds its place in it again."""
 
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, tee
 from typing import Any, NamedTuple
@@ -43,9 +42,7 @@ class Epochs:
         self.source = from_loader(getattr(loader, "base_dataloader", loader))
         start_worker = self.source.options["worker_init_fn"]
         if getattr(start_worker, "func", None) is seed_worker:  # or a stream would shuffle otherwise on each worker
-            self.source = replace(
-                self.source, options=self.source.options | {"worker_init_fn": partial(start_worker, rank=0)}
-            )
+            self.source.options["worker_init_fn"] = partial(start_worker, rank=0)
         self._stream, self._passes, self._device = self.source.stream(random), passes, device
         self._steps = self._read()
         self._loaded: Generator[Any, None, None] | None = None

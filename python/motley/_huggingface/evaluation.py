@@ -17,7 +17,8 @@ from torch.utils.data import IterableDataset
 from transformers.trainer_pt_utils import find_batch_size
 
 from motley._huggingface.epochs import for_one_process
-from motley._huggingface.settings import changed
+from motley._loading import identity
+from motley._patch import patched
 
 
 def share_evaluations(trainer: Any) -> None:
@@ -27,23 +28,19 @@ def share_evaluations(trainer: Any) -> None:
 
 def _as_in_one_process(trainer: Any, evaluate: Callable[..., Any], *args: Any, **options: Any) -> Any:
     with (
-        changed(trainer.accelerator, prepare_data_loader=partial(for_one_process, trainer.accelerator)),
-        changed(trainer.args, average_tokens_across_devices=False),
-        changed(trainer, evaluation_loop=partial(_loop, trainer, type(trainer).evaluation_loop)),
+        patched(trainer.accelerator, prepare_data_loader=partial(for_one_process, trainer.accelerator)),
+        patched(trainer.args, average_tokens_across_devices=False),
+        patched(trainer, evaluation_loop=partial(_loop, trainer, type(trainer).evaluation_loop)),
     ):
         return evaluate(*args, **options)
 
 
 def _loop(trainer: Any, loop: Callable[..., Any], loader: Any, *args: Any, **options: Any) -> Any:
     accelerator, dealt = trainer.accelerator, _Dealt(loader, trainer)
-    gather = _as_it_is if trainer.gather_function == accelerator.gather else trainer.gather_function
+    gather = identity if trainer.gather_function == accelerator.gather else trainer.gather_function
     trainer.gather_function = gather  # the loop puts the usual one back
-    with changed(accelerator, gather=_as_it_is), changed(trainer, prediction_step=dealt.predict):
+    with patched(accelerator, gather=identity), patched(trainer, prediction_step=dealt.predict):
         return loop(trainer, dealt, *args, **options)
-
-
-def _as_it_is(value: Any) -> Any:
-    return value
 
 
 class _Dealt:

@@ -20,7 +20,7 @@ from motley._finite import Finite
 from motley._handover import can_stand_by, enter, exit_stopped
 from motley._huggingface.epochs import Epochs, for_one_process
 from motley._huggingface.memory import Memory
-from motley._huggingface.settings import changed, check_plan, check_settings, largest_divisor, precision_of
+from motley._huggingface.settings import check_plan, check_settings, largest_divisor, precision_of
 from motley._huggingface.steps import Steps
 from motley._huggingface.teams import Teams
 from motley._limits import Hello, refuse_one_reader
@@ -28,6 +28,7 @@ from motley._loading import fingerprint
 from motley._losses.check import drawn_from
 from motley._orders import Orders
 from motley._passes import least_stated
+from motley._patch import patched
 from motley._plan import read_plan
 from motley._progress import Progress
 from motley._random import random_state
@@ -79,14 +80,14 @@ class Run:
             "_finalize_training": self._finalize,
         }
         with (
-            changed(args, per_device_train_batch_size=teams.size, gradient_accumulation_steps=teams.passes),
-            changed(args, max_steps=self._plan.steps or args.max_steps, average_tokens_across_devices=False),
-            changed(args, eval_on_start=args.eval_on_start and not self.latest),
-            changed(trainer, _train_batch_size=teams.size, get_total_train_batch_size=lambda _: self._batch),
-            changed(trainer, get_batch_samples=self._get_batches, training_step=self._training_step),
-            changed(trainer, floating_point_ops=lambda _: 0, _track_num_input_tokens=lambda _: None),
-            changed(trainer, **{name: partial(own, getattr(trainer, name, None)) for name, own in around.items()}),
-            changed(handler, on_train_begin=partial(self._begin, handler.on_train_begin)),
+            patched(args, per_device_train_batch_size=teams.size, gradient_accumulation_steps=teams.passes),
+            patched(args, max_steps=self._plan.steps or args.max_steps, average_tokens_across_devices=False),
+            patched(args, eval_on_start=args.eval_on_start and not self.latest),
+            patched(trainer, _train_batch_size=teams.size, get_total_train_batch_size=lambda _: self._batch),
+            patched(trainer, get_batch_samples=self._get_batches, training_step=self._training_step),
+            patched(trainer, floating_point_ops=lambda _: 0, _track_num_input_tokens=lambda _: None),
+            patched(trainer, **{name: partial(own, getattr(trainer, name, None)) for name, own in around.items()}),
+            patched(handler, on_train_begin=partial(self._begin, handler.on_train_begin)),
             self._undo,
         ):
             yield
@@ -134,7 +135,7 @@ class Run:
 
     def _get_loader(self, get_loader: Callable[[], Any]) -> Any:
         accelerator = self._trainer.accelerator
-        with changed(accelerator, prepare_data_loader=partial(for_one_process, accelerator)):
+        with patched(accelerator, prepare_data_loader=partial(for_one_process, accelerator)):
             loader = get_loader()
         random = self._gang.from_first(random_state())
         self._epochs = Epochs(loader, self._steps.teams.passes, random, self._gang.device)
@@ -233,7 +234,7 @@ class Run:
         trainer, gang = self._trainer, self._gang
         settings = {"save_strategy": "no", "save_total_limit": None, "save_only_model": False, "push_to_hub": False}
         memory = self._memory.state()
-        with gang.all_or_none(), changed(trainer.args, output_dir=str(folder), **settings):
+        with gang.all_or_none(), patched(trainer.args, output_dir=str(folder), **settings):
             trainer._save_checkpoint(trainer.model_wrapped, None)
         with gang.all_or_none():
             if gang.rank == 0:

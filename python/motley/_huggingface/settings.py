@@ -1,27 +1,8 @@
-"""Changes a transformers.Trainer for a while, and refuses the settings and plans that cannot be kept to."""
+"""Refuses the settings and plans that a transformers.Trainer cannot keep to."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from motley._plan import Plan, PlanError
-
-_ABSENT = object()
-
-
-@contextmanager
-def changed(target: object, **attributes: object) -> Iterator[None]:
-    """Set attributes of one object, methods included, for a while."""
-    before = {name: vars(target).get(name, _ABSENT) for name in attributes}
-    vars(target).update(attributes)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is _ABSENT:
-                delattr(target, name)
-            else:
-                setattr(target, name, value)
 
 
 def precision_of(args: Any) -> str:

@@ -14,12 +14,12 @@ from motley._data import mix
 from motley._feed import Pass, loader_processes, pick
 from motley._gang import Gang
 from motley._huggingface.epochs import Epochs, Step
-from motley._huggingface.settings import changed
 from motley._huggingface.teams import Teams
 from motley._losses.check import CHECK_SCALE, Check, Forward, Joining, Observed, sketch
 from motley._losses.doubts import Doubts, is_time_to_check
 from motley._losses.undo import apart_from_ddp, unchanged
 from motley._losses.weighing import Totals, Weighing
+from motley._patch import patched
 from motley._random import forked_generators
 
 
@@ -96,7 +96,7 @@ class Steps:
                     is_last = pieces is self._rounds[-1] and number == len(pieces) - 1
                     with (
                         nullcontext() if is_last else trainer.accelerator.no_sync(model),
-                        changed(trainer, compute_loss=partial(self._weighted_loss, weighing, number)),
+                        patched(trainer, compute_loss=partial(self._weighted_loss, weighing, number)),
                     ):
                         losses.append(self._training_step(model, batch, items))
                 if not weighing.readings and (self._gang.size > 1 or self.teams.pieces > 1):

@@ -36,9 +36,9 @@ class Blocks:
                     return type(block)._call_impl(block, *args, **kwargs)
                 finally:
                     _push_mode(tracker)
-            before = tracker.scalars
+            before = len(tracker.sums)
             result = type(block)._call_impl(block, *args, **kwargs)
-            self._compute_scalars |= tracker.scalars > before
+            self._compute_scalars |= len(tracker.sums) > before
             return result
 
         # Hooks would cost several times as much. Unlike forward, _call_impl also covers the block's own hooks.

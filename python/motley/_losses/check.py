@@ -23,6 +23,7 @@ from motley._losses.weighing import Totals
 from motley._random import forked_generators, random_state, seed_all, seeded_state
 from motley._reports import log
 from motley._sources import Source
+from motley._tensors import local
 
 # A loss scale for fp16 that suits most models.
 CHECK_SCALE = 256
@@ -205,7 +206,7 @@ def sketch(parameters: Iterable[nn.Parameter], scale: float) -> list[Tensor]:
     sketches = []
     for parameter in parameters:
         gradient = torch.zeros(0, device=parameter.device) if parameter.grad is None else parameter.grad
-        flat = getattr(gradient, "_local_tensor", gradient).detach().to_dense().flatten()
+        flat = local(gradient).to_dense().flatten()
         rows, spare = divmod(len(flat), _SKETCH_SIZE)
         folded = flat[spare:].view(rows, _SKETCH_SIZE).sum(0, dtype=torch.promote_types(flat.dtype, torch.float32))
         folded[:spare] += flat[:spare]

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+
+from motley._tensors import tensors_in
 
 MOST_MEANS = 32
 
@@ -97,7 +98,7 @@ class Tracker(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._sums: dict[Tensor, _Sum] = {}
+        self.sums: dict[Tensor, _Sum] = {}
         self._totals: list[Tensor] = []
         self._has_counted = False
         self._compiled: list[tuple[Tensor, Tensor]] = []
@@ -118,11 +119,6 @@ class Tracker(TorchFunctionMode):
             _mark_learned(result, (args, kwargs))
         return result
 
-    @property
-    def scalars(self) -> int:
-        """How many it has followed so far."""
-        return len(self._sums)
-
     def run(self, work: Callable[[], Any]) -> Any:
         """The search for a compiled function on the stack ends at this frame."""
         with self:
@@ -140,7 +136,7 @@ class Tracker(TorchFunctionMode):
             if result is loss:
                 value = whole if divisor else 0.0
                 return Reading(value, (loss,), (value,), (float(divisor),), opaque=False)
-        terms, opaque = self._sums.get(loss, _Sum(opaque=True))
+        terms, opaque = self.sums.get(loss, _Sum(opaque=True))
         means = [term for term in terms if term.divisor is not None]
         sources = tuple(term.source for term in means)
         if loss.requires_grad and not all(source.requires_grad for source in sources):
@@ -186,7 +182,7 @@ class Tracker(TorchFunctionMode):
             self._has_counted = True
         if not result.is_floating_point():
             return result
-        known = [self._sums[one] for one in args if self._is_known(one)]
+        known = [self.sums[one] for one in args if self._is_known(one)]
         if not known:
             return self._reduce(func, name, args, kwargs, result)
         if name in _UNCHANGED and self._is_known(args[0]):
@@ -226,7 +222,7 @@ class Tracker(TorchFunctionMode):
         for loss, factor in ((left, right), (right, left)):
             if not self._is_known(loss):
                 continue
-            found = self._sums[loss]
+            found = self.sums[loss]
             if not _is_learned(factor):
                 return self._note(result, found.times(float(factor)))
             if not self._is_known(factor) and len(found.terms) == 1:  # a term's weight, which is itself trained
@@ -239,7 +235,7 @@ class Tracker(TorchFunctionMode):
         return (_is_number(args[1]) or isinstance(args[1], int | float)) and not _in_compiled_function()
 
     def _divide(self, func: Callable[..., Tensor], left: Tensor, right: Any) -> Tensor:
-        found, divisor = self._sums[left], float(right)
+        found, divisor = self.sums[left], float(right)
         result = func(left, right if divisor or left else 1)
         terms = (
             _Term(source, scale / (divisor or 1), divisor * (1 if count is None else count), by_hand or count is None)
@@ -260,13 +256,13 @@ class Tracker(TorchFunctionMode):
         return all(self._is_known(one) for one in args if _is_learned(one))
 
     def _is_known(self, value: Any) -> bool:
-        return isinstance(value, Tensor) and value in self._sums
+        return isinstance(value, Tensor) and value in self.sums
 
     def _sum_of(self, value: Any) -> _Sum:
-        return self._sums[value] if self._is_known(value) else _Sum(opaque=_is_learned(value))
+        return self.sums[value] if self._is_known(value) else _Sum(opaque=_is_learned(value))
 
     def _note(self, result: Tensor, found: _Sum) -> Tensor:
-        self._sums[result] = found
+        self.sums[result] = found
         return result
 
 
@@ -280,8 +276,8 @@ def _is_learned(value: Any) -> bool:
 
 
 def _mark_learned(result: Any, arguments: Any) -> None:
-    made = [one for one in tree_leaves(result) if isinstance(one, Tensor) and one.is_floating_point()]
-    if made and any(map(_is_learned, tree_leaves(arguments))):
+    made = [one for one in tensors_in(result) if one.is_floating_point()]
+    if made and any(map(_is_learned, tensors_in(arguments))):
         for one in made:
             setattr(one, _LEARNED, True)
 
@@ -303,10 +299,9 @@ def _divisor(name: str, given: dict[str, Any]) -> float | None:
 
 def _weight_of_labels(labels: Tensor, given: dict[str, Any]) -> Tensor:
     counted: Tensor = labels != given.get("ignore_index", -100)
-    weights: Tensor | None = given.get("weight")
-    if weights is None:
-        return counted.count_nonzero()
-    return (counted * weights.detach().float()[(labels * counted).long()]).sum()
+    if (weights := given.get("weight")) is not None:
+        counted = counted * weights.detach().float()[(labels * counted).long()]
+    return counted.sum()
 
 
 def _in_compiled_function() -> bool:

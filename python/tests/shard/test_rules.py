@@ -82,7 +82,7 @@ def test_the_graph_and_each_of_its_rules_give_what_pytorch_gives(graphs, name):
         checked.add(key)
 
     steps, stored = reference.random_program(graph, 1, rng)
-    loss = Interpreter(graph, steps, stored, Gang(0, 1, CPU), mixed=False, draws_alike=True).run(tensors, 1)
+    loss = Interpreter(graph, steps, stored, Gang(0, 1, CPU), mixed=False, draws_alike=True).run(tensors)
     wanted, stepped = reference.one_step(model, loss_of, batch)
     assert float(loss) == pytest.approx(wanted, rel=1e-5)
     reference.assert_like(tensors, stepped, stored, 0)

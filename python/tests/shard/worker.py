@@ -54,7 +54,7 @@ def any_rules(name, programs):
     for seed in range(programs):
         steps, stored = reference.random_program(graph, GANG.size, random.Random(seed))
         tensors = reference.own_tensors(model, batch, stored, GANG.rank)
-        loss = Interpreter(graph, steps, stored, GANG, mixed=False, draws_alike=True).run(tensors, 1)
+        loss = Interpreter(graph, steps, stored, GANG, mixed=False, draws_alike=True).run(tensors)
         assert GANG.sum([float(loss)])[0] == pytest.approx(wanted, abs=1e-4)
         reference.assert_like(tensors, stepped, stored, GANG.rank)
 
@@ -71,7 +71,7 @@ def dropout():
 
     def mask(steps, draws_alike=True):
         tensors = reference.own_tensors(model, ones, {weight.name: split}, GANG.rank)
-        Interpreter(graph, steps, {weight.name: split}, GANG, False, draws_alike).run(tensors, 1)
+        Interpreter(graph, steps, {weight.name: split}, GANG, False, draws_alike).run(tensors)
         return torch.tensor(GANG.gather(tensors[weight.name].grad[0].tolist())).T
 
     torch.manual_seed(GANG.rank)

@@ -48,5 +48,5 @@ class DDP:
     def receive(self) -> Gathered:
         self.module._check_reducer_finalized()  # if a parameter got no gradient, nothing was reduced
         assert self._carrier.grad is not None
-        words: Gathered = numpy.rint(self._carrier.grad.cpu().numpy() * self._gang.size)
-        return words.astype(numpy.uint16).view(numpy.float64).T
+        words = numpy.rint(self._carrier.grad.cpu().numpy() * self._gang.size)
+        return list(words.astype(numpy.uint16).view(numpy.float64).T.tolist())

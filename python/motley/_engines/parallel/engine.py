@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -13,7 +13,7 @@ from torch import nn
 from torch.distributed.tensor import DTensor
 
 from motley._batchnorm import BatchNorms
-from motley._engines.base import Message, Script
+from motley._engines.base import Engine, Message, Script
 from motley._engines.blocks import without_cache
 from motley._engines.grid import Grid
 from motley._engines.guards import Guard, check_same_batch, explaining_shards
@@ -22,7 +22,7 @@ from motley._engines.parallel.ddp import DDP
 from motley._engines.parallel.gradients import Gradients
 from motley._engines.parallel.layout import Layout
 from motley._engines.parallel.optimizer import LocalStep
-from motley._engines.parallel.precision import DTYPES, LossScale
+from motley._engines.parallel.precision import LossScale
 from motley._gang import Gang, Gathered
 from motley._losses.check import CHECK_SCALE, sketch
 from motley._losses.undo import Buffers, apart_from_ddp
@@ -32,10 +32,9 @@ from motley._random import forked_rng
 from motley._tensors import local
 
 
-class PlanEngine:
+class PlanEngine(Engine):
     def __init__(self, script: Script, plan: Plan, gang: Gang) -> None:
-        self._script, self._gang = script, gang
-        self._grid, self._clock = Grid(plan, gang), BusyClock(gang.device)
+        self._script, self._grid, self._clock = script, Grid(plan, gang), BusyClock(gang.device)
         self.replica, self.replicas = self._grid.replica, self._grid.replicas
         self._layout = layout = Layout(script, plan, self._grid, self._clock)
         self._gradients = Gradients(script.model, self._grid, layout.holders, layout.per_head)
@@ -44,11 +43,11 @@ class PlanEngine:
         self._ddp: DDP | None = None
         self._is_first_step = True
         self.holds_loss = self._grid.stage == self._grid.stages - 1 and self._grid.shard == 0
-        self.norms = BatchNorms(script.model)
+        self.norms, self.store = BatchNorms(script.model), layout.state
 
         self._is_model_parallel = self.replicas < gang.size
         is_split = self._is_model_parallel or layout.sharding is not None
-        self._guard = Guard(script.model, self._grid, self._call_bare) if is_split else None
+        self.guard = Guard(script.model, self._grid, self._call_bare) if is_split else None
         self._step = LocalStep(script.optimizer, gang.device, plan.offload) if is_split or plan.offload else None
         # PyTorch's own clipping is right where all gradients are whole, or all are sharded over the same workers.
         kinds = {isinstance(parameter, DTensor) for parameter in self._parameters}
@@ -89,7 +88,7 @@ class PlanEngine:
         return self._clock.seconds()
 
     def clip_gradients(self, max_norm: float) -> None:
-        if not self._guard:
+        if not self.guard:
             nn.utils.clip_grad_norm_(self._parameters, max_norm)
             return
         self._show_gradients()
@@ -98,18 +97,6 @@ class PlanEngine:
 
     def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
         self._run_passes(batches, weighing, None)
-
-    def state(self) -> dict[str, Any]:
-        with self._unguarded():
-            return self._layout.state.collect()
-
-    def load_state(self, state: dict[str, Any]) -> None:
-        with self._unguarded():
-            self._layout.state.restore(state)
-
-    def whole_model(self) -> dict[str, torch.Tensor]:
-        with self._unguarded():
-            return self._layout.state.whole_model()
 
     def _clear_gradients(self) -> None:
         for parameter in self._parameters:
@@ -123,13 +110,13 @@ class PlanEngine:
         self._run_passes(batches, weighing, scale * self.replicas, self._ddp, message)
         if self._ddp:
             return self._ddp.receive()
-        gathered = self._gang.gather_array(message())
+        gathered = self._grid.gang.gather(message())
         if self._grid.size > 1:
             some_unused = self._gradients.reduce(self._layout.sharding)
-            if not self._guard:
+            if not self.guard:
                 # DDP takes over only now, as the first step shows whether it has to look for unused parameters.
                 find_unused = some_unused or self._script.find_unused_parameters
-                self._ddp = DDP(self._script.model, self._gang, len(gathered), find_unused)
+                self._ddp = DDP(self._script.model, self._grid.gang, len(gathered), find_unused)
         return gathered
 
     def _compute_scaled(self, batches: list[Any], weighing: Weighing, message: Message, scale: LossScale) -> Gathered:
@@ -142,7 +129,7 @@ class PlanEngine:
             overflowed, inverse = torch.zeros(1, device=device), torch.full((1,), 1 / value, device=device)
             if parts := [local(one) for one in self._gradients.present().values()]:
                 torch._amp_foreach_non_finite_check_and_unscale_(parts, overflowed, inverse)
-            if self._guard:
+            if self.guard:
                 dist.all_reduce(overflowed)
             if not overflowed:
                 scale.accept(value)
@@ -166,7 +153,7 @@ class PlanEngine:
         def forward(number: int) -> Any:
             self.norms.counts = weighing.shares[number] > 0
             self._clock.start()
-            work = partial(self._loss_of, next(batches))
+            work = partial(self._script.loss, next(batches), self._grid.device)
             if not pipeline or pipeline.is_last:
                 work = partial(weighing.read, number, work)
             if pipeline:
@@ -190,7 +177,7 @@ class PlanEngine:
 
         self._clock.reset()
         synchronised = self.norms.synchronised(self.replicas, self._grid.replica_group)
-        with self._unguarded(), without_cache(layout.configs), explaining_shards(), synchronised:
+        with self.unguarded(), without_cache(layout.configs), explaining_shards(), synchronised:
             if pipeline:
                 pipeline.run(last + 1, forward, backward if scale else None)
             else:
@@ -203,19 +190,11 @@ class PlanEngine:
             layout.sharding.release()
         self._clock.stop()
 
-    def _loss_of(self, batch: Any) -> Any:
-        dtype = DTYPES[self._script.precision]
-        with torch.autocast(self._grid.device.type, dtype) if dtype else nullcontext():
-            return self._script.loss_of(self._script.model, batch)
-
     def _call_bare(self, work: Callable[[], Any]) -> Any:
         result = self._layout.root(work)
         if self._layout.sharding:
             self._layout.sharding.release()
         return result
-
-    def _unguarded(self) -> AbstractContextManager[None]:
-        return self._guard.lifted() if self._guard else nullcontext()
 
     def _show_gradients(self) -> None:
         if self._step:

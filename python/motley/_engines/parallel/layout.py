@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from motley._engines.base import Script
+from motley._engines.base import DTYPES, Script
 from motley._engines.blocks import caching_configs, find_blocks, recompute, without_cache
 from motley._engines.grid import Grid
 from motley._engines.guards import STALE_PARAMETER, Refusal
@@ -15,13 +15,13 @@ from motley._engines.parallel.clock import BusyClock
 from motley._engines.parallel.fsdp import Sharding
 from motley._engines.parallel.optimizer import repoint
 from motley._engines.parallel.pipeline import Pipeline
-from motley._engines.parallel.precision import DTYPES, keep_master_weights
+from motley._engines.parallel.precision import keep_master_weights
 from motley._engines.parallel.splits import find_splits
 from motley._engines.parallel.stages import Holders, drop_others, find_holders, first_names, stage_ranges
 from motley._engines.parallel.state import NamedState
 from motley._engines.parallel.tensor import TensorParallel
 from motley._loading import to_device
-from motley._plan import Plan, PlanError
+from motley._plan import Plan
 
 
 class Root(nn.Module):
@@ -86,12 +86,10 @@ class Layout:
                 old.grad = Refusal(old, STALE_PARAMETER)
 
     def _cut(self, script: Script, plan: Plan, grid: Grid, blocks: list[nn.Module]) -> range:
-        model, sample, ranges = script.model, script.sample, stage_ranges(plan, len(blocks))
-        if sample is None:
-            raise PlanError("a pipeline needs a sample, to find what each stage computes; run the job without pp")
-        batch, dtype = to_device(sample(), grid.device), DTYPES[script.precision]
-        with without_cache(self.configs), torch.autocast(grid.device.type, dtype, enabled=dtype is not None):
-            self.holders = find_holders(model, blocks, ranges, lambda: script.loss_of(model, batch), grid.device)
+        model, ranges = script.model, stage_ranges(plan, len(blocks))
+        batch = to_device(script.sample(), grid.device)
+        with without_cache(self.configs):
+            self.holders = find_holders(model, blocks, ranges, lambda: script.loss(batch, grid.device), grid.device)
         drop_others(model, self.holders, grid.stage, grid.device)
         return ranges[grid.stage]
 

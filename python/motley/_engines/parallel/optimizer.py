@@ -121,9 +121,9 @@ class LocalStep:
                     optimizer.state[parameter] = self._spread_like(parameter, state)
             group["params"] = parameters
 
-    def _spread_like(self, parameter: torch.Tensor, state: Any) -> Any:
+    def _spread_like(self, parameter: Any, state: Any) -> Any:
         def spread(value: torch.Tensor) -> torch.Tensor:
-            if value.ndim == 0 or not isinstance(parameter, DTensor):
+            if value.ndim == 0:
                 return value
             if value.shape != local(parameter).shape:
                 raise PlanError(

@@ -112,13 +112,12 @@ class Pipeline:
     @torch._disable_dynamo
     def _stand_in(self, number: int, /, *_args: Any, **_kwargs: Any) -> Any:
         self._take_turn(number)
+        shapes = self._results[number]
         if number < self._own.start - 1:
-            return tree_map_only(
-                _Shape, lambda one: Absent(one.empty("meta"), self._grid.device), self._results[number]
-            )
+            return tree_map_only(_Shape, lambda one: Absent(one.empty("meta"), self._grid.device), shapes)
         received = iter(self._received)
         # Copies, as a leaf cannot be changed in place.
-        return tree_map_only(_Shape, lambda _: next(received).clone(), self._results[number])
+        return tree_map_only(_Shape, lambda _: next(received).clone(), shapes)
 
     @torch._disable_dynamo
     def _enter(self, number: int, _block: nn.Module, args: Any, kwargs: Any) -> None:
@@ -130,9 +129,7 @@ class Pipeline:
     @torch._disable_dynamo
     def _leave(self, number: int, _block: nn.Module, _args: Any, result: Any) -> None:
         if not self.is_last:
-            shapes = tree_map_only(
-                torch.Tensor, lambda one: _Shape(tuple(one.shape), one.dtype, one.requires_grad), result
-            )
+            shapes = tree_map_only(torch.Tensor, lambda one: _Shape(one.shape, one.dtype, one.requires_grad), result)
             self._results.append(shapes)
             if number == self._own[-1]:
                 raise _EndOfStage(tensors_in(result))

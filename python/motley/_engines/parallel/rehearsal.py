@@ -1,6 +1,5 @@
 """Runs loss_of once with no weights and no arithmetic, to see what each block and the loss are computed from."""
 
-import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -13,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from motley._engines.parallel.absent import SHAPE_ONLY, Absent, aten, run_on_blanks, run_on_shapes, written
 from motley._plan import PlanError
-from motley._random import forked_rng
+from motley._random import forked_generators
 from motley._tensors import tensors_in
 
 
@@ -37,7 +36,7 @@ def rehearse(
     for guess in (0, 1):
         trace = _Trace(len(blocks), device, guess)
         try:
-            with _restoring(model, device), torch.no_grad():
+            with _restoring(model), forked_generators(device), torch.no_grad():
                 for module in model.modules():
                     for held in (module._parameters, module._buffers):
                         held.update(
@@ -66,16 +65,14 @@ def order_error(number: int) -> PlanError:
 
 
 @contextmanager
-def _restoring(model: nn.Module, device: torch.device) -> Iterator[None]:
-    """Also undoes what a forward pass has cached in the modules' attributes."""
-    attributes, state = {module: dict(vars(module)) for module in model.modules()}, random.getstate()
+def _restoring(model: nn.Module) -> Iterator[None]:
+    """Undo what a forward pass has cached in the modules' attributes."""
+    attributes = {module: dict(vars(module)) for module in model.modules()}
     for module, own in attributes.items():
         vars(module).update({key: value.copy() for key, value in own.items() if type(value) in (dict, list)})
     try:
-        with forked_rng(device):
-            yield
+        yield
     finally:
-        random.setstate(state)
         for module, own in attributes.items():
             vars(module).clear()
             vars(module).update(own)

@@ -28,13 +28,13 @@ class NamedState:
         # Parameters whose columns are ordered by tensor shard while they train.
         self.fused: set[torch.Tensor] = set()
 
-    def collect(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
         if not self._optimizer.state:
             self._make_room()
         optimizer = {key: self._as_saved(owner, holder[at]) for key, owner, holder, at in self._optimizer_entries()}
         return {"model": self._weights(), "optimizer": optimizer}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def load_state(self, state: dict[str, Any]) -> None:
         own = self._model.state_dict(keep_vars=True)
         self._model.load_state_dict({key: self.as_trained(own[key], state["model"][key]) for key in own})
         for key, owner, holder, at in self._optimizer_entries():

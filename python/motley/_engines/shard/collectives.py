@@ -19,7 +19,8 @@ def convert(x: torch.Tensor, shape: tuple[int, ...], source: Form, target: Form,
     if not dist.is_initialized() or dist.get_world_size() == 1:
         return x.clone()
     if source.kind == "R" and target.kind == "I":
-        dist.all_reduce(total := x.clone(memory_format=torch.contiguous_format))
+        total = x.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total)
         return total
     if source.kind == "R":
         return _reduce_scatter(x.movedim(target.dim, 0), target.lengths(shape), grouped).movedim(0, target.dim)
@@ -34,15 +35,13 @@ def bytes_of(x: torch.Tensor) -> torch.Tensor:
 
 
 def _padded(x: torch.Tensor, length: int) -> torch.Tensor:
-    return (
-        x.contiguous() if len(x) == length else torch.cat([x, x.new_zeros(length - len(x), *x.shape[1:])]).contiguous()
-    )
+    padded = x if len(x) == length else torch.cat([x, x.new_zeros(length - len(x), *x.shape[1:])])
+    return padded.contiguous()
 
 
 def _wait_for(works: Sequence[dist.Work | None]) -> None:
-    for work in works:
-        if work:
-            work.wait()
+    for work in filter(None, works):
+        work.wait()
 
 
 def _all_gather(x: torch.Tensor, lengths: list[int], grouped: bool) -> torch.Tensor:

@@ -1,8 +1,7 @@
 """Turns what torch.export gives into a Graph: one flat list of operators, none of which writes in place."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +16,7 @@ from motley._engines.shard.builder import Builder, aten, name_of, value_like
 from motley._engines.shard.graph import ExportError, Graph, Value, samples_in
 from motley._engines.shard.opaque import Function
 from motley._engines.shard.rewrites import batch_norm, lower
+from motley._patch import patched
 
 
 @dataclass
@@ -118,10 +118,10 @@ class _Converter:
         if node.target is operator.getitem and not isinstance(args[0], ExportError):
             return args[0][args[1]]
         if name == "wrap_with_set_grad_enabled":
-            with self._setting("differentiable", args[0]):
+            with patched(self.build, differentiable=args[0]):
                 return self.run(args[1], args[2:])
         if name == "wrap_with_autocast":
-            with self._setting("autocast", args[2] and (args[1] or torch.bfloat16)):
+            with patched(self.build, autocast=args[2] and (args[1] or torch.bfloat16)):
                 return self.run(args[4], args[5:])
         if name.startswith(("_assert", "sym_constrain", "profiler::")):
             return None
@@ -163,7 +163,7 @@ class _Converter:
                 """This may be where gradients are off, and may be of the elements' numbers instead of their values."""
                 dtype = whole.dtype if present[at].dtype == source.dtype else present[at].dtype
                 results = [Value(tuple(each.shape), dtype) for each in present]
-                with self._setting("differentiable", differentiable):
+                with patched(self.build, differentiable=differentiable):
                     return lower(self.build, node.target, [whole, *_read(args[1:])], _read(kwargs), results)[at]
 
             return again
@@ -201,12 +201,10 @@ class _Converter:
         memory, old, build = target.memory, target.memory.value, self.build
         if memory.owner and memory.owner not in self._buffers:
             raise ExportError(f"the forward pass changes {memory.owner} in place; only a registered buffer may change")
-        hidden = old.grad and not (build.differentiable and target.read().grad)
-        whole, seen = new, target.read()
+        seen = target.read()
+        hidden = old.grad and not (build.differentiable and seen.grad)
         if seen.dtype != old.dtype:
-            raise ExportError(
-                f"the forward pass writes to a {seen.dtype} view of {old.dtype}; make a new tensor instead"
-            )
+            raise ExportError(f"the forward pass writes to a {seen.dtype} view of {old.dtype}; make a new tensor")
         if seen is old or seen.reshapes is old:
             whole = build.reshape(new, old.shape)
         else:
@@ -214,7 +212,7 @@ class _Converter:
             places = target.view_of(build.reshape(numbers, old.shape))
             whole = build(aten.put.default, old, places, new)
         if hidden:  # autograd does not see this write, so the gradient passes as if it had not happened
-            with self._setting("differentiable", True):
+            with patched(build, differentiable=True):
                 whole = build(aten.add.Tensor, old, build(aten.detach.default, build(aten.sub.Tensor, whole, old)))
         memory.value = whole
         if not hidden:
@@ -228,13 +226,6 @@ class _Converter:
         for statistic, new in zip((mean, variance), updated, strict=False):
             self._write(statistic, new)
         return _Tensor.of(y)
-
-    @contextmanager
-    def _setting(self, name: str, value: object) -> Iterator[None]:
-        before = getattr(self.build, name)
-        setattr(self.build, name, value)
-        yield
-        setattr(self.build, name, before)
 
 
 def _read(arguments: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 
 from motley._batchnorm import BatchNorms
 from motley._data import mix
-from motley._engines.base import Message, Script
+from motley._engines.base import Engine, Message, Script
 from motley._engines.grid import Grid
 from motley._engines.guards import Guard, check_same_batch
 from motley._engines.shard.graph import ExportError
@@ -28,7 +27,7 @@ from motley._plan import Plan, PlanError
 _MOST_TRACES = 8
 
 
-class ProgramEngine:
+class ProgramEngine(Engine):
     """All workers are one replica: each is handed the whole batch, and the program takes its slice.
 
     The operators that run are those of the script's own model, traced here. The program only places them.
@@ -40,14 +39,13 @@ class ProgramEngine:
         self._script, self._gang, self._program = script, gang, Program(plan.program)
         self._check(plan)
         self.holds_loss, self.norms = gang.rank == 0, BatchNorms(script.model)
-        self._shards = Shards(script.model, script.optimizer, self._program.stored, gang)
-        self._traces: dict[object, Interpreter | PlanError] = {}
+        self.store: Shards = Shards(script.model, script.optimizer, self._program.stored, gang)
+        self._traces: dict[object, Interpreter] = {}
         self._is_first_step, self._busy_s = True, 0.0
         name = torch.cuda.get_device_name(gang.device) if gang.device.type == "cuda" else ""
         self._draws_alike = gang.all_agree(mix(name) % (1 << 48))
         # The script may call the model itself, on every worker, as it can under FSDP.
-        guard = Guard(script.model, Grid(Plan(), gang), self._on_whole_model) if gang.size > 1 else None
-        self._unguarded: Callable[[], AbstractContextManager[None]] = guard.lifted if guard else nullcontext
+        self.guard = Guard(script.model, Grid(Plan(), gang), self._on_whole_model) if gang.size > 1 else None
 
     def _check(self, plan: Plan) -> None:
         program, parameters = self._program, dict(self._script.model.named_parameters())
@@ -61,10 +59,10 @@ class ProgramEngine:
 
     def _on_whole_model(self, call: Callable[[], Any]) -> Any:
         autocast = torch.autocast(self._gang.device.type, torch.bfloat16, self._script.precision == "bf16")
-        with self._unguarded(), self._shards.gathered(), torch.no_grad(), autocast:
+        with self.unguarded(), self.store.gathered(), torch.no_grad(), autocast:
             return call()
 
-    def _interpreter(self, batch: Any, leaves: dict[str, Any]) -> Interpreter | PlanError:
+    def _interpreter(self, batch: Any, leaves: dict[str, Any]) -> Interpreter:
         key = settings_of(self._script.model, self._script.loss_of, leaves)
         if key not in self._traces:
             if len(self._traces) == _MOST_TRACES:
@@ -72,21 +70,17 @@ class ProgramEngine:
             self._traces[key] = self._link(batch)
         return self._traces[key]
 
-    def _link(self, batch: Any) -> Interpreter | PlanError:
+    def _link(self, batch: Any) -> Interpreter:
         script, program = self._script, self._program
         try:
-            with self._unguarded():
+            with self.unguarded():
                 graph = trace(script.model, script.loss_of, batch, program.shapes)
-            if graph.batch != program.batch:
-                return program.refusal(f"is for one pass of {program.batch} samples, not {graph.batch}")
-            steps = program.link(graph)
         except ExportError as cause:
-            refusal = PlanError(f"the program {program.path} cannot run: {cause}")
-            refusal.__cause__ = cause
-            return refusal
-        except PlanError as refusal:
-            return refusal
-        return Interpreter(graph, steps, program.stored, self._gang, script.precision == "bf16", self._draws_alike)
+            raise PlanError(f"the program {program.path} cannot run: {cause}") from cause
+        if graph.batch != program.batch:
+            raise program.refusal(f"is for one pass of {program.batch} samples, not {graph.batch}")
+        mixed = script.precision == "bf16"
+        return Interpreter(graph, program.link(graph), program.stored, self._gang, mixed, self._draws_alike)
 
     def compute_gradients(self, batches: Iterator[Any], weighing: Weighing, message: Message) -> Gathered:
         if len(weighing.shares) != 1:
@@ -96,16 +90,14 @@ class ProgramEngine:
             check_same_batch(batch, Grid(Plan(tp=self._gang.size), self._gang))
         leaves = leaves_of(batch)
         interpreter = self._interpreter(batch, leaves)
-        if isinstance(interpreter, PlanError):
-            raise interpreter
         started = time.monotonic()
         model.zero_grad()
-        own_part = float(interpreter.run(dict([*model.named_parameters(), *model.named_buffers()]) | leaves, 1))
-        self._shards.mark_gradients()
+        own_part = float(interpreter.run(dict([*model.named_parameters(), *model.named_buffers()]) | leaves))
+        self.store.mark_gradients()
         self._is_first_step, self._busy_s = False, time.monotonic() - started
         weighing.readings = [Reading(self._gang.sum([own_part])[0])]
         weighing.totals = None  # the batch was whole, so nothing was guessed
-        return self._gang.gather_array(message())
+        return self._gang.gather(message())
 
     def scale_gradients(self, factor: float) -> None:
         raise AssertionError("a single pass needs no correction")
@@ -120,22 +112,10 @@ class ProgramEngine:
         return self._busy_s
 
     def clip_gradients(self, max_norm: float) -> None:
-        self._shards.clip_gradients(max_norm)
+        self.store.clip_gradients(max_norm)
 
     def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:
         """Each batch runs whole on every worker, since a program does not show what its loss was divided by."""
         for number in range(len(weighing.shares)):
             loss_of = partial(self._script.loss_of, self._script.model, next(batches))
             self._on_whole_model(partial(weighing.read, number, loss_of))
-
-    def state(self) -> dict[str, Any]:
-        with self._unguarded():
-            return self._shards.state()
-
-    def load_state(self, state: dict[str, Any]) -> None:
-        with self._unguarded():
-            self._shards.load_state(state)
-
-    def whole_model(self) -> dict[str, torch.Tensor]:
-        with self._unguarded():
-            return self._shards.whole_model()

@@ -13,7 +13,7 @@ from motley._engines.shard.collectives import convert, own_slice
 from motley._engines.shard.graph import Graph, Value
 from motley._engines.shard.program import PARTIAL, WHOLE, Compute, Form, Move
 from motley._gang import Gang
-from motley._random import forked_rng
+from motley._random import forked_rng, seed_all
 from motley._tensors import in_buckets
 
 Held = tuple[Value, Form]
@@ -91,10 +91,10 @@ class Interpreter:
         self._summed = [value for value in self._trained if self.stored[value.name] == WHOLE and value not in factored]
         self._random = any(node.random for node in self.graph.nodes)
 
-    def run(self, tensors: Mapping[str, torch.Tensor], weight: float) -> torch.Tensor:
-        """Return this worker's part of the weighted loss, given the inputs, buffers and parameters by name.
+    def run(self, tensors: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        """Return this worker's part of the loss, given the inputs, buffers and parameters by name.
 
-        Unless autograd is off, it leaves the gradients in the parameters, which must have none.
+        It leaves the gradients in the parameters, which must have none.
         """
         device = self.gang.device
         held: dict[Held, torch.Tensor] = {}
@@ -103,10 +103,9 @@ class Interpreter:
             held[value, self.stored.get(value.name, WHOLE)] = tensor.to(device)
         self._token = torch.zeros((), device=device, requires_grad=True)
         self._updates: dict[str, torch.Tensor] = {}
-        # Rank 0 speaks for all, as a script may have drawn numbers on some workers only.
-        self._seed = (
-            int(self.gang.sum([int(torch.randint(1 << 48, ())) * (self.gang.rank == 0)])[0]) if self._random else 0
-        )
+        if self._random:
+            # Rank 0 speaks for all, as a script may have drawn numbers on some workers only.
+            self._seed = int(self.gang.gather([int(torch.randint(1 << 48, ()))])[0][0])
         with forked_rng(device, enabled=self._random):
             for at, step in enumerate(self.steps):
                 if isinstance(step, Move):
@@ -117,9 +116,8 @@ class Interpreter:
                     held.update(zip(zip(step.node.results, step.gives, strict=True), results, strict=True))
                 for each in self._last_uses[at]:
                     del held[each]
-        loss = held.pop((self.graph.loss, PARTIAL)).reshape(()) * weight
-        if torch.is_grad_enabled():
-            self._backward(loss, tensors)
+        loss = held.pop((self.graph.loss, PARTIAL)).reshape(())
+        self._backward(loss, tensors)
         with torch.no_grad():
             for name, new in self._updates.items():
                 tensors[name].copy_(new)
@@ -160,10 +158,7 @@ class Interpreter:
             self._updates[node.kwargs["buffer"]] = operands[0].detach().clone()
             return []
         if node.random:
-            generator = (
-                torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-            )
-            generator.manual_seed(mix(self._seed, at, rank if step.pieces else -1))
+            seed_all(mix(self._seed, at, rank if step.pieces else -1), device)
         if step.factors:
             return [self._with_factors(step, operands, *step.factors)]
         results = compute(step, operands, rank, device, self.mixed)

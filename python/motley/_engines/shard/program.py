@@ -13,7 +13,6 @@ from motley._engines.shard.graph import Graph, Node, Value
 from motley._plan import PlanError
 
 PROGRAM_VERSION = 1
-AGAIN = "export the graph again, and make a new program from it"
 
 
 class Form(NamedTuple):
@@ -102,7 +101,7 @@ class Program:
             raise self.refusal(f"is damaged ({cause!r})") from cause
 
     def refusal(self, cause: str) -> PlanError:
-        return PlanError(f"the program {self.path} {cause}; {AGAIN}")
+        return PlanError(f"the program {self.path} {cause}; export the graph again, and make a new program from it")
 
     def _form(self, text: str, shape: tuple[int, ...]) -> Form:
         if text in ("I", "R"):
@@ -147,10 +146,8 @@ def _check(steps: list[Compute | Move], graph: Graph, stored: set[tuple[Value, F
             needs, gives = {(step.value, step.source)}, {(step.value, step.target)}
         else:
             node = step.node
-            needs, gives = (
-                set(zip(node.operands, step.needs, strict=True)),
-                set(zip(node.results, step.gives, strict=True)),
-            )
+            needs = set(zip(node.operands, step.needs, strict=True))
+            gives = set(zip(node.results, step.gives, strict=True))
             if node.random and node in done:
                 raise ValueError(f"{node.name} is random, and runs twice")
             if step.factors and not _has_factors(step, graph, stored):
