@@ -163,14 +163,12 @@ func (sh *shell) callFile(words []string) change {
 		return change{}
 	}
 	interpreter := strings.Fields(found[1])
-	if !slices.ContainsFunc(interpreter, shellName.MatchString) {
-		if !exists(path) { // Python can run its copy, but the system cannot start it
-			return change{before: interpreter}
+	if slices.ContainsFunc(interpreter, shellName.MatchString) {
+		if flags := sh.script(interpreter, words); flags != nil {
+			return change{before: slices.Concat(interpreter, flags)}
 		}
-		return change{}
-	}
-	if flags := sh.script(interpreter, words); flags != nil {
-		return change{before: slices.Concat(interpreter, flags)}
+	} else if !exists(path) { // Python can run its copy, but the system cannot start it
+		return change{before: interpreter}
 	}
 	return change{}
 }
@@ -221,7 +219,7 @@ func (sh *shell) text(text string) string {
 	if err != nil {
 		return text // the shell will say what is wrong with it
 	}
-	edits := sh.statements(file.Stmts)
+	edits := sh.walk(file)
 	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Compare(a.from, b.from) })
 	for _, e := range slices.Backward(edits) {
 		text = text[:e.from] + e.text + text[e.to:]
@@ -235,25 +233,23 @@ const (
 	longestVariable = 4096
 )
 
-func (sh *shell) statements(statements []*syntax.Stmt) (edits []edit) {
-	visit := func(node syntax.Node) bool {
+// walk traces all that is under a node. Subshells and substitutions get a shell of their own.
+func (sh *shell) walk(root syntax.Node) (edits []edit) {
+	syntax.Walk(root, func(node syntax.Node) bool {
+		if substitution, ok := node.(*syntax.CmdSubst); ok && substitution.Backquotes { // in which quotes mean something else
+			return false
+		}
 		switch node := node.(type) {
-		case *syntax.Subshell:
-			edits = append(edits, sh.child().statements(node.Stmts)...)
-			return false
-		case *syntax.CmdSubst:
-			if !node.Backquotes { // in which quotes mean something else
-				edits = append(edits, sh.child().statements(node.Stmts)...)
+		case *syntax.Subshell, *syntax.CmdSubst:
+			if node != root {
+				edits = append(edits, sh.child().walk(node)...)
+				return false
 			}
-			return false
 		case *syntax.Stmt:
 			edits = append(edits, sh.statement(node)...)
 		}
 		return true
-	}
-	for _, statement := range statements {
-		syntax.Walk(statement, visit)
-	}
+	})
 	return edits
 }
 
@@ -287,7 +283,7 @@ func (sh *shell) assign(assignments []*syntax.Assign) (edits []edit) {
 			case a.Append:
 			case a.Value == nil:
 				edits = append(edits, insert(a.End(), quote(string(sh.snapshot))))
-			case hides || !usesPythonPath(a.Value):
+			case hides || !hasPart(a.Value, readsPythonPath):
 				edits = append(edits, insert(a.Value.Pos(), quote(string(sh.snapshot))+":"))
 			}
 		}
@@ -296,13 +292,9 @@ func (sh *shell) assign(assignments []*syntax.Assign) (edits []edit) {
 	return edits
 }
 
-func usesPythonPath(word *syntax.Word) bool {
-	for node := range syntax.Preorder(word) {
-		if variable, ok := node.(*syntax.ParamExp); ok && variable.Param != nil && variable.Param.Value == "PYTHONPATH" {
-			return true
-		}
-	}
-	return false
+func readsPythonPath(node syntax.Node) bool {
+	variable, ok := node.(*syntax.ParamExp)
+	return ok && variable.Param != nil && variable.Param.Value == "PYTHONPATH"
 }
 
 func (sh *shell) callExpression(statement *syntax.Stmt, args []*syntax.Word) (edits []edit) {
@@ -328,7 +320,7 @@ func (sh *shell) callExpression(statement *syntax.Stmt, args []*syntax.Word) (ed
 	if c.before != nil {
 		edits = append(edits, insert(arg.Pos(), quote(c.before...)+" "))
 	}
-	if c.instead != "" && isConstant(arg) {
+	if c.instead != "" && !hasPart(arg, isExpansion) {
 		edits = append(edits, edit{arg.Pos().Offset(), arg.End().Offset(), quote(c.instead)})
 	}
 	return edits
@@ -349,12 +341,10 @@ func (sh *shell) dropsSnapshot(words []string) bool {
 	return strings.Contains(text, "PYTHONPATH") && sh.text(text) != text
 }
 
-func isConstant(word *syntax.Word) bool {
-	for node := range syntax.Preorder(word) {
-		switch node.(type) {
-		case *syntax.ParamExp, *syntax.CmdSubst:
-			return false
-		}
+func isExpansion(node syntax.Node) bool {
+	switch node.(type) {
+	case *syntax.ParamExp, *syntax.CmdSubst:
+		return true
 	}
-	return true
+	return false
 }

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
@@ -82,70 +81,53 @@ func (sh *shell) notePythonPath(value string) (hides bool) {
 // value returns what a word would expand to, or nothing if that cannot be told.
 func (sh *shell) value(word *syntax.Word) string {
 	const longest = 64 << 10
-	if word == nil || !isSimple(word) {
+	if word == nil || hasPart(word, isUnbounded) {
 		return ""
 	}
-	fields, err := expand.Fields(&expand.Config{Env: expand.FuncEnviron(sh.get), CmdSubst: sh.substitute}, &syntax.Word{Parts: unsplit(word)})
-	if text := strings.Join(fields, " "); err == nil && len(text) <= longest {
-		return text
+	text, err := expand.Literal(&expand.Config{Env: expand.FuncEnviron(sh.get), CmdSubst: sh.substitute}, word)
+	if err != nil || len(text) > longest {
+		return ""
 	}
-	return ""
+	return text
 }
 
-// isSimple passes over the expansions that do more than look up a value, which may be of any size.
-func isSimple(word *syntax.Word) bool {
-	for node := range syntax.Preorder(word) {
-		switch node := node.(type) {
-		case *syntax.ProcSubst, *syntax.ArithmExp, *syntax.ExtGlob:
-			return false
-		case *syntax.ParamExp:
-			if node.Repl != nil {
-				return false
-			}
-		}
+// isUnbounded recognises the expansions that do more than look up a value, which may be of any size.
+func isUnbounded(node syntax.Node) bool {
+	switch node := node.(type) {
+	case *syntax.ProcSubst, *syntax.ArithmExp, *syntax.ExtGlob:
+		return true
+	case *syntax.ParamExp:
+		return node.Repl != nil
 	}
-	return true
+	return false
 }
 
-// unsplit keeps a word from being expanded into several.
-func unsplit(word *syntax.Word) []syntax.WordPart {
-	parts := slices.Clone(word.Parts)
-	for i, part := range parts {
-		switch part := part.(type) {
-		case *syntax.ParamExp, *syntax.CmdSubst:
-			parts[i] = &syntax.DblQuoted{Parts: []syntax.WordPart{part}}
-		case *syntax.Lit:
-			if strings.Contains(part.Value, "{") {
-				parts[i] = &syntax.SglQuoted{Value: part.Value}
-			}
-		}
-	}
-	return parts
+// hasPart reports whether any part of a word matches, however deep it is.
+func hasPart(word *syntax.Word, matches func(syntax.Node) bool) bool {
+	return slices.ContainsFunc(slices.Collect(syntax.Preorder(word)), matches)
 }
 
 // substitute knows the commands by which scripts find their own folder, as in $(cd "$(dirname "$0")" && pwd).
 func (sh *shell) substitute(out io.Writer, substitution *syntax.CmdSubst) error {
 	var printed string
 	inner := sh.child()
-	for _, statement := range substitution.Stmts {
-		syntax.Walk(statement, func(node syntax.Node) bool {
-			call, ok := node.(*syntax.CallExpr)
-			if !ok || len(call.Args) == 0 {
-				return true
-			}
-			switch last := call.Args[len(call.Args)-1]; call.Args[0].Lit() {
-			case "cd":
-				inner.dir = resolveFolder(inner.dir, inner.value(last))
-			case "pwd":
-				printed = inner.dir
-			case "dirname":
-				printed = filepath.Dir(inner.value(last))
-			case "realpath", "readlink":
-				printed = resolveFolder(inner.dir, inner.value(last))
-			}
-			return false
-		})
-	}
+	syntax.Walk(substitution, func(node syntax.Node) bool {
+		call, ok := node.(*syntax.CallExpr)
+		if !ok || len(call.Args) == 0 {
+			return true
+		}
+		switch last := call.Args[len(call.Args)-1]; call.Args[0].Lit() {
+		case "cd":
+			inner.dir = resolveFolder(inner.dir, inner.value(last))
+		case "pwd":
+			printed = inner.dir
+		case "dirname":
+			printed = filepath.Dir(inner.value(last))
+		case "realpath", "readlink":
+			printed = resolveFolder(inner.dir, inner.value(last))
+		}
+		return false
+	})
 	if printed == "" {
 		return errors.New("its output is not known")
 	}
