@@ -184,13 +184,10 @@ func (g *podGroup) whyWaiting() string {
 
 // podOf returns nil if a worker has no log.
 func (g *podGroup) podOf(rank int) *corev1.Pod {
-	for part := 0; g != nil && part < len(g.layout); part++ {
+	for part := 0; g != nil && rank >= 0 && part < len(g.layout); part++ {
 		rank -= g.layout[part].GPUs
-		if rank < 0 {
-			if m := g.members[part]; m.started() && !m.gone {
-				return m.Pod
-			}
-			break
+		if m := g.members[part]; rank < 0 && m.started() && !m.gone {
+			return m.Pod
 		}
 	}
 	return nil

@@ -168,12 +168,7 @@ func (b *Backend) Stored(id int64, r Recorded) {
 
 // Forget implements backend.Backend.
 func (b *Backend) Forget(id int64, _ string) error {
-	b.mutex.Lock()
-	defer b.mutex.Unlock()
-	for _, g := range b.groups[id] {
-		g.retired, g.forgotten = true, true
-		b.queue.Add(g.key)
-	}
+	b.Stored(id, Recorded{}) // with no generation on record, none is wanted
 	return nil
 }
 

@@ -19,8 +19,8 @@ import (
 // nodes is what there is to run on.
 type nodes struct {
 	known map[string]node
-	// foreign has, for each node, the devices that pods other than this backend's hold.
-	foreign map[string]map[types.UID]corev1.ResourceList
+	// foreign has the pods, other than this backend's, that hold devices.
+	foreign map[types.UID]*corev1.Pod
 	// inventory is as last returned, and resources has what to request on each of its nodes.
 	inventory backend.Inventory
 	resources map[string]corev1.ResourceName
@@ -106,21 +106,15 @@ func (b *Backend) seeNode(from *corev1.Node, gone bool) {
 }
 
 func (b *Backend) seeForeign(p *corev1.Pod, gone bool) {
-	name := p.Spec.NodeName
-	_, counted := b.foreign[name][p.UID]
-	switch holds := !gone && name != "" && len(p.Spec.Overhead) > 0 && !hasEnded(p); {
-	case holds == counted:
-		return
-	case holds:
-		b.foreign[name] = merged(b.foreign[name], map[types.UID]corev1.ResourceList{p.UID: p.Spec.Overhead})
-	default:
-		delete(b.foreign[name], p.UID)
-		if len(b.foreign[name]) == 0 {
-			delete(b.foreign, name)
-		}
+	holds := !gone && p.Spec.NodeName != "" && len(p.Spec.Overhead) > 0 && !hasEnded(p)
+	if holds != (b.foreign[p.UID] != nil) {
+		b.outdated = true
+		b.Notify()
 	}
-	b.outdated = true
-	b.Notify()
+	delete(b.foreign, p.UID)
+	if holds {
+		b.foreign[p.UID] = p
+	}
 }
 
 // Inventory implements backend.Backend.
@@ -134,6 +128,10 @@ func (b *Backend) Inventory() backend.Inventory {
 	b.resources = map[string]corev1.ResourceName{}
 	c := &cluster.Cluster{}
 	faults := map[string]backend.Fault{}
+	taken := map[string]int{}
+	for _, p := range b.foreign {
+		taken[p.Spec.NodeName] += int(p.Spec.Overhead.Name(b.known[p.Spec.NodeName].resource, "").Value())
+	}
 	for _, name := range slices.Sorted(maps.Keys(b.known)) {
 		n := b.known[name]
 		if n.gpus == 0 {
@@ -141,7 +139,7 @@ func (b *Backend) Inventory() backend.Inventory {
 		}
 		c.AddNode(cluster.Node{Name: name, GPUs: n.gpus, Network: n.gpu.UsualNetwork(n.gpus), Host: n.host}, n.gpu)
 		b.resources[name] = n.resource
-		if fault := n.fault(b.foreign[name]); fault.Usable < n.gpus {
+		if fault := n.fault(taken[name]); fault.Usable < n.gpus {
 			faults[name] = fault
 		}
 	}
@@ -152,11 +150,7 @@ func (b *Backend) Inventory() backend.Inventory {
 	return b.inventory
 }
 
-func (n node) fault(others map[types.UID]corev1.ResourceList) backend.Fault {
-	taken := 0
-	for _, held := range others {
-		taken += int(held.Name(n.resource, "").Value())
-	}
+func (n node) fault(taken int) backend.Fault {
 	switch {
 	case n.unusable != "":
 		return backend.Fault{Why: n.unusable}

@@ -22,19 +22,16 @@ type output struct {
 	changed, checked time.Time
 }
 
-// checkOutput reads the last line of a pod's log a few times within its job's stall_after.
-func (b *Backend) checkOutput(m *member, todo *actions) {
+// checkOutput returns a call that reads the last line of a pod's log a few times within its job's stall_after, and otherwise nil.
+func (b *Backend) checkOutput(m *member) apiCall {
 	const checks, leastGap, mostGap = 4, time.Second, time.Minute
 	limit, err := strconv.ParseFloat(m.Annotations[stallAnnotation], 64)
-	if err != nil || !m.live() || !m.started() {
-		return
-	}
 	gap := min(max(leastGap, time.Duration(limit/checks*float64(time.Second))), mostGap)
-	if !todo.due(m.output.checked.Add(gap)) {
-		return
-	}
 	p := m.Pod
-	todo.add(func(ctx context.Context) error {
+	if err != nil || !m.live() || !m.started() || !b.due(keyFrom(p), m.output.checked.Add(gap)) {
+		return nil
+	}
+	return func(ctx context.Context) error {
 		options := &corev1.PodLogOptions{Container: p.Spec.Containers[0].Name, TailLines: new(int64(1)), Timestamps: true}
 		text, err := b.Core.Pods(p.Namespace).GetLogs(p.Name, options).DoRaw(ctx)
 		b.mutex.Lock()
@@ -47,7 +44,7 @@ func (b *Backend) checkOutput(m *member, todo *actions) {
 		}
 		b.queue.AddAfter(keyFrom(p), gap)
 		return nil
-	})
+	}
 }
 
 // wrote is the Observation's Wrote. It counts only the silence that checks have confirmed.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/kubernetes/pod"
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -31,37 +31,19 @@ const (
 // apiCall is a call to the API server. It is made without the mutex.
 type apiCall func(context.Context) error
 
-// actions is what to do about a gang now, and when to look again.
-type actions struct {
-	calls []apiCall
-	again time.Duration // 0 for when something changes
-}
-
 // due reports whether a time has come, and otherwise has the gang looked at then.
-func (a *actions) due(at time.Time) bool {
+func (b *Backend) due(k key, at time.Time) bool {
 	wait := time.Until(at)
-	if wait > 0 && (a.again == 0 || wait < a.again) {
-		a.again = wait
+	if wait > 0 {
+		b.queue.AddAfter(k, wait)
 	}
 	return wait <= 0
 }
 
-func (a *actions) add(e apiCall) { a.calls = append(a.calls, e) }
-
 func (b *Backend) reconcile(ctx context.Context, k key) error {
-	var todo actions
 	b.mutex.Lock()
-	if g := b.group(k); g != nil {
-		b.plan(g, &todo)
-	}
+	calls := b.plan(b.group(k))
 	b.mutex.Unlock()
-	if todo.again > 0 {
-		b.queue.AddAfter(k, todo.again)
-	}
-	return callAll(ctx, todo.calls)
-}
-
-func callAll(ctx context.Context, calls []apiCall) error {
 	return Each(calls, func(do apiCall) error {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
@@ -69,16 +51,18 @@ func callAll(ctx context.Context, calls []apiCall) error {
 	})
 }
 
-func (b *Backend) plan(g *podGroup, todo *actions) {
+// plan returns the calls that a gang needs now.
+func (b *Backend) plan(g *podGroup) (calls []apiCall) {
 	switch {
+	case g == nil:
+		return nil
 	case g.launch != nil:
-		todo.add(func(ctx context.Context) error { return b.create(ctx, g) })
-		return
+		return []apiCall{func(ctx context.Context) error { return b.create(ctx, g) }}
 	case g.retired && g.isGone():
 		b.dropGroup(g)
-		return
+		return nil
 	case !g.began && g.refusal == "":
-		g.refusal = b.whyWithdraw(g, todo)
+		g.refusal = b.whyWithdraw(g)
 	}
 	withdrawn := !g.began && g.refusal != ""
 	if g.began {
@@ -88,15 +72,15 @@ func (b *Backend) plan(g *podGroup, todo *actions) {
 	// Once any pod is told to begin, the gang cannot be withdrawn.
 	g.began = g.began || directive.Begin && !withdrawn
 	for _, m := range g.members {
-		b.planMember(m, directive, withdrawn || g.forgotten, todo)
-		b.checkOutput(m, todo)
+		calls = append(calls, b.planMember(m, directive, withdrawn || g.forgotten), b.checkOutput(m))
 	}
 	if service := g.service; g.hasService() && (g.retired || withdrawn && !g.anyLive()) {
-		todo.add(func(ctx context.Context) error {
+		calls = append(calls, func(ctx context.Context) error {
 			err := b.Core.Services(service.Namespace).Delete(ctx, service.Name, *metav1.NewPreconditionDeleteOptions(string(service.UID)))
 			return b.ignoreNotFound(err, g.key, &g.serviceGone)
 		})
 	}
+	return slices.DeleteFunc(calls, func(call apiCall) bool { return call == nil })
 }
 
 func (g *podGroup) allUp() bool {
@@ -104,7 +88,7 @@ func (g *podGroup) allUp() bool {
 }
 
 // whyWithdraw is empty while a gang may still begin.
-func (b *Backend) whyWithdraw(g *podGroup, todo *actions) string {
+func (b *Backend) whyWithdraw(g *podGroup) string {
 	if g.stop != nil {
 		return "it was stopped before it began"
 	}
@@ -118,12 +102,12 @@ func (b *Backend) whyWithdraw(g *podGroup, todo *actions) string {
 			return "its launch was cut short"
 		case !m.live() || m.DeletionTimestamp != nil:
 			return fmt.Sprintf("pod %s ended before the gang began: %s", m.Name, cmp.Or(m.problem(), "it was deleted"))
-		case (m.unschedulable() != nil || m.hasBadReference()) && todo.due(created.Add(min(stuckTimeout, b.StartTimeout))):
+		case (m.unschedulable() != nil || m.hasBadReference()) && b.due(g.key, created.Add(min(stuckTimeout, b.StartTimeout))):
 			g.notForNodes = m.hasBadReference()
 			return g.whyWaiting()
 		}
 	}
-	if !g.allUp() && todo.due(created.Add(b.StartTimeout)) {
+	if !g.allUp() && b.due(g.key, created.Add(b.StartTimeout)) {
 		return fmt.Sprintf("after %s, %s", b.StartTimeout, g.whyWaiting())
 	}
 	return ""
@@ -142,45 +126,41 @@ func (g *podGroup) stopIfAnyEnded() {
 	}
 }
 
-// planMember leaves a pod that has ended in place, for its log.
-func (b *Backend) planMember(m *member, directive pod.Directive, unwanted bool, todo *actions) {
-	if m.gone {
-		return
-	}
+// planMember returns the call that a pod needs, or nil. It leaves a pod that has ended in place, for its log.
+func (b *Backend) planMember(m *member, directive pod.Directive, unwanted bool) apiCall {
 	p := m.Pod // the informer may replace it before a call is made
 	k := keyFrom(p)
-	remove := func(grace int64) {
-		if asked := p.DeletionGracePeriodSeconds; asked == nil || *asked > grace {
-			todo.add(func(ctx context.Context) error {
-				options := metav1.DeleteOptions{GracePeriodSeconds: &grace, Preconditions: metav1.NewUIDPreconditions(string(p.UID))}
-				return b.ignoreNotFound(b.Core.Pods(p.Namespace).Delete(ctx, p.Name, options), k, &m.gone)
-			})
+	remove := func(grace int64) apiCall {
+		if asked := p.DeletionGracePeriodSeconds; asked != nil && *asked <= grace {
+			return nil
+		}
+		options := metav1.DeleteOptions{GracePeriodSeconds: &grace, Preconditions: metav1.NewUIDPreconditions(string(p.UID))}
+		return func(ctx context.Context) error {
+			return b.ignoreNotFound(b.Core.Pods(p.Namespace).Delete(ctx, p.Name, options), k, &m.gone)
 		}
 	}
 	downSince := b.known[p.Spec.NodeName].downSince // Kubernetes itself removes the pods of a deleted Node
 	switch {
-	case m.live() && !downSince.IsZero() && b.LostAfter > 0 && todo.due(downSince.Add(b.LostAfter)):
+	case m.gone:
+	case m.live() && !downSince.IsZero() && b.LostAfter > 0 && b.due(k, downSince.Add(b.LostAfter)):
 		b.Logger.Warn("a pod on a lost node is taken to have ended", "pod", p.Namespace+"/"+p.Name, "node", p.Spec.NodeName)
-		remove(0) // with no grace, the API server does not wait for the kubelet
+		return remove(0) // with no grace, the API server does not wait for the kubelet
 	case unwanted:
-		remove(*p.Spec.TerminationGracePeriodSeconds) // its workers may have begun a moment ago, and a pod without any goes at once
+		return remove(*p.Spec.TerminationGracePeriodSeconds) // its workers may have begun a moment ago, and a pod without any goes at once
 	case !m.live():
-	case directive.Stop != nil && todo.due(time.UnixMilli(int64(1000*directive.Stop.Deadline())).Add(relayTime)):
-		remove(1)
-	case directive.Begin && !m.directive.Begin || directive.Stop != nil && (m.directive.Stop == nil || *m.directive.Stop != *directive.Stop):
-		todo.add(func(ctx context.Context) error {
-			return b.ignoreNotFound(b.sendDirective(ctx, p, directive), k, &m.gone)
-		})
+	case directive.Stop != nil && b.due(k, time.UnixMilli(int64(1000*directive.Stop.Deadline())).Add(relayTime)):
+		return remove(1)
+	case directive.Begin && !m.directive.Begin || directive.Stop != nil && !reflect.DeepEqual(m.directive.Stop, directive.Stop):
+		patch := map[string]any{"metadata": map[string]any{"uid": p.UID, "annotations": map[string]string{directiveAnnotation: asJSON(directive)}}}
+		return func(ctx context.Context) error {
+			_, err := b.Core.Pods(p.Namespace).Patch(ctx, p.Name, types.MergePatchType, supervisor.JSONLine(patch), metav1.PatchOptions{})
+			return b.ignoreNotFound(err, k, &m.gone)
+		}
 	}
+	return nil
 }
 
 func asJSON(value any) string { return strings.TrimSpace(string(supervisor.JSONLine(value))) }
-
-func (b *Backend) sendDirective(ctx context.Context, p *corev1.Pod, directive pod.Directive) error {
-	patch := map[string]any{"metadata": map[string]any{"uid": p.UID, "annotations": map[string]string{directiveAnnotation: asJSON(directive)}}}
-	_, err := b.Core.Pods(p.Namespace).Patch(ctx, p.Name, types.MergePatchType, []byte(asJSON(patch)), metav1.PatchOptions{})
-	return err
-}
 
 // ignoreNotFound takes a NotFound to mean that the object is gone, in case the informer missed both its creation and its deletion.
 // It waits first, since an informer that only lags will still bring the object's last state.
@@ -200,10 +180,8 @@ func (b *Backend) ignoreNotFound(err error, k key, gone *bool) error {
 
 // create makes a gang's objects. If one is refused, the rest are withdrawn.
 func (b *Backend) create(ctx context.Context, g *podGroup) error {
-	b.mutex.Lock()
-	launch, layout := g.launch, g.layout
-	b.mutex.Unlock()
-	err := b.createObjects(ctx, launch, g.owner, layout)
+	// Only this function changes any of these after Start.
+	err := b.createObjects(ctx, objects{Config: &b.Config, launch: g.launch, owner: g.owner, layout: g.layout})
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return nil // the next process finds what there is
 	}
@@ -220,29 +198,27 @@ func (b *Backend) create(ctx context.Context, g *podGroup) error {
 	return nil
 }
 
-func (b *Backend) createObjects(ctx context.Context, launch *backend.Launch, owner Owner, layout []placement) error {
-	template, err := b.Jobs.Template(ctx, launch.Job)
-	if err != nil {
+func (b *Backend) createObjects(ctx context.Context, o objects) (err error) {
+	namespace := o.owner.Namespace
+	if o.template, err = b.Jobs.Template(ctx, o.launch.Job); err != nil {
 		return err
 	}
-	o := objects{Config: &b.Config, launch: launch, owner: owner, layout: layout, template: template}
-	o.created, err = b.Core.Services(owner.Namespace).Create(ctx, o.service(), metav1.CreateOptions{})
-	if err != nil {
+	if o.created, err = b.Core.Services(namespace).Create(ctx, o.service(), metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	b.seeService(o.created, false)
-	if _, err := b.Core.Secrets(owner.Namespace).Create(ctx, o.secret(), metav1.CreateOptions{}); err != nil {
+	if _, err := b.Core.Secrets(namespace).Create(ctx, o.secret(), metav1.CreateOptions{}); err != nil {
 		return err
 	}
-	var calls []apiCall
-	for part := range layout {
-		calls = append(calls, func(ctx context.Context) error {
-			p, err := b.Core.Pods(owner.Namespace).Create(ctx, o.pod(part), metav1.CreateOptions{})
-			if err == nil {
-				b.recordPod(slimPod(p), false, false)
-			}
-			return err
-		})
+	var pods []*corev1.Pod
+	for part := range o.layout {
+		pods = append(pods, o.pod(part))
 	}
-	return callAll(ctx, calls)
+	return Each(pods, func(p *corev1.Pod) error {
+		p, err := b.Core.Pods(namespace).Create(ctx, p, metav1.CreateOptions{})
+		if err == nil {
+			b.recordPod(slimPod(p), false, false)
+		}
+		return err
+	})
 }

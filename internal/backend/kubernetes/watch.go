@@ -93,7 +93,7 @@ func devices(p *corev1.Pod) corev1.ResourceList {
 // Open returns a backend once it has seen all that there is. It works until ctx ends. The cache must have CacheOptions, and be started.
 func Open(ctx context.Context, objects cache.Informers, config Config) (*Backend, error) {
 	b := &Backend{Config: config, queue: NewQueue[key](), Notifier: backend.NewNotifier(), groups: map[int64]map[int]*podGroup{}}
-	b.nodes = nodes{known: map[string]node{}, foreign: map[string]map[types.UID]corev1.ResourceList{}, outdated: true}
+	b.nodes = nodes{known: map[string]node{}, foreign: map[types.UID]*corev1.Pod{}, outdated: true}
 	var synced errgroup.Group
 	synced.Go(func() error { return Watch(ctx, objects, &corev1.Node{}, b.seeNode) })
 	synced.Go(func() error { return Watch(ctx, objects, &corev1.Pod{}, b.seePod) })
