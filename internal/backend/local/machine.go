@@ -37,8 +37,8 @@ type device struct {
 
 // card is a GPU that nvidia-smi lists.
 type card struct {
-	index, uuid string
-	gpu         cluster.GPU
+	index string
+	gpu   cluster.GPU
 }
 
 // Discover finds this machine's GPUs. Without any, it offers a CPU slot for each core.
@@ -129,21 +129,18 @@ func findCards(ctx context.Context) (cards []card, notes []string) {
 		if size, err := strconv.ParseFloat(mebibytes, 64); err == nil {
 			gpu.Memory = units.Bytes(size) * units.GiB / 1024
 		}
-		cards = append(cards, card{index, uuid, gpu})
+		if isVisible(index, uuid) {
+			cards = append(cards, card{index, gpu})
+		}
 	}
-	return visible(cards), notes
+	return cards, notes
 }
 
-// visible keeps to the GPUs that CUDA_VISIBLE_DEVICES lends this process, by index or by the start of a UUID.
-func visible(cards []card) []card {
+// isVisible reports whether CUDA_VISIBLE_DEVICES lends this process a GPU, by its index or the start of its UUID.
+func isVisible(index, uuid string) bool {
 	list, limited := os.LookupEnv("CUDA_VISIBLE_DEVICES")
-	if !limited {
-		return cards
-	}
-	return slices.DeleteFunc(cards, func(c card) bool {
-		return !slices.ContainsFunc(strings.Split(list, ","), func(id string) bool {
-			id = strings.TrimSpace(id)
-			return id == c.index || strings.HasPrefix(id, "GPU-") && strings.HasPrefix(c.uuid, id)
-		})
+	return !limited || slices.ContainsFunc(strings.Split(list, ","), func(id string) bool {
+		id = strings.TrimSpace(id)
+		return id == index || strings.HasPrefix(id, "GPU-") && strings.HasPrefix(uuid, id)
 	})
 }

@@ -34,7 +34,7 @@ func Supervise(input io.Reader) error {
 	}
 	defer lock.Close()
 	orphaned := make(chan struct{})
-	part := supervisor.Part{Inherit: lock, Interrupt: orphaned}
+	part := supervisor.Part{Environment: os.Environ(), Inherit: []*os.File{lock}, Interrupt: orphaned}
 	if given.Outlive {
 		part.Environment = job.ServiceEnvironment(os.Environ())
 	} else {

@@ -58,17 +58,17 @@ func Judge(outcomes []Outcome, crashes []job.Crash) (exit *backend.Exit, rank in
 		exit.At = max(exit.At, outcome.Ended)
 		failures = append(failures, outcome.Failures...)
 	}
-	culprit, ok := blame(failures, crashes)
-	if ok {
-		exit.Failure = culprit.Error()
-		exit.Cause, exit.Status = culprit.Cause, culprit.Status
+	// A crash counts even with no failed exit, which a shell's pipe would hide.
+	if len(failures)+len(crashes) == 0 {
+		return exit, 0
 	}
+	culprit := blame(failures, crashes)
+	exit.Failure, exit.Cause, exit.Status = culprit.Error(), culprit.Cause, culprit.Status
 	return exit, culprit.Rank
 }
 
 // blame finds the worker that brought down the rest, which is not always the first to exit.
-// A crash counts even with no failed exit, which a shell's pipe would hide.
-func blame(failures []Failure, crashes []job.Crash) (Failure, bool) {
+func blame(failures []Failure, crashes []job.Crash) Failure {
 	reported := func(crash job.Crash) Failure {
 		failure := Failure{Rank: crash.Rank, How: describeCrash(crash), Cause: crash.Cause}
 		if i := slices.IndexFunc(failures, func(f Failure) bool { return f.Rank == crash.Rank }); i >= 0 {
@@ -77,23 +77,20 @@ func blame(failures []Failure, crashes []job.Crash) (Failure, bool) {
 		return failure
 	}
 	if len(failures) > 0 && failures[0].Cause != "" {
-		return failures[0], true
+		return failures[0]
 	}
 	if i := slices.IndexFunc(crashes, func(c job.Crash) bool { return c.Cause != job.Lost }); i >= 0 {
-		return reported(crashes[i]), true
+		return reported(crashes[i])
 	}
 	for _, failure := range failures {
 		if !slices.ContainsFunc(crashes, func(c job.Crash) bool { return c.Rank == failure.Rank }) && !failure.Ordered {
-			return failure, true
+			return failure
 		}
 	}
-	switch {
-	case len(crashes) > 0:
-		return reported(crashes[0]), true
-	case len(failures) > 0:
-		return failures[0], true
+	if len(crashes) > 0 {
+		return reported(crashes[0])
 	}
-	return Failure{}, false
+	return failures[0]
 }
 
 // describeCrash completes "worker 3 ...".

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 	if given.SystemRoot != "" {
 		systemRoot = given.SystemRoot
 	}
-	must(Run(given.Order, Part{SignalledAlike: given.SignalledAlike}))
+	must(Run(given.Order, Part{Environment: os.Environ(), SignalledAlike: given.SignalledAlike}))
 }
 
 func must[T any](value T, err error) T {

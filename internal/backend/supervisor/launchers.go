@@ -8,7 +8,7 @@ import (
 
 // refuseOwnWorkers fails a gang that would train several times over. Rank 0 is free to start workers, as long as no other rank does.
 func (s *supervisor) refuseOwnWorkers(roots tree) {
-	for p := range roots.all() {
+	for _, p := range roots.all() {
 		if p.rank <= 0 {
 			continue
 		}

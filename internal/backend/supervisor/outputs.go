@@ -3,6 +3,7 @@ package supervisor
 import (
 	"io"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -16,13 +17,14 @@ type heldPipe struct {
 // holdOutputs holds the output pipes of the processes that may save on SIGTERM. What a pipe's reader has
 // left unread goes to the worker's log once the gang is ending. Before then, the pipe breaks as usual.
 func (s *supervisor) holdOutputs(roots tree) {
-	for p := range roots.all() {
+	for _, p := range roots.all() {
 		for i, id := range p.outputs {
-			if id == 0 || !p.handlesTerm || s.pipes[id] != nil || s.isLog(id) {
+			isLog := func(log *workerLog) bool { return pipeOf(log.File) == id }
+			if id == 0 || !p.handlesTerm || s.pipes[id] != nil || slices.ContainsFunc(s.logs, isLog) {
 				continue
 			}
 			if file, err := p.openOutput(i); err == nil {
-				s.pipes[id] = &heldPipe{File: file, log: s.logs[max(p.rank, s.FirstRank(s.part.Index))]}
+				s.pipes[id] = &heldPipe{File: file, log: s.logs[max(0, p.rank-s.FirstRank(s.part.Index))]}
 			}
 		}
 	}
@@ -38,18 +40,10 @@ func (s *supervisor) holdOutputs(roots tree) {
 	}
 }
 
-func (s *supervisor) isLog(id pipeID) bool {
-	for _, log := range s.logs {
-		if pipeOf(log.File) == id {
-			return true
-		}
-	}
-	return false
-}
-
 func (s *supervisor) drain(pipe *heldPipe) {
 	pipe.draining = true
 	s.drains.Go(func() {
+		defer pipe.Close()
 		_, _ = io.Copy(pipe.log.File, pipe.File) // a full disk loses output, as it does for the worker
 	})
 }
@@ -63,9 +57,6 @@ func (s *supervisor) closeOutputs() {
 		_ = pipe.SetReadDeadline(time.Now().Add(lingerTime)) // in case a process outside the gang has it open
 	}
 	s.drains.Wait()
-	for _, pipe := range s.pipes {
-		pipe.Close()
-	}
 	for _, log := range s.logs {
 		log.maintain(s.LogLimit)
 		log.close()

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,24 +30,19 @@ type process struct {
 // tree is some processes, each with its descendants.
 type tree []*process
 
-// all yields each process before its children.
-func (t tree) all() iter.Seq[*process] {
-	return func(yield func(*process) bool) {
-		queue := slices.Clone(t)
-		for len(queue) > 0 && yield(queue[0]) {
-			queue = append(queue[1:], queue[0].children...)
-		}
+// all lists each process before its children.
+func (t tree) all() tree {
+	all := slices.Clone(t)
+	for i := 0; i < len(all); i++ {
+		all = append(all, all[i].children...)
 	}
+	return all
 }
 
-func (t tree) has(matches func(*process) bool) bool {
-	for p := range t.all() {
-		if matches(p) {
-			return true
-		}
-	}
-	return false
-}
+func (t tree) has(matches func(*process) bool) bool { return slices.ContainsFunc(t.all(), matches) }
+
+// is compares processes of different listings.
+func (p *process) is(other *process) bool { return p.pid == other.pid }
 
 func (p *process) program() string {
 	if len(p.args) == 0 {
@@ -65,8 +59,6 @@ func (p *process) isShell() bool {
 func (p *process) isKnownFilter() bool {
 	return slices.Contains([]string{"tee", "cat", "grep", "sed", "awk", "tr", "cut", "sort", "split", "pv", "gzip", "bzip2", "xz", "zstd"}, p.program())
 }
-
-func (p *process) writesTo(pipe pipeID) bool { return slices.Contains(p.outputs[:], pipe) }
 
 func (p *process) signal(sig syscall.Signal) {
 	_ = syscall.Kill(p.pid, sig) // it may have gone
@@ -104,7 +96,7 @@ func (s *supervisor) processes() (roots tree) {
 			root.rank = rank
 		}
 	}
-	for p := range roots.all() {
+	for _, p := range roots.all() {
 		p.describe()
 		for _, child := range p.children {
 			child.rank = p.rank

@@ -17,13 +17,13 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// Part is what one supervisor needs beside its order. Only Index is required.
+// Part is what one supervisor needs beside its order. Only Index and Environment are required.
 type Part struct {
 	Index int
-	// Environment is what the order's variables are added to; nil for this process's.
+	// Environment is what the order's variables are added to.
 	Environment []string
-	// Inherit is a file for every worker to hold open.
-	Inherit *os.File
+	// Inherit has files for every worker to hold open.
+	Inherit []*os.File
 	// Output opens what a worker writes to, in place of its log in the folder. It is closed before Run returns.
 	Output func(rank int) (*os.File, error)
 	// Interrupt stops the workers, as SIGINT does, when it is closed.
@@ -64,8 +64,8 @@ func Run(order Order, part Part) (Outcome, error) {
 
 	s := &supervisor{
 		Order: order, part: part, signals: signals, outcome: Outcome{Version: formatVersion}, oom: newOOMWatch(systemRoot),
-		ranks: map[int]int{}, groups: map[int]int{}, logs: map[int]*workerLog{}, pipes: map[pipeID]*heldPipe{},
-		termination: termination{signalled: map[int][]int{}, needed: map[int]time.Time{}},
+		ranks: map[int]int{}, groups: map[int]int{}, pipes: map[pipeID]*heldPipe{},
+		termination: termination{signalled: map[int]tree{}, needed: map[int]time.Time{}},
 	}
 	s.start()
 	sweep := time.Tick(sweepEvery)
@@ -109,7 +109,7 @@ type supervisor struct {
 	listed      int // how many processes the machine had at the last listing
 	outcome     Outcome
 	oom         *oomWatch
-	logs        map[int]*workerLog // by rank
+	logs        []*workerLog // by local rank
 	pipes       map[pipeID]*heldPipe
 	drains      sync.WaitGroup
 }
@@ -150,7 +150,7 @@ func (s *supervisor) enforce() {
 	switch {
 	case s.overdue():
 		s.terminating = true
-		for p := range s.processes().all() {
+		for _, p := range s.processes().all() {
 			p.signal(syscall.SIGKILL)
 		}
 		s.signalGroups(syscall.SIGKILL)

@@ -18,7 +18,7 @@ const lingerTime = 2 * time.Second
 // from a trainer what it needs to save: its data loaders, and the readers of its output.
 type termination struct {
 	// signalled has the children that each process had when it was sent SIGTERM, by process ID.
-	signalled map[int][]int
+	signalled map[int]tree
 	// needed is when each filter and wrapper was last seen to serve another process.
 	needed map[int]time.Time
 	// paused has the shells that were sent SIGSTOP, parents first.
@@ -30,11 +30,7 @@ func (s *supervisor) terminate() {
 	roots := s.pauseShells(func(*process) bool { return true })
 	s.holdOutputs(roots)
 	for _, p := range s.due(roots) {
-		var children []int
-		for _, child := range p.children {
-			children = append(children, child.pid)
-		}
-		s.signalled[p.pid] = children
+		s.signalled[p.pid] = p.children
 		p.signal(syscall.SIGTERM)
 	}
 	// A parent that ended first would leave its paused children's group to be sent SIGHUP.
@@ -42,7 +38,7 @@ func (s *supervisor) terminate() {
 		shell.signal(syscall.SIGCONT)
 	}
 	s.paused = nil
-	maps.DeleteFunc(s.signalled, func(pid int, _ []int) bool { return syscall.Kill(pid, 0) != nil }) // its ID may go to another
+	maps.DeleteFunc(s.signalled, func(pid int, _ tree) bool { return syscall.Kill(pid, 0) != nil }) // its ID may go to another
 }
 
 // pauseShells keeps the chosen shells that are due from starting another command. It returns a listing with all that they have started.
@@ -51,7 +47,7 @@ func (s *supervisor) pauseShells(chosen func(*process) bool) tree {
 		roots := s.processes()
 		before := len(s.paused)
 		for _, p := range s.due(roots) {
-			if p.isShell() && chosen(p) && !s.isPaused(p) {
+			if p.isShell() && chosen(p) && !slices.ContainsFunc(s.paused, p.is) {
 				p.signal(syscall.SIGSTOP)
 				s.paused = append(s.paused, p)
 			}
@@ -62,14 +58,10 @@ func (s *supervisor) pauseShells(chosen func(*process) bool) tree {
 	}
 }
 
-func (t *termination) isPaused(p *process) bool {
-	return slices.ContainsFunc(t.paused, func(shell *process) bool { return shell.pid == p.pid })
-}
-
 // pausedCommandsHaveExited reports whether some shells are paused, and each would go on to its next command if it were not.
 func (t *termination) pausedCommandsHaveExited(roots tree) bool {
 	return len(t.paused) > 0 && !roots.has(func(p *process) bool {
-		return t.isPaused(p) && !p.children.has(func(command *process) bool { return command.exited })
+		return slices.ContainsFunc(t.paused, p.is) && !p.children.has(func(command *process) bool { return command.exited })
 	})
 }
 
@@ -110,7 +102,7 @@ func (t *termination) sparesAsFilter(p *process, roots tree) bool {
 	if p.input == 0 || mayBeTrainer {
 		return false
 	}
-	feeds := func(writer *process) bool { return writer.writesTo(p.input) }
+	feeds := func(writer *process) bool { return slices.Contains(writer.outputs[:], p.input) }
 	_, seen := t.needed[p.pid]
 	// A writer among its own descendants would be spared with it, and never end.
 	return t.lingers(p, !seen || roots.has(feeds) && !p.children.has(feeds))
@@ -141,7 +133,7 @@ func (t *termination) leavesToParent(parent, child *process) bool {
 	switch {
 	case !parent.handlesTerm || isWrapper(parent):
 		return false
-	case signalled && !slices.Contains(earlier, child.pid):
+	case signalled && !slices.ContainsFunc(earlier, child.is):
 		return true // it may be part of the save
 	case parent.isShell():
 		return false

@@ -23,7 +23,7 @@ func (s *supervisor) start() {
 			s.fail(Failure{Rank: rank, How: "could not start: " + err.Error()})
 			return
 		}
-		s.logs[rank] = &workerLog{File: log}
+		s.logs = append(s.logs, &workerLog{File: log})
 		if rank == 0 && s.ExpectsFiles && !s.hasCheckpointFiles() {
 			s.warnOfEmptiedFolder(log)
 		}
@@ -58,15 +58,8 @@ func (s *supervisor) startWorker(local int, log *os.File) (pid int, err error) {
 	if len(command) > 1 && filepath.Base(command[0]) == "setsid" && !strings.HasPrefix(command[1], "-") {
 		command = command[1:]
 	}
-	cmd := &exec.Cmd{Args: command, Dir: s.Workdir, Stdout: log, Stderr: log, SysProcAttr: workerAttributes()}
-	if s.part.Inherit != nil {
-		cmd.ExtraFiles = []*os.File{s.part.Inherit}
-	}
-	cmd.Env = cmd.Environ()
-	if s.part.Environment != nil {
-		cmd.Env = append(slices.Clip(s.part.Environment), "PWD="+s.Workdir)
-	}
-	cmd.Env = append(cmd.Env, variables...)
+	cmd := &exec.Cmd{Args: command, Dir: s.Workdir, Stdout: log, Stderr: log, ExtraFiles: s.part.Inherit, SysProcAttr: workerAttributes()}
+	cmd.Env = slices.Concat(s.part.Environment, []string{"PWD=" + s.Workdir}, variables)
 	cmd.Path, err = findProgram(command[0], s.Workdir, cmd.Env)
 	if err != nil {
 		return 0, err

@@ -50,9 +50,6 @@ func (l *log) open(rank int) (*os.File, error) {
 	return to, err
 }
 
-// wait returns once all that the workers wrote is out.
-func (l *log) wait() { l.copying.Wait() }
-
 func (l *log) copy(rank int, from io.Reader) {
 	lines := bufio.NewScanner(from)
 	lines.Split(func(data []byte, ended bool) (int, []byte, error) {

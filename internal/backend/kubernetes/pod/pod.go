@@ -97,8 +97,8 @@ func run(given string, part int) error {
 		time.Sleep(pollEvery)
 	}
 	log := newLog(os.Stdout)
-	outcome, err := supervise(given, order, supervisor.Part{Index: part, Output: log.open})
-	log.wait()
+	outcome, err := supervise(given, order, supervisor.Part{Index: part, Environment: os.Environ(), Output: log.open})
+	log.copying.Wait()
 	if err != nil {
 		failure := supervisor.Failure{Rank: order.FirstRank(part), How: "could not start: " + err.Error()}
 		outcome = supervisor.Outcome{Version: order.Version, Failures: []supervisor.Failure{failure}, Ending: backend.Now(), Ended: backend.Now()}
