@@ -69,7 +69,7 @@ func runAgent(self []string, f folder, group string) (err error) {
 			closeAs(signalled)
 		case process := <-a.ended:
 			// Only the end of the allocation can rid the node of a lost supervisor's workers.
-			if !a.running[process].done() && !listed.has(signalled) {
+			if a.running[process].live() && !listed.has(signalled) {
 				closeAs(broken)
 			}
 			delete(a.running, process)

@@ -44,7 +44,8 @@ func runBatch(self []string, f folder) error {
 			_ = f.mark(map[os.Signal]string{syscall.SIGUSR1: nearLimit, syscall.SIGTERM: signalled}[sig]) // Slurm's kill follows anyway
 		case now := <-tick:
 			tickets, length := f.tickets()
-			busy := len(tickets) > issued || anyLive(tickets) // a short gang may come and go between two looks
+			slices.Reverse(tickets)                                                    // the newest is the likeliest to be live
+			busy := len(tickets) > issued || slices.ContainsFunc(tickets, ticket.live) // a short gang may come and go between two looks
 			issued = len(tickets)
 			if overdue := idle.overdue(now, busy, length); overdue > abandonedAfter {
 				return errors.New("the agents did not start, or did not leave") // Slurm ends all that is left
@@ -98,19 +99,10 @@ func (i *idleTimer) overdue(now time.Time, busy bool, length int) time.Duration 
 	return max(now.Sub(i.heard)-abandonedAfter, now.Sub(i.busy)-mostIdle)
 }
 
-func anyLive(tickets []ticket) bool {
-	for _, t := range slices.Backward(tickets) { // the newest is the likeliest
-		if !t.done() {
-			return true
-		}
-	}
-	return false
-}
-
-// done reports whether its part has ended, or its gang is no more.
-func (t ticket) done() bool {
+// live is false once its part has ended, or its gang is no more.
+func (t ticket) live() bool {
 	var c claim
 	err := readFile(t.Gang.Path(claimName), &c)
 	_, ended := t.Gang.Outcome(t.Part)
-	return ended || errors.Is(err, os.ErrNotExist) || err == nil && !slices.ContainsFunc(c.Tickets, t.same)
+	return !ended && !errors.Is(err, os.ErrNotExist) && (err != nil || slices.ContainsFunc(c.Tickets, t.same))
 }

@@ -26,9 +26,8 @@ type claim struct {
 	Started   units.Seconds `json:"started_s"`
 	Tickets   []ticket      `json:"tickets"` // one for each part
 
-	issued bool
-	// stopped is set once the loop has asked for that, and peersStopped once the parts have been told that one is lost.
-	stopped, peersStopped bool
+	issued  bool
+	stopped bool // the loop has asked for that
 	// ended is when its last part was first seen to have ended.
 	ended time.Time
 }
@@ -47,12 +46,12 @@ func (b *Backend) Start(launch backend.Launch) error {
 	c := &claim{header: header{formatVersion}, Submitted: launch.Submitted, Started: backend.Now()}
 	id := newID()
 	order := b.NewOrder(&launch, "cuda")
-	order.Parts = nil
+	order.Parts = nil // a node's share may lie in several allocations
 	for _, share := range launch.Shares {
 		if share.Node >= len(b.nodes.each) {
 			return errors.New("the nodes have just changed")
 		}
-		tickets, err := b.pickSlots(&launch, b.nodes.cluster.Nodes[share.Node].Name, share.GPUs)
+		tickets, err := b.pickSlots(&launch, b.nodes.each[share.Node].Name, share.GPUs)
 		if err != nil {
 			return err
 		}

@@ -25,8 +25,8 @@ type nodeShare struct {
 func (b *Backend) nodeShares(a *allocation) (nodeShares []nodeShare) {
 	for i, g := range a.Groups {
 		for _, host := range a.markers.agents(i) {
-			if n, ok := b.nodes.index[device{host, g.GRES}]; ok {
-				nodeShares = append(nodeShares, nodeShare{a, i, host, b.nodes.cluster.Nodes[n].Name, g.GPUs})
+			if name, ok := b.nodes.names[device{host, g.GRES}]; ok {
+				nodeShares = append(nodeShares, nodeShare{a, i, host, name, g.GPUs})
 			}
 		}
 	}
@@ -80,9 +80,9 @@ func (b *Backend) loans() (loans []capacity.Loan) {
 func (b *Backend) Stock() capacity.Stock {
 	defer b.lock()()
 	stock := capacity.Stock{Budget: b.Budget, Loans: b.loans(), Closed: map[string]bool{}}
-	for i, n := range b.nodes.each {
+	for _, n := range b.nodes.each {
 		if n.unusable != "" {
-			stock.Closed[b.nodes.cluster.Nodes[i].Name] = true
+			stock.Closed[n.Name] = true
 		}
 	}
 	for _, a := range b.allocations {

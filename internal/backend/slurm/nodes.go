@@ -1,7 +1,6 @@
 package slurm
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,14 +21,15 @@ type device struct{ host, gres string }
 type nodes struct {
 	cluster    *cluster.Cluster
 	partitions []string
-	each       []node // as in the cluster
-	index      map[device]int
-	// others has the GPUs there that Motley does not use.
-	others []device
+	each       []node            // as in the cluster
+	names      map[device]string // Motley's
+	// others has the GPUs there that Motley does not use. Their Type is -1.
+	others []node
 	notes  []string
 }
 
 type node struct {
+	cluster.Node
 	device
 	partitions []string // of the chosen ones
 	taken      int      // by other Slurm jobs
@@ -42,7 +42,7 @@ func readNodes(text string, partitions []string, settings Settings, ours map[dev
 	if err != nil {
 		return nil, err
 	}
-	n := &nodes{cluster: &cluster.Cluster{}, partitions: partitions, index: map[device]int{}}
+	n := &nodes{cluster: &cluster.Cluster{}, partitions: partitions, names: map[device]string{}}
 	withGPUs := map[string]bool{}
 	for _, host := range listed {
 		for _, partition := range host.Partitions {
@@ -77,7 +77,7 @@ func (n *nodes) add(host importer.SlurmNode, settings Settings, ours map[device]
 		switch {
 		case gpus.LeftOut != "":
 			note("%s is left out: %s", gpus.Label, gpus.LeftOut)
-			n.others = append(n.others, d)
+			n.others = append(n.others, node{Node: cluster.Node{Type: -1}, device: d})
 			continue
 		case !gpus.Type.HasFigures():
 			note("%s is not in the catalog, so its speed is guessed and memory is not checked; say what it is with --gpu-name %[1]s=TYPE", gpus.Label)
@@ -93,19 +93,19 @@ func (n *nodes) add(host importer.SlurmNode, settings Settings, ours map[device]
 			unusable += " (" + host.Reason + ")"
 		}
 		n.cluster.AddNode(cluster.Node{Name: name, GPUs: gpus.Count, Network: gpus.Type.UsualNetwork(gpus.Count), Host: host.Host}, gpus.Type)
-		n.index[d] = len(n.each)
-		n.each = append(n.each, node{d, host.Partitions, max(0, gpus.InUse-ours[d]), unusable})
+		n.names[d] = name
+		n.each = append(n.each, node{n.cluster.Nodes[len(n.each)], d, host.Partitions, max(0, gpus.InUse-ours[d]), unusable})
 	}
 }
 
 // groups joins the shares that differ only in their nodes.
 func (n *nodes) groups(shares []capacity.Asked, avoid []string) (groups []group) {
 	for _, share := range shares {
-		i := slices.IndexFunc(n.cluster.Nodes, func(c cluster.Node) bool { return c.Name == share.Node })
+		i := slices.IndexFunc(n.each, func(c node) bool { return c.Name == share.Node })
 		if i < 0 {
 			return nil
 		}
-		g := group{GRES: n.each[i].gres, Nodes: 1, GPUs: share.GPUs, Options: n.optionsForType(i, avoid)}
+		g := group{GRES: n.each[i].gres, Nodes: 1, GPUs: share.GPUs, Options: n.optionsForType(n.each[i], avoid)}
 		if share.Exact {
 			g.Options = []string{"--partition=" + strings.Join(n.each[i].partitions, ","), "--nodelist=" + n.each[i].host}
 		}
@@ -119,19 +119,12 @@ func (n *nodes) groups(shares []capacity.Asked, avoid []string) (groups []group)
 }
 
 // optionsForType returns the options that, with a node's GRES, allow any node of its type. A cluster may give unlike GPUs one name, or none.
-func (n *nodes) optionsForType(i int, avoid []string) []string {
-	gres := n.each[i].gres
+func (n *nodes) optionsForType(like node, avoid []string) []string {
 	var partitions, excluded []string
-	for j, other := range n.each {
-		switch c := n.cluster.Nodes[j]; {
-		case other.gres == gres && c.Type == n.cluster.Nodes[i].Type && !slices.Contains(avoid, c.Name):
+	for _, other := range slices.Concat(n.each, n.others) {
+		if other.gres == like.gres && other.Type == like.Type && !slices.Contains(avoid, other.Name) {
 			partitions = append(partitions, other.partitions...)
-		case other.gres == gres || gres == "":
-			excluded = append(excluded, other.host)
-		}
-	}
-	for _, other := range n.others {
-		if other.gres == gres || gres == "" {
+		} else if other.gres == like.gres || like.gres == "" {
 			excluded = append(excluded, other.host)
 		}
 	}
@@ -148,25 +141,15 @@ func (b *Backend) Inventory() backend.Inventory {
 	defer b.lock()()
 	held := capacity.Stock{Loans: b.loans()}.Held()
 	inventory := backend.Inventory{Cluster: b.nodes.cluster, Faults: map[string]backend.Fault{}}
-	for i, n := range b.nodes.each {
-		c := b.nodes.cluster.Nodes[i]
-		fault := backend.Fault{Usable: max(c.GPUs-n.taken, held[c.Name].GPUs), Busy: true}
-		fault.Why = fmt.Sprint("other Slurm jobs hold ", c.GPUs-fault.Usable)
+	for _, n := range b.nodes.each {
+		fault := backend.Fault{Usable: max(n.GPUs-n.taken, held[n.Name].GPUs), Busy: true}
+		fault.Why = fmt.Sprint("other Slurm jobs hold ", n.GPUs-fault.Usable)
 		if n.unusable != "" {
-			fault = backend.Fault{Usable: held[c.Name].GPUs, Why: "in Slurm it is " + n.unusable}
+			fault = backend.Fault{Usable: held[n.Name].GPUs, Why: "in Slurm it is " + n.unusable}
 		}
-		if fault.Usable < c.GPUs {
-			inventory.Faults[c.Name] = fault
+		if fault.Usable < n.GPUs {
+			inventory.Faults[n.Name] = fault
 		}
 	}
 	return inventory
-}
-
-// defaultPartition finds the one that sinfo marks with a star.
-func defaultPartition(sinfo string) (string, error) {
-	names := strings.Fields(sinfo)
-	if i := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, "*") }); i >= 0 {
-		return strings.TrimSuffix(names[i], "*"), nil
-	}
-	return "", fmt.Errorf("there is no default Slurm partition; choose among %s with --slurm-partition", cmp.Or(strings.Join(names, ", "), "those of sinfo"))
 }

@@ -60,7 +60,7 @@ func (b *Backend) outcomes(f supervisor.Folder, c *claim) (outcomes []supervisor
 			outcomes = append(outcomes, outcome)
 		case a == nil || a.Ended > 0:
 			outcomes = append(outcomes, supervisor.Lost(workers, "ended with its Slurm job, on "+t.Host))
-			c.peersStopped = c.peersStopped || f.Stop(supervisor.LeftoverGrace) == nil
+			_ = f.Stop(supervisor.LeftoverGrace) // the next look tries again
 		case a.state == suspended:
 			waiting = a.name() + " is suspended"
 		}

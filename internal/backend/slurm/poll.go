@@ -163,25 +163,21 @@ func (b *Backend) pruneAllocations() {
 // watch follows the allocations' folders, which tell of a grant or an end sooner than the next squeue would.
 func (b *Backend) watch(ctx context.Context) {
 	for tick := time.Tick(checkEvery); ctx.Err() == nil; <-tick {
-		b.readFolders()
-	}
-}
-
-func (b *Backend) readFolders() {
-	b.mutex.Lock()
-	live := slices.DeleteFunc(slices.Clone(b.allocations), func(a *allocation) bool { return a.Ended > 0 })
-	b.mutex.Unlock()
-	for _, a := range live {
-		listed, err := a.folder.markers()
 		b.mutex.Lock()
-		// Markers are never removed, so a shorter listing is an older one.
-		if err == nil && len(listed) > len(a.markers) {
-			if !a.markers.closed() && listed.closed() {
-				b.urgent.Notify()
-			}
-			a.setMarkers(listed)
-			b.Notify()
-		}
+		live := slices.DeleteFunc(slices.Clone(b.allocations), func(a *allocation) bool { return a.Ended > 0 })
 		b.mutex.Unlock()
+		for _, a := range live {
+			listed, err := a.folder.markers()
+			b.mutex.Lock()
+			// Markers are never removed, so a shorter listing is an older one.
+			if err == nil && len(listed) > len(a.markers) {
+				if !a.markers.closed() && listed.closed() {
+					b.urgent.Notify()
+				}
+				a.setMarkers(listed)
+				b.Notify()
+			}
+			b.mutex.Unlock()
+		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"strconv"
+	"strings"
 
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/cluster/importer"
@@ -56,11 +57,13 @@ func (b *Backend) findNodes(ctx context.Context, queue map[string]*queued) (err 
 	if err != nil {
 		return err
 	}
-	partition, err := defaultPartition(out)
-	if err != nil {
-		return err
+	names := strings.Fields(out)
+	for _, name := range names {
+		if partition, isDefault := strings.CutSuffix(name, "*"); isDefault {
+			return b.readNodes(ctx, []string{partition}, queue)
+		}
 	}
-	return b.readNodes(ctx, []string{partition}, queue)
+	return fmt.Errorf("there is no default Slurm partition; choose among %s with --slurm-partition", cmp.Or(strings.Join(names, ", "), "those of sinfo"))
 }
 
 func (b *Backend) readNodes(ctx context.Context, partitions []string, queue map[string]*queued) error {

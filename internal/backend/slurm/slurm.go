@@ -93,7 +93,6 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 	if err := b.loadAllocations(); err != nil {
 		return nil, err
 	}
-	b.readFolders()
 	if err := b.findNodes(ctx, b.readQueue(ctx)); err != nil {
 		return nil, err
 	}
