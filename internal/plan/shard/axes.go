@@ -11,54 +11,51 @@ type axis struct {
 }
 
 func (g *Graph) findAxes() {
-	var sets axisSets
-	first := make([]int, len(g.tensors))
+	sets := make([][]axisSet, len(g.tensors)) // by tensor and dimension
 	for i, t := range g.tensors {
-		first[i] = len(sets.parents)
 		for d, length := range t.shape {
-			sets.parents = append(sets.parents, len(sets.parents))
-			sets.axes = append(sets.axes, axis{length, t.role == batchInput && d == 0 && length == g.Batch})
+			sets[i] = append(sets[i], axisSet{axis: axis{length, t.role == batchInput && d == 0 && length == g.Batch}})
 		}
 	}
 	for i := range g.ops {
 		o := &g.ops[i]
 		tensors := o.tensors()
 		for _, letter := range o.distinctLetters() {
-			var members []int
+			var members []*axisSet
 			for port, word := range o.letters {
 				if d := strings.IndexByte(word, letter); d >= 0 {
-					members = append(members, first[tensors[port]]+d)
+					members = append(members, sets[tensors[port]][d].root())
 				}
 			}
-			sets.join(members)
+			join(members)
 		}
 	}
 	for i := range g.tensors {
 		for d := range g.tensors[i].shape {
-			g.tensors[i].axes = append(g.tensors[i].axes, sets.axes[sets.find(first[i]+d)])
+			g.tensors[i].axes = append(g.tensors[i].axes, sets[i][d].root().axis)
 		}
 	}
 }
 
-type axisSets struct {
-	parents []int
-	axes    []axis // of each set, at its root
+// axisSet is dimensions that have been joined. Its root has their axis.
+type axisSet struct {
+	axis
+	parent *axisSet
 }
 
-func (s *axisSets) find(member int) int {
-	for s.parents[member] != member {
-		s.parents[member] = s.parents[s.parents[member]]
-		member = s.parents[member]
+func (s *axisSet) root() *axisSet {
+	if s.parent == nil {
+		return s
 	}
-	return member
+	s.parent = s.parent.root()
+	return s.parent
 }
 
 // join declines if nothing could be split afterwards, or if one odd reshape would coarsen the whole model's batch.
-func (s *axisSets) join(members []int) {
+func join(roots []*axisSet) {
 	var joined axis
 	samples := 0
-	for _, member := range members {
-		a := s.axes[s.find(member)]
+	for _, a := range roots {
 		joined = axis{gcd(joined.pieces, a.pieces), joined.batch || a.batch}
 		if a.batch {
 			samples = a.pieces
@@ -67,11 +64,10 @@ func (s *axisSets) join(members []int) {
 	if joined.pieces < max(2, samples) {
 		return
 	}
-	root := s.find(members[0])
-	for _, member := range members {
-		s.parents[s.find(member)] = root
+	for _, root := range roots {
+		root.parent = roots[0]
 	}
-	s.axes[root] = joined
+	*roots[0] = axisSet{axis: joined}
 }
 
 // axisOf returns the axis of one of an operator's letters, if all its dimensions can be divided alike.
