@@ -133,7 +133,7 @@ func TestJobsThatCannotResumeFinishOnAShrunkenNodeAndNoneJoinsThem(t *testing.T)
 
 func TestANodeThatFailsEveryJobIsQuarantinedVisibly(t *testing.T) {
 	w := newWorld(t, "motley", 1, 1)
-	w.Curse("n0")
+	w.BreakNode("n0")
 	for _, owner := range []string{"ada", "bob", "ada", "bob", "ada"} {
 		id := must(w.queue(owner, fake.Plain, "steps: 2"))
 		w.until("it fails", w.is(id, failed))

@@ -123,7 +123,7 @@ func (w *world) until(what string, holds func() bool) {
 func (w *world) check() {
 	w.Helper()
 	view := w.service.View()
-	if err := w.Wrongs(); err != nil || view.Trouble != "" {
+	if err := w.Violations(); err != nil || view.Trouble != "" {
 		w.Fatal(err, view.Trouble)
 	}
 	type holding struct {

@@ -55,7 +55,7 @@ func newTestServer(t *testing.T, gpus string, change ...func(*Config)) *testServ
 	served := make(chan error)
 	go func() { served <- s.server.Serve(t.Context(), listener) }()
 	t.Cleanup(func() {
-		if err := errors.Join(<-served, config.Control.Store.Close(), workers.Wrongs()); err != nil {
+		if err := errors.Join(<-served, config.Control.Store.Close(), workers.Violations()); err != nil {
 			t.Error(err)
 		}
 	})

@@ -67,8 +67,8 @@ func (b *Backend) Now() units.Seconds {
 	return b.now
 }
 
-// Wrongs returns all that the loop has asked for that it should not have.
-func (b *Backend) Wrongs() error {
+// Violations returns all that the loop has asked for that it should not have.
+func (b *Backend) Violations() error {
 	defer b.lock()()
 	return errors.Join(b.violations...)
 }
@@ -102,10 +102,29 @@ func (b *Backend) Limit(node string, usable int) {
 	}
 }
 
-// Curse makes every gang on a node fail, though the node looks well.
-func (b *Backend) Curse(node string) {
+// BreakNode makes every gang on a node fail, though the node looks well.
+func (b *Backend) BreakNode(node string) {
 	defer b.lock()()
 	b.faulty = append(b.faulty, node)
+}
+
+// Say has a gang report what its program would not.
+func (b *Backend) Say(id backend.GangID, reports ...job.Report) {
+	defer b.lock()()
+	g := b.find(id)
+	g.reports = append(g.reports, reports...)
+}
+
+// End ends a gang as its program would not.
+func (b *Backend) End(id backend.GangID, exit backend.Exit) {
+	defer b.lock()()
+	b.end(b.find(id), exit)
+}
+
+// Freeze has a gang do nothing more until it is killed.
+func (b *Backend) Freeze(id backend.GangID) {
+	defer b.lock()()
+	b.find(id).frozen = true
 }
 
 // Inventory implements backend.Backend.

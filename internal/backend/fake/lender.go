@@ -135,9 +135,8 @@ func (l *Lender) Borrow(wants capacity.Wants) error {
 	for _, r := range wants.Ask {
 		r.ID = fmt.Sprint(len(l.Loans))
 		r.Status = "it is in the queue"
-		r.Refused = l.Refuse != nil && l.Refuse(r) != ""
-		if r.Refused {
-			r.Status = l.Refuse(r)
+		if l.Refuse != nil && l.Refuse(r) != "" {
+			r.Status, r.Refused = l.Refuse(r), true
 		}
 		l.Loans = append(l.Loans, &Loan{Request: r, gangs: map[*Run]map[string]int{}})
 	}

@@ -43,6 +43,9 @@ type Run struct {
 	orders                                   []job.Order
 }
 
+// Ready reports whether the gang has loaded its checkpoint.
+func (g *Run) Ready() bool { return g.ready }
+
 // Tick moves the clock on, and has each gang do one thing.
 func (b *Backend) Tick(by units.Seconds) {
 	defer b.lock()()
