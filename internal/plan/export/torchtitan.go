@@ -18,7 +18,7 @@ var torchTitan = Framework{
 		Combines: func(w *cost.Workload, _ cost.Hardware, p cost.Plan) bool {
 			s := &w.Model.Shape
 			whole := p.ZeRO == 0 && (p.DP == 1 || p.DP == p.GPUs()) && p.EP <= 1
-			return (whole || p.ZeRO == 3 && p.PP == 1) && (p.TP == 1 || p.SeqParallel && s.Experts.Count == 0) && (p.PP == 1 || !s.Tied)
+			return (whole || p.ZeRO == 3) && (p.TP == 1 || p.SeqParallel && s.Experts.Count == 0) && (p.PP == 1 || !s.Tied)
 		},
 		Lacks: func(w *cost.Workload, gpu cluster.GPU) string {
 			return firstLack(w, gpu,
