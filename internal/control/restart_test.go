@@ -85,8 +85,8 @@ func TestANewJobIsTakenToBeAsBriskAsThoseBeforeIt(t *testing.T) {
 	w.run(5, 1)
 	// At the first guess of a second a step, this would seem twice as long as the other.
 	short := w.submit(fake.Brisk, "steps: 2000")
-	if imagined := must(w.service.View().Estimator.Waiting(w.job(short))); imagined.Menu.Options[0].Step > 0.02 {
-		t.Errorf("a forecast would take its steps to last %s", imagined.Menu.Options[0].Step)
+	if waiting := must(w.service.View().Estimator.Waiting(w.job(short))); waiting.Menu.Options[0].Step > 0.02 {
+		t.Errorf("a forecast would take its steps to last %s", waiting.Menu.Options[0].Step)
 	}
 	w.until("the short one runs", w.is(short, job.Working))
 	w.expect(long, job.Waiting)

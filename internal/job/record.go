@@ -117,7 +117,9 @@ func (r *Record) Learn(generation int, report Report) {
 			r.Steps = report.Steps
 		}
 	case Saved:
-		r.Step, r.SavedStep, r.Steps, r.Save = report.Step, report.Step, cmp.Or(report.Steps, r.Steps), cmp.Or(report.SaveTime, r.Save)
+		r.Step, r.SavedStep = report.Step, report.Step
+		r.Steps = cmp.Or(report.Steps, r.Steps)
+		r.Save = cmp.Or(report.SaveTime, r.Save)
 		r.clearWarning(SaveFailed)
 	case Left:
 		r.Step = report.Step

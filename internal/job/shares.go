@@ -14,10 +14,12 @@ func Divide(total int, weights []float64) []int {
 	for _, weight := range weights {
 		sum += weight
 	}
-	parts, short, order, left := make([]int, len(weights)), make([]float64, len(weights)), make([]int, len(weights)), total
+	parts, short, order := make([]int, len(weights)), make([]float64, len(weights)), make([]int, len(weights))
+	left := total
 	for i, weight := range weights {
 		whole, fraction := math.Modf(float64(total) * weight / sum)
-		parts[i], short[i], order[i], left = int(whole), fraction, i, left-int(whole)
+		parts[i], short[i], order[i] = int(whole), fraction, i
+		left -= int(whole)
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(short[b], short[a]) })
 	for _, i := range order[:left] {
@@ -51,7 +53,8 @@ func (b *Balancer) Observe(report Report, most int) []int {
 	}
 	each, total := make([]float64, len(b.shares)), 0
 	for i, share := range b.shares {
-		each[i], total = float64(report.Busy[i]/units.Seconds(share)), total+share
+		each[i] = float64(report.Busy[i] / units.Seconds(share))
+		total += share
 	}
 	b.recent = append(b.recent[max(0, len(b.recent)-reportsNeeded+1):], each)
 	if len(b.recent) < reportsNeeded {

@@ -197,7 +197,8 @@ func (l *Ledger) change(node, gpus int, each cluster.Host) {
 	moved := nodes[len(nodes)-1]
 	nodes[l.position[node]], l.position[moved] = moved, l.position[node]
 	l.byFree[kind][free] = nodes[:len(nodes)-1]
-	l.total[kind], l.idle = l.total[kind]-free, l.idle-free
+	l.total[kind] -= free
+	l.idle -= free
 	l.free[node].add(gpus, each)
 	l.file(node)
 }
@@ -207,5 +208,6 @@ func (l *Ledger) file(node int) {
 	l.position[node] = len(l.byFree[kind][free])
 	nodes := &l.byFree[kind][free]
 	*nodes = append(*nodes, node)
-	l.total[kind], l.idle = l.total[kind]+free, l.idle+free
+	l.total[kind] += free
+	l.idle += free
 }

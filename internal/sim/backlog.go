@@ -59,6 +59,7 @@ func (b *backlog) show(active []*job) []*job {
 // leave makes room for the next in line, once a job has started.
 func (j *job) leave() {
 	if j.line != nil {
-		j.line.room, j.line = j.line.room+1, nil
+		j.line.room++
+		j.line = nil
 	}
 }

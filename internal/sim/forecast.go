@@ -36,7 +36,8 @@ func Forecast(ctx context.Context, present *sched.State, policy sched.Policy, ef
 		effort -= len(state.Jobs) + len(state.Cluster.Nodes)
 		for i, next := range decision.Assignments {
 			if j := &state.Jobs[i]; next.Held() && !running[j.ID] {
-				running[j.ID], outlooks[j.ID] = true, Outlook{Start: state.Now, On: next.Allocation, Rough: guessed && state.Now > j.Submitted}
+				running[j.ID] = true
+				outlooks[j.ID] = Outlook{Start: state.Now, On: next.Allocation, Rough: guessed && state.Now > j.Submitted}
 			}
 		}
 	}
@@ -45,7 +46,8 @@ func Forecast(ctx context.Context, present *sched.State, policy sched.Policy, ef
 		w.advance()
 		for _, ended := range w.state.Ended {
 			o := outlooks[ended.ID]
-			o.End, guessed = w.now, guessed || ended.Steps == 0
+			o.End = w.now
+			guessed = guessed || ended.Steps == 0
 			outlooks[ended.ID] = o
 		}
 	}

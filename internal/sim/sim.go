@@ -179,7 +179,8 @@ func (w *world) decide(policy sched.Policy) error {
 	}
 	w.decisions++
 	if decision.Bound > 0 {
-		w.gaps, w.bounded = w.gaps+decision.Gap(), w.bounded+1
+		w.gaps += decision.Gap()
+		w.bounded++
 	}
 	if w.options.OnDecision != nil {
 		w.options.OnDecision(&w.state, &decision)

@@ -39,7 +39,8 @@ func (r *run) balance(inMemory bool) bool {
 			end++
 		}
 		end = max(end, first+r.Chunks)
-		r.stages[s].first, r.stages[s].end, first = first, end, end
+		r.stages[s].first, r.stages[s].end = first, end
+		first = end
 	}
 	return true
 }
@@ -138,12 +139,14 @@ func (r *run) shares() []int {
 	spare := -ceilDiv(r.GlobalBatch, r.MicroBatch)
 	for _, l := range r.lanes {
 		for range l.replicas {
-			shares, spare = append(shares, l.passes), spare+l.passes
+			shares = append(shares, l.passes)
+			spare += l.passes
 		}
 	}
 	for i := len(shares) - 1; i >= 0 && spare > 0; i-- {
 		if shares[i] > 1 {
-			shares[i], spare = shares[i]-1, spare-1
+			shares[i]--
+			spare--
 		}
 	}
 	return shares

@@ -33,7 +33,8 @@ func (p *Predictor) Least(h Hardware, plan Plan) Least {
 	held := holding{layers: float64(len(p.Model.Order)) / float64(r.PP)}
 	for kind := range p.Model.Kinds {
 		l, n := &p.Model.Kinds[kind], p.before[kind][len(p.Model.Order)]/float64(r.TP*r.PP)
-		held.dense, held.routed = held.dense+n*float64(l.Params-l.Routed), held.routed+n*float64(l.Routed)/float64(r.EP)
+		held.dense += n * float64(l.Params-l.Routed)
+		held.routed += n * float64(l.Routed) / float64(r.EP)
 	}
 	held.trainedDense, held.trainedRouted = r.trainedOf(held.dense), r.trainedOf(held.routed)
 

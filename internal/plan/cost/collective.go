@@ -93,7 +93,8 @@ func (g *group) lap(bytes float64) float64 {
 		perByte = g.inside.perByte
 	}
 	if g.nodes > 1 {
-		perByte, latency = max(perByte, g.across.perByte), latency+float64(g.nodes-1)*g.across.latency
+		perByte = max(perByte, g.across.perByte)
+		latency += float64(g.nodes-1) * g.across.latency
 	}
 	return g.start + latency + bytes*float64(g.ranks-1)/float64(g.ranks)*perByte
 }

@@ -50,7 +50,9 @@ func (p *Profile) fabricOf(h *Hardware, first, end int) fabric {
 				network = min(network, h.MixedNetwork)
 			}
 		}
-		name, f.nodes, f.perNode = n.GPU.Name, f.nodes+(hi-1)/n.GPUs-lo/n.GPUs+1, min(f.perNode, n.GPUs)
+		name = n.GPU.Name
+		f.nodes += (hi-1)/n.GPUs - lo/n.GPUs + 1
+		f.perNode = min(f.perNode, n.GPUs)
 		f.inside = link{max(f.inside.latency, inside.latency), max(f.inside.perByte, inside.perByte*k[LinkFactor])}
 		f.network.perByte = max(f.network.perByte, 1/(network*cardEfficiency*k[NetworkEfficiency]))
 		f.rails = max(f.rails, rails)

@@ -47,7 +47,8 @@ func (r *run) start(h Hardware, p Plan) {
 // lay puts the stages on their GPUs, and works out the cost of a layer on each.
 func (r *run) lay(h Hardware, p Plan) {
 	p.CP, p.EP, p.Chunks = max(1, p.CP), max(1, p.EP), max(1, p.Chunks)
-	r.Hardware, r.Plan, r.stages, r.tables = h, p, resized(r.stages, p.PP), r.tables[:0]
+	r.Hardware, r.Plan = h, p
+	r.stages, r.tables = resized(r.stages, p.PP), r.tables[:0]
 	rank, layer := 0, 0
 	for i := range r.stages {
 		s := Stage{DP: p.DP, TP: p.TP}

@@ -25,9 +25,12 @@ func (r *run) held(t *table, stage, first, end int) (h holding) {
 		if c, n := &t.layers[kind], r.before[kind][end]-r.before[kind][first]; n > 0 {
 			own, trained := c.dense, c.trained
 			if stage > 0 { // a tied head needs its own copy
-				own, trained = own+c.tied, trained+r.trainedOf(c.tied)
+				own += c.tied
+				trained += r.trainedOf(c.tied)
 			}
-			h.dense, h.routed, h.trainedDense = h.dense+n*own, h.routed+n*c.routed, h.trainedDense+n*trained
+			h.dense += n * own
+			h.routed += n * c.routed
+			h.trainedDense += n * trained
 			h.largest = max(h.largest, own+c.routed)
 		}
 	}
