@@ -57,10 +57,10 @@ func (e *Estimator) chooseTypes(spec *job.Spec, search *plan.Search) error {
 	search.Types = allowed.TypeNames()
 	switch {
 	case !search.Workload.BF16() || slices.ContainsFunc(allowed.Types, cluster.GPU.BF16):
-	case spec.Precision != "":
+	case spec.Precision != "" && !slices.ContainsFunc(search.Types, search.Script.HasTried):
 		return spec.Places["precision"].Refuse(
 			fmt.Sprintf("the job may use only %s, which lacks bf16", allowed), "use fp16 or fp32, or allow a GPU that has bf16")
-	default: // the script chose bf16, and PyTorch emulates it where there is nothing better
+	default: // the script chose bf16 or has already trained here, and PyTorch emulates it
 		search.Workload.FP16 = true
 	}
 	return nil

@@ -95,6 +95,13 @@ func TestAJobThatCouldNeverRunIsRefusedAtItsLine(t *testing.T) {
 	}
 }
 
+func TestABF16JobThatHasTrainedOnAT4IsNotStrandedThere(t *testing.T) {
+	trained := plan.Experience{Speeds: []plan.Measurement{{Shape: plan.Shape{GPU: "T4", GPUs: 1, Label: "ddp"}, Step: 1}}}
+	if _, err := New(must(cluster.ReadInline("2xt4")), nil).Menu(specOf("precision: bf16"), trained); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestAGangOfOneTypeIsNotFilledUpFromAnotherVendor(t *testing.T) {
 	c := must(cluster.ReadInline("16xa100,16xmi300x,16xh100"))
 	menu := must(New(c, nil).Menu(specOf("gpus: 16"), plan.Experience{}))

@@ -92,6 +92,11 @@ func (j *Script) tried() []Measurement {
 	return known
 }
 
+// HasTried reports whether the job is running, or has been measured, on this type of GPU.
+func (j *Script) HasTried(gpu string) bool {
+	return slices.ContainsFunc(j.tried(), func(m Measurement) bool { return m.GPU == gpu })
+}
+
 func (j *Script) hasRunOn(gpus int) bool {
 	return slices.ContainsFunc(j.tried(), func(m Measurement) bool { return m.GPUs == gpus })
 }

@@ -46,7 +46,8 @@ def run(name, workers, variables):
             traceback.print_exc()
             os._exit(1)
         os._exit(0)
-    if any([os.wait()[1] for _ in range(workers)]):
+    statuses = [os.wait()[1] for _ in range(workers)]
+    if any(statuses):
         sys.exit(f"{name} failed")
     return torch.load(f"{name}.pt")
 
