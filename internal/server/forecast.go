@@ -4,9 +4,10 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/control"
@@ -28,15 +29,11 @@ const (
 	listWait   = 50 * time.Millisecond
 )
 
-// forecast is one simulation of the present.
+// forecast is one simulation of the present. It has no outlooks if that failed.
 type forecast struct {
 	cluster  *cluster.Cluster
 	outlooks map[int]sim.Outlook
-}
-
-// sharedForecast is a forecast, which is nil if it failed, and what it was made from.
-type sharedForecast struct {
-	*forecast
+	// These say what one that listings share was made from, and when.
 	edits, revision int64
 	began           time.Time
 	took            time.Duration
@@ -44,26 +41,19 @@ type sharedForecast struct {
 
 // forecaster keeps the forecast that listings share, and makes one only when asked.
 type forecaster struct {
-	turns chan struct{} // one for each simulation under way
-	edits atomic.Int64  // counts the submissions and other changes to jobs that users have made
-
-	mutex    sync.Mutex
-	latest   sharedForecast
-	underWay chan struct{} // closed when the refresh ends; nil between refreshes
+	turns      chan struct{} // one for each simulation under way
+	edits      atomic.Int64  // counts the submissions and other changes to jobs that users have made
+	latest     atomic.Pointer[forecast]
+	refreshing singleflight.Group
 }
 
-func (f *forecaster) last() sharedForecast {
-	f.mutex.Lock()
-	defer f.mutex.Unlock()
-	return f.latest
-}
-
-// simulate runs on the caller's goroutine. It returns nil if ctx ends first, or the policy fails.
+// simulate runs on the caller's goroutine. It fails if ctx ends first, or the policy does.
 func (s *Server) simulate(ctx context.Context, present *control.Present, state *sched.State) (f *forecast) {
+	f = &forecast{cluster: state.Cluster}
 	select {
 	case s.forecaster.turns <- struct{}{}:
 	case <-ctx.Done():
-		return nil
+		return f
 	}
 	ctx, cancel := context.WithTimeout(ctx, forecastTime)
 	defer func() {
@@ -73,81 +63,63 @@ func (s *Server) simulate(ctx context.Context, present *control.Present, state *
 		cancel()
 		<-s.forecaster.turns
 	}()
-	return &forecast{state.Cluster, sim.Forecast(ctx, state, present.NewPolicy(), forecastEffort)}
+	f.outlooks = sim.Forecast(ctx, state, present.NewPolicy(), forecastEffort)
+	return f
 }
 
 // forecastNow simulates the present, and shares the result with later listings.
 func (s *Server) forecastNow(ctx context.Context) (*control.Present, *forecast, error) {
-	f := &s.forecaster
-	made := sharedForecast{began: time.Now(), edits: f.edits.Load()}
+	began, edits := time.Now(), s.forecaster.edits.Load()
 	present, err := s.service.Present(ctx)
-	if err == nil {
-		made.forecast = s.simulate(ctx, &present, &present.State)
+	if err != nil {
+		return nil, nil, err
 	}
-	made.revision = present.Revision
-	made.took = time.Since(made.began)
-	f.mutex.Lock()
-	defer f.mutex.Unlock()
-	if ctx.Err() == nil && made.began.After(f.latest.began) {
-		f.latest = made
+	f := s.simulate(ctx, &present, &present.State)
+	f.edits, f.revision = edits, present.Revision
+	f.began, f.took = began, time.Since(began)
+	if ctx.Err() == nil && began.After(s.forecaster.latest.Load().began) {
+		s.forecaster.latest.Store(f)
 	}
-	return &present, made.forecast, err
+	return &present, f, nil
 }
 
-// refresh starts a forecast unless one is under way, and waits for that one until ctx ends.
-func (s *Server) refresh(ctx context.Context) {
-	f := &s.forecaster
-	f.mutex.Lock()
-	if f.underWay == nil {
-		f.underWay = make(chan struct{})
-		go func() {
-			_, _, _ = s.forecastNow(context.WithoutCancel(ctx)) // it fails only when the server is stopping
-			f.mutex.Lock()
-			defer f.mutex.Unlock()
-			close(f.underWay)
-			f.underWay = nil
-		}()
-	}
-	done := f.underWay
-	f.mutex.Unlock()
+// refresh starts a forecast unless one is under way, and reports whether that was made in time.
+func (s *Server) refresh(ctx context.Context, wait time.Duration) bool {
+	made := s.forecaster.refreshing.DoChan("", func() (any, error) {
+		_, _, err := s.forecastNow(context.WithoutCancel(ctx)) // it fails only when the server is stopping
+		return nil, err
+	})
 	select {
-	case <-done:
-	case <-ctx.Done():
+	case result := <-made:
+		return result.Err == nil
+	case <-time.After(wait):
+		return false
 	}
 }
 
-// forecast returns the forecast for a listing, which may be nil.
+// forecast returns the forecast for a listing.
 func (s *Server) forecast(ctx context.Context) *forecast {
 	const longestUse = 30 * time.Second
-	f := &s.forecaster
+	latest := s.forecaster.latest.Load
 	view := s.service.View()
-	edits := f.edits.Load()
-	missesEdits := func() bool {
-		last := f.last()
-		return last.began.IsZero() || last.edits < edits
-	}
-	if queued, running := totals(view); queued+running <= shortQueue && missesEdits() {
-		ctx, cancel := context.WithTimeout(ctx, editWait)
-		defer cancel()
-		for missesEdits() && ctx.Err() == nil { // the one under way may have begun too early
-			s.refresh(ctx)
-		}
-		return f.last().forecast
-	}
-	last := f.last()
+	edits := s.forecaster.edits.Load()
+	missesEdits := func() bool { return latest().began.IsZero() || latest().edits < edits }
+	last := latest()
 	age := time.Since(last.began)
 	outdated := missesEdits() || last.revision != view.Revision || age > longestUse
 	rested := last.took < listWait/4 || age > 5*last.took // slow forecasts get a fifth of a core
-	if outdated && rested {
-		wait := listWait
-		if last.took > wait {
-			wait = 0
+	switch queued, running := totals(view); {
+	case queued+running <= shortQueue && missesEdits():
+		deadline := time.Now().Add(editWait)
+		if s.refresh(ctx, editWait) && missesEdits() { // the one under way began too early
+			s.refresh(ctx, time.Until(deadline))
 		}
-		ctx, cancel := context.WithTimeout(ctx, wait)
-		defer cancel()
-		s.refresh(ctx)
+	case outdated && rested && last.took > listWait:
+		s.refresh(ctx, 0)
+	case outdated && rested:
+		s.refresh(ctx, listWait)
 	}
-	return f.last().forecast
+	return latest()
 }
 
 // estimate returns nil if the forecast has nothing on the job, or the job has since stopped.

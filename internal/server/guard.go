@@ -78,11 +78,11 @@ func (s *Server) guard(mux *http.ServeMux) http.Handler {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Referrer-Policy", "no-referrer")
 		w.Header().Set("Cache-Control", "no-store")
-		_, r.Pattern = mux.Handler(r)
 		if r.URL.Path == livePath || r.URL.Path == readyPath {
 			mux.ServeHTTP(w, r)
 			return
 		}
+		_, route := mux.Handler(r)
 		c, known, err := s.identify(r)
 		switch {
 		case !s.answersTo(r.Host):
@@ -98,7 +98,7 @@ func (s *Server) guard(mux *http.ServeMux) http.Handler {
 		case !known:
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			refuse(w, r, http.StatusUnauthorized, "the token is missing, wrong or revoked; ask an admin for one from motley token create")
-		case c.User == "" && !strings.HasSuffix(r.Pattern, "/reports"):
+		case c.User == "" && !strings.HasSuffix(route, "/reports"):
 			refuse(w, r, http.StatusForbidden, "a worker's token is only for its reports")
 		case !s.limiter(c).Allow():
 			w.Header().Set("Retry-After", "1")

@@ -13,6 +13,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/server/api"
 	"github.com/motley-scheduler/motley/internal/server/explain"
 	"github.com/motley-scheduler/motley/internal/store"
@@ -105,7 +106,7 @@ func (s *Server) describe(to caller, r *job.Record, f *forecast) api.Job {
 		Submitted: timeOf(r.Submitted), Predicted: f.estimate(r, s.now()),
 	}
 	for _, g := range r.Live {
-		j.Holds = append(j.Holds, describeGang(g.Place))
+		j.Holds = append(j.Holds, api.Gang{Shape: Shape(g.Shape), Nodes: g.Nodes})
 	}
 	if len(r.History) > 0 {
 		j.Started = timeOf(r.History[0].Started)
@@ -129,16 +130,15 @@ func (s *Server) standing(r *job.Record) control.Standing {
 	return s.service.View().Standings[r.ID]
 }
 
-func describeGang(p job.Place) api.Gang {
-	return api.Gang{Shape: api.Shape{GPU: p.GPU, GPUs: p.GPUs, Plan: p.Label}, Nodes: p.Nodes}
-}
+// Shape returns a shape as the API gives it.
+func Shape(s plan.Shape) api.Shape { return api.Shape{GPU: s.GPU, GPUs: s.GPUs, Plan: s.Label} }
 
 // History lists the generations of a job, as the API gives them.
 func History(r *job.Record) []api.Generation {
 	generations := make([]api.Generation, len(r.History))
 	for i, g := range r.History {
 		generations[i] = api.Generation{
-			Number: i + 1, Gang: describeGang(g.Place), Started: timeOf(g.Started), Ended: timeOf(g.Ended),
+			Number: i + 1, Gang: api.Gang{Shape: Shape(g.Shape), Nodes: g.Nodes}, Started: timeOf(g.Started), Ended: timeOf(g.Ended),
 			Why: explain.Reason(g.Reason), Outcome: explain.Outcome(g), StepTime: float64(r.Measured(g.Shape).Step),
 		}
 	}

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -52,19 +51,11 @@ func (m *metrics) count(e control.Event) {
 	}
 }
 
-func (m *metrics) handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
-}
-
-type requestKey struct{}
-
-// measure relies on next to set the request's Pattern.
-func (m *metrics) measure(next http.Handler) http.Handler {
-	timed := promhttp.InstrumentHandlerDuration(m.requests, next,
-		promhttp.WithLabelFromCtx("route", func(ctx context.Context) string { return (*ctx.Value(requestKey{}).(**http.Request)).Pattern }))
+// measure times each request under its route in mux.
+func (m *metrics) measure(mux *http.ServeMux, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r = r.WithContext(context.WithValue(r.Context(), requestKey{}, &r))
-		timed.ServeHTTP(w, r)
+		_, route := mux.Handler(r)
+		promhttp.InstrumentHandlerDuration(m.requests.MustCurryWith(prometheus.Labels{"route": route}), next).ServeHTTP(w, r)
 	})
 }
 

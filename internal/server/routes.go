@@ -10,6 +10,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/danielgtaylor/huma/v2/sse"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/motley-scheduler/motley/internal/server/api"
 )
@@ -57,11 +58,9 @@ func (s *Server) routes() *http.ServeMux {
 	mux.HandleFunc("GET "+livePath, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET "+readyPath, s.ready)
 	mux.HandleFunc("GET "+signInPath, s.signIn)
-	mux.Handle("GET /metrics", s.metrics.handler())
-	if s.Pages != nil {
-		mux.Handle("GET /{$}", s.Pages)
-		mux.Handle("GET /assets/", s.Pages)
-	}
+	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /{$}", s.Pages)
+	mux.Handle("GET /assets/", s.Pages)
 	return mux
 }
 

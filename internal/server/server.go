@@ -66,6 +66,8 @@ func New(config Config) (_ *Server, err error) {
 	s := &Server{Config: config, store: config.Control.Store}
 	s.metrics = newMetrics(s)
 	s.forecaster.turns = make(chan struct{}, 2)
+	s.forecaster.latest.Store(&forecast{})
+	s.signIns = map[string]store.Token{}
 	if s.signingKey, err = s.store.SigningKey(); err != nil {
 		return nil, err
 	}
@@ -79,7 +81,8 @@ func New(config Config) (_ *Server, err error) {
 	if s.Resources != nil {
 		s.Resources.Attach(s.service, s.checkRoom)
 	}
-	s.Handler = s.metrics.measure(s.guard(s.routes()))
+	mux := s.routes()
+	s.Handler = s.metrics.measure(mux, s.guard(mux))
 	return s, nil
 }
 
@@ -181,12 +184,10 @@ func (s *Server) httpError(err error) error {
 		status = http.StatusNotFound
 	case errors.Is(err, control.ErrConflict):
 		status = http.StatusConflict
-	case errors.As(err, &store.OriginError{}):
+	case errors.As(err, &store.OriginError{}) || errors.Is(err, control.ErrClosed) || errors.Is(err, context.Canceled):
 		status = http.StatusServiceUnavailable
 	case errors.Is(err, store.ErrUnwritable) || errors.Is(err, snapshot.ErrUnwritable):
 		status = http.StatusInsufficientStorage
-	case errors.Is(err, control.ErrClosed) || errors.Is(err, context.Canceled):
-		status = http.StatusServiceUnavailable
 	default:
 		s.Log.Error("a request failed", "error", err)
 	}

@@ -74,9 +74,6 @@ func (s *Server) createSignIn(ctx context.Context, _ *nothing) (api.SignIn, erro
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	maps.DeleteFunc(s.signIns, func(_ string, t store.Token) bool { return t.Expires < now })
-	if s.signIns == nil {
-		s.signIns = map[string]store.Token{}
-	}
 	if len(s.signIns) >= maxOpen {
 		return api.SignIn{}, huma.Error429TooManyRequests("too many links are waiting to be opened; try again in five minutes")
 	}

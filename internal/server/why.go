@@ -22,7 +22,7 @@ func (s *Server) why(ctx context.Context, in *JobPath) (api.Why, error) {
 		return api.Why{}, err
 	}
 	if r.State.Ended() {
-		return s.whyFromRecord(callerOf(ctx), r, nil), nil
+		return s.explain(ctx, r, nil, nil), nil
 	}
 	present, f, err := s.forecastNow(ctx)
 	if err == nil { // the loop may have started it meanwhile
@@ -34,10 +34,11 @@ func (s *Server) why(ctx context.Context, in *JobPath) (api.Why, error) {
 	return s.explain(ctx, r, present, f), nil
 }
 
-// explain also takes a job that has not been submitted.
+// explain also takes a job that has not been submitted. One that has ended needs no present and no forecast.
 func (s *Server) explain(ctx context.Context, r *job.Record, present *control.Present, f *forecast) api.Why {
-	why := s.whyFromRecord(callerOf(ctx), r, f)
-	if !r.State.Ended() && r.FinalState == "" {
+	to := callerOf(ctx)
+	why := api.Why{Job: s.describe(to, r, f), History: History(r), Troubles: Troubles(r, to.owns(r)), Options: []api.Option{}, WouldHelp: []api.Improvement{}}
+	if !r.Ending() {
 		reason := s.standing(r).Reason
 		why.Cause, why.Rival = string(reason.Cause), reason.Rival
 		why.Options = options(present, r, why.Job.Predicted)
@@ -47,14 +48,6 @@ func (s *Server) explain(ctx context.Context, r *job.Record, present *control.Pr
 		}
 	}
 	return why
-}
-
-// whyFromRecord is the part of an explanation that the job's record holds.
-func (s *Server) whyFromRecord(to caller, r *job.Record, f *forecast) api.Why {
-	return api.Why{
-		Job: s.describe(to, r, f), History: History(r), Troubles: Troubles(r, to.owns(r)),
-		Options: []api.Option{}, WouldHelp: []api.Improvement{},
-	}
 }
 
 func indexOf(state *sched.State, r *job.Record) int {
@@ -174,8 +167,13 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 	}
 	at := -1
 	for _, o := range own.Menu.Options {
-		types := append([]int{o.Type}, o.Types...)
-		option := api.Option{Shape: api.Shape{GPU: typeNames(c, types), GPUs: o.Layout.GPUs(), Plan: o.Plan}, StepTime: float64(o.Step), Basis: string(basisOf(r, &o, typeNames(c, types)))}
+		shape := api.Shape{GPU: typeNames(c, append([]int{o.Type}, o.Types...)), GPUs: o.Layout.GPUs(), Plan: o.Plan}
+		option := api.Option{Shape: shape, StepTime: float64(o.Step), Basis: string(job.Modelled)}
+		if slices.ContainsFunc(r.Speeds, func(m plan.Measurement) bool { return Shape(m.Shape) == shape }) {
+			option.Basis = string(job.Measured)
+		} else if r.SpeedBasis() == job.Guessed {
+			option.Basis = string(job.Guessed)
+		}
 		switch {
 		case at < 0 && option.Shape == chosen:
 			option.Verdict = "chosen"
@@ -200,18 +198,6 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 	return list[max(0, at-maxFaster):min(len(list), at+1+maxSlower)]
 }
 
-func basisOf(r *job.Record, o *sched.Option, gpu string) job.Basis {
-	switch {
-	case slices.ContainsFunc(r.Speeds, func(m plan.Measurement) bool {
-		return m.GPU == gpu && m.GPUs == o.Layout.GPUs() && m.Label == o.Plan
-	}):
-		return job.Measured
-	case r.SpeedBasis() == job.Guessed:
-		return job.Guessed
-	}
-	return job.Modelled
-}
-
 // Troubles returns what has held a job back without ending it, as the API gives it.
 func Troubles(r *job.Record, toOwner bool) api.Troubles {
 	t := api.Troubles{Warnings: []api.Warning{}, FailedResizes: []api.FailedResize{}, NotOffered: []api.Limit{}}
@@ -219,7 +205,7 @@ func Troubles(r *job.Record, toOwner bool) api.Troubles {
 		t.Warnings = append(t.Warnings, api.Warning{Cause: string(w.Cause), Time: timeOf(w.At), Step: w.Step, Text: explain.Warning(w)})
 	}
 	for _, f := range r.FailedResizes {
-		failed := api.FailedResize{Shape: describeGang(job.Place{Shape: f.To}).Shape, Time: timeOf(f.At), Generation: f.Generation, Text: explain.FailedResize(r, f)}
+		failed := api.FailedResize{Shape: Shape(f.To), Time: timeOf(f.At), Generation: f.Generation, Text: explain.FailedResize(r, f)}
 		if !r.State.Ended() {
 			failed.Until = timeOf(f.Until)
 		}
