@@ -5,6 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/local"
@@ -21,46 +25,37 @@ import (
 // Scheduler is what a server and a run are both told.
 type Scheduler struct {
 	State    string // the state folder's absolute path
-	Policy   string
+	Policy   string // one of policy.Names
 	Settings sched.Settings
 	Profile  *cost.Profile
 }
 
 // config lacks the store, the backend and the queues.
-func (s Scheduler) config() (control.Config, error) {
-	_, err := policy.New(s.Policy, s.Settings)
-	newPolicy := func() sched.Policy {
+func (s Scheduler) config() control.Config {
+	return control.Config{Profile: s.Profile, Clock: backend.Now, NewPolicy: func() sched.Policy {
 		fresh, _ := policy.New(s.Policy, s.Settings) // the name is known
 		return fresh
-	}
-	return control.Config{NewPolicy: newPolicy, Profile: s.Profile, Clock: backend.Now}, err
+	}}
 }
 
-// readQueues takes "" for no quotas.
-func readQueues(path string, b backend.Backend) ([]sched.Queue, error) {
-	if path == "" {
-		return nil, nil
-	}
-	quotas, err := load.Quotas(path, b.Inventory().Cluster)
-	return quotas.Queues, err
+// Display shows a run as it goes.
+type Display interface {
+	// Begin is called once the job files have been checked.
+	Begin([]*job.Spec)
+	Event(control.Event)
+	Progress([]control.Status)
 }
 
-// Run trains some jobs on this machine, and ends with them.
-type Run struct {
-	Specs  []*job.Spec
-	config control.Config
-}
-
-// OpenRun checks every job file before it stores anything. queues is the path of a file of quotas, or "".
-func (s Scheduler) OpenRun(machine *local.Machine, queues string, paths []string) (*Run, error) {
-	config, err := s.config()
-	if err != nil {
+// Run trains the jobs of some files on a site, and returns when they have ended. It checks every file before it stores anything.
+// At a signal the jobs save and stop, and at a second Ctrl-C they are killed.
+func (s Scheduler) Run(ctx context.Context, site Site, paths []string, reuse control.Reuse, display Display) (_ []control.Status, err error) {
+	config := s.config()
+	config.OnEvent = display.Event
+	config.MostRefusals = 3
+	if config.Backend, err = openLocal(s.State, site.Machine, local.Service{}); err != nil {
 		return nil, err
 	}
-	if config.Backend, err = openLocal(s.State, machine, local.Service{}); err != nil {
-		return nil, err
-	}
-	if config.Queues, err = readQueues(queues, config.Backend); err != nil {
+	if err := site.readQueues(&config); err != nil {
 		return nil, err
 	}
 	specs, err := admit(config, paths)
@@ -70,11 +65,27 @@ func (s Scheduler) OpenRun(machine *local.Machine, queues string, paths []string
 	if config.Store, err = store.Open(s.State); err != nil {
 		return nil, err
 	}
-	return &Run{specs, config}, nil
+	defer config.Store.Close()
+	interrupted, aborted := interruptions(ctx)
+	display.Begin(specs)
+	runner, err := control.NewRunner(config)
+	if err != nil {
+		return nil, err
+	}
+	if err := runner.Recover(interrupted); err != nil {
+		return nil, err
+	}
+	for _, spec := range specs {
+		if err := config.Store.Snapshots.Take(spec, func() error { return nil }); err != nil { // nothing prunes meanwhile
+			return nil, err
+		}
+	}
+	if err := errors.Join(runner.Submit(reuse, specs...), config.Store.PruneSnapshots()); err != nil {
+		return nil, err
+	}
+	err = runner.Run(interrupted, aborted, display.Progress)
+	return runner.Statuses(), err
 }
-
-// Close frees the state folder.
-func (r *Run) Close() error { return r.config.Store.Close() }
 
 func admit(config control.Config, paths []string) ([]*job.Spec, error) {
 	estimator := estimate.New(config.Backend.Inventory().Cluster, config.Profile)
@@ -98,32 +109,19 @@ func admit(config control.Config, paths []string) ([]*job.Spec, error) {
 	return specs, nil
 }
 
-// Display shows a run as it goes.
-type Display interface {
-	Event(control.Event)
-	Progress([]control.Status)
-}
-
-// Train returns when the jobs have ended. Once interrupted ends they save and stop, and once aborted does they are killed.
-func (r *Run) Train(interrupted, aborted context.Context, reuse control.Reuse, display Display) ([]control.Status, error) {
-	config := r.config
-	config.OnEvent = display.Event
-	config.MostRefusals = 3
-	runner, err := control.NewRunner(config)
-	if err != nil {
-		return nil, err
+// interruptions ends one context at the first signal, and the other at a second Ctrl-C. The signals are caught until the process ends.
+func interruptions(parent context.Context) (first, second context.Context) {
+	// Catching SIGPIPE turns a closed pipe, as when Ctrl-C also ends a tee, into an ordinary stop.
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE}
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signals = append(signals, syscall.SIGHUP)
 	}
-	if err := runner.Recover(interrupted); err != nil {
-		return nil, err
-	}
-	for _, spec := range r.Specs {
-		if err := config.Store.Snapshots.Take(spec, func() error { return nil }); err != nil { // nothing prunes meanwhile
-			return nil, err
-		}
-	}
-	if err := errors.Join(runner.Submit(reuse, r.Specs...), config.Store.PruneSnapshots()); err != nil {
-		return nil, err
-	}
-	err = runner.Run(interrupted, aborted, display.Progress)
-	return runner.Statuses(), err
+	first, _ = signal.NotifyContext(parent, signals...)
+	second, abort := context.WithCancel(parent)
+	context.AfterFunc(first, func() {
+		time.Sleep(500 * time.Millisecond) // wrappers such as timeout pass on a signal that the process has already had
+		again, _ := signal.NotifyContext(parent, os.Interrupt)
+		context.AfterFunc(again, abort)
+	})
+	return first, second
 }

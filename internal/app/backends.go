@@ -10,6 +10,10 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/backend/slurm"
+	"github.com/motley-scheduler/motley/internal/control"
+	"github.com/motley-scheduler/motley/internal/input/load"
+	"github.com/motley-scheduler/motley/internal/server"
+	"github.com/motley-scheduler/motley/internal/store"
 )
 
 // JobsFolder is where in a state folder the jobs keep their logs and checkpoints.
@@ -23,14 +27,49 @@ const (
 
 const allocationsFolder = "slurm"
 
-// An Opener opens a backend. The store is open, so it may write to the state folder. If the backend has a Close method, that is called at the end.
-type Opener func(ctx context.Context, state string, log *slog.Logger) (backend.Backend, error)
+// Site is where jobs run: on Slurm if that has a budget, or else on the machine. To add a backend, give it settings here and a case in Host.
+type Site struct {
+	Machine  *local.Machine
+	Slurm    slurm.Settings
+	LogLimit int64  // the most bytes that a server keeps of each worker's output
+	Queues   string // the path of a file of quotas, or ""
+}
 
-// Local runs a server's jobs on this machine. logLimit is the most bytes to keep of each worker's output.
-func Local(machine *local.Machine, logLimit int64) Opener {
-	return func(_ context.Context, state string, _ *slog.Logger) (backend.Backend, error) {
-		return openLocal(state, machine, local.Service{Outlive: true, LogLimit: logLimit})
+// Host implements Platform, for a server whose state folder is the only record of its jobs.
+func (s Site) Host(ctx context.Context, state string, config server.Config, serve ServeFunc) (err error) {
+	// Some shared file systems keep each machine's locks apart, so the store's own would not keep out another login node.
+	if endpoint, err := readEndpoint(state); err == nil && isElsewhere(endpoint) {
+		return fmt.Errorf("a server on %s is using the state folder %s; stop it or, if it no longer runs, remove %s", endpoint.Host, state, endpointPath(state))
 	}
+	c := &config.Control
+	if c.Store, err = store.Open(state); err != nil {
+		return err
+	}
+	defer c.Store.Close()
+	if s.Slurm.Budget > 0 {
+		c.Backend, err = s.openSlurm(ctx, state, config.Log)
+	} else {
+		c.Backend, err = openLocal(state, s.Machine, local.Service{Outlive: true, LogLimit: s.LogLimit})
+	}
+	if err != nil {
+		return err
+	}
+	if closer, ok := c.Backend.(interface{ Close() }); ok {
+		defer closer.Close()
+	}
+	if err := s.readQueues(c); err != nil {
+		return err
+	}
+	return serve(ctx, config)
+}
+
+func (s Site) readQueues(config *control.Config) error {
+	if s.Queues == "" {
+		return nil
+	}
+	quotas, err := load.Quotas(s.Queues, config.Backend.Inventory().Cluster)
+	config.Queues = quotas.Queues
+	return err
 }
 
 // openLocal writes nothing.
@@ -46,17 +85,15 @@ func openLocal(state string, machine *local.Machine, service local.Service) (bac
 	return local.New(filepath.Join(state, JobsFolder), machine, []string{self, SuperviseCommand}, service), nil
 }
 
-// Slurm runs a server's jobs in Slurm's allocations.
-func Slurm(settings slurm.Settings) Opener {
-	return func(ctx context.Context, state string, log *slog.Logger) (backend.Backend, error) {
-		self, err := SlurmAgent()
-		if err != nil {
-			return nil, err
-		}
-		return slurm.Open(ctx, slurm.Config{
-			Settings: settings, Jobs: filepath.Join(state, JobsFolder), Allocations: filepath.Join(state, allocationsFolder), Self: self, Logger: log,
-		})
+func (s Site) openSlurm(ctx context.Context, state string, log *slog.Logger) (backend.Backend, error) {
+	self, err := SlurmAgent()
+	if err != nil {
+		return nil, err
 	}
+	s.Slurm.LogLimit = s.LogLimit
+	return slurm.Open(ctx, slurm.Config{
+		Settings: s.Slurm, Jobs: filepath.Join(state, JobsFolder), Allocations: filepath.Join(state, allocationsFolder), Self: self, Logger: log,
+	})
 }
 
 // SlurmAgent returns the command that Slurm's jobs run.

@@ -21,6 +21,7 @@ const pythonFix = "install PyTorch and Motley's package there (pip install ./pyt
 
 // Measure measures each type of device in turn, with workers that are started just as a job's would be.
 func Measure(ctx context.Context, machine *local.Machine, python string) (map[string]*cost.Device, error) {
+	ctx, _ = interruptions(ctx)
 	python, err := exec.LookPath(python)
 	if err != nil {
 		return nil, fmt.Errorf("%w; give --python the one that you train with", err)
@@ -53,7 +54,8 @@ func Measure(ctx context.Context, machine *local.Machine, python string) (map[st
 		case err != nil:
 			return nil, err
 		case strings.Contains(exit.LogTail, "No module named"):
-			return nil, fmt.Errorf("%s cannot run the measurements (%s); %s", python, lastLine(exit.LogTail), pythonFix)
+			lines := strings.Split(strings.TrimSpace(exit.LogTail), "\n")
+			return nil, fmt.Errorf("%s cannot run the measurements (%s); %s", python, lines[len(lines)-1], pythonFix)
 		case exit.Failure != "":
 			return nil, fmt.Errorf("measuring %s failed: %s\n%s", gpu.Name, exit.Failure, exit.LogTail)
 		}
@@ -92,9 +94,4 @@ func runWorkers(ctx context.Context, workers backend.Backend, launch backend.Lau
 		}
 		time.Sleep(poll)
 	}
-}
-
-func lastLine(text string) string {
-	text = strings.TrimSpace(text)
-	return text[strings.LastIndexByte(text, '\n')+1:]
 }

@@ -18,11 +18,12 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/server"
 	"github.com/motley-scheduler/motley/internal/server/api"
 	"github.com/motley-scheduler/motley/internal/server/dashboard"
-	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
@@ -48,43 +49,10 @@ type Platform interface {
 // ServeFunc schedules and answers until ctx ends.
 type ServeFunc func(ctx context.Context, config server.Config) error
 
-// Standalone is the Platform of a server whose state folder is the only record of its jobs.
-type Standalone struct {
-	Backend Opener
-	Queues  string // the path of a file of quotas, or ""
-}
-
-// Host implements Platform.
-func (p Standalone) Host(ctx context.Context, state string, config server.Config, serve ServeFunc) (err error) {
-	// Some shared file systems keep each machine's locks apart, so the store's own would not keep out another login node.
-	if endpoint, err := readEndpoint(state); err == nil && isElsewhere(endpoint) {
-		return fmt.Errorf("a server on %s is using the state folder %s; stop it or, if it no longer runs, remove %s", endpoint.Host, state, endpointPath(state))
-	}
-	c := &config.Control
-	if c.Store, err = store.Open(state); err != nil {
-		return err
-	}
-	defer c.Store.Close()
-	if c.Backend, err = p.Backend(ctx, state, config.Log); err != nil {
-		return err
-	}
-	if closer, ok := c.Backend.(interface{ Close() }); ok {
-		defer closer.Close()
-	}
-	if c.Queues, err = readQueues(p.Queues, c.Backend); err != nil {
-		return err
-	}
-	return serve(ctx, config)
-}
-
 // Serve runs the server until ctx ends. Jobs carry on after that.
 func (s Server) Serve(ctx context.Context, platform Platform) error {
-	loop, err := s.config()
-	if err != nil {
-		return err
-	}
 	return platform.Host(ctx, s.State, server.Config{
-		Control: loop, Policy: s.Policy, Log: s.Log, Pages: dashboard.Handler(), LocalToken: server.NewSecret(), LocalUser: userName(),
+		Control: s.config(), Policy: s.Policy, Log: s.Log, Pages: dashboard.Handler(), LocalToken: server.NewSecret(), LocalUser: userName(),
 		WorkerURL: s.WorkerURL, Keep: s.Keep, MaxJobs: s.MaxJobs, MaxGraphs: units.GiB,
 	}, s.serve)
 }
@@ -168,10 +136,7 @@ func writeEndpoint(state string, endpoint api.Endpoint) error {
 	path := endpointPath(state)
 	text, _ := json.Marshal(endpoint) // plain fields cannot fail
 	_ = os.Remove(path)               // one that a killed server left; this also makes room on a full disk
-	if err := os.WriteFile(path+".new", text, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(state))
 }
 
 func readEndpoint(state string) (endpoint api.Endpoint, err error) {

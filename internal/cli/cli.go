@@ -3,8 +3,10 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -13,11 +15,16 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/server/api"
 )
 
 // Exit statuses.
 const (
 	exitFailed      = 1
+	exitUnreachable = 3
+	exitForbidden   = 4
+	exitNotFound    = 5
+	exitTimedOut    = 124
 	exitInterrupted = 130
 )
 
@@ -53,7 +60,13 @@ func rootCommand() *cobra.Command {
 	group("Planning:", planCommand(), inspectCommand(), estimateCommand(), calibrateCommand(), profileCommand(), shardCommand())
 	group("Simulating:", simulateCommand(), compareCommand())
 	group("Running on this machine:", runCommand(), superviseCommand())
-	group("The service:", serviceCommands()...)
+	backends := &backendFlags{}
+	backends.cmd = serveCommand(backends)
+	group("The service:", backends.cmd, submitCommand(), jobsCommand(), logsCommand(), whyCommand(), waitCommand(),
+		changeCommand("cancel", "End jobs; those that are running save first", nil),
+		changeCommand("hold", "Keep jobs from running; those that are running save and stop", nil),
+		changeCommand("release", "Let held jobs run again", nil),
+		retryCommand(), nodesCommand(), queuesCommand(), dashboardCommand(), tokenCommand(), exportCommand(), backupCommand())
 	root.AddCommand(versionCommand())
 	return root
 }
@@ -65,15 +78,31 @@ func execute(root *cobra.Command, args []string) int {
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetArgs(args)
-	err := root.Execute()
-	if status, shown := errors.AsType[exitStatus](err); shown {
-		return int(status)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, root.Name()+":", printable(err.Error()))
-		return statusFor(err)
+	if err := root.Execute(); err != nil {
+		return complain(root, err)
 	}
 	return 0
+}
+
+// complain shows an error, unless its cause is known already, and returns its exit status.
+func complain(cmd *cobra.Command, err error) int {
+	if status, shown := errors.AsType[exitStatus](err); shown {
+		return int(status)
+	} else if errors.Is(err, context.Canceled) {
+		return exitInterrupted
+	}
+	say(cmd.ErrOrStderr(), "%s: %v", cmd.Root().Name(), err)
+	refusal, _ := errors.AsType[*api.Error](err)
+	switch {
+	case errors.Is(err, api.ErrUnreachable):
+		return exitUnreachable
+	case refusal == nil:
+	case refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden:
+		return exitForbidden
+	case refusal.Status == http.StatusNotFound:
+		return exitNotFound
+	}
+	return exitFailed
 }
 
 const durationHint = "write a duration in hours, minutes and seconds, such as 48h or 1h30m"

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"net/http"
 	"net/url"
 	"os"
@@ -15,40 +14,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/app"
 	"github.com/motley-scheduler/motley/internal/server/api"
 )
-
-// The exit statuses of commands that call a server, beside exitFailed.
-const (
-	exitUnreachable = 3
-	exitForbidden   = 4
-	exitNotFound    = 5
-	exitTimedOut    = 124
-)
-
-func statusFor(err error) int {
-	refusal, _ := errors.AsType[*api.Error](err)
-	switch {
-	case errors.Is(err, api.ErrUnreachable):
-		return exitUnreachable
-	case refusal == nil:
-	case refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden:
-		return exitForbidden
-	case refusal.Status == http.StatusNotFound:
-		return exitNotFound
-	}
-	return exitFailed
-}
-
-func serviceCommands() []*cobra.Command {
-	backends := &backendFlags{}
-	backends.cmd = serveCommand(backends)
-	return []*cobra.Command{
-		backends.cmd, submitCommand(), jobsCommand(), logsCommand(), whyCommand(), waitCommand(),
-		changeCommand("cancel", "End jobs; those that are running save first", nil),
-		changeCommand("hold", "Keep jobs from running; those that are running save and stop", nil),
-		changeCommand("release", "Let held jobs run again", nil),
-		retryCommand(), nodesCommand(), queuesCommand(), dashboardCommand(), tokenCommand(), exportCommand(), backupCommand(),
-	}
-}
 
 // stateFolder is the server's default.
 func stateFolder() string {

@@ -9,7 +9,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend/local"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/cluster/importer"
-	"github.com/motley-scheduler/motley/internal/estimate/runs"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
@@ -84,20 +83,6 @@ func (f *clusterFlags) machine(cmd *cobra.Command, profile *cost.Profile) (machi
 	return machine, nil
 }
 
-// machineForJobs is machine, and notes the devices that still have no figures.
-func (f *clusterFlags) machineForJobs(cmd *cobra.Command, profile *cost.Profile) (*local.Machine, error) {
-	machine, err := f.machine(cmd, profile)
-	if err != nil {
-		return nil, err
-	}
-	for _, gpu := range machine.Cluster.Types {
-		if !gpu.HasFigures() {
-			printNotes(cmd, gpu.Name+" is not in the catalog, so its speed is guessed and memory is not checked; motley profile can measure it")
-		}
-	}
-	return machine, nil
-}
-
 // loadMeasured reads a file of measurements, whose GPU types may be the cluster's.
 func (f *clusterFlags) loadMeasured(path string, profile *cost.Profile) (load.Measurements, *cluster.Cluster, error) {
 	if f.name == "" {
@@ -111,13 +96,4 @@ func (f *clusterFlags) loadMeasured(path string, profile *cost.Profile) (load.Me
 	c := inv.Cluster.WithFigures()
 	measured, err := load.Measured(path, f.names, profile, c.Types...)
 	return measured, c, err
-}
-
-// loadRuns reads a table of runs.
-func (f *clusterFlags) loadRuns(path string, profile *cost.Profile) ([]runs.Run, error) {
-	measured, _, err := f.loadMeasured(path, profile)
-	if err == nil && measured.Benchmarks != nil {
-		return nil, input.Place{File: path}.Refuse("the output of nccl-tests, not a table of runs", "give it to motley inspect or motley calibrate")
-	}
-	return measured.Runs, err
 }

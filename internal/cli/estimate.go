@@ -2,12 +2,12 @@ package cli
 
 import (
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/motley-scheduler/motley/internal/estimate/calibrate"
 	"github.com/motley-scheduler/motley/internal/estimate/runs"
+	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -29,18 +29,20 @@ func estimateCommand() *cobra.Command {
 		Long:    "Predicts each run, and shows the error where it was measured.\n\n" + runsHelp,
 		Example: "  motley estimate runs.csv --profile profile.json",
 		Args:    arguments(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(_ *cobra.Command, args []string) error {
 			profile, err := load.Profile(profilePath)
 			if err != nil {
 				return err
 			}
-			table, err := ownTypes.loadRuns(args[0], profile)
+			measured, _, err := ownTypes.loadMeasured(args[0], profile)
 			if err != nil {
 				return err
+			} else if measured.Benchmarks != nil {
+				return input.Place{File: args[0]}.Refuse("the output of nccl-tests, not a table of runs", "give it to motley inspect or motley calibrate")
 			}
-			warnOfMisfits(cmd.ErrOrStderr(), table)
-			e := estimateAll(table, profile)
-			return o.show(e, nil, func() { e.print(cmd.OutOrStdout()) })
+			o.warnOfMisfits(measured.Runs)
+			e := estimateAll(measured.Runs, profile)
+			return o.show(e, nil, func() { o.printEstimates(e) })
 		},
 	}
 	cmd.Flags().StringVar(&profilePath, "profile", "", profileHelp)
@@ -49,19 +51,19 @@ func estimateCommand() *cobra.Command {
 	return cmd
 }
 
-func warnOfMisfits(w io.Writer, table []runs.Run) {
+func (o *output) warnOfMisfits(table []runs.Run) {
 	const maxShown = 3
 	count := 0
 	for i := range table {
 		if misfit := table[i].Misfit(); misfit != "" {
 			count++
 			if count <= maxShown {
-				say(w, "Warning: in %s, %s. It is predicted as if the model split evenly.", table[i].ID, misfit)
+				o.note("Warning: in %s, %s. It is predicted as if the model split evenly.", table[i].ID, misfit)
 			}
 		}
 	}
 	if count > maxShown {
-		say(w, "Warning: the like holds for %s.", units.Plural(count-maxShown, "more run"))
+		o.note("Warning: the like holds for %s.", units.Plural(count-maxShown, "more run"))
 	}
 }
 
@@ -127,7 +129,7 @@ func fitVerdict(predicted bool, run *runs.Run) string {
 	return "no"
 }
 
-func (e *estimates) print(w io.Writer) {
+func (o *output) printEstimates(e *estimates) {
 	signed := func(share *float64) string {
 		if share == nil {
 			return ""
@@ -142,15 +144,15 @@ func (e *estimates) print(w io.Writer) {
 			units.Bytes(r.MemGiB) * units.GiB, signed(r.MemoryError), r.verdict,
 		}
 	}
-	printTable(w, []string{"Run", "Plan", ">Step", ">Likely", ">Error", ">Memory", ">Error", "Fits"}, rows)
-	say(w, "\nStep and memory are predicted.")
+	o.table([]string{"Run", "Plan", ">Step", ">Likely", ">Error", ">Memory", ">Error", "Fits"}, rows)
+	o.say("\nStep and memory are predicted.")
 	if e.StepError != nil {
-		say(w, "Median error in step time: %.1f%%", 100**e.StepError)
+		o.say("Median error in step time: %.1f%%", 100**e.StepError)
 	}
 	if e.MemoryError != nil {
-		say(w, "Median error in memory: %.1f%%", 100**e.MemoryError)
+		o.say("Median error in memory: %.1f%%", 100**e.MemoryError)
 	}
 	if e.tried > 0 {
-		say(w, "Fitting or running out of memory is called right for %d of %d.", e.right, e.tried)
+		o.say("Fitting or running out of memory is called right for %d of %d.", e.right, e.tried)
 	}
 }

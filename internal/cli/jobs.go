@@ -55,12 +55,13 @@ func jobsCommand() *cobra.Command {
 }
 
 func (s *session) printJobs(list api.Jobs, all bool) {
-	if len(list.Jobs) == 0 && all {
-		s.say("There are no jobs.")
-	} else if len(list.Jobs) == 0 {
-		s.say("No job is queued or running; --all shows ended ones.")
-	} else {
+	switch {
+	case len(list.Jobs) > 0:
 		s.table([]string{">Job", "Name", "Owner", "Queue", "State", "GPUs", ">Steps", "Start", "Finish"}, jobRows(list.Jobs))
+	case all:
+		s.say("There are no jobs.")
+	default:
+		s.say("No job is queued or running; --all shows ended ones.")
 	}
 	for _, j := range list.Jobs {
 		if j.Phase == string(job.Pending) {
@@ -129,36 +130,33 @@ func clock(t time.Time) string {
 	}
 }
 
-// eachJob goes on after a refusal, shows the jobs that it got, and returns the first refusal.
-func (s *session) eachJob(names []string, do func(name string) (api.Job, error)) (api.Jobs, error) {
+// eachJob goes on after a refusal, shows the jobs that it got, and returns the first refusal's exit status.
+func eachJob[T any](s *session, jobs []T, do func(T) (api.Job, error)) (api.Jobs, error) {
 	done := api.Jobs{Jobs: []api.Job{}}
-	status := 0
-	for _, name := range names {
-		j, err := do(name)
+	var failed error
+	for _, given := range jobs {
+		j, err := do(given)
 		if _, refused := errors.AsType[*api.Error](err); refused {
-			s.note("motley: %v", err)
-			status = cmp.Or(status, statusFor(err))
+			failed = cmp.Or[error](failed, exitStatus(complain(s.cmd, err)))
 			continue
 		} else if err != nil && len(done.Jobs) == 0 {
 			return done, err
 		} else if err != nil {
-			return done, errors.Join(err, s.show(done, nil, func() {}))
+			failed = err
+			break
 		}
 		done.Jobs = append(done.Jobs, j)
 		if !s.json {
 			s.say("%s", headline(j))
 		}
 	}
-	if err := s.show(done, nil, func() {}); err != nil || status == 0 {
-		return done, err
-	}
-	return done, exitStatus(status)
+	return done, cmp.Or(s.show(done, nil, func() {}), failed)
 }
 
 // changeCommand posts to each job. body is nil, or points to what the flags fill in.
 func changeCommand(verb, short string, body any) *cobra.Command {
 	return withServer(&cobra.Command{Use: verb + " JOB...", Short: short, Args: arguments(1, math.MaxInt)}, func(s *session, names []string) error {
-		_, err := s.eachJob(names, func(name string) (api.Job, error) { return post[api.Job](s, jobPath(name)+"/"+verb, body) })
+		_, err := eachJob(s, names, func(name string) (api.Job, error) { return post[api.Job](s, jobPath(name)+"/"+verb, body) })
 		return err
 	})
 }
@@ -187,14 +185,13 @@ func waitCommand() *cobra.Command {
 			return err
 		}
 		// A name is looked up at once, since it may be mistyped, or come to mean a later job.
-		seen := map[string]api.Job{}
-		for i, name := range names {
+		var jobs []api.Job
+		for _, name := range names {
 			j, err := get[api.Job](s, jobPath(name)+"?brief=true")
 			if err != nil {
 				return err
 			}
-			names[i] = fmt.Sprint(j.ID)
-			seen[names[i]] = j
+			jobs = append(jobs, j)
 		}
 		s.RetryFor = followRetry
 		if timeout != 0 {
@@ -202,7 +199,7 @@ func waitCommand() *cobra.Command {
 			defer cancel()
 			s.cmd.SetContext(ctx)
 		}
-		last, err := s.eachJob(names, func(id string) (api.Job, error) { return s.await(seen[id]) })
+		last, err := eachJob(s, jobs, s.await)
 		switch {
 		case err != nil:
 			return err

@@ -62,11 +62,9 @@ func (f *profileFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	f.note("Measuring %s. Keep the machine idle meanwhile.", machine.Cluster)
-	interrupted, _, release := interruptions(cmd.Context())
-	defer release()
-	measured, err := app.Measure(interrupted, machine, f.python)
+	measured, err := app.Measure(cmd.Context(), machine, f.python)
 	if err != nil {
-		return quietIfInterrupted(err)
+		return err
 	}
 	profile = profile.Clone()
 	for name, device := range measured {

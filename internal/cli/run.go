@@ -2,16 +2,10 @@ package cli
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"math"
-	"os"
-	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -20,8 +14,8 @@ import (
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/sched/policy"
-	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // liveFlags set up the live loop, for run and serve.
@@ -36,32 +30,43 @@ func (f *liveFlags) register(flags *pflag.FlagSet, state string) {
 	f.policyFlags.register(flags)
 }
 
-func (f *liveFlags) check(cmd *cobra.Command) error {
-	_, unknown := policy.New(f.policy, f.settings())
-	return cmp.Or(f.policyFlags.check(cmd), unknown)
-}
-
+// scheduler checks the flags, and reads the profile.
 func (f *liveFlags) scheduler(cmd *cobra.Command) (app.Scheduler, error) {
 	profile, unread := load.Profile(f.profile)
 	state, err := filepath.Abs(f.state)
-	return app.Scheduler{State: state, Policy: f.policy, Settings: f.settings(), Profile: profile}, cmp.Or(f.check(cmd), unread, err)
+	err = cmp.Or(f.check(cmd), oneOf("policy", f.policy, policy.Names()...), unread, err)
+	return app.Scheduler{State: state, Policy: f.policy, Settings: f.settings(), Profile: profile}, err
 }
 
 // machineFlags say how to share this machine.
 type machineFlags struct {
 	cluster clusterFlags
-	queues  string
+	site    app.Site
 }
 
 func (f *machineFlags) register(flags *pflag.FlagSet) {
 	f.cluster.register(flags, "", "use only these, such as 2xa100 or 4xcpu, or a cluster file (default all that is found)")
-	flags.StringVar(&f.queues, "queues", "", "a CSV file of queue,gpus: each queue's quota")
+	flags.StringVar(&f.site.Queues, "queues", "", "a CSV file of queue,gpus: each queue's quota")
+}
+
+// findMachine also notes the devices that have no figures.
+func (f *machineFlags) findMachine(cmd *cobra.Command, profile *cost.Profile) (err error) {
+	if f.site.Machine, err = f.cluster.machine(cmd, profile); err != nil {
+		return err
+	}
+	for _, gpu := range f.site.Machine.Cluster.Types {
+		if !gpu.HasFigures() {
+			printNotes(cmd, gpu.Name+" is not in the catalog, so its speed is guessed and memory is not checked; motley profile can measure it")
+		}
+	}
+	return nil
 }
 
 type runFlags struct {
 	liveFlags
-	machine             machineFlags
-	fresh, resume, json bool
+	machine       machineFlags
+	fresh, resume bool
+	output
 }
 
 func runCommand() *cobra.Command {
@@ -82,98 +87,41 @@ func runCommand() *cobra.Command {
 	f.machine.register(flags)
 	flags.BoolVar(&f.fresh, "fresh", false, "start the jobs again, keeping the files of earlier runs")
 	flags.BoolVar(&f.resume, "resume", false, "continue from checkpoints even if a job's command has changed")
-	flags.BoolVar(&f.json, "json", false, "print the summary as JSON")
+	f.attach(cmd)
 	cmd.MarkFlagsMutuallyExclusive("fresh", "resume")
 	return cmd
 }
 
 func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
-	statuses, err := f.train(cmd, paths)
+	scheduler, err := f.scheduler(cmd)
 	if err != nil {
-		return quietIfInterrupted(err)
-	}
-	if err := f.summarise(cmd.OutOrStdout(), statuses); err != nil {
 		return err
 	}
+	if err := f.machine.findMachine(cmd, scheduler.Profile); err != nil {
+		return err
+	}
+	reuse := control.IfUnchanged
+	if f.fresh {
+		reuse = control.Never
+	} else if f.resume {
+		reuse = control.Always
+	}
+	screen := &screen{out: cmd.ErrOrStderr(), cluster: f.machine.site.Machine.Cluster, policy: f.policy}
+	statuses, err := scheduler.Run(cmd.Context(), f.machine.site, paths, reuse, screen)
+	screen.close()
+	if err != nil {
+		return err
+	}
+	root := filepath.Join(f.state, app.JobsFolder)
+	unfinished := slices.ContainsFunc(statuses, func(s control.Status) bool { return !s.State.Ended() })
+	err = f.show(newRunJSON(root, statuses), nil, func() { f.summarise(root, statuses, unfinished) })
 	switch {
-	case slices.ContainsFunc(statuses, func(s control.Status) bool { return !s.State.Ended() }):
+	case err != nil:
+		return err
+	case unfinished:
 		return exitStatus(exitInterrupted)
 	case slices.ContainsFunc(statuses, func(s control.Status) bool { return s.State == job.Failed }):
 		return exitStatus(exitFailed)
 	}
 	return nil
-}
-
-func (f *runFlags) train(cmd *cobra.Command, paths []string) ([]control.Status, error) {
-	scheduler, err := f.scheduler(cmd)
-	if err != nil {
-		return nil, err
-	}
-	machine, err := f.machine.cluster.machineForJobs(cmd, scheduler.Profile)
-	if err != nil {
-		return nil, err
-	}
-	run, err := scheduler.OpenRun(machine, f.machine.queues, paths)
-	if err != nil {
-		return nil, err
-	}
-	defer run.Close()
-	for _, spec := range run.Specs {
-		if spec.Fork && !policy.Forks(f.policy) {
-			printNotes(cmd, spec.Name+" will have one copy, since only --policy hadare forks jobs")
-		}
-	}
-	interrupted, aborted, release := interruptions(cmd.Context())
-	defer release()
-	say(cmd.ErrOrStderr(), "Running %s on %s under the %s policy.", units.Plural(len(run.Specs), "job"), machine.Cluster, f.policy)
-	screen := newScreen(cmd.ErrOrStderr())
-	defer screen.close()
-	return run.Train(interrupted, aborted, f.reuse(), screen)
-}
-
-func (f *runFlags) reuse() control.Reuse {
-	switch {
-	case f.fresh:
-		return control.Never
-	case f.resume:
-		return control.Always
-	}
-	return control.IfUnchanged
-}
-
-func quietIfInterrupted(err error) error {
-	if errors.Is(err, context.Canceled) {
-		return exitStatus(exitInterrupted)
-	}
-	return err
-}
-
-// interruptions ends one context at the first signal, and the other at a second Ctrl-C.
-func interruptions(parent context.Context) (first, second context.Context, release func()) {
-	second, abort := context.WithCancel(parent)
-	first, interrupt := context.WithCancel(second)
-	signals := make(chan os.Signal, 2)
-	// Catching SIGPIPE turns a closed pipe, as when Ctrl-C also ends a tee, into an ordinary stop.
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(signals, syscall.SIGHUP)
-	}
-	go func() {
-		// Wrappers such as timeout pass on a signal that the process has already had.
-		const echo = 500 * time.Millisecond
-		var firstAt time.Time
-		for sig := range signals {
-			if firstAt.IsZero() {
-				firstAt = time.Now()
-				interrupt()
-			} else if sig == os.Interrupt && time.Since(firstAt) > echo {
-				abort()
-			}
-		}
-	}()
-	return first, second, func() {
-		signal.Stop(signals)
-		close(signals)
-		abort()
-	}
 }

@@ -13,15 +13,20 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
 
+	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/sched/policy"
 	"github.com/motley-scheduler/motley/internal/server/explain"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // screen shows a run as it goes. Events scroll. Progress is a live bar for each job on a terminal,
 // and elsewhere a line now and then.
 type screen struct {
 	out       io.Writer
+	cluster   *cluster.Cluster
+	policy    string
 	began     time.Time
 	lastLines time.Duration // since began
 
@@ -36,16 +41,22 @@ type jobBar struct {
 	text atomic.Value
 }
 
-func newScreen(out io.Writer) *screen {
-	s := &screen{out: out, began: time.Now(), bars: map[int64]*jobBar{}}
-	if file, ok := out.(*os.File); ok && os.Getenv("TERM") != "dumb" {
+func (s *screen) Begin(specs []*job.Spec) {
+	for _, spec := range specs {
+		if spec.Fork && !policy.Forks(s.policy) {
+			say(s.out, "Note: %s will have one copy, since only --policy hadare forks jobs.", spec.Name)
+		}
+	}
+	say(s.out, "Running %s on %s under the %s policy.", units.Plural(len(specs), "job"), s.cluster, s.policy)
+	s.began = time.Now()
+	if file, ok := s.out.(*os.File); ok && os.Getenv("TERM") != "dumb" {
 		if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
-			s.live = mpb.New(mpb.WithOutput(out))
+			s.live = mpb.New(mpb.WithOutput(file))
 			s.out = s.live
+			s.bars = map[int64]*jobBar{}
 			s.maxBars = max(1, height/2)
 		}
 	}
-	return s
 }
 
 func (s *screen) Event(e control.Event) {

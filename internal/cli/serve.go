@@ -28,8 +28,6 @@ import (
 type Platform interface {
 	app.Platform
 	Register(*pflag.FlagSet)
-	// Check looks at each of those flags by itself.
-	Check() error
 }
 
 // ControllerMain runs motley-controller, which is motley serve on Kubernetes, and returns its exit status.
@@ -76,16 +74,28 @@ func serveCommand(platform Platform) *cobra.Command {
 	return cmd
 }
 
-func (f *serveFlags) run(cmd *cobra.Command, _ []string) (err error) {
-	if err := cmp.Or(f.check(cmd), f.readConfig(cmd)); err != nil {
+// run gives a refusal that starts with a flag the place in the config file that set it.
+func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
+	lines, err := f.readConfig(cmd.Flags())
+	if err == nil {
+		err = f.serve(cmd)
+	}
+	flag, rest, _ := strings.Cut(fmt.Sprint(err), " ")
+	if name := strings.ReplaceAll(strings.TrimPrefix(flag, "--"), "-", "_"); strings.HasPrefix(flag, "--") && lines[name] > 0 {
+		return fmt.Errorf("%s:%d: %s %s", f.config, lines[name], name, rest)
+	}
+	return err
+}
+
+func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
+	s := f.server
+	s.Scheduler, err = f.scheduler(cmd)
+	if err := cmp.Or(err, checkURL("--url", s.URL), checkURL("--worker-url", s.WorkerURL), oneOf("log-format", f.logFormat, "text", "json"),
+		inRange(cmd, "keep", s.Keep, time.Second, longestDuration), inRange(cmd, "max-jobs", s.MaxJobs, 1, 1_000_000)); err != nil {
 		return err
 	}
-	s := f.server
 	if (s.Certificate == "") != (s.Key == "") {
 		return errors.New("--tls-cert and --tls-key go together; give both")
-	}
-	if s.Scheduler, err = f.scheduler(cmd); err != nil {
-		return err
 	}
 	s.AnyPort = !cmd.Flags().Changed("listen")
 	s.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
@@ -98,15 +108,6 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) (err error) {
 	return s.Serve(ctx, f.platform)
 }
 
-// check looks at each setting by itself.
-func (f *serveFlags) check(cmd *cobra.Command) error {
-	return cmp.Or(f.liveFlags.check(cmd),
-		checkURL("--url", f.server.URL), checkURL("--worker-url", f.server.WorkerURL), oneOf("log-format", f.logFormat, "text", "json"),
-		inRange(cmd, "keep", f.server.Keep, time.Second, longestDuration),
-		inRange(cmd, "max-jobs", f.server.MaxJobs, 1, 1_000_000),
-		f.platform.Check())
-}
-
 func checkURL(name, text string) error {
 	if u, err := url.Parse(text); text != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
 		return fmt.Errorf("%s is %q; write an address such as https://gpu.example.org:7431", name, text)
@@ -114,16 +115,15 @@ func checkURL(name, text string) error {
 	return nil
 }
 
-// readConfig sets each flag that the command line has not.
-func (f *serveFlags) readConfig(cmd *cobra.Command) error {
+// readConfig sets each flag that the command line has not, and returns the lines of those settings.
+func (f *serveFlags) readConfig(flags *pflag.FlagSet) (map[string]int, error) {
 	if f.config == "" {
-		return nil
+		return nil, nil
 	}
 	file, err := load.Document(f.config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	flags := cmd.Flags()
 	names := []string{"version"}
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if flag.Name != "config" && flag.Name != "help" {
@@ -132,20 +132,19 @@ func (f *serveFlags) readConfig(cmd *cobra.Command) error {
 	})
 	fields := file.YAML().Fields(names...)
 	fields.Get("version").Version(1)
+	lines := map[string]int{}
 	for _, name := range names[1:] {
 		flag := flags.Lookup(strings.ReplaceAll(name, "_", "-"))
 		value := fields.Get(name)
 		if flag.Changed || !value.Present() {
 			continue
 		}
+		lines[name] = value.Place().Line
 		if text := f.flagText(flag, value); flags.Set(flag.Name, text) != nil { // only a duration can fail
 			value.Refuse(name+" is "+input.Quote(text), durationHint)
 		}
-		if err := f.check(cmd); err != nil && file.Err() == nil {
-			return fmt.Errorf("%s:%d: %s", f.config, value.Place().Line, strings.Replace(err.Error(), "--"+flag.Name, name, 1))
-		}
 	}
-	return file.Err()
+	return lines, file.Err()
 }
 
 // flagText reads a setting as other files' values are read. Paths start from the file's folder.

@@ -78,7 +78,7 @@ func (f *shardFlags) run(cmd *cobra.Command, args []string) error {
 		_, err := w.Write(program.JSON())
 		return err
 	})
-	return f.show(report, err, func() { report.print(cmd.OutOrStdout(), c) })
+	return f.show(report, err, func() { f.printShard(report, c) })
 }
 
 // allOf returns every GPU of a cluster, in the order of its nodes.
@@ -142,16 +142,16 @@ func newShardJSON(g *shard.Graph, c *cluster.Cluster, p *shard.Program) *shardJS
 // maxShardRows keeps the program of a model with no repeated blocks to a few screens.
 const maxShardRows = 120
 
-func (s *shardJSON) print(w io.Writer, c *cluster.Cluster) {
-	say(w, "%s parameters, %s and a batch of %d, on %s\n", units.Count(s.Params), units.Plural(s.Operators, "operator"), s.Batch, c)
-	s.printProgram(w)
-	say(w, "\nI: whole on each device. G1: split on dimension 1. R: partial sums. Pieces are by rank.")
+func (o *output) printShard(s *shardJSON, c *cluster.Cluster) {
+	o.say("%s parameters, %s and a batch of %d, on %s\n", units.Count(s.Params), units.Plural(s.Operators, "operator"), s.Batch, c)
+	o.printProgram(s.Program)
+	o.say("\nI: whole on each device. G1: split on dimension 1. R: partial sums. Pieces are by rank.")
 	if len(s.WithoutRules) > 0 {
-		say(w, "No rule splits these, so each device runs them whole: %s", strings.Join(s.WithoutRules, ", "))
+		o.say("No rule splits these, so each device runs them whole: %s", strings.Join(s.WithoutRules, ", "))
 	}
-	say(w, "")
-	s.printDevices(w)
-	say(w, "")
+	o.say("")
+	o.printRanks(s.Devices)
+	o.say("")
 	var rows [][]any
 	add := func(name string, p shardStep) {
 		remark := ""
@@ -163,18 +163,18 @@ func (s *shardJSON) print(w io.Writer, c *cluster.Cluster) {
 	add("This program", s.shardStep)
 	add("Data parallel, by speed", s.Proportional)
 	add("Data parallel, even", s.Even)
-	printTable(w, []string{"Predicted", ">Step", ">Ratio", ">Compute", ">Traffic", ">Memory", " "}, rows)
+	o.table([]string{"Predicted", ">Step", ">Ratio", ">Compute", ">Traffic", ">Memory", " "}, rows)
 	const inexact = "\nThe search is not exact, as it kept to a beam or had to save memory"
 	if s.Gap > 0.5 { // such a bound says nothing
-		say(w, inexact+".")
+		o.say(inexact + ".")
 	} else if s.Gap > 0 {
-		say(w, inexact+": another program might be up to %.1f%% faster.", math.Ceil(1000*s.Gap)/10)
+		o.say(inexact+": another program might be up to %.1f%% faster.", math.Ceil(1000*s.Gap)/10)
 	}
 }
 
-func (s *shardJSON) printProgram(w io.Writer) {
+func (o *output) printProgram(program []shard.Section) {
 	var rows [][]any
-	for _, section := range s.Program {
+	for _, section := range program {
 		within := ""
 		if len(section.Blocks) > 1 {
 			within = "  "
@@ -187,9 +187,9 @@ func (s *shardJSON) printProgram(w io.Writer) {
 			rows = append(rows, []any{strings.TrimSuffix(within+line.Module, "."), line.Does, rule, repeats(line.Pieces), noteOn(line)})
 		}
 	}
-	printTable(w, []string{"Module", "Does", "Rule", "Pieces", "Traffic"}, rows[:min(len(rows), maxShardRows)])
+	o.table([]string{"Module", "Does", "Rule", "Pieces", "Traffic"}, rows[:min(len(rows), maxShardRows)])
 	if len(rows) > maxShardRows {
-		say(w, "... and %d more lines, which --json gives", len(rows)-maxShardRows)
+		o.say("... and %d more lines, which --json gives", len(rows)-maxShardRows)
 	}
 }
 
@@ -214,12 +214,12 @@ func noteOn(line shard.Line) string {
 	return ""
 }
 
-// printDevices joins neighbouring ranks whose rows would be equal.
-func (s *shardJSON) printDevices(w io.Writer) {
+// printRanks joins neighbouring ranks whose rows would be equal.
+func (o *output) printRanks(devices []shardDevice) {
 	var rows [][]any
 	var first int // the rank at which the last row starts
 	var last string
-	for rank, d := range s.Devices {
+	for rank, d := range devices {
 		row := []any{rank, d.GPU, fmt.Sprintf("%.3g%%", 100*d.Share), units.Bytes(d.MemGiB) * units.GiB, units.Bytes(d.UsableGiB) * units.GiB}
 		if text := fmt.Sprint(row[1:]); text == last {
 			rows[len(rows)-1][0] = fmt.Sprintf("%d-%d", first, rank)
@@ -229,5 +229,5 @@ func (s *shardJSON) printDevices(w io.Writer) {
 			last = text
 		}
 	}
-	printTable(w, []string{"Rank", "Device", ">Share", ">Memory", ">Usable"}, rows)
+	o.table([]string{"Rank", "Device", ">Share", ">Memory", ">Usable"}, rows)
 }

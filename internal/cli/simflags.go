@@ -80,25 +80,13 @@ func (f *experimentFlags) register(cmd *cobra.Command) {
 	f.attach(cmd)
 }
 
-var optionalFeatures = map[string]plan.Feature{"offload": plan.Offload, "mixed": plan.Uneven}
-
 // check completes the simulator's options.
-func (f *experimentFlags) check(cmd *cobra.Command, isTrace bool) (err error) {
-	if f.lengths == "" {
-		f.lengths = "known"
-		if isTrace {
-			f.lengths = "unknown"
-		}
-	}
-	f.options.HideLengths = f.lengths == "unknown"
+func (f *experimentFlags) check(cmd *cobra.Command, isTrace bool) error {
+	f.options.HideLengths = f.lengths == "unknown" || f.lengths == "" && isTrace
 	f.options.MTBF, f.options.Repair = seconds(f.mtbf), seconds(f.repair)
 	f.options.ShortenQueues = isTrace
-	err = f.policyFlags.check(cmd)
-	for _, feature := range f.without {
-		err = cmp.Or(err, oneOf("without", feature, "offload", "mixed"))
-	}
-	return cmp.Or(err, f.replay.check(cmd, isTrace),
-		oneOf("lengths", f.lengths, "known", "unknown"),
+	return cmp.Or(f.policyFlags.check(cmd), f.replay.check(cmd, isTrace),
+		oneOf("lengths", cmp.Or(f.lengths, "known"), "known", "unknown"),
 		inRange(cmd, "speed-error", f.options.SpeedError, 1, 10),
 		inRange(cmd, "length-error", f.options.LengthError, 1, 100),
 		inRange(cmd, "node-mtbf", f.mtbf, time.Minute, longestDuration),
@@ -137,7 +125,8 @@ func (f *experimentFlags) variants(cmd *cobra.Command, additions []string, isTra
 	profile, err := load.Profile(f.profile)
 	var without []plan.Feature
 	for _, name := range f.without {
-		without = append(without, optionalFeatures[name])
+		err = cmp.Or(err, oneOf("without", name, "offload", "mixed"))
+		without = append(without, map[string]plan.Feature{"offload": plan.Offload, "mixed": plan.Uneven}[name])
 	}
 	base := scenario.Changes{Planner: plan.Search{Profile: profile, Stack: plan.Motley.Without(without...)}}
 	switch {

@@ -2,13 +2,9 @@ package cli
 
 import (
 	"fmt"
-	"io"
-	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/motley-scheduler/motley/internal/app"
 	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
@@ -18,30 +14,23 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-func (f *runFlags) summarise(w io.Writer, statuses []control.Status) error {
-	root := filepath.Join(f.state, app.JobsFolder)
-	if f.json {
-		return printJSON(w, newRunJSON(root, statuses))
-	}
+func (f *runFlags) summarise(root string, statuses []control.Status, unfinished bool) {
 	rows := make([][]any, len(statuses))
 	for i, s := range statuses {
 		rows[i] = summaryRow(root, s)
 	}
-	say(w, "")
-	printTable(w, []string{"Job", "Result", ">Steps", ">Loss", ">Took", "GPUs held", "Logs and checkpoints"}, rows)
+	f.say("")
+	f.table([]string{"Job", "Result", ">Steps", ">Loss", ">Took", "GPUs held", "Logs and checkpoints"}, rows)
 	for _, s := range statuses {
 		for _, warning := range s.Warnings { // they may have scrolled away days ago
-			say(w, "Warning for %s: %s", s.Spec.Name, explain.Warning(warning))
+			f.say("Warning for %s: %s", s.Spec.Name, explain.Warning(warning))
 		}
 	}
-	if slices.ContainsFunc(statuses, func(s control.Status) bool { return !s.State.Ended() }) {
-		again := "the same command"
-		if f.fresh {
-			again += " without --fresh"
-		}
-		say(w, "\nRun %s to continue.", again)
+	if unfinished && f.fresh {
+		f.say("\nRun the same command without --fresh to continue.")
+	} else if unfinished {
+		f.say("\nRun the same command to continue.")
 	}
-	return nil
 }
 
 func summaryRow(root string, s control.Status) []any {
@@ -111,8 +100,7 @@ func newRunJSON(root string, statuses []control.Status) runJSON {
 			Troubles: server.Troubles(s.Record, true),
 		}
 		for _, m := range s.Speeds {
-			shape := api.Shape{GPU: m.GPU, GPUs: m.GPUs, Plan: m.Label}
-			jobs[i].Measured = append(jobs[i].Measured, measuredJSON{shape, m.Step, m.Peak.InGiB()})
+			jobs[i].Measured = append(jobs[i].Measured, measuredJSON{server.Shape(m.Shape), m.Step, m.Peak.InGiB()})
 		}
 	}
 	return runJSON{jobs}

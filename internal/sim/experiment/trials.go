@@ -29,9 +29,9 @@ const (
 // trial is one policy in one world.
 type trial struct {
 	world
-	name       string
-	policy     sched.Policy
-	onDecision func(*sched.State, *sched.Decision)
+	name    string
+	policy  sched.Policy
+	journal *sim.Journal // or nil
 	// An optional trial has the time limit. Its schedule stays nil if it takes longer.
 	optional bool
 	schedule *sim.Schedule
@@ -51,9 +51,7 @@ func (e *Experiment) Simulate(ctx context.Context, name string, journal *sim.Jou
 	if err != nil {
 		return nil, report.Comparison{}, err
 	}
-	if journal != nil {
-		trials[0].onDecision = journal.Record
-	}
+	trials[0].journal = journal
 	if err := e.run(ctx, trials); err != nil {
 		return nil, report.Comparison{}, err
 	}
@@ -129,8 +127,8 @@ func (e *Experiment) run(ctx context.Context, trials []*trial) error {
 			if e.OnProgress != nil && 100*done/all > 100*(done-more)/all {
 				e.OnProgress(100 * done / all)
 			}
-			if t.onDecision != nil {
-				t.onDecision(state, decision)
+			if t.journal != nil {
+				t.journal.Record(state, decision)
 			}
 		}
 		group.Go(func() error { return t.run(ctx, options) })
