@@ -17,6 +17,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -56,15 +57,6 @@ func (c *Controller) Register(flags *pflag.FlagSet) {
 	flags.DurationVar(&c.backendConfig.LostAfter, "lost-after", 5*time.Minute, "take a node's pods to have ended once it has been unready for this long; 0 for never")
 }
 
-// Check looks at each flag by itself.
-func (c *Controller) Check() error {
-	if c.backendConfig.StartTimeout < time.Second || c.backendConfig.LostAfter < 0 {
-		return errors.New("--start-timeout is under a second, or --lost-after is negative; raise it")
-	}
-	_, _, err := c.queues()
-	return err
-}
-
 // queues returns no quotas if none was given.
 func (c *Controller) queues() (namespaces []string, quotas []sched.Queue, err error) {
 	for _, text := range c.queueFlags {
@@ -84,8 +76,13 @@ func (c *Controller) queues() (namespaces []string, quotas []sched.Queue, err er
 
 // Host implements app.Platform. It calls serve only once this replica leads.
 func (c *Controller) Host(ctx context.Context, state string, config server.Config, serve app.ServeFunc) error {
-	namespaces, quotas, _ := c.queues() // they have been checked
-	if c.namespace == "" || c.pod == "" || c.backendConfig.Image == "" || config.WorkerURL == "" || len(namespaces) == 0 {
+	namespaces, quotas, err := c.queues()
+	switch {
+	case err != nil:
+		return err
+	case c.backendConfig.StartTimeout < time.Second || c.backendConfig.LostAfter < 0:
+		return errors.New("--start-timeout is under a second, or --lost-after is negative; raise it")
+	case c.namespace == "" || c.pod == "" || c.backendConfig.Image == "" || config.WorkerURL == "" || len(namespaces) == 0:
 		return errors.New("--namespace, --pod, --image, --worker-url and a --queue are all needed; install the Helm chart, which sets them")
 	}
 	c.backendConfig.Logger = config.Log
@@ -97,7 +94,12 @@ func (c *Controller) Host(ctx context.Context, state string, config server.Confi
 	if err != nil {
 		return err
 	}
-	h := newHandler(c, m, namespaces)
+	h := &handler{
+		Controller: c, namespaces: namespaces, log: config.Log, core: c.backendConfig.Core,
+		cache: m.GetCache(), client: m.GetClient(), live: m.GetAPIReader(), events: m.GetEventRecorder("motley"),
+		changed: kubernetes.NewQueue[types.UID](), strays: kubernetes.NewQueue[stray](), intake: kubernetes.NewQueue[struct{}](),
+		byUID: map[types.UID]*entry{}, byID: map[int64]*entry{},
+	}
 	if err := h.label(ctx, c.pod, false); err != nil { // it may have led before its container was restarted
 		return err
 	}

@@ -16,7 +16,6 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/motley-scheduler/motley/internal/backend/kubernetes"
 	"github.com/motley-scheduler/motley/internal/control"
@@ -44,7 +43,8 @@ type handler struct {
 	strays     workqueue.TypedRateLimitingInterface[stray]
 	// changed has the resources to reconcile.
 	changed workqueue.TypedRateLimitingInterface[types.UID]
-	arrived chan struct{}
+	// intake has its one key while there are arrivals to take in.
+	intake workqueue.TypedRateLimitingInterface[struct{}]
 
 	patching sync.Mutex // for secret
 	secret   state
@@ -72,15 +72,6 @@ type entry struct {
 	written
 }
 
-func newHandler(c *Controller, m manager.Manager, namespaces []string) *handler {
-	return &handler{
-		Controller: c, namespaces: namespaces, log: c.backendConfig.Logger, core: c.backendConfig.Core,
-		cache: m.GetCache(), client: m.GetClient(), live: m.GetAPIReader(), events: m.GetEventRecorder("motley"),
-		changed: kubernetes.NewQueue[types.UID](), strays: kubernetes.NewQueue[stray](), arrived: make(chan struct{}, 1),
-		byUID: map[types.UID]*entry{}, byID: map[int64]*entry{},
-	}
-}
-
 // observe takes in a resource, from the informer or from a reply that may be ahead of it.
 func (h *handler) observe(object *TrainingJob, gone bool) *entry {
 	h.mutex.Lock()
@@ -88,9 +79,14 @@ func (h *handler) observe(object *TrainingJob, gone bool) *entry {
 	gone = gone || object.DeletionTimestamp != nil
 	e := h.byUID[object.UID]
 	if e == nil {
-		e = &entry{taken: make(chan struct{}), object: object, gone: gone, owner: asOwner(object)}
+		owner := kubernetes.Owner{Namespace: object.Namespace, OwnerReference: metav1.OwnerReference{
+			APIVersion: groupVersion.String(), Kind: "TrainingJob", Name: object.Name, UID: object.UID, Controller: new(true),
+		}}
+		owner.Folder = owner.Stem()
+		e = &entry{taken: make(chan struct{}), object: object, gone: gone, owner: owner}
 		h.byUID[object.UID] = e
-		h.awaitIntake(e)
+		h.arrivals = append(h.arrivals, e)
+		h.intake.Add(struct{}{})
 		return e
 	}
 	if gone || object.Generation > e.object.Generation {
@@ -101,14 +97,6 @@ func (h *handler) observe(object *TrainingJob, gone bool) *entry {
 		e.object = object
 	}
 	return e
-}
-
-func asOwner(object *TrainingJob) kubernetes.Owner {
-	owner := kubernetes.Owner{Namespace: object.Namespace, OwnerReference: metav1.OwnerReference{
-		APIVersion: groupVersion.String(), Kind: "TrainingJob", Name: object.Name, UID: object.UID, Controller: new(true),
-	}}
-	owner.Folder = owner.Stem()
-	return owner
 }
 
 // current returns an entry's fields that are under the mutex.
@@ -146,7 +134,7 @@ func (h *handler) Attach(service *control.Service, checkRoom func(*job.Spec) err
 func (h *handler) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { h.takeLabel(ctx) })
-	running.Go(func() { h.takeArrivals(ctx) })
+	running.Go(func() { kubernetes.Work(ctx, h.intake, h.log, h.takeArrivals) })
 	running.Go(func() { h.updateReasons(ctx) })
 	running.Go(func() { kubernetes.Work(ctx, h.strays, h.log, h.explainStray) })
 	kubernetes.Work(ctx, h.changed, h.log, h.reconcile)

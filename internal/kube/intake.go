@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,55 +17,27 @@ import (
 	"github.com/motley-scheduler/motley/internal/store"
 )
 
-// awaitIntake is called with the mutex.
-func (h *handler) awaitIntake(entries ...*entry) {
-	h.arrivals = append(h.arrivals, entries...)
-	select {
-	case h.arrived <- struct{}{}:
-	default:
+// takeArrivals makes jobs of new resources. Only one call is under way at a time, since the loop needs them to reach the store in the order of their numbers.
+func (h *handler) takeArrivals(ctx context.Context, _ struct{}) (err error) {
+	for batch := range slices.Chunk(h.waitingArrivals(), 256) {
+		err = cmp.Or(err, h.take(ctx, batch))
 	}
+	return err
 }
 
-// takeArrivals makes jobs of new resources. It alone does, since the loop needs them to reach the store in the order of their numbers.
-func (h *handler) takeArrivals(ctx context.Context) {
-	const retryAfter = 2 * time.Second
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-h.arrived:
-		}
-		var left []*entry
-		for batch := range slices.Chunk(h.nextArrivals(), 256) {
-			if err := h.take(ctx, batch); err != nil && ctx.Err() == nil {
-				h.log.Warn("a new TrainingJob could not be taken in, and will be tried again", "error", err)
-				left = append(left, slices.DeleteFunc(batch, (*entry).isTaken)...)
-			}
-		}
-		if len(left) > 0 {
-			time.AfterFunc(retryAfter, func() {
-				h.mutex.Lock()
-				defer h.mutex.Unlock()
-				h.awaitIntake(left...)
-			})
-		}
-	}
-}
-
-func (h *handler) nextArrivals() (fresh []*entry) {
+// waitingArrivals returns those that are neither taken nor gone, oldest first.
+func (h *handler) waitingArrivals() []*entry {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	for _, e := range h.arrivals {
 		if e.gone && !e.isTaken() {
 			close(e.taken)
 			delete(h.byUID, e.owner.UID)
-		} else if !e.isTaken() {
-			fresh = append(fresh, e)
 		}
 	}
-	h.arrivals = nil
-	slices.SortStableFunc(fresh, func(a, b *entry) int { return a.object.CreationTimestamp.Compare(b.object.CreationTimestamp.Time) })
-	return fresh
+	h.arrivals = slices.DeleteFunc(h.arrivals, (*entry).isTaken)
+	slices.SortStableFunc(h.arrivals, func(a, b *entry) int { return a.object.CreationTimestamp.Compare(b.object.CreationTimestamp.Time) })
+	return slices.Clone(h.arrivals)
 }
 
 // arrival is a job on its way into the store.
