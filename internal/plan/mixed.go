@@ -11,12 +11,15 @@ import (
 // mostMixed is the most types in one gang.
 const mostMixed = 6
 
+// FasterGPU orders the types of a mixed gang.
+func FasterGPU(a, b cluster.GPU) int {
+	return cmp.Or(cmp.Compare(peak(b), peak(a)), cmp.Compare(b.Memory, a.Memory), cmp.Compare(a.Name, b.Name))
+}
+
 // joinable returns the pools that can share a gang, fastest first: a group for each vendor, since no collective library joins two.
 func (s *searcher) joinable() (groups [][]pool) {
 	pools := slices.DeleteFunc(slices.Clone(s.pools), func(p pool) bool { return s.Cells || p.gpu.Name == cluster.CPU || !p.gpu.HasFigures() })
-	slices.SortStableFunc(pools, func(a, b pool) int {
-		return cmp.Or(cmp.Compare(peak(b.gpu), peak(a.gpu)), cmp.Compare(b.gpu.Memory, a.gpu.Memory))
-	})
+	slices.SortStableFunc(pools, func(a, b pool) int { return FasterGPU(a.gpu, b.gpu) })
 	for _, p := range pools {
 		if i := slices.IndexFunc(groups, func(group []pool) bool { return group[0].gpu.Vendor() == p.gpu.Vendor() }); i >= 0 {
 			groups[i] = append(groups[i], p)

@@ -12,6 +12,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/server/api"
 	"github.com/motley-scheduler/motley/internal/sim"
@@ -158,11 +159,10 @@ func describeAllocation(c *cluster.Cluster, a sched.Allocation) *api.Gang {
 }
 
 func typeNames(c *cluster.Cluster, types []int) string {
+	slices.SortFunc(types, func(a, b int) int { return plan.FasterGPU(c.Types[a], c.Types[b]) })
 	var names []string
-	for _, kind := range types {
-		if name := c.Types[kind].Name; !slices.Contains(names, name) {
-			names = append(names, name)
-		}
+	for _, kind := range slices.Compact(types) {
+		names = append(names, c.Types[kind].Name)
 	}
 	return strings.Join(names, " + ")
 }

@@ -159,11 +159,11 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 			}
 		}
 	}
-	var chosen api.Shape
+	var chosen api.Gang
 	if own.Current.Held() {
-		chosen = describeAllocation(c, own.Current).Shape
+		chosen = *describeAllocation(c, own.Current)
 	} else if expected != nil && expected.On != nil && expected.Start.Sub(timeOf(present.Now)) < 5*time.Second {
-		chosen = expected.On.Shape
+		chosen = *expected.On
 	}
 	at := -1
 	for _, o := range own.Menu.Options {
@@ -175,7 +175,7 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 			option.Basis = string(job.Guessed)
 		}
 		switch {
-		case at < 0 && option.Shape == chosen:
+		case at < 0 && shape == chosen.Shape && len(o.Layout) == len(chosen.Nodes):
 			option.Verdict = "chosen"
 			at = len(list)
 		case slices.ContainsFunc(list, func(listed api.Option) bool { return listed.GPU == option.GPU && listed.GPUs == option.GPUs }):

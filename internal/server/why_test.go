@@ -40,3 +40,15 @@ func TestWhySaysWhatIsNotOfferedAndKeepsTheScriptsWordsForItsOwner(t *testing.T)
 		t.Error("more GPUs are advised in vain")
 	}
 }
+
+func TestWhyFindsAMixedGangAmongItsOptions(t *testing.T) {
+	s := newTestServer(t, "1xa100-40,1xa100-80")
+	s.submit(adminToken, fake.Plain, "gpus: 1-2, steps: 100000, resumable: true, grace: 1s")
+	s.run(1)
+	s.workers.Say(s.workers.Gangs()[0].GangID, job.Report{Event: job.Hello, Abilities: &plan.Abilities{Features: []plan.Feature{plan.DDP, plan.Uneven}}})
+	s.run(10)
+	why := must(call[api.Why](s, adminToken, "GET /jobs/1/why", nil))
+	if first := why.Options[0]; first.GPUs != 2 || first.Verdict != "chosen" || first.Shape != why.Job.Holds[0].Shape {
+		t.Errorf("it holds %+v, and its options are %+v", why.Job.Holds, why.Options)
+	}
+}
