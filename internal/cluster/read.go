@@ -24,24 +24,18 @@ func ReadYAML(file *input.File, more ...GPU) (*Cluster, error) {
 	b.cluster.MixedNetwork = root.Get("mixed_network_gbit").Float(0, 0.001, 1e6) * Gbit
 	for _, item := range root.Get("nodes").Required("[{gpu_type: a100, gpus: 8}]").List() {
 		f := item.Fields("name", "count", "gpu_type", "gpus", "network_gbit", "cpus", "host_memory_gib")
-		kind := f.Get("gpu_type").Required("a100")
-		group := nodeGroup{
-			count:   f.Get("count").Int(1, 1, MaxNodes),
-			gpu:     kind.Text(""),
-			gpus:    f.Get("gpus").Required("8").Int(0, 1, MaxGPUsPerNode),
-			network: readNetwork(f.Get),
-			host:    ReadHost(f.Get),
-		}
+		group := readGroup(f.Get)
+		group.count = f.Get("count").Int(1, 1, MaxNodes)
 		names := f.Get("name").List()
 		if len(names) > 1 && f.Get("count").Present() {
 			f.Get("count").Refuse("count is given with a list of names", "leave it out, or give one name to number the nodes by")
 		}
 		if len(names) == 0 {
-			b.add(kind.Place().Line, group)
+			b.add(group)
 		}
 		for _, name := range names {
 			group.name = name.Text("")
-			b.add(kind.Place().Line, group)
+			b.add(group)
 		}
 	}
 	return b.finish()
@@ -51,20 +45,23 @@ func ReadYAML(file *input.File, more ...GPU) (*Cluster, error) {
 func ReadLabelledCSV(file *input.File) (*Cluster, error) {
 	b := newBuilder(file, nil)
 	for row := range file.Rows([]string{"node", "gpu_type", "gpus"}, []string{"cpus", "host_memory_gib", "network_gbit"}) {
-		b.add(row.Line, nodeGroup{
-			name:    row.Get("node").Required("node-0").Text(""),
-			count:   1,
-			gpu:     row.Get("gpu_type").Required("a100").Text(""),
-			gpus:    row.Get("gpus").Required("8").Int(0, 1, MaxGPUsPerNode),
-			network: readNetwork(row.Get),
-			host:    ReadHost(row.Get),
-		})
+		name := row.Get("node").Required("node-0").Text("")
+		group := readGroup(row.Get)
+		group.name = name
+		b.add(group)
 	}
 	return b.finish()
 }
 
-func readNetwork(get func(string) input.Value) float64 {
-	return get("network_gbit").Float(DefaultNetwork/Gbit, 0.001, 1e7) * Gbit
+// readGroup reads the fields that a node has in both formats.
+func readGroup(get func(string) input.Value) nodeGroup {
+	kind := get("gpu_type").Required("a100")
+	return nodeGroup{
+		line: kind.Place().Line, count: 1, gpu: kind.Text(""),
+		gpus:    get("gpus").Required("8").Int(0, 1, MaxGPUsPerNode),
+		network: get("network_gbit").Float(DefaultNetwork/Gbit, 0.001, 1e7) * Gbit,
+		host:    ReadHost(get),
+	}
 }
 
 // ReadHost reads the optional fields cpus and host_memory_gib.
@@ -96,8 +93,8 @@ func ReadInline(text string, more ...GPU) (*Cluster, error) {
 		if strings.EqualFold(found[2], CPU) {
 			size = MaxGPUsPerNode
 		}
-		b.add(0, nodeGroup{count: gpus / size, gpu: found[2], gpus: size})
-		b.add(0, nodeGroup{count: min(1, gpus%size), gpu: found[2], gpus: gpus % size})
+		b.add(nodeGroup{count: gpus / size, gpu: found[2], gpus: size})
+		b.add(nodeGroup{count: min(1, gpus%size), gpu: found[2], gpus: gpus % size})
 	}
 	return b.finish()
 }
@@ -122,6 +119,7 @@ func Example(name string) (*input.File, bool) {
 
 // nodeGroup is count nodes that are alike.
 type nodeGroup struct {
+	line        int
 	name, gpu   string
 	count, gpus int
 	network     float64 // 0 for what is usual with these GPUs
@@ -143,7 +141,7 @@ func newBuilder(file *input.File, catalog Catalog) *builder {
 	return &builder{file: file, catalog: catalog, found: map[string]GPU{}, lineOf: map[string]int{}, numbered: map[string]int{}}
 }
 
-func (b *builder) add(line int, group nodeGroup) {
+func (b *builder) add(group nodeGroup) {
 	if b.file.Err() != nil {
 		return
 	}
@@ -151,20 +149,20 @@ func (b *builder) add(line int, group nodeGroup) {
 	b.gpus += group.count * group.gpus
 	switch {
 	case !ok:
-		b.file.Refuse(line, "unknown GPU "+input.Quote(group.gpu),
+		b.file.Refuse(group.line, "unknown GPU "+input.Quote(group.gpu),
 			b.catalog.Suggest(group.gpu)+" (--gpu-name maps a name of your own, and a cluster file can define a type under gpu_types)")
 	case len(b.cluster.Nodes)+group.count > MaxNodes || b.gpus > MaxGPUs || len(b.found) > MaxTypes:
-		b.file.Refuse(line, fmt.Sprintf("past the limit of %d nodes, %d GPUs or %d GPU types", MaxNodes, MaxGPUs, MaxTypes),
+		b.file.Refuse(group.line, fmt.Sprintf("past the limit of %d nodes, %d GPUs or %d GPU types", MaxNodes, MaxGPUs, MaxTypes),
 			"describe a smaller cluster")
 	case !IsNodeName(group.name):
-		b.file.Refuse(line, "the node name "+input.Quote(group.name)+" has a space or control character", "use a dash instead")
+		b.file.Refuse(group.line, "the node name "+input.Quote(group.name)+" has a space or control character", "use a dash instead")
 	}
 	for i := 0; i < group.count && b.file.Err() == nil; i++ {
 		name := b.nameNode(group, gpu)
 		if first, taken := b.lineOf[name]; taken {
-			b.file.Refuse(line, fmt.Sprintf("the node %s is already on line %d", input.Quote(name), first), "give each node its own name")
+			b.file.Refuse(group.line, fmt.Sprintf("the node %s is already on line %d", input.Quote(name), first), "give each node its own name")
 		}
-		b.lineOf[name] = line
+		b.lineOf[name] = group.line
 		b.cluster.AddNode(Node{Name: name, GPUs: group.gpus, Network: cmp.Or(group.network, gpu.UsualNetwork(group.gpus)), Host: group.host}, gpu)
 	}
 }
@@ -174,13 +172,11 @@ func IsNodeName(name string) bool {
 	return !strings.ContainsFunc(name, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) })
 }
 
-func (b *builder) find(name string) (gpu GPU, ok bool) {
-	if gpu, ok = b.found[name]; ok {
-		return gpu, true
-	}
+func (b *builder) find(name string) (GPU, bool) {
+	gpu, ok := b.found[name]
 	if b.catalog == nil {
 		gpu, ok = GPU{Name: name}, true
-	} else {
+	} else if !ok {
 		gpu, ok = b.catalog.Find(name)
 	}
 	b.found[name] = gpu
@@ -192,10 +188,7 @@ func (b *builder) nameNode(group nodeGroup, gpu GPU) string {
 	if group.name != "" && group.count == 1 {
 		return group.name
 	}
-	prefix := group.name
-	if prefix == "" {
-		prefix = parseName(gpu.Name).family
-	}
+	prefix := cmp.Or(group.name, parseName(gpu.Name).family)
 	b.numbered[prefix]++
 	return fmt.Sprintf("%s-%d", prefix, b.numbered[prefix]-1)
 }

@@ -1,45 +1,31 @@
 package cluster
 
-// generations holds what all the cards of a generation have in common.
-var generations = map[string]struct {
-	vendor string
-	noBF16 bool
-}{
-	"kepler":    {"nvidia", true},
-	"maxwell":   {"nvidia", true},
-	"pascal":    {"nvidia", true},
-	"volta":     {"nvidia", true},
-	"turing":    {"nvidia", true},
-	"ampere":    {"nvidia", false},
-	"ada":       {"nvidia", false},
-	"hopper":    {"nvidia", false},
-	"blackwell": {"nvidia", false},
-	"vega":      {"amd", true},
-	"rdna2":     {"amd", true},
-	"rdna3":     {"amd", false},
-	"cdna":      {"amd", false},
-}
+import "slices"
 
-// brands maps a word that may be in a GPU's name to its vendor.
-var brands = map[string]string{
+// vendors maps a generation, or a word that may be in a GPU's name, to its vendor.
+var vendors = map[string]string{
+	"kepler": "nvidia", "maxwell": "nvidia", "pascal": "nvidia", "volta": "nvidia", "turing": "nvidia",
+	"ampere": "nvidia", "ada": "nvidia", "hopper": "nvidia", "blackwell": "nvidia",
 	"nvidia": "nvidia", "tesla": "nvidia", "geforce": "nvidia", "quadro": "nvidia", "rtx": "nvidia", "gtx": "nvidia",
-	"amd": "amd", "instinct": "amd", "radeon": "amd",
+	"vega": "amd", "rdna2": "amd", "rdna3": "amd", "cdna": "amd", "amd": "amd", "instinct": "amd", "radeon": "amd",
 	"intel": "intel",
 }
 
+var generationsWithoutBF16 = []string{"kepler", "maxwell", "pascal", "volta", "turing", "vega", "rdna2"}
+
 // BF16 reports whether the type computes in bfloat16. CPU slots and GPUs of unknown generation are taken to.
-func (g GPU) BF16() bool { return !generations[g.generation()].noBF16 }
+func (g GPU) BF16() bool { return !slices.Contains(generationsWithoutBF16, g.generation()) }
 
 // Vendor returns "nvidia", "amd", "intel" or "cpu", or "" if neither the generation nor the name tells.
 func (g GPU) Vendor() string {
 	if g.Name == CPU {
 		return CPU
 	}
-	if generation, ok := generations[g.generation()]; ok {
-		return generation.vendor
+	if vendor, ok := vendors[g.generation()]; ok {
+		return vendor
 	}
 	for _, word := range Words(g.Name) {
-		if vendor, ok := brands[word]; ok {
+		if vendor, ok := vendors[word]; ok {
 			return vendor
 		}
 	}

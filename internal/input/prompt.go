@@ -12,7 +12,7 @@ var prompt = regexp.MustCompile("^```|" + `^(\([\w.-]+\) )?(([$%❯➜]|([\w.-]+
 func WithoutPrompts(text string) string {
 	var kept strings.Builder
 	for line := range strings.Lines(text) {
-		if prompt.MatchString(line) {
+		if line[0] != ' ' && prompt.MatchString(line) {
 			line = "\n"
 		}
 		kept.WriteString(line)

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -110,10 +111,7 @@ func (c config) shape(defaults Shape) Shape {
 			c.Get(heads).Refuse(fmt.Sprintf("%d heads do not divide the hidden size %d", s.Heads, s.Hidden), "correct one of them")
 		}
 	}
-	s.KVHeads = c.nullable("num_key_value_heads", s.KVHeads, MaxHeads)
-	if s.KVHeads == 0 {
-		s.KVHeads = s.Heads
-	}
+	s.KVHeads = cmp.Or(c.nullable("num_key_value_heads", s.KVHeads, MaxHeads), s.Heads)
 	if s.Heads%s.KVHeads != 0 {
 		c.Get("num_key_value_heads").Refuse(fmt.Sprintf("%d key-value heads do not divide %d attention heads", s.KVHeads, s.Heads),
 			"correct num_key_value_heads")

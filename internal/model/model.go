@@ -1,7 +1,10 @@
 // Package model describes networks as a sequence of layers, each with its parameters, arithmetic and activations.
 package model
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Limits on a model. Together they keep a parameter count within an int64.
 const (
@@ -130,13 +133,7 @@ func (m Model) FLOPs(seqLen int) float64 {
 // DefaultSeqLen is the training sequence length to assume. A long context is rarely trained on in full.
 func (m Model) DefaultSeqLen() int {
 	const usual = 4096
-	switch {
-	case m.FixedInput:
-		return m.Context
-	case m.Context > 0:
-		return min(m.Context, usual)
-	}
-	return usual
+	return m.Positions(min(cmp.Or(m.Context, usual), usual))
 }
 
 // LongestSeqLen is the longest sequence that the model can take at all.

@@ -8,9 +8,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/cluster"
 )
 
-func (s *source) readKubernetesJSON() {
-	s.readObjects(func(visit func(tree)) { s.eachJSON([]string{"items"}, visit) })
-}
+func (s *source) readKubernetesJSON() { s.readObjects(s.eachJSON) }
 
 func (s *source) readKubernetesYAML() { s.readObjects(s.eachYAML) }
 

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -21,9 +22,7 @@ func (inv *Inventory) notes() []string {
 			notes = append(notes, fmt.Sprintf("Left out %s: %s", amount, g.LeftOut))
 		case !g.Type.HasFigures():
 			unknown = append(unknown, amount)
-			if firstUnknown == "" {
-				firstUnknown = g.Label
-			}
+			firstUnknown = cmp.Or(firstUnknown, g.Label)
 		case len(g.Could) > 0:
 			notes = append(notes, fmt.Sprintf("Took %s for %s, but the name is ambiguous: it also fits %s. To choose, give %s",
 				amount, g.Type.Name, strings.Join(g.Could[1:], ", "), Mapping(g.Label, g.Could[1])))

@@ -7,7 +7,7 @@ import (
 
 // readSlurmJSON reads `scontrol show nodes --json` and `sinfo --json`. Since Slurm 23.02, the second has a record for each group of nodes.
 func (s *source) readSlurmJSON() {
-	s.eachJSON([]string{"nodes", "sinfo"}, func(item tree) {
+	s.eachJSON(func(item tree) {
 		// either picks the field of a node's record, or that of a group's.
 		either := func(ofNode string, ofGroup ...string) tree {
 			if item.at("nodes", "nodes").value != nil {

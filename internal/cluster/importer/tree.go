@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"iter"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -85,42 +83,23 @@ func (s *source) isSmall(line, size int) bool {
 	return s.Err() == nil
 }
 
-// eachJSON visits the file's records or, for one that has a list under one of the keys, the items of that list.
-func (s *source) eachJSON(keys []string, visit func(tree)) {
-	for line, raw := range s.Records(JSONLimit) {
-		for item := range jsonItems(raw, keys) {
+// eachJSON visits the file's records or, where one is a list of kubectl's or Slurm's, its items.
+func (s *source) eachJSON(visit func(tree)) {
+	for line, record := range s.Records(JSONLimit) {
+		var lists struct{ Items, Nodes, Sinfo json.RawMessage }
+		_ = json.Unmarshal(record, &lists) // what is not an object has none
+		for _, list := range []json.RawMessage{lists.Items, lists.Nodes, lists.Sinfo} {
+			if bytes.HasPrefix(list, []byte{'['}) {
+				record = list
+			}
+		}
+		for _, item := range input.NewFile(s.Name, string(record)).Records(JSONLimit) {
 			var t tree
 			if !s.isSmall(line, len(item)) {
 				return
 			}
 			_ = json.Unmarshal(item, &t.value) // it is valid, and a number out of range is left out
 			visit(t)
-		}
-	}
-}
-
-// jsonItems yields the items of the array under one of the keys, or else the value itself. The JSON must be valid.
-func jsonItems(raw json.RawMessage, keys []string) iter.Seq[json.RawMessage] {
-	return func(yield func(json.RawMessage) bool) {
-		decoder := json.NewDecoder(bytes.NewReader(raw))
-		token, _ := decoder.Token()
-		for token == json.Delim('{') && decoder.More() {
-			key, _ := decoder.Token()
-			if slices.Contains(keys, strings.ToLower(fmt.Sprint(key))) {
-				token, _ = decoder.Token()
-				break
-			}
-			_ = decoder.Decode(new(json.RawMessage))
-		}
-		if token != json.Delim('[') {
-			yield(raw)
-			return
-		}
-		for decoder.More() {
-			var item json.RawMessage
-			if decoder.Decode(&item) != nil || !yield(item) {
-				return
-			}
 		}
 	}
 }

@@ -83,10 +83,7 @@ func findTime(t *input.Table, names []string) timeColumn {
 		if !t.HasColumnStarting(name) {
 			continue
 		}
-		if found := t.Column(name); found != "" {
-			return timeColumn{name: found}
-		}
-		if found := t.Column(name+"utc", name+"epoch", name+"unix"); found != "" {
+		if found := t.Column(name, name+"utc", name+"epoch", name+"unix"); found != "" {
 			return timeColumn{name: found}
 		}
 		for _, unit := range unitNames {

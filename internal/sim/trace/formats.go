@@ -16,13 +16,9 @@ type format struct {
 // formats has the most particular first. Most are plain tables, with a quirk.
 var formats = []format{
 	{"sacct", isSacct, (*reader).readSacct},
-	{"alibaba-2023", has("num_gpu", "gpu_milli", "creation_time", "deletion_time", "scheduled_time"), quirk(func(c *columns, t *input.Table) {
-		c.times, c.per = t.Column("gpu_milli"), 1000
-	})},
-	{"alibaba-2026", has("gpu_request", "worker_num", "submit_time", "duration"), quirk(func(c *columns, t *input.Table) {
-		c.times = t.Column("worker_num")
-	})},
-	{"alibaba-2020", has("inst_num", "plan_gpu", "start_time", "end_time"), (*reader).readAlibabaTasks},
+	{"alibaba-2023", has("num_gpu", "gpu_milli", "creation_time", "deletion_time", "scheduled_time"), multiplied("num_gpu", "gpu_milli", 1000)},
+	{"alibaba-2026", has("gpu_request", "worker_num", "submit_time", "duration"), multiplied("gpu_request", "worker_num", 1)},
+	{"alibaba-2020", has("inst_num", "plan_gpu", "start_time", "end_time"), readAlibabaTasks},
 	{"acme", has("gpu_num", "node_num", "type", "submit_time", "start_time", "end_time", "gpu_time"), quirk(func(c *columns, _ *input.Table) {
 		c.run = timeColumn{} // in Kalos it includes queueing
 	})},
@@ -34,7 +30,7 @@ var formats = []format{
 	{"csv", func(t *input.Table) bool { return len(findColumns(t).missing()) == 0 }, plain},
 	{"gavel", isGavel, (*reader).readGavel},
 	{"alibaba-2020", isAlibabaTask, func(r *reader, t *input.Table) {
-		r.readAlibabaTasks(t.Headless("job_name", "task_name", "inst_num", "status", "start_time", "end_time", "plan_cpu", "plan_mem", "plan_gpu", "gpu_type"))
+		readAlibabaTasks(r, t.Headless("job_name", "task_name", "inst_num", "status", "start_time", "end_time", "plan_cpu", "plan_mem", "plan_gpu", "gpu_type"))
 	}},
 	// A table that lacks one column is taken too, so that the refusal can name it.
 	{"csv", func(t *input.Table) bool { return len(findColumns(t).missing()) == 1 }, plain},
@@ -61,16 +57,17 @@ func quirk(adjust func(*columns, *input.Table)) func(*reader, *input.Table) {
 	}
 }
 
+// multiplied is the quirk of a table in which a job's GPUs are gpus × times / per.
+func multiplied(gpus, times string, per float64) func(*reader, *input.Table) {
+	return quirk(func(c *columns, t *input.Table) { c.gpus, c.times, c.per = t.Column(gpus), t.Column(times), per })
+}
+
+var readAlibabaTasks = multiplied("plan_gpu", "inst_num", 100)
+
 // isAlibabaTask knows a row of pai_task_table.csv, which is published with no header.
 func isAlibabaTask(t *input.Table) bool {
 	cells := t.Header()
 	return len(cells) == 10 && slices.Contains([]string{"terminated", "running", "failed", "waiting"}, cells[3]) && startsWithDigit(cells[2])
-}
-
-func (r *reader) readAlibabaTasks(t *input.Table) {
-	c := findColumns(t)
-	c.gpus, c.times, c.per = t.Column("plan_gpu"), t.Column("inst_num"), 100
-	r.readTable(t, c)
 }
 
 func startsWithDigit(text string) bool { return text != "" && '0' <= text[0] && text[0] <= '9' }

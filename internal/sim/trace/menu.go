@@ -87,23 +87,21 @@ func (a Assumptions) CheckSpeeds(names cluster.Names, clusters []*cluster.Cluste
 }
 
 // typesNamed returns the types that the site calls by a name, or else all that it can mean.
-func (h *hardware) typesNamed(name string) (kinds []int) {
+func (h *hardware) typesNamed(name string) []int {
+	var called, meant []int
 	known, _ := h.names.Of(name)
 	same := func(own string) bool { return cluster.SameName(own, name) }
-	for _, means := range []func(cluster.GPU) bool{
-		func(g cluster.GPU) bool { return same(g.Name) || slices.ContainsFunc(g.Aliases, same) },
-		func(g cluster.GPU) bool { return g.Matches(known) },
-	} {
-		for kind, gpu := range h.Types {
-			if means(gpu) {
-				kinds = append(kinds, kind)
-			}
-		}
-		if len(kinds) > 0 {
-			break
+	for kind, gpu := range h.Types {
+		if same(gpu.Name) || slices.ContainsFunc(gpu.Aliases, same) {
+			called = append(called, kind)
+		} else if gpu.Matches(known) {
+			meant = append(meant, kind)
 		}
 	}
-	return kinds
+	if called == nil {
+		return meant
+	}
+	return called
 }
 
 func (h *hardware) menu(s shape) *shapeMenu {

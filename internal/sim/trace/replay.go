@@ -2,7 +2,6 @@ package trace
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -38,7 +37,7 @@ func (t *Trace) Replay(target Target, a Assumptions) (*Replay, error) {
 	recorded := t.HasStarts()
 	menus := map[shape]*shapeMenu{}
 	var kept []*Job
-	lackingTypes := map[string]int{} // how many jobs name each
+	var lackingTypes []string // of each job that names only such types
 	shares := 0
 	for i := range t.Jobs {
 		job := &t.Jobs[i]
@@ -53,7 +52,7 @@ func (t *Trace) Replay(target Target, a Assumptions) (*Replay, error) {
 		}
 		kept = append(kept, job)
 		if m.typesLacking {
-			lackingTypes[job.Types]++
+			lackingTypes = append(lackingTypes, job.Types)
 		}
 		if float64(key.gpus) > job.GPUs+1e-9 {
 			shares++
@@ -91,18 +90,15 @@ func (t *Trace) LeaveOut(skips []Skip, onSkip func(Skip)) {
 	t.Jobs = slices.DeleteFunc(t.Jobs, func(j Job) bool { return gone[Skip{Line: j.Line, Job: j.Name}] })
 }
 
-func (r *Replay) noteFitting(lackingTypes map[string]int, shares int) {
+func (r *Replay) noteFitting(lackingTypes []string, shares int) {
 	if len(lackingTypes) > 0 {
 		const mostShown = 8
-		jobs, types := 0, slices.Sorted(maps.Keys(lackingTypes))
-		for _, count := range lackingTypes {
-			jobs += count
-		}
+		types := slices.Compact(slices.Sorted(slices.Values(lackingTypes)))
 		if len(types) > mostShown {
 			types = append(types[:mostShown], "...")
 		}
 		r.Notes = append(r.Notes, fmt.Sprintf("The cluster lacks the GPU type of %s (%s), so any type will do for them. --gpu-name says what a name means.",
-			units.Plural(jobs, "job"), strings.Join(types, ", ")))
+			units.Plural(len(lackingTypes), "job"), strings.Join(types, ", ")))
 	}
 	if shares > 0 {
 		r.Notes = append(r.Notes, fmt.Sprintf("Shares of a GPU are rounded up to whole ones, for %s.", units.Plural(shares, "job")))
