@@ -48,14 +48,14 @@ func (v Value) Moment(unit float64) (seconds float64, isDate bool) {
 	return 0, false
 }
 
-// dateLayouts need no commas, zones' names or dates such as 31/12/25, since parseDate rewrites those first.
+// dateLayouts need no commas, weekdays, zones' names or dates such as 31/12/25, since parseDate rewrites those first.
 var dateLayouts = func() []string {
-	layouts := []string{"20060102T150405", "20060102T150405Z0700", time.ANSIC}
+	layouts := []string{"20060102T150405", "20060102T150405Z0700", "Jan 2 15:04:05 2006", "2 Jan 15:04:05 2006", "Jan 2 3:04:05 PM 2006"}
 	for _, date := range []string{
-		"2006-1-2", "2006/1/2", "2006.1.2", "2-Jan-2006", "2-Jan-06", "2 Jan 06", "2 Jan 2006", "Jan 2 2006", "Mon 2 Jan 2006", "Mon Jan 2 2006",
-		"2 January 2006", "January 2 2006", "Monday 2 January 2006", "Monday January 2 2006",
+		"2006-1-2", "2006/1/2", "2006.1.2", "2006 1 2", "2006-Jan-2", "2-Jan-2006", "2-Jan-06", "2/Jan/2006", "2/Jan/06", "2 Jan 2006", "2 Jan 06",
+		"Jan 2 2006", "Jan 2 06", "Jan-2-2006", "2 January 2006", "2-January-2006", "January 2 2006",
 	} {
-		for _, clock := range []string{" 15:04:05", " 15:04", " 3:04:05 PM", " 3:04 PM", "T15:04:05", "T15:04", ""} {
+		for _, clock := range []string{" 15:04:05", " 15:04", " 3:04:05 PM", " 3:04 PM", "T15:04:05", "T15:04", "-15:04:05", ""} {
 			for _, offset := range []string{"", "Z07:00", "Z0700", "Z07", " Z07:00", " Z0700", " Z07"} {
 				layouts = append(layouts, date+clock+offset)
 			}
@@ -70,8 +70,9 @@ var (
 		"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11,
 	}
 	ambiguousZones = []string{"BST", "CST", "IST"}
-	dateSpelling   = strings.NewReplacer(", ", " ", "A.M.", " AM", "P.M.", " PM", "AM", " AM", "PM", " PM",
+	dateSpelling   = strings.NewReplacer(", ", " ", ". ", " ", "_", " ", "A.M.", " AM", "P.M.", " PM", "AM", " AM", "PM", " PM",
 		"UTC", " UTC ", "GMT", " GMT ", "SEPT ", "SEP ", "SEPT-", "SEP-")
+	weekday = regexp.MustCompile(`^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*[.,]? `)
 )
 
 // parseDate goes by a date's offset if it has one, and otherwise by the name of its zone.
@@ -79,16 +80,21 @@ func (v Value) parseDate() (time.Time, error) {
 	var words []string
 	var ambiguous string
 	zone := time.UTC
-	for word := range strings.FieldsSeq(dateSpelling.Replace(strings.ToUpper(v.yearFirst()))) {
+	text := strings.ToUpper(v.text)
+	text = v.yearFirst(strings.TrimPrefix(text, weekday.FindString(text)))
+	for word := range strings.FieldsSeq(dateSpelling.Replace(text)) {
 		if hours, ok := zoneHours[word]; ok {
 			zone = time.FixedZone(word, 3600*hours)
 		} else if slices.Contains(ambiguousZones, word) {
 			ambiguous = word
+		} else if len(word) == 2 && (word[0] == '+' || word[0] == '-') { // as in GMT+8
+			words = append(words, word[:1]+"0"+word[1:])
 		} else {
 			words = append(words, word)
 		}
 	}
-	f, text := v.file, strings.Join(words, " ")
+	f := v.file
+	text = strings.Join(words, " ")
 	t, err := time.ParseInLocation(f.dateLayout, text, zone)
 	for i := 0; err != nil && i < len(dateLayouts); i++ {
 		f.dateLayout = dateLayouts[i]
@@ -102,9 +108,9 @@ func (v Value) parseDate() (time.Time, error) {
 }
 
 var (
-	yearLast = regexp.MustCompile(`^(\d\d?)([/.-])(\d\d?)[/.-](\d\d)?(\d\d)($|\D.*)`)
+	yearLast = regexp.MustCompile(`^(\d\d?)([/.-]) ?(\d\d?)[/.-] ?(\d\d)?(\d\d)($|\D.*)`)
 	// tellingDate finds a cell whose date can be read in only one order. Its group is the day, if that comes first.
-	tellingDate = regexp.MustCompile(`(?m)(?:^|[,;\t|"]) *(?:(1[3-9]|2\d|3[01])[/.-](?:0?[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])[/.-](?:1[3-9]|2\d|3[01]))[/.-](?:\d\d){1,2}(?:$|[ T,;\t|"])`)
+	tellingDate = regexp.MustCompile(`(?m)(?:^|[,;\t|"]) *(?:[A-Za-z]{3} )?(?:(1[3-9]|2\d|3[01])[/.-] ?(?:0?[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])[/.-](?:1[3-9]|2\d|3[01]))[/.-] ?(?:\d\d){1,2}(?:$|[ T,;\t|"])`)
 )
 
 // orderIn returns the order of the text's first date that can be read in only one, or "".
@@ -119,12 +125,12 @@ func orderIn(text string) DateOrder {
 }
 
 // yearFirst rewrites a date such as 31/12/25 as 2025-12-31, in the order that the file's dates have.
-func (v Value) yearFirst() string {
-	found := yearLast.FindStringSubmatch(v.text)
+func (v Value) yearFirst(text string) string {
+	found := yearLast.FindStringSubmatch(text)
 	if found == nil {
-		return v.text
+		return text
 	}
-	f, own := v.file, orderIn(v.text)
+	f, own := v.file, orderIn(text)
 	day, month := strings.TrimPrefix(found[1], "0"), strings.TrimPrefix(found[3], "0")
 	f.DateOrder = cmp.Or(f.DateOrder, own)
 	if f.DateOrder == "" && day != month {

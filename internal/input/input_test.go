@@ -182,6 +182,9 @@ func TestDatesAsProgramsWriteThem(t *testing.T) {
 		"20251231130500", "20251231T130500Z", "31.12.2025 13:05", "31/12/25 13:05", "31-12-2025 13:05", "31-Dec-25 13:05", "31 December 2025 13:05",
 		"12/31/2025 1:05\u202fPM", "12/31/2025, 1:05:00pm", "2025-12-31 1:05 p.m.", "Dec 31, 2025 1:05 PM", "Wednesday, December 31, 2025 1:05:00 PM",
 		"Wed, 31 Dec 2025 13:05:00 GMT", "Wed Dec 31 14:05:00 CET 2025",
+		"Wed Dec 31 01:05:00 PM UTC 2025", "Wed 31 Dec 14:05:00 CET 2025", "Wed 12/31/2025 13:05", // date, on Linux and Windows
+		"31. 12. 2025 13:05", "2025. 12. 31. 13:05", "31. December 2025 13:05", "Dec. 31, 2025 1:05 p.m. UTC", // spreadsheets in other locales
+		"31/Dec/25 1:05 PM", "2025-Dec-31 13:05:00", "2025-12-31_13:05:00", "2025-12-31-13:05:00", "2025-12-31 21:05:00 GMT+8",
 	} {
 		file.DateOrder = ""
 		if got, isDate := file.Cell("at", text, 1).Moment(0); got != float64(want) || !isDate || file.Err() != nil {
