@@ -83,13 +83,14 @@ func (v Value) parseDate() (time.Time, error) {
 	text := strings.ToUpper(v.text)
 	text = v.yearFirst(strings.TrimPrefix(text, weekday.FindString(text)))
 	for word := range strings.FieldsSeq(dateSpelling.Replace(text)) {
-		if hours, ok := zoneHours[word]; ok {
+		switch hours, isZone := zoneHours[word]; {
+		case isZone:
 			zone = time.FixedZone(word, 3600*hours)
-		} else if slices.Contains(ambiguousZones, word) {
+		case slices.Contains(ambiguousZones, word):
 			ambiguous = word
-		} else if len(word) == 2 && (word[0] == '+' || word[0] == '-') { // as in GMT+8
+		case len(word) == 2 && (word[0] == '+' || word[0] == '-'): // as in GMT+8
 			words = append(words, word[:1]+"0"+word[1:])
-		} else {
+		default:
 			words = append(words, word)
 		}
 	}

@@ -42,9 +42,9 @@ func (f *File) Records(limit int) iter.Seq2[int, json.RawMessage] {
 		switch _, malformed := errors.AsType[*json.SyntaxError](err); {
 		case malformed:
 			f.refuseJSON(err, rest, lineOf(rest))
-		case err == io.ErrUnexpectedEOF || err == io.EOF && brackets%2 == 1:
+		case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF) && brackets%2 == 1:
 			f.Halt(lineOf(nil), "the JSON ends too soon", "save all of it")
-		case err != nil && err != io.EOF:
+		case err != nil && !errors.Is(err, io.EOF):
 			f.failRead(lineOf(rest), err)
 		}
 	}
