@@ -1,7 +1,6 @@
 package importer
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -80,7 +79,7 @@ func (s *source) inventory(format string) (*Inventory, error) {
 	named := map[string]bool{}
 	gpus := 0
 	for i, node := range s.nodes {
-		node.Name = cmp.Or(node.Name, fmt.Sprintf("node-%d", i))
+		node.Name = s.Cell("a node's name", node.Name, node.Line).Text(fmt.Sprintf("node-%d", i))
 		if named[node.Name] {
 			s.Refuse(node.Line, "the node "+input.Quote(node.Name)+" is listed twice", "keep one of them")
 		} else if !cluster.IsNodeName(node.Name) || strings.Contains(node.Name, partMark) {
@@ -92,6 +91,7 @@ func (s *source) inventory(format string) (*Inventory, error) {
 			shapes[shape] = Identify(node, s.catalog(), s.Names)
 		}
 		for _, id := range shapes[shape] {
+			s.Cell("a GPU's name", id.Label, node.Line).Text("") // which refuses one that was not saved as UTF-8
 			gpus += id.Count
 			if id.Count > cluster.MaxGPUsPerNode {
 				s.Refuse(node.Line, fmt.Sprintf("%s has more than the limit of %d GPUs", input.Quote(node.Name), cluster.MaxGPUsPerNode), "check the count")

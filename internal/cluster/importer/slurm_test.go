@@ -42,6 +42,8 @@ func TestSlurmConf(t *testing.T) {
 		"NodeName=n[1-3]\nNodeName=n2":     `f:2: the node "n2" is defined twice`,
 		"\nNodeName=n[3-1]":                `f:2: cannot read the host list "n[3-1]"`,
 		"NodeName=n Gres=gpu:t4:four":      `f:1: "gpu:t4:four" is not gpu:TYPE:COUNT`,
+		"NodeName=caf\xe9":                 "f:1: a node's name is \"caf\ufffd\", with a character that was not saved as UTF-8",
+		"NodeName=n Gres=gpu:\xe9:1":       "f:1: a GPU's name is \"\ufffd\", with a character that was not saved as UTF-8",
 		"NodeName=n CPUs=many":             `f:1: cpus is "many"`,
 		"ClusterName=x\nInclude gone.conf": "gone.conf cannot be found",
 	})
