@@ -101,7 +101,6 @@ class Checkpoints:
         return None
 
     def restore(self, load: Callable[[Path], None]) -> Progress | None:
-        """Load the latest checkpoint, if there is one."""
         latest = self.latest()
         if not latest:
             return None

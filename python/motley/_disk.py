@@ -14,7 +14,6 @@ MANIFEST = "motley.json"
 
 
 def write_durably(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    """Replace the file whole, or not at all."""
     partial = path.with_name(path.name + ".partial")
     try:
         with partial.open("wb") as file:

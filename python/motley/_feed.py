@@ -108,7 +108,7 @@ class Feed:
 
 
 def load(source: Source, passes: Iterable[Pass], device: torch.device) -> Generator[Any, None, None]:
-    if not loader_processes(source):  # a DataLoader would only cost time
+    if not loader_processes(source):
         return (collated(source, one) for one in passes)
     loader = DataLoader(
         _Seeded(source),

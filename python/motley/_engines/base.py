@@ -40,7 +40,7 @@ class Script:
 
 
 class Store(Protocol):
-    """Reads and writes the model and optimiser. Use it with the engine unguarded."""
+    """Use it with the engine unguarded."""
 
     def state(self) -> dict[str, Any]:
         """Return this worker's part of {"model", "optimizer"}, by names and shapes that are alike under every plan."""

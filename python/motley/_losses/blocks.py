@@ -23,7 +23,6 @@ class Blocks:
         self._can_skip = False
 
     def track(self, tracker: Tracker, work: Callable[[], Any]) -> Any:
-        """Return what work() does, under the tracker."""
         # New wrappers would have a compiled model compiled again at every pass. The first pass shows if it is one.
         if not self._has_run or self._compute_scalars or _has_compiled():
             self._has_run = True

@@ -29,8 +29,15 @@ class DDP:
         root = Root(model)
         # In a later module, so that DDP's errors give the model's parameters their own indices.
         root.extra = nn.ParameterList([self._carrier])
+        # A stated size rules out DDP's small first bucket, whose all-reduce on CPUs only slows the backward pass.
+        bucket_mb = 25 if gang.device.type == "cpu" else None
         self.module = DistributedDataParallel(
-            root, find_unused_parameters=find_unused, gradient_as_bucket_view=True, init_sync=False, **_WITHOUT_BUFFERS
+            root,
+            bucket_cap_mb=bucket_mb,
+            find_unused_parameters=find_unused,
+            gradient_as_bucket_view=True,
+            init_sync=False,
+            **_WITHOUT_BUFFERS,
         )
 
     def forward(self, work: Callable[[], Any]) -> Any:
