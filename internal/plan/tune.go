@@ -165,7 +165,7 @@ func (s *searcher) tryPlan(h cost.Hardware, p cost.Plan, winner *Candidate) (c C
 		return Candidate{}, false
 	}
 	winner.consider(c)
-	if p.PP > 1 && c.Strain > 0 {
+	if p.PP > 1 && c.Strain > 0 && !winner.fasterThan(c.Relaxed) {
 		if squeezed, ok := s.predictor.Squeeze(h, p); ok {
 			winner.consider(s.asRun(h, squeezed))
 			return c, true
