@@ -116,9 +116,10 @@ func (n *nodes) queuesInUse(withQuota []sched.Queue, tasks []*task) (queues []Qu
 		}
 		q := &queues[index[name]]
 		t.eachHeld(func(a sched.Allocation, _ bool) { q.Used += a.Cost(n.cluster, n.worth) })
-		if t.State == job.Running {
+		switch t.State {
+		case job.Running:
 			q.Running++
-		} else if t.State == job.Queued {
+		case job.Queued:
 			q.Queued++
 		}
 	}

@@ -18,7 +18,7 @@ var motley = Framework{plan.Motley, func(s setup) []File {
 		GPUs           int
 		Types          []string `yaml:"gpu_types,flow"`
 		Plan           string
-	}{"python train.py", s.source, s.SeqLen, s.GlobalBatch, s.valueType(), s.LoRARank, s.GPUs(), s.Hardware.Types(), s.Plan.String()})
+	}{"python train.py", s.source, s.SeqLen, s.GlobalBatch, s.valueType(), s.LoRARank, s.GPUs(), s.Hardware.Types(), s.String()})
 	note := fmt.Sprintf("# Predicted at %s a step. Put in your own script, which must use motley.Trainer.\n", s.Step)
 	return []File{{"job.yaml", note + string(text)}}
 }}
