@@ -78,6 +78,7 @@ func (t *task) teach(lengths *length.Model) {
 
 // reconsider replans a job. If only workers that are stopping could run it, their exit will show that.
 func (t *task) reconsider() {
+	t.menuVersion++ // an answer on its way is out of date, even for a job that is not replanned here
 	if t.FinalState == "" && !t.leftover && t.unfit == nil {
 		_ = t.replan()
 	}
@@ -95,6 +96,9 @@ func (t *task) replan() error {
 }
 
 func (t *task) setMenu(answer menuAnswer) {
+	if t.menuBy != answer.by { // on other nodes, it may request another size
+		t.menu = nil
+	}
 	t.menuBy, t.unfit, t.ceiling = answer.by, answer.err, answer.ceiling
 	t.mustDecide = true
 	if t.unfit != nil {

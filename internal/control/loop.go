@@ -46,7 +46,7 @@ func (c *Config) Admit(e *estimate.Estimator, spec *job.Spec) error {
 	if err := c.Backend.Check(spec); err != nil {
 		return err
 	}
-	_, err := e.Menu(spec, plan.Experience{})
+	_, err := c.menuFor(e, spec, plan.Experience{})
 	return cmp.Or(err, sched.Quotas{Queues: c.Queues}.CheckQueue(spec.Queue, spec.Places["queue"]))
 }
 

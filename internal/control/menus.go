@@ -2,6 +2,7 @@ package control
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -9,6 +10,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/estimate"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
+	"github.com/motley-scheduler/motley/internal/sched"
 )
 
 // menuMaker remakes jobs' menus on another goroutine after a change of nodes, which for a long queue takes seconds.
@@ -22,14 +24,14 @@ type menuMaker struct {
 
 func (e *env) estimator() *estimate.Estimator { return e.menus.estimator.Load() }
 
-// menuRequest has what a menu is made from. Only the loop's goroutine follows task.
+// menuRequest has what a menu is made from. Of task, other goroutines use only the Config.
 type menuRequest struct {
 	task    *task
 	version int
 	spec    *job.Spec
 	ceiling int
 	known   plan.Experience
-	running []plan.Shape
+	running []job.Place
 }
 
 type menuAnswer struct {
@@ -44,19 +46,34 @@ func (t *task) menuRequest() menuRequest {
 	r.known.Speeds = slices.Clone(t.Speeds) // which each report changes in place
 	for _, a := range t.all() {
 		if ruledOut := a.standsBy() && t.Abilities.Alters(a.Plan()); a.Stop == nil && !ruledOut {
-			r.running = append(r.running, a.Shape)
+			r.running = append(r.running, a.Place)
 		}
 	}
 	return r
 }
 
 func (r menuRequest) answer(e *estimate.Estimator) menuAnswer {
-	menu, err := e.Menu(r.spec.AtMost(cmp.Or(r.ceiling, r.spec.MaxGPUs)), r.known, r.running...)
+	menu, err := r.task.menuFor(e, r.spec.AtMost(cmp.Or(r.ceiling, r.spec.MaxGPUs)), r.known, r.running...)
 	if err != nil && r.ceiling > 0 { // it is better to wait for the quota than to fail for want of memory
 		r.ceiling = 0
 		return r.answer(e)
 	}
 	return menuAnswer{r, e, menu, err}
+}
+
+// menuFor is the estimator's menu, unless the policy would never start the job. Any goroutine may call it.
+func (c *Config) menuFor(e *estimate.Estimator, spec *job.Spec, known plan.Experience, running ...job.Place) (*estimate.Menu, error) {
+	menu, err := e.Menu(spec, known, running...)
+	if err != nil || len(menu.Sizes) > 0 {
+		return menu, err
+	}
+	// It runs only on a mixed gang, which most policies do not make. So one is asked, on an idle cluster.
+	alone := &sched.State{Cluster: e.Cluster, Quotas: sched.NewQuotas(e.Cluster), Jobs: []sched.Job{e.WaitingWith(&job.Record{Spec: spec}, menu, 1)}}
+	if decision, err := decideSafely(c.NewPolicy(), alone); err != nil || !decision.Assignments[0].Held() {
+		return nil, spec.Places["gpus"].Refuse(
+			"the job can run only on GPUs of several types, which this policy does not join", "change gpus or plan, or use the default policy")
+	}
+	return menu, nil
 }
 
 // refresh hands out the menus that are ready. Once a batch is over, it starts one for the menus that are out of date.
@@ -94,5 +111,5 @@ func (m *menuMaker) refresh(tasks []*task) {
 
 // isCurrent reports whether the job has neither been replanned nor changed its workers since the request.
 func (r menuRequest) isCurrent() bool {
-	return r.version == r.task.menuVersion && slices.Equal(r.running, r.task.menuRequest().running)
+	return r.version == r.task.menuVersion && reflect.DeepEqual(r.running, r.task.menuRequest().running)
 }

@@ -60,6 +60,5 @@ func (t *task) setAside(why string) {
 // setCeiling keeps a job to at most this many GPUs for a while; 0 lifts that.
 func (t *task) setCeiling(gpus int) {
 	t.ceiling, t.ceilingEnds = gpus, t.Clock()+ceilingLife
-	t.menuVersion++ // an answer on its way has the old ceiling
 	t.reconsider()
 }

@@ -2,18 +2,18 @@ package estimate
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
-	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-// entries asks the planner for a job's menu, and words the refusal if that is empty.
-func (e *Estimator) entries(spec *job.Spec, known plan.Experience, running []plan.Shape) (_ []plan.Entry, err error) {
+// predict asks the planner for a job's menu, and words the refusal if that is empty.
+func (e *Estimator) predict(spec *job.Spec, known plan.Experience, running []job.Place) (_ *Menu, err error) {
 	switch {
 	case e.Cluster.GPUs() == 0:
 		return nil, spec.Places["gpus"].Refuse("the cluster has no GPUs", "add a node")
@@ -24,7 +24,13 @@ func (e *Estimator) entries(spec *job.Spec, known plan.Experience, running []pla
 		spec = spec.AtMost(e.budget)
 	}
 	search := spec.Search(known)
-	search.Profile, search.Programs, search.Script.Running = e.Profile, e.programs, running
+	search.Profile, search.Programs = e.Profile, e.programs
+	for _, place := range running {
+		layout := cluster.Layout(slices.Collect(maps.Values(place.Nodes)))
+		layout.Sort()
+		search.Script.Running = append(search.Script.Running, place.Shape)
+		search.Script.Layouts = append(search.Script.Layouts, layout)
+	}
 	if search.Script.Graph, err = spec.ReadGraph(); err != nil {
 		return nil, err
 	}
@@ -103,15 +109,14 @@ func (e *Estimator) refusal(spec *job.Spec, types []string, closest *plan.Candid
 }
 
 // withHostNeeds adds the job's CPUs and host memory to its entries, and drops those that no node has enough for.
-func (e *Estimator) withHostNeeds(spec *job.Spec, entries []plan.Entry) ([]plan.Entry, error) {
+func (e *Estimator) withHostNeeds(spec *job.Spec, entries []plan.Entry) (*Menu, error) {
 	for i := range entries {
 		needs := &entries[i].PerGPU
 		needs.CPUs = max(needs.CPUs, spec.PerGPU.CPUs)
 		needs.Memory += spec.PerGPU.Memory
 	}
-	entries = Placeable(e.Cluster, entries)
-	if len(entries) > 0 {
-		return entries, nil
+	if m := NewMenu(e.Cluster, e.Profile, entries); m != nil {
+		return m, nil
 	}
 	node, field := e.Cluster.Nodes[0], "host_memory_gib"
 	if spec.PerGPU.CPUs*spec.MinGPUs > node.CPUs && node.CPUs > 0 {
@@ -120,10 +125,4 @@ func (e *Estimator) withHostNeeds(spec *job.Spec, entries []plan.Entry) ([]plan.
 	return nil, spec.Places[field].Refuse(
 		fmt.Sprintf("no node has that much for each of %s (%s has %s and %s)", units.Plural(spec.MinGPUs, "GPU"), node.Name, units.Plural(node.CPUs, "CPU"), node.Memory),
 		"lower "+field+", which counts per GPU")
-}
-
-// Placeable keeps the entries that would fit the cluster if it were empty.
-func Placeable(c *cluster.Cluster, entries []plan.Entry) []plan.Entry {
-	empty := sched.NewLedger(c)
-	return slices.DeleteFunc(entries, func(e plan.Entry) bool { return !empty.CanPlace(new(optionOf(c, &e))) })
 }

@@ -121,8 +121,8 @@ func BenchmarkMenu(b *testing.B) {
 		menu := must(e.Menu(usual, plan.Experience{}))
 		first, other := menu.Entries[0], menu.Entries[3]
 		for part, run := range map[string]func(){
-			"default":   func() { must(e.entries(usual, plan.Experience{}, nil)) },
-			"plans-all": func() { must(e.entries(all, plan.Experience{}, nil)) },
+			"default":   func() { must(e.predict(usual, plan.Experience{}, nil)) },
+			"plans-all": func() { must(e.predict(all, plan.Experience{}, nil)) },
 			"cached":    func() { must(e.Menu(all, plan.Experience{})) },
 			"refit": func() {
 				menu.Fit([]plan.Measurement{{Shape: first.Shape, Step: 2 * first.Step}, {Shape: other.Shape, Step: 3 * other.Step}})

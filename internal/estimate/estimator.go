@@ -44,18 +44,18 @@ func (e *Estimator) On(c *cluster.Cluster, budget int) *Estimator {
 	return &other
 }
 
-// Menu returns the ways in which a job can run, given what is known of it and the shapes that it is running in.
+// Menu returns the ways in which a job can run, given what is known of it and the places where it is running.
 // If there is none, it refuses the job at the line that rules them out.
-func (e *Estimator) Menu(spec *job.Spec, known plan.Experience, running ...plan.Shape) (*Menu, error) {
+func (e *Estimator) Menu(spec *job.Spec, known plan.Experience, running ...job.Place) (*Menu, error) {
 	key := likeness(spec, known, running)
 	if m, ok := e.shared.Get(key); ok {
 		return m, nil
 	}
-	entries, err := e.entries(spec, known, running)
+	m, err := e.predict(spec, known, running)
 	if err != nil {
 		return nil, err
 	}
-	m := NewMenu(e.Cluster, e.Profile, entries).Fit(known.Speeds)
+	m = m.Fit(known.Speeds)
 	if len(known.Speeds) == 0 {
 		e.shared.Add(key, m)
 	}
@@ -63,7 +63,7 @@ func (e *Estimator) Menu(spec *job.Spec, known plan.Experience, running ...plan.
 }
 
 // likeness is equal for jobs with equal menus. It leaves out only fields that are known not to matter, so a new one is safe.
-func likeness(spec *job.Spec, known plan.Experience, running []plan.Shape) [sha256.Size]byte {
+func likeness(spec *job.Spec, known plan.Experience, running []job.Place) [sha256.Size]byte {
 	s := *spec
 	s.Name, s.Command, s.Dir, s.Env, s.Inherited, s.Queue = "", nil, "", nil, nil, ""
 	s.Snapshot, s.FreshAt = "", 0

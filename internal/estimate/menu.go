@@ -1,6 +1,7 @@
 package estimate
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -27,13 +28,29 @@ type Menu struct {
 	pace  float64
 }
 
-// NewMenu believes the entries as they were predicted under a profile. There must be some.
+// NewMenu believes the entries as they were predicted under a profile. It keeps those that would fit the cluster
+// if it were empty, and returns nil if none would.
 func NewMenu(c *cluster.Cluster, profile *cost.Profile, entries []plan.Entry) *Menu {
-	predicted := make([]sched.Option, len(entries))
+	all := &Menu{Entries: entries, predicted: make([]sched.Option, len(entries)), profile: profile}
 	for i := range entries {
-		predicted[i] = optionOf(c, &entries[i])
+		all.predicted[i] = optionOf(c, &entries[i])
 	}
-	return newMenu(entries, predicted, profile)
+	empty := sched.NewLedger(c)
+	return all.only(func(i int) bool { return empty.CanPlace(&all.predicted[i]) })
+}
+
+// only returns a menu of the entries whose indices pass a test, as they were predicted, or nil if none does.
+func (m *Menu) only(keep func(i int) bool) *Menu {
+	entries, predicted := make([]plan.Entry, 0, len(m.Entries)), make([]sched.Option, 0, len(m.Entries))
+	for i := range m.Entries {
+		if keep(i) {
+			entries, predicted = append(entries, m.Entries[i]), append(predicted, m.predicted[i])
+		}
+	}
+	if len(entries) == 0 {
+		return nil
+	}
+	return newMenu(entries, predicted, m.profile)
 }
 
 func newMenu(entries []plan.Entry, predicted []sched.Option, profile *cost.Profile) *Menu {
@@ -96,17 +113,7 @@ func (m *Menu) Avoiding(r *job.Record) *Menu {
 	if len(r.FailedResizes) == 0 {
 		return m
 	}
-	var entries []plan.Entry
-	var predicted []sched.Option
-	for i, e := range m.Entries {
-		if !r.Avoids(e.Shape) {
-			entries, predicted = append(entries, e), append(predicted, m.predicted[i])
-		}
-	}
-	if len(entries) == 0 {
-		return m
-	}
-	return newMenu(entries, predicted, m.profile).Fit(r.Speeds)
+	return cmp.Or(m.only(func(i int) bool { return !r.Avoids(m.Entries[i].Shape) }), m).Fit(r.Speeds)
 }
 
 // Entry returns the entry that an allocation runs, if there is one. The menu may be nil.
@@ -118,7 +125,5 @@ func (m *Menu) Entry(c *cluster.Cluster, a sched.Allocation) (plan.Entry, bool) 
 	if found == nil {
 		return plan.Entry{}, false
 	}
-	return m.Entries[slices.IndexFunc(m.predicted, func(o sched.Option) bool {
-		return o.Type == found.Type && o.Plan == found.Plan && slices.Equal(o.Layout, found.Layout) && slices.Equal(o.Types, found.Types)
-	})], true
+	return m.Entries[slices.IndexFunc(m.predicted, found.Same)], true
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
-// mayUse reports whether a gang may have GPUs of this type.
+// mayUse reports whether a gang may have GPUs of this type. One that the job has run on lacks nothing that it needs.
 func (s *searcher) mayUse(gpu cluster.GPU) bool {
-	return (s.Types == nil || slices.Contains(s.Types, gpu.Name)) && s.Stack.Lacking(&s.Workload, gpu) == ""
+	return (s.Types == nil || slices.Contains(s.Types, gpu.Name)) && (s.Stack.Lacking(&s.Workload, gpu) == "" || s.script.HasTried(gpu.Name))
 }
 
 // gangs lists the sets of GPUs that are worth a search.
@@ -21,7 +21,7 @@ func (s *searcher) gangs() (gangs []cost.Hardware) {
 			continue
 		}
 		for _, gpus := range s.elasticSizes(p) {
-			gangs = append(gangs, p.layouts(gpus, gpus == s.MinGPUs || isPowerOfTwo(gpus) || s.script.hasRunOn(gpus))...)
+			gangs = append(gangs, p.layouts(gpus, gpus == s.MinGPUs || isPowerOfTwo(gpus) || s.script.hasRunOn(gpus), s.script.Layouts...)...)
 		}
 	}
 	if s.Stack.Elastic {

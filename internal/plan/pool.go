@@ -90,7 +90,8 @@ func (p pool) balanced(gpus, nodes int) cluster.Layout {
 }
 
 // layouts returns the ways to lay a gang over nodes. With fragments, it adds some that suit a cluster whose nodes are partly taken.
-func (p pool) layouts(gpus int, fragments bool) (gangs []cost.Hardware) {
+// It also has any of the others that are of this size, and that the nodes can hold.
+func (p pool) layouts(gpus int, fragments bool, others ...cluster.Layout) (gangs []cost.Hardware) {
 	packed := p.packed(gpus)
 	if packed == nil {
 		return nil
@@ -102,12 +103,22 @@ func (p pool) layouts(gpus int, fragments bool) (gangs []cost.Hardware) {
 			layouts = append(layouts, p.balanced(gpus, 2))
 		}
 	}
+	for _, layout := range others {
+		if layout.GPUs() == gpus && p.holds(layout) {
+			layouts = append(layouts, layout)
+		}
+	}
 	for i, layout := range layouts {
 		if layout != nil && !slices.ContainsFunc(layouts[:i], func(other cluster.Layout) bool { return slices.Equal(layout, other) }) {
 			gangs = append(gangs, cost.Hardware{Nodes: p.take(layout)})
 		}
 	}
 	return gangs
+}
+
+func (p pool) holds(layout cluster.Layout) bool {
+	firstNodes := p.nodes[:min(len(layout), len(p.nodes))]
+	return slices.EqualFunc(layout, firstNodes, func(gpus int, node cluster.Node) bool { return gpus <= node.GPUs })
 }
 
 // take puts a layout on the first nodes. Each group of like ones has the slowest network and the least host of any in it.

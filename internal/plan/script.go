@@ -19,8 +19,9 @@ type Script struct {
 	Fork       bool
 	Graph      *Graph // nil for a job that supplies none
 	Experience
-	// Running stay on the menu, whatever is predicted of them.
+	// Running stay on the menu, whatever is predicted of them, and so do the Layouts that they have.
 	Running []Shape
+	Layouts []cluster.Layout
 }
 
 // Experience is what running a job has shown. Its JSON form is stored.

@@ -33,6 +33,11 @@ func (o *Option) TypeAt(i int) int {
 	return o.Type
 }
 
+// Same reports whether two options run one plan on the same GPUs.
+func (o *Option) Same(other Option) bool {
+	return o.Type == other.Type && o.Plan == other.Plan && slices.Equal(o.Layout, other.Layout) && slices.Equal(o.Types, other.Types)
+}
+
 // Cost adds up a figure given per GPU of each type.
 func (o *Option) Cost(perType []float64) float64 {
 	total := 0.0

@@ -26,7 +26,7 @@ func (s *Scenario) readJobs(file *input.File, table *speedTable) error {
 			file.Refuse(row.Line, fmt.Sprintf("the job %s is already on line %d", input.Quote(job.Name), first), "give each job its own name")
 		}
 		lineOf[job.Name] = row.Line
-		model := table.find(row)
+		model := table.find(row, job.Request)
 		if file.Err() != nil {
 			break
 		}

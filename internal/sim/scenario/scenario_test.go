@@ -41,6 +41,15 @@ func TestThePlannerSuppliesARealModelsMenu(t *testing.T) {
 	}
 }
 
+func TestAJobMayAskForASizeThatOnlyAnotherTypeOrAMixtureIsPlannedAt(t *testing.T) {
+	const large = "node,gpu_type,gpus\nh0,h100,8\nh1,h100,8\nh2,h100,8\nh3,h100,8\n"
+	for _, others := range []string{"a0,a100,4\n", "a0,a100,8\na1,a100,8\na2,a100,4\n"} {
+		if _, err := read("j,0,gpt2,10,20,h100,1,64", map[string]string{"cluster.csv": large + others}, scenario.Changes{}); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
 func TestAddedGPUsJoinTheirTypeOrAreRefusedWithoutSpeeds(t *testing.T) {
 	for added, want := range map[string]string{
 		"3xa40":  "[{n0 2} {n1 2} {added-2 2} {added-3 1}] 2",

@@ -112,7 +112,7 @@ func readLayout(row input.Row) cluster.Layout {
 }
 
 // find returns the speeds for a row of jobs.csv, or refuses the row and returns nil.
-func (t *speedTable) find(row input.Row) *speeds {
+func (t *speedTable) find(row input.Row, request sched.Request) *speeds {
 	cell := row.Get("model").Required("bert")
 	name := cell.Text("")
 	if listed := t.models[name]; listed != nil {
@@ -129,7 +129,6 @@ func (t *speedTable) find(row input.Row) *speeds {
 		return nil
 	}
 	seqLen := row.Get("seq_len").Int(0, 1, model.MaxSeqLen)
-	gpus := row.Get("gpus").Int(1, 1, cluster.MaxGPUs)
 	precision := "fp16" // which costs the same as bf16, and runs on every GPU
 	if given := row.Get("precision"); given.Present() {
 		precision = given.OneOf("fp32", "bf16", "fp16")
@@ -140,11 +139,12 @@ func (t *speedTable) find(row input.Row) *speeds {
 		t.planned[key] = t.plan(cell, w)
 	}
 	s := t.planned[key]
-	if s != nil && !slices.ContainsFunc(s.options, func(o sched.Option) bool { return o.Layout.GPUs() == gpus }) {
+	if s != nil && request.Fastest(t.cluster, s.menu(0)) == nil {
 		// A large cluster's menu passes over some sizes, which a job may still ask for.
 		exact := s.search
-		exact.MinGPUs, exact.MaxGPUs = gpus, gpus
-		s.options, s.menus = append(s.options, t.optionsOf(exact)...), nil
+		exact.MinGPUs, exact.MaxGPUs = request.GPUs, request.GPUs
+		listed := func(o sched.Option) bool { return slices.ContainsFunc(s.options, o.Same) }
+		s.options, s.menus = append(s.options, slices.DeleteFunc(t.optionsOf(exact), listed)...), nil
 	}
 	return s
 }
@@ -179,9 +179,8 @@ func (t *speedTable) plan(cell input.Value, w cost.Workload) *speeds {
 
 func (t *speedTable) optionsOf(search plan.Search) []sched.Option {
 	entries, _ := search.Menu(t.cluster)
-	entries = estimate.Placeable(t.cluster, entries)
-	if len(entries) == 0 {
-		return nil
+	if m := estimate.NewMenu(t.cluster, search.Profile, entries); m != nil {
+		return m.Options
 	}
-	return estimate.NewMenu(t.cluster, search.Profile, entries).Options
+	return nil
 }
