@@ -119,7 +119,7 @@ func TestAWaitingJobRequestsMoreOnceThereAreMoreNodes(t *testing.T) {
 
 func TestAMenuThatWasAskedForBeforeAHelloIsNotUsed(t *testing.T) {
 	w := newWorld(t, "motley", 2)
-	id := w.submit(fake.Trains, "gpus: 2-4, batch: 12, steps: 100000")
+	id := w.submit(fake.Trains, "gpus: 2-4, batch: 12, steps: 100000, resumable: false")
 	w.run(5, 1)
 	w.Rebuild(nodesOf(1))
 	w.run(2, 1)
