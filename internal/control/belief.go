@@ -95,7 +95,7 @@ func (t *task) replan() error {
 	return answer.err
 }
 
-func (t *task) setMenu(answer menuAnswer) {
+func (t *task) setMenu(answer menuRequest) {
 	if t.menuBy != answer.by { // on other nodes, it may request another size
 		t.menu = nil
 	}

@@ -63,8 +63,7 @@ func (t *task) startRound(copies []*attempt) {
 		sum += rates[i]
 	}
 	steps := int(min(math.Ceil(sum*float64(length)), float64(t.Steps-t.SavedStep)))
-	timed := !slices.ContainsFunc(copies, func(a *attempt) bool { return a.Pace == 0 })
-	if !timed {
+	if slices.ContainsFunc(copies, func(a *attempt) bool { return a.Pace == 0 }) {
 		steps = min(steps, timingSteps*len(copies))
 	}
 	offset := 0

@@ -85,8 +85,9 @@ type Loop struct {
 
 func newLoop(config Config) (*Loop, error) {
 	marks, err := config.Store.Marks()
-	l := &Loop{env: env{Config: config, nodes: newNodes(config.Store, marks)}}
-	l.menus.estimator.Store(estimate.New(&cluster.Cluster{}, config.Profile))
+	l := &Loop{env: env{Config: config}}
+	l.nodes = nodes{store: config.Store, present: &cluster.Cluster{}, marks: marks, strikes: map[string]map[int64]string{}}
+	l.menus.estimator.Store(estimate.New(l.nodes.present, config.Profile))
 	if lender, ok := config.Backend.(backend.Lender); ok {
 		l.borrower = &borrower{lender: lender, env: &l.env}
 		l.nodes.stock = new(lender.Stock())

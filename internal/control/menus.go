@@ -18,24 +18,21 @@ type menuMaker struct {
 	// estimator is for the present cluster.
 	estimator atomic.Pointer[estimate.Estimator]
 	// answers is set while a batch is under way, and is closed after its last. It has room for them all.
-	answers chan menuAnswer
+	answers chan menuRequest
 	batch   sync.WaitGroup
 }
 
 func (e *env) estimator() *estimate.Estimator { return e.menus.estimator.Load() }
 
-// menuRequest has what a menu is made from. Of task, other goroutines use only the Config.
+// menuRequest has what a menu is made from and, once it is answered, the outcome.
 type menuRequest struct {
-	task    *task
+	task    *task // other goroutines use only its Config
 	version int
 	spec    *job.Spec
 	ceiling int
 	known   plan.Experience
 	running []job.Place
-}
 
-type menuAnswer struct {
-	menuRequest
 	by   *estimate.Estimator
 	menu *estimate.Menu
 	err  error
@@ -52,13 +49,14 @@ func (t *task) menuRequest() menuRequest {
 	return r
 }
 
-func (r menuRequest) answer(e *estimate.Estimator) menuAnswer {
-	menu, err := r.task.menuFor(e, r.spec.AtMost(cmp.Or(r.ceiling, r.spec.MaxGPUs)), r.known, r.running...)
-	if err != nil && r.ceiling > 0 { // it is better to wait for the quota than to fail for want of memory
+func (r menuRequest) answer(e *estimate.Estimator) menuRequest {
+	r.by = e
+	r.menu, r.err = r.task.menuFor(e, r.spec.AtMost(cmp.Or(r.ceiling, r.spec.MaxGPUs)), r.known, r.running...)
+	if r.err != nil && r.ceiling > 0 { // it is better to wait for the quota than to fail for want of memory
 		r.ceiling = 0
 		return r.answer(e)
 	}
-	return menuAnswer{r, e, menu, err}
+	return r
 }
 
 // menuFor is the estimator's menu, unless the policy would never start the job. Any goroutine may call it.
@@ -99,7 +97,7 @@ func (m *menuMaker) refresh(tasks []*task) {
 	if len(requests) == 0 {
 		return
 	}
-	answers := make(chan menuAnswer, len(requests))
+	answers := make(chan menuRequest, len(requests))
 	m.answers = answers
 	m.batch.Go(func() {
 		defer close(answers)

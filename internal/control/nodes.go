@@ -33,10 +33,6 @@ type nodes struct {
 	unsuitable []string
 }
 
-func newNodes(s *store.Store, marks map[string]store.Mark) nodes {
-	return nodes{store: s, present: &cluster.Cluster{}, marks: marks, strikes: map[string]map[int64]string{}}
-}
-
 // update takes in an inventory, and reports whether nodes have come or gone.
 func (n *nodes) update(inventory backend.Inventory) (rebuilt bool) {
 	before := n.inventory

@@ -86,9 +86,9 @@ func (e *env) requeued(earlier *job.Record, spec *job.Spec) *job.Record {
 	if len(r.History) > 0 {
 		r.Arrives, r.Since = now, now
 	}
-	// The user may have mended what went wrong.
+	// The user may have mended what went wrong, so it may try again the plans and sizes that did not work.
 	if earlier.State == job.Failed {
-		forgetFailures(r)
+		r.Refused, r.TooBig, r.HostTooSmall, r.Resizes = nil, nil, false, job.Resizes{}
 	}
 	if _, err := e.estimator().Menu(spec, r.Experience); err != nil { // what earlier runs showed leaves nothing, so it gets a new chance
 		forgetScript(r)
@@ -98,8 +98,3 @@ func (e *env) requeued(earlier *job.Record, spec *job.Spec) *job.Record {
 
 // forgetScript drops all that a job's runs have shown of it.
 func forgetScript(r *job.Record) { r.Learned, r.Resizes = job.Learned{}, job.Resizes{} }
-
-// forgetFailures lets a job try again the plans and sizes that did not work.
-func forgetFailures(r *job.Record) {
-	r.Refused, r.TooBig, r.HostTooSmall, r.Resizes = nil, nil, false, job.Resizes{}
-}

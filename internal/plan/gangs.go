@@ -70,7 +70,8 @@ func (s *searcher) elasticSizes(p pool) (sizes []int) {
 			return gpus%t.width == 0 && gpus <= t.gpus() && bits.Len(nodes)-bits.TrailingZeros(nodes) <= significantBits
 		})
 		dividesBatch := s.Workload.GlobalBatch > 0 && s.Workload.GlobalBatch%gpus == 0
-		if gpus <= 2*p.widest() || wholeNodes || gpus == s.MinGPUs || gpus == most || dividesBatch || s.script.singlesOut(gpus) {
+		singledOut := s.script.hasRunOn(gpus) || s.script.Abilities != nil && slices.Contains(s.script.Abilities.Replicas, gpus)
+		if gpus <= 2*p.widest() || wholeNodes || gpus == s.MinGPUs || gpus == most || dividesBatch || singledOut {
 			sizes = append(sizes, gpus)
 		}
 	}

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -66,8 +65,6 @@ func (j Script) withDefaults(hasModel bool) Script {
 	return j
 }
 
-func (j *Script) reportedBatch() int { return cmp.Or(j.Abilities, &Abilities{}).Batch }
-
 // lists reports whether the job file allows a feature.
 func (j *Script) lists(f Feature) bool {
 	return slices.Contains(j.Features, f) || f == Grow && j.GrowBatch || f == Fork && j.Fork
@@ -100,11 +97,6 @@ func (j *Script) HasTried(gpu string) bool {
 
 func (j *Script) hasRunOn(gpus int) bool {
 	return slices.ContainsFunc(j.tried(), func(m Measurement) bool { return m.GPUs == gpus })
-}
-
-// singlesOut reports whether the job has a reason to be offered this many GPUs, beyond the usual sizes.
-func (j *Script) singlesOut(gpus int) bool {
-	return j.hasRunOn(gpus) || j.Abilities != nil && slices.Contains(j.Abilities.Replicas, gpus)
 }
 
 func (s *searcher) chooseFeatures() {

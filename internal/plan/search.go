@@ -61,7 +61,7 @@ func (s Search) start(c *cluster.Cluster) *searcher {
 	started := &searcher{Search: s, cluster: c, grown: map[int]*searcher{}, unforeseen: new(units.Bytes), mostStages: mostStages}
 	if s.Script != nil {
 		started.script = s.Script.withDefaults(started.hasModel())
-		started.Workload.GlobalBatch = cmp.Or(s.Workload.GlobalBatch, started.script.reportedBatch())
+		started.Workload.GlobalBatch = cmp.Or(s.Workload.GlobalBatch, cmp.Or(s.Script.Abilities, &Abilities{}).Batch)
 	}
 	for _, shape := range started.script.TooBig {
 		started.failed = append(started.failed, shape.Plan())

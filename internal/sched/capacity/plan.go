@@ -39,10 +39,9 @@ func (s *Supply) Plan(state sched.State, jobs []Job, newPolicy func() sched.Poli
 
 // ask adds the requests that the target lacks. It returns the IDs of the earlier ones that the target counts on.
 func (t *target) ask(p *Plan) (needed map[string]bool) {
-	s := t.supply
 	needed = map[string]bool{}
-	held, coming := s.heldWithout(s.Unsuitable), make(holdings, len(s.Cluster.Nodes))
-	requests, room := s.pending(), s.Budget-s.Spent
+	held, coming := t.heldWithout(t.Unsuitable), make(holdings, len(t.Cluster.Nodes))
+	requests, room := t.pending(), t.Budget-t.Spent
 	for _, r := range requests {
 		coming.add(sched.Allocation{Shares: t.located[r.ID], PerGPU: r.PerGPU})
 	}
@@ -67,7 +66,7 @@ func (t *target) ask(p *Plan) (needed map[string]bool) {
 		}
 		// A job that has nothing asks for a whole gang, since no part of one should lie idle until the rest comes.
 		if !j.Current.Held() {
-			if slices.ContainsFunc(s.Loans, func(loan Loan) bool { return loan.Idle && loan.Job == id }) {
+			if slices.ContainsFunc(t.Loans, func(loan Loan) bool { return loan.Idle && loan.Job == id }) {
 				continue // it may start on that, or else it goes back first
 			}
 			lacks = meant
@@ -87,7 +86,7 @@ func (t *target) ask(p *Plan) (needed map[string]bool) {
 // withdrawUnneeded spares the request of a job that waits, which so keeps its place in the lender's queue.
 // Making another job faster comes after starting that one.
 func (t *target) withdrawUnneeded(p *Plan, needed map[string]bool) {
-	for _, r := range t.supply.pending() {
+	for _, r := range t.pending() {
 		i := t.indexOf(r.Job)
 		waits := i >= 0 && !t.jobs[i].Current.Held() && !t.jobs[i].Wanted.Held()
 		_, hasOther := p.Awaits[r.Job]
@@ -119,9 +118,9 @@ func (t *target) beyondOwn(held holdings) []sched.Allocation {
 // request names a node only where the GPUs are to join others on it. Elsewhere the lender's first choice is the soonest.
 func (t *target) request(j *Job, lacks, meant sched.Allocation) Request {
 	r := Request{Job: int64(j.ID), Name: j.Name, PerGPU: lacks.PerGPU, Grace: j.Grace, Made: t.now, Idle: true}
-	held := t.supply.Held()
+	held := t.Held()
 	for _, share := range lacks.Shares {
-		node := t.supply.Healthy.Nodes[share.Node]
+		node := t.Healthy.Nodes[share.Node]
 		r.Shares = append(r.Shares, Asked{Node: node.Name, GPUs: share.GPUs, Exact: j.Current.Held() && share.GPUs < meant.On(share.Node)})
 		r.Idle = r.Idle && share.GPUs <= node.GPUs-held[node.Name].GPUs
 	}

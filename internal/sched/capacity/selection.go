@@ -5,14 +5,14 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // selection is a choice of GPUs within the budget, for the policy to share out as if all were held.
 type selection struct {
-	cluster *cluster.Cluster
-	all     holdings
-	spare   holdings // the part of all that is not meant for any job
+	*Supply
+	empty *sched.Ledger // of the whole cluster
+	all   holdings
+	spare holdings // the part of all that is not meant for any job
 	// Of each node's other GPUs, idle might be had at once, and open after a wait.
 	idle, open []int
 	room       int // what is left of the budget
@@ -21,7 +21,7 @@ type selection struct {
 // selectHeld starts a selection with the GPUs that are held.
 func (s *Supply) selectHeld() *selection {
 	all, held := s.heldWithout(s.Unsuitable), s.Held()
-	selected := &selection{cluster: s.Cluster, all: all, spare: slices.Clone(all), room: max(0, s.Budget-s.Spent)}
+	selected := &selection{Supply: s, empty: sched.NewLedger(s.Cluster), all: all, spare: slices.Clone(all), room: max(0, s.Budget-s.Spent)}
 	for n, node := range s.Obtainable().Nodes {
 		own := held[node.Name].GPUs
 		selected.open = append(selected.open, max(0, node.GPUs-own))
@@ -38,9 +38,9 @@ func (s *selection) add(node, gpus int, each cluster.Host) {
 }
 
 // locate returns nodes that can stand for those that a request will get, or nil if there are none.
-func (s *selection) locate(r Request, index map[string]int) (shares []sched.Share) {
+func (s *selection) locate(r Request) (shares []sched.Share) {
 	for _, asked := range r.Shares {
-		node, known := index[asked.Node]
+		node, known := s.Index[asked.Node]
 		if !known {
 			return nil
 		}
@@ -48,7 +48,7 @@ func (s *selection) locate(r Request, index map[string]int) (shares []sched.Shar
 			return s.open[n] >= asked.GPUs && !slices.ContainsFunc(shares, func(other sched.Share) bool { return other.Node == n })
 		}
 		for n := 0; n < len(s.open) && !fits(node) && !asked.Exact; n++ {
-			if s.cluster.Nodes[n].Type == s.cluster.Nodes[node].Type && fits(n) {
+			if s.Cluster.Nodes[n].Type == s.Cluster.Nodes[node].Type && fits(n) {
 				node = n
 			}
 		}
@@ -70,8 +70,8 @@ type source struct {
 func (s *selection) place(option *sched.Option, from source) (shares []sched.Share, added int) {
 	for i, gpus := range option.Layout {
 		best, least := -1, 0
-		for n, node := range s.cluster.Nodes {
-			if node.Type != option.TypeAt(i) || !hosts(node, gpus, option.PerGPU) || slices.ContainsFunc(shares, func(other sched.Share) bool { return other.Node == n }) {
+		for n, node := range s.Cluster.Nodes {
+			if node.Type != option.TypeAt(i) || !s.empty.Holds(n, gpus, option.PerGPU) || slices.ContainsFunc(shares, func(other sched.Share) bool { return other.Node == n }) {
 				continue
 			}
 			lacks := s.lacks(n, gpus, option.PerGPU, from)
@@ -93,10 +93,6 @@ func (s *selection) lacks(node, gpus int, each cluster.Host, from source) int {
 		return max(0, gpus-s.spare.fit(node, each))
 	}
 	return gpus
-}
-
-func hosts(node cluster.Node, gpus int, each cluster.Host) bool {
-	return (node.CPUs == 0 || gpus*each.CPUs <= node.CPUs) && (node.Memory == 0 || units.Bytes(gpus)*each.Memory <= node.Memory)
 }
 
 // reserve sets GPUs aside for the first option that any of the sources has room for. It returns them, and whether any were added.
@@ -130,7 +126,7 @@ func (s *selection) forStart(options []sched.Option) (a sched.Allocation, added 
 
 // forGrowth adds what a running job lacks for the first of these options that is faster than its own.
 func (s *selection) forGrowth(j *sched.Job, options []sched.Option) {
-	step, _ := j.Menu.Step(s.cluster, j.Current)
+	step, _ := j.Menu.Step(s.Cluster, j.Current)
 	faster := slices.DeleteFunc(options, func(option sched.Option) bool { return option.Step >= step })
 	s.spare.add(j.Current)
 	for _, more := range [][]int{s.idle, s.open} {

@@ -12,9 +12,8 @@ import (
 type target struct {
 	*selection
 	sched.Decision
-	supply *Supply
-	now    units.Seconds
-	jobs   []Job
+	now  units.Seconds
+	jobs []Job
 	// order has the jobs' indices by their claim to the budget.
 	order []int
 	// asRequested keeps each job to the size that it requested.
@@ -38,7 +37,7 @@ func (s *Supply) chooseTarget(state sched.State, jobs []Job, newPolicy func() sc
 	// Some policies run only what a job requests, and so pass over a smaller gang that is sooner had.
 	for _, asRequested := range []bool{false, true} {
 		t = &target{
-			selection: s.selectHeld(), supply: s, now: state.Now, jobs: jobs, asRequested: asRequested,
+			selection: s.selectHeld(), now: state.Now, jobs: jobs, asRequested: asRequested,
 			located: map[string][]sched.Share{}, selected: map[int]sched.Allocation{}, added: map[int]sched.Allocation{},
 		}
 		t.selectGPUs()
@@ -77,14 +76,14 @@ func (t *target) selectGPUs() {
 	}
 	slices.SortStableFunc(t.order, func(a, b int) int { return cmp.Compare(t.jobs[b].Priority, t.jobs[a].Priority) })
 	served := t.selectRequested()
-	obtainable, looked := sched.Placeable(t.supply.Obtainable()), 0
+	obtainable, looked := sched.Placeable(t.Obtainable()), 0
 	for _, i := range t.order {
 		j := &t.jobs[i]
 		if j.Current.Held() || served[i] || !obtainable(j.Menu) {
 			continue
 		}
 		looked++
-		if looked > t.supply.Budget {
+		if looked > t.Budget {
 			break // no more than that could run
 		}
 		a, added := t.forStart(t.askable(j))
@@ -94,7 +93,7 @@ func (t *target) selectGPUs() {
 		if added {
 			t.added[i] = a
 		}
-		t.starved = !a.Held() && !sched.Placeable(t.all.within(t.cluster))(j.Menu)
+		t.starved = !a.Held() && !sched.Placeable(t.all.within(t.Cluster))(j.Menu)
 		if t.starved {
 			return // later jobs must not take what it waits for
 		}
@@ -108,7 +107,7 @@ func (t *target) selectGPUs() {
 
 // askable returns the options that GPUs may be asked for, fastest first. After a refusal, a smaller request may be within the lender's limits.
 func (t *target) askable(j *Job) []sched.Option {
-	options := slices.DeleteFunc(slices.Clone(j.Menu.Options), func(o sched.Option) bool { return t.asRequested && !j.Request.Matches(t.cluster, &o) })
+	options := slices.DeleteFunc(slices.Clone(j.Menu.Options), func(o sched.Option) bool { return t.asRequested && !j.Request.Matches(t.Cluster, &o) })
 	if j.RefusedGPUs == 0 || len(options) == 0 {
 		return options
 	}
@@ -120,7 +119,7 @@ func (t *target) askable(j *Job) []sched.Option {
 // A job that is kept waiting may try once for other GPUs that are idle, without losing its place in the lender's queue.
 func (t *target) selectRequested() (served map[int]bool) {
 	served = map[int]bool{}
-	requests := t.supply.pending()
+	requests := t.pending()
 	for _, r := range requests {
 		i := t.indexOf(r.Job)
 		served[i] = true
@@ -132,7 +131,7 @@ func (t *target) selectRequested() (served map[int]bool) {
 				continue
 			}
 		}
-		t.located[r.ID] = t.locate(r, t.supply.Index)
+		t.located[r.ID] = t.locate(r)
 		for _, share := range t.located[r.ID] {
 			t.add(share.Node, share.GPUs, r.PerGPU)
 			if i >= 0 && !t.jobs[i].Current.Held() {
