@@ -122,22 +122,13 @@ func (f *planFlags) run(cmd *cobra.Command, modelName string) error {
 	return err
 }
 
-func (f *planFlags) rank(s plan.Search, c *cluster.Cluster) plan.Result {
-	if f.gpus > 0 {
-		return s.Splits(c, f.gpus)
-	}
-	result := s.Scaling(c)
-	if !f.scaling {
-		result.Plans = plan.Worthwhile(result.Plans)
-	}
-	return result
-}
-
 func (f *planFlags) answer(p *planning) error {
-	p.Result = f.rank(p.Search, p.cluster)
-	p.markRunning()
-	if p.framework == nil && !p.Cells {
-		p.addBestThatRuns(f.rank(p.own, p.cluster).Plans, !f.scaling)
+	p.Result, p.bestThatRuns = p.rank(f.gpus)
+	if f.gpus == 0 && !f.scaling {
+		p.Plans = plan.Worthwhile(p.Plans)
+	}
+	if !f.scaling {
+		p.listBestThatRuns()
 	}
 	switch {
 	case p.Closest != nil:
@@ -150,8 +141,8 @@ func (f *planFlags) answer(p *planning) error {
 	case len(p.Plans) == 0 && p.Cells:
 		return fmt.Errorf("no Cell uses exactly %d GPUs out of %s: it needs a power of two of one type; leave out --search or --gpus", f.gpus, p.cluster)
 	case len(p.Plans) == 0:
-		return fmt.Errorf("no plan uses exactly %d GPUs out of %s: DP must divide the batch of %d, and TP "+
-			"the GPUs on each node; leave out --gpus to see counts that work", f.gpus, p.cluster, p.Workload.GlobalBatch)
+		return fmt.Errorf("no plan uses exactly %d GPUs out of %s: they must have one maker and the precision, DP must divide the batch of %d, "+
+			"and TP the GPUs on each node; leave out --gpus to see counts that work", f.gpus, p.cluster, p.Workload.GlobalBatch)
 	case f.explainRow > len(p.Plans):
 		return fmt.Errorf("--explain is %d; give a plan's number, from 1 to %d", f.explainRow, len(p.Plans))
 	}
@@ -165,7 +156,7 @@ func (f *planFlags) answer(p *planning) error {
 	}
 	p.Plans = p.Plans[:len(p.Plans)-p.hidden]
 	if p.framework != nil {
-		p.files = p.framework.Files(p.Workload, p.chosen, p.source)
+		p.files = p.framework.Files(p.Workload, p.chosen, p.source, int(p.givenSteps))
 	}
 	return writeSettings(f.out, p.files)
 }
@@ -174,9 +165,9 @@ func (p *planning) findRoomier() *plan.Candidate {
 	if !tight(p.Plans[0]) {
 		return nil
 	}
-	others := p.Splits(p.cluster, p.Plans[0].GPUs()).Plans
-	if i := slices.IndexFunc(others, func(c plan.Candidate) bool { return !tight(c) }); i >= 0 {
-		return &others[i]
+	others, _ := p.rank(p.Plans[0].GPUs())
+	if i := slices.IndexFunc(others.Plans, func(c plan.Candidate) bool { return !tight(c) }); i >= 0 {
+		return &others.Plans[i]
 	}
 	return nil
 }

@@ -44,10 +44,13 @@ func (f *planFlags) chooseFramework(p *planning, notes io.Writer) error {
 	usable := p.cluster.Only(func(gpu cluster.GPU) bool { return p.Stack.Lacking(&p.Workload, gpu) == "" })
 	for _, gpu := range p.cluster.Types {
 		if lack := p.Stack.Lacking(&p.Workload, gpu); len(usable.Nodes) == 0 {
-			return fmt.Errorf("there are no %s settings that Motley can write for %s; choose another --precision or --framework", f.framework, lack)
+			return fmt.Errorf("--framework %s does not cover %s; choose another --precision or --framework", f.framework, lack)
 		} else if lack != "" {
-			say(notes, "Note: %s is left out, as Motley can write no %s settings for %s.", gpu.Name, f.framework, lack)
+			say(notes, "Note: %s is left out, as --framework %s does not cover %s.", gpu.Name, f.framework, lack)
 		}
+	}
+	if len(usable.Nodes) < len(p.cluster.Nodes) {
+		say(notes, "Another --precision may use them all.")
 	}
 	p.cluster = usable
 	return nil
@@ -63,30 +66,44 @@ func (p *planning) ownSearch(precisionGiven bool) plan.Search {
 	return own
 }
 
-// markRunning notes which plans Motley itself runs. Unless another framework is to run them, they get the figures for Motley.
-func (p *planning) markRunning() {
-	for i, c := range p.Plans {
+// rank searches on exactly this many GPUs, or on any number for 0, and notes which plans Motley itself runs.
+// Unless another framework is to run them, those get the figures for Motley, whose own best plans compete.
+func (p *planning) rank(gpus int) (result plan.Result, bestThatRuns *plan.Candidate) {
+	search := func(s plan.Search) plan.Result {
+		if gpus > 0 {
+			return s.Splits(p.cluster, gpus)
+		}
+		return s.Scaling(p.cluster)
+	}
+	result = search(p.Search)
+	for i, c := range result.Plans {
 		own, runs := p.own.Runs(p.cluster, c)
 		p.running[planKey(c)] = runs || p.Stack == &plan.Motley
 		if runs && p.framework == nil {
-			p.Plans[i] = own
+			result.Plans[i] = own
 		}
 	}
-	slices.SortStableFunc(p.Plans, plan.Faster)
+	if p.framework != nil || p.Cells {
+		return result, nil
+	}
+	slices.SortStableFunc(result.Plans, plan.Faster)
+	own := search(p.own).Plans
+	if len(own) == 0 {
+		return result, nil
+	}
+	for _, c := range own {
+		p.running[planKey(c)] = true
+	}
+	return result.With(own, gpus > 0), &own[0]
 }
 
-// addBestThatRuns takes the first of Motley's own ranked plans, and if asked gives it a row.
-func (p *planning) addBestThatRuns(own []plan.Candidate, asRow bool) {
-	if len(own) == 0 {
-		return
+// listBestThatRuns gives that plan a row, even if a faster one takes the same GPUs or fewer.
+func (p *planning) listBestThatRuns() {
+	best := p.bestThatRuns
+	if best != nil && !slices.ContainsFunc(p.Plans, func(c plan.Candidate) bool { return planKey(c) == planKey(*best) }) {
+		at, _ := slices.BinarySearchFunc(p.Plans, *best, plan.Faster)
+		p.Plans = slices.Insert(p.Plans, at, *best)
 	}
-	best := own[0]
-	p.bestThatRuns, p.Closest = &best, nil
-	if (asRow || len(p.Plans) == 0) && !p.runs(best) {
-		at, _ := slices.BinarySearchFunc(p.Plans, best, plan.Faster)
-		p.Plans = slices.Insert(p.Plans, at, best)
-	}
-	p.running[planKey(best)] = true
 }
 
 func planKey(c plan.Candidate) string { return fmt.Sprint(c.Hardware, c.Hardware.Layout(), c.Plan) }

@@ -23,6 +23,7 @@ func (p *planning) print(w io.Writer, f *planFlags, exampleCluster bool) {
 	} else {
 		p.printRanking(w)
 	}
+	p.printPrecision(w)
 	p.printBestThatRuns(w)
 	if p.breakdown != nil {
 		say(w, "\nPlan %d: %s on %s\n", f.explainRow, p.chosen.Plan, p.chosen.Hardware)
@@ -98,8 +99,18 @@ func (p *planning) printRanking(w io.Writer) {
 	if i := slices.IndexFunc(p.Plans, func(c plan.Candidate) bool { return c.HostMemory > 0 }); i >= 0 {
 		say(w, "Offloading needs host memory: plan %d takes %s of it for each GPU.", i+1, p.Plans[i].HostMemory)
 	}
-	if i := slices.IndexFunc(p.cluster.Types, func(g cluster.GPU) bool { return g.FP8 == 0 }); i >= 0 && p.Workload.FP8 {
-		say(w, "%s has no fp8, so it is planned in 16 bits.", p.cluster.Types[i].Name)
+}
+
+// printPrecision names the listed GPUs that lack the precision that was asked for.
+func (p *planning) printPrecision(w io.Writer) {
+	for _, gpu := range p.cluster.Types {
+		switch {
+		case !slices.ContainsFunc(p.Plans, func(c plan.Candidate) bool { return c.Hardware.GPUsOf(gpu.Name) > 0 }):
+		case p.Workload.FP8 && gpu.FP8 == 0:
+			say(w, "%s has no fp8, so it is planned in 16 bits.", gpu.Name)
+		case p.own.Workload.BF16() && !gpu.BF16():
+			say(w, "%s has no bf16, so it is planned in fp16. Motley itself uses it only with --precision fp16.", gpu.Name)
+		}
 	}
 }
 
@@ -126,10 +137,10 @@ func (p *planning) printBestThatRuns(w io.Writer) {
 	switch c := p.bestThatRuns; {
 	case p.framework != nil || p.Cells:
 	case c == nil:
-		say(w, "\nMotley itself runs no plan that fits. --framework writes the settings for another framework.")
+		say(w, "\nMotley itself runs none of these. --framework writes the settings for another framework.")
 	default:
 		say(w, "\nThe fastest that Motley itself runs is %s on %s: %s a step, and %s to finish.", c.Plan, p.describeGPUs(*c), c.Step, p.total(*c))
-		say(w, "--framework motley lists only those, and writes the job file. The others need a framework such as megatron.")
+		say(w, "--framework motley lists only those, and writes the job file. Any others need a framework such as megatron.")
 	}
 }
 

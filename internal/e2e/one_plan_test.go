@@ -113,7 +113,7 @@ func kindsThatRun(t *testing.T, dir string) map[string]planned {
 	for _, gpus := range []string{"1xa100", "2xa100", "1xa100,1xh100", "4xa100", "8xa100"} {
 		size := fmt.Sprint(must(cluster.ReadInline(gpus)).GPUs())
 		for _, framework := range []string{"", "motley"} {
-			for _, p := range plansOf(t, dir, "model", "--cluster", gpus, "--gpus", size, "--framework", framework, "--precision", "fp32", "--global-batch", "8", "--seq-len", "8", "--top", "999") {
+			for _, p := range plansOf(t, dir, "./llama", "--cluster", gpus, "--gpus", size, "--framework", framework, "--precision", "fp32", "--global-batch", "8", "--seq-len", "8", "--top", "999") {
 				// Memory is not short here, so the search has no use for recomputation or small passes. Every second kind is given them.
 				leaner := plan.Shape{GPUs: p.GPUs, Label: p.Plan}.Plan()
 				kind := degree.ReplaceAllString(strings.Split(p.Plan, "-mb")[0], "$1") + fmt.Sprint(leaner.Uneven)
@@ -136,22 +136,35 @@ func kindsThatRun(t *testing.T, dir string) map[string]planned {
 	return kinds
 }
 
+const tinyConfig = `{"model_type": %q, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2,
+	"num_key_value_heads": 2, "head_dim": 8, "vocab_size": 32, "max_position_embeddings": 64, "hidden_act": "silu", "initializer_range": 0.1,
+	"pad_token_id": null, "bos_token_id": 1, "eos_token_id": 2, "resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}`
+
 // The plans are made for GPUs, and run on processors. Programs have a test of their own.
 func TestEveryKindOfPlanThatIsMarkedTrainsTheSameModel(t *testing.T) {
 	dir := parallelDir(t)
-	must(0, os.Mkdir(filepath.Join(dir, "model"), 0o700))
-	write(dir, "model/config.json", `{"model_type": "llama", "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2,
-		"num_attention_heads": 2, "vocab_size": 32, "initializer_range": 0.1}`)
 	estimator, gangs := estimate.New(must(cluster.ReadInline("8xa100,1xh100")), nil), map[string][]any{}
 	unused := map[plan.Feature]bool{plan.FSDP: true, plan.Recompute: true, plan.Offload: true, plan.TP: true, plan.PP: true, plan.Uneven: true}
-	for _, p := range kindsThatRun(t, dir) {
-		spec := must(load.Job(write(dir, "job.yaml", fmt.Sprintf("{command: x, model: model, seq_len: 8, batch: 8, gpus: %d, plan: %s}", p.GPUs, p.Plan))))
+	add := func(family string, gpus int, label string) {
+		spec := must(load.Job(write(dir, "job.yaml", fmt.Sprintf("{command: x, model: ./%s, seq_len: 8, batch: 8, gpus: %d, plan: %s}", family, gpus, label))))
 		entry := must(estimator.Menu(spec, plan.Experience{})).Entries[0]
 		launch := backend.Launch{Spec: spec, Entry: entry}
-		gangs[fmt.Sprint(p.GPUs, "-", entry.Shape.Label)] = []any{p.GPUs, launch.Variables("cpu", "")}
+		gangs[fmt.Sprint(family, "-", gpus, "-", entry.Shape.Label)] = []any{family, gpus, launch.Variables("cpu", "")}
 		for _, f := range plan.FeaturesOf(entry.Plan) {
 			delete(unused, f)
 		}
+	}
+	for _, family := range slices.Concat(plan.SplitFamilies, plan.PipelinedFamilies) {
+		must(0, os.Mkdir(filepath.Join(dir, family), 0o700))
+		write(dir, family+"/config.json", fmt.Sprintf(tinyConfig, family))
+		if slices.Contains(plan.SplitFamilies, family) {
+			add(family, 4, "ddp-tp2-pp2")
+		} else {
+			add(family, 2, "ddp-pp2")
+		}
+	}
+	for _, p := range kindsThatRun(t, dir) {
+		add("llama", p.GPUs, p.Plan)
 	}
 	cmd := exec.CommandContext(t.Context(), reference.Python(t), script("every_plan.py"), write(dir, "plans.json", string(must(json.Marshal(gangs)))))
 	var stderr bytes.Buffer

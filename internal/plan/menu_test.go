@@ -262,7 +262,9 @@ func TestEveryPlanThatIsSaidToRunCanBePinned(t *testing.T) {
 		}
 		want := rapid.SampledFrom(found).Draw(t, "plan")
 		j := liveJob{Workload: &w, Batch: w.GlobalBatch, MinGPUs: want.GPUs(), MaxGPUs: want.GPUs(), Pinned: want.String()}
-		j.Abilities = &Abilities{Features: Motley.Features, TPDegrees: []int{want.TP}, Blocks: w.Model.Blocks()}
+		if rapid.Bool().Draw(t, "has started") {
+			j.Abilities = &Abilities{Features: Motley.Features, TPDegrees: []int{want.TP}, Blocks: w.Model.Blocks()}
+		}
 		entries, _ := menuOf(j, c)
 		if !slices.ContainsFunc(entries, func(e Entry) bool { return e.Shape.Label == j.Pinned && e.Step == want.Step }) {
 			t.Fatalf("%s on %s takes %s, and pinned it gets %s on %s", j.Pinned, want.Hardware, want.Step, labels(entries), layoutsOf(entries))

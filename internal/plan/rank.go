@@ -15,6 +15,26 @@ type Result struct {
 	Plans []Candidate
 	// Closest is the plan that overruns memory least. It is set only if there are plans and none fits.
 	Closest *Candidate
+
+	key func(Candidate) string // of which Plans has only the fastest
+}
+
+// With ranks among these plans those of another search that compete with one. With newSplits, or if there are
+// none to compete with, it also takes the first for each DP, TP and PP that is missing.
+func (r Result) With(ranked []Candidate, newSplits bool) Result {
+	split := func(c Candidate) string { return fmt.Sprint(c.Hardware, c.DP, c.TP, c.PP) }
+	keys, splits := map[string]bool{}, map[string]bool{}
+	for _, c := range r.Plans {
+		keys[r.key(c)], splits[split(c)] = true, true
+	}
+	var taken []Candidate
+	for _, c := range ranked {
+		if keys[r.key(c)] || (newSplits || len(keys) == 0) && !splits[split(c)] {
+			taken = append(taken, c)
+			splits[split(c)] = true
+		}
+	}
+	return rank(append(taken, r.Plans...), r.key)
 }
 
 // Scaling returns the best plan for each GPU type and count, and for mixtures of types.
@@ -67,7 +87,8 @@ func (s *searcher) everySplit(h cost.Hardware) []Candidate {
 }
 
 // rank keeps only the fastest of the candidates that have the same key.
-func rank(candidates []Candidate, key func(Candidate) string) (result Result) {
+func rank(candidates []Candidate, key func(Candidate) string) Result {
+	result := Result{key: key}
 	var top Candidate
 	seen := map[string]bool{}
 	for _, c := range slices.SortedStableFunc(slices.Values(candidates), Faster) {

@@ -133,7 +133,8 @@ func (s *searcher) pass(p cost.Plan) int {
 		size = leastStated(size, p.MicroBatch)
 	}
 	size = leastStated(size, share)
-	for !s.unequalPasses() && size > 1 && share%size != 0 {
+	believed := s.script.Pinned != "" && !p.OwnPasses && s.script.Abilities == nil
+	for !believed && !s.unequalPasses() && size > 1 && share%size != 0 {
 		size--
 	}
 	return size

@@ -93,6 +93,14 @@ var Any = Stack{
 	},
 }
 
+// The families of model that Motley's package splits unaided by tensor and by stage, and those that it splits only by stage.
+var (
+	SplitFamilies = []string{
+		"llama", "mistral", "ministral", "ministral3", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt2", "olmo", "granite", "smollm3", "cohere", "cohere2",
+	}
+	PipelinedFamilies = []string{"phi3", "olmo2", "olmo3", "starcoder2", "glm4"}
+)
+
 // Motley is Motley's own Python package. The live scheduler and the simulator offer nothing else.
 var Motley = Stack{
 	Name:     "motley",
@@ -105,13 +113,13 @@ var Motley = Stack{
 		return p.ZeRO == 0 || p.DP > 1 && (p.ZeRO == 3 || !splitsModel)
 	},
 	NeedsHelp: func(m *model.Model) []Feature {
-		switch s := m.Shape; {
-		case !m.IsDecoder():
-			return []Feature{TP, PP}
-		case s.Experts.Count > 0 || s.Latent != (model.Latent{}) || s.Delta.KeyHeads > 0:
+		switch {
+		case slices.Contains(SplitFamilies, m.Family):
+			return nil
+		case slices.Contains(PipelinedFamilies, m.Family):
 			return []Feature{TP}
 		}
-		return nil
+		return []Feature{TP, PP}
 	},
 	Lacks: func(w *cost.Workload, gpu cluster.GPU) string {
 		switch {

@@ -27,9 +27,9 @@ type Framework struct {
 // Frameworks lists the ones that Motley knows.
 var Frameworks = []Framework{motley, megatron, deepSpeed, torchTitan, accelerate}
 
-// Files returns the settings for a plan that the framework runs. source is what the model was read from.
-func (f Framework) Files(w cost.Workload, c plan.Candidate, source string) []File {
-	return f.files(setup{w, c, source})
+// Files returns the settings for a plan that the framework runs. source is what the model was read from, and steps is 0 if not given.
+func (f Framework) Files(w cost.Workload, c plan.Candidate, source string, steps int) []File {
+	return f.files(setup{w, c, source, steps})
 }
 
 // setup is a workload and its plan.
@@ -37,6 +37,7 @@ type setup struct {
 	cost.Workload
 	plan.Candidate
 	source string
+	steps  int
 }
 
 // valueType is the precision of the arithmetic. GPUs from before bf16 use fp16.

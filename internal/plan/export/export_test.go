@@ -46,7 +46,7 @@ func variedSetups(f Framework) (setups []setup) {
 		seen := map[string]bool{}
 		for _, p := range (plan.Search{Workload: c.Workload, Stack: &f.Stack}).Splits(hardware, hardware.GPUs()).Plans {
 			if kind := fmt.Sprint(p.TP > 1, p.PP > 1, p.CP > 1, p.EP > 1, p.Chunks > 1, p.ZeRO, p.Recompute, p.OffloadCPUs); !seen[kind] {
-				setups, seen[kind] = append(setups, setup{c.Workload, p, ""}), true
+				setups, seen[kind] = append(setups, setup{c.Workload, p, "", 0}), true
 			}
 		}
 	}

@@ -13,12 +13,13 @@ var motley = Framework{plan.Motley, func(s setup) []File {
 		Command, Model string
 		SeqLen         int `yaml:"seq_len"`
 		Batch          int
+		Steps          int `yaml:",omitempty"`
 		Precision      string
 		LoRA           int `yaml:",omitempty"`
 		GPUs           int
 		Types          []string `yaml:"gpu_types,flow"`
 		Plan           string
-	}{"python train.py", s.source, s.SeqLen, s.GlobalBatch, s.valueType(), s.LoRARank, s.GPUs(), s.Hardware.Types(), s.String()})
+	}{"python train.py", s.source, s.SeqLen, s.GlobalBatch, s.steps, s.valueType(), s.LoRARank, s.GPUs(), s.Hardware.Types(), s.String()})
 	note := fmt.Sprintf("# Predicted at %s a step. Put in your own script, which must use motley.Trainer.\n", s.Step)
 	return []File{{"job.yaml", note + string(text)}}
 }}
