@@ -73,10 +73,10 @@ func (s *session) explain(why api.Why) {
 			if o.Basis == string(job.Guessed) {
 				step = fmt.Sprintf("%.2f × the first, guessed", o.StepTime/why.Options[0].StepTime)
 			}
-			rows = append(rows, []any{describeShape(o.Shape), step, o.Text})
+			rows = append(rows, []any{describeShape(o.Shape), o.Nodes, step, o.Text})
 		}
 		s.say("")
-		s.table([]string{"Option", "Step time", "Verdict"}, rows)
+		s.table([]string{"Option", ">Nodes", "Step time", "Verdict"}, rows)
 	}
 	if len(why.History) > 0 {
 		const maxShown = 20

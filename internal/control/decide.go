@@ -49,7 +49,12 @@ func (l *Loop) decide() error {
 
 // askPolicy returns a decision and the tasks that it is about.
 func (l *Loop) askPolicy() (tasks []*task, decision sched.Decision, err error) {
-	defer catchFault(&err)
+	// A fault in a policy must not end the process, which would only meet it again on restarting.
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("the policy failed: %v", fault)
+		}
+	}()
 	tasks = l.enlisted()
 	for _, t := range tasks {
 		if t.isWorking() {
@@ -70,18 +75,6 @@ func (l *Loop) askPolicy() (tasks []*task, decision sched.Decision, err error) {
 	}
 	decision, err = sched.Decide(l.policy, state)
 	return tasks, decision, err
-}
-
-// catchFault keeps a fault in a policy from ending the process, which would only meet it again on restarting.
-func catchFault(err *error) {
-	if fault := recover(); fault != nil {
-		*err = fmt.Errorf("the policy failed: %v", fault)
-	}
-}
-
-func decideSafely(policy sched.Policy, state *sched.State) (_ sched.Decision, err error) {
-	defer catchFault(&err)
-	return sched.Decide(policy, state)
 }
 
 // enlisted returns the tasks that the policy is shown, in order of arrival.

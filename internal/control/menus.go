@@ -65,9 +65,7 @@ func (c *Config) menuFor(e *estimate.Estimator, spec *job.Spec, known plan.Exper
 	if err != nil || len(menu.Sizes) > 0 {
 		return menu, err
 	}
-	// It runs only on a mixed gang, which most policies do not make. So one is asked, on an idle cluster.
-	alone := &sched.State{Cluster: e.Cluster, Quotas: sched.NewQuotas(e.Cluster), Jobs: []sched.Job{e.WaitingWith(&job.Record{Spec: spec}, menu, 1)}}
-	if decision, err := decideSafely(c.NewPolicy(), alone); err != nil || !decision.Assignments[0].Held() {
+	if _, mixes := c.NewPolicy().(sched.Mixer); !mixes {
 		return nil, spec.Places["gpus"].Refuse(
 			"the job can run only on GPUs of several types, which this policy does not join", "change gpus or plan, or use the default policy")
 	}

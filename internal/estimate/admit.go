@@ -84,7 +84,7 @@ func (e *Estimator) refusal(spec *job.Spec, types []string, closest *plan.Candid
 	case closest != nil:
 		field, how, fix := "model", "at best", "allow more plans"
 		if spec.Plan != "" {
-			field, how, fix = "plan", "under "+spec.Plan, "name a leaner plan"
+			field, how, fix = "plan", "under "+spec.Plan, "name a leaner plan, such as one with mb1"
 		}
 		return spec.Places[field].Refuse(
 			fmt.Sprintf("%s is predicted to need %s a GPU %s, on %s, which is %s too much",
@@ -99,13 +99,28 @@ func (e *Estimator) refusal(spec *job.Spec, types []string, closest *plan.Candid
 			fmt.Sprintf("the job needs %s %s, which cannot be placed on %s", units.Plural(spec.MinGPUs, "GPU"), ofType, e.Cluster),
 			fmt.Sprintf("ask for %d, or for a range such as 1-%d", largest, spec.MaxGPUs))
 	case spec.Plan != "":
-		return spec.Places["plan"].Refuse(
-			spec.Plan+" does not suit the job's model, batch and GPUs, or its script cannot run it", "set gpus and gpu_types as motley plan shows them, or use plans")
+		return spec.Places["plan"].Refuse(spec.Plan+" "+e.misfit(spec), "set gpus and gpu_types as motley plan shows them, or use plans")
 	case spec.Batch > 0 && spec.Batch < spec.MinGPUs:
 		return spec.Places["batch"].Refuse(
 			fmt.Sprintf("a batch of %d cannot be shared by %d workers", spec.Batch, spec.MinGPUs), "raise batch, lower gpus, or allow tp or pp under plans")
 	}
 	return spec.Places["plans"].Refuse("none of the plans that the job allows and its script can run suits that many GPUs", "change gpus, batch or plans")
+}
+
+// misfit says why the plan that a job names cannot be laid out.
+func (e *Estimator) misfit(spec *job.Spec) string {
+	p := plan.Shape{Label: spec.Plan}.Plan()
+	switch replica := p.TP * p.PP; {
+	case spec.MaxGPUs/replica*replica < spec.MinGPUs:
+		return fmt.Sprintf("needs a multiple of %d GPUs", replica)
+	case spec.Model != nil && !spec.Model.Shape.Splits(p.TP):
+		return fmt.Sprintf("needs heads and widths that %d divides, which %s lacks", p.TP, spec.Model.Name)
+	case spec.Model != nil && p.PP > spec.Model.Blocks():
+		return fmt.Sprintf("has more stages than the %d blocks of %s", spec.Model.Blocks(), spec.Model.Name)
+	case p.Uneven:
+		return "needs GPUs of several types from one maker"
+	}
+	return "does not suit the job's batch and nodes, or its script cannot run it"
 }
 
 // withHostNeeds adds the job's CPUs and host memory to its entries, and drops those that no node has enough for.
@@ -122,7 +137,10 @@ func (e *Estimator) withHostNeeds(spec *job.Spec, entries []plan.Entry) (*Menu, 
 	if spec.PerGPU.CPUs*spec.MinGPUs > node.CPUs && node.CPUs > 0 {
 		field = "cpus"
 	}
-	return nil, spec.Places[field].Refuse(
-		fmt.Sprintf("no node has that much for each of %s (%s has %s and %s)", units.Plural(spec.MinGPUs, "GPU"), node.Name, units.Plural(node.CPUs, "CPU"), node.Memory),
-		"lower "+field+", which counts per GPU")
+	fix := "lower " + field + ", which counts per GPU"
+	if cpus := entries[0].PerGPU.CPUs; spec.Plan != "" && cpus > spec.PerGPU.CPUs {
+		field, fix = "plan", fmt.Sprintf("%s takes %d CPUs for each GPU, so lower the number after offload", spec.Plan, cpus)
+	}
+	return nil, spec.Places[field].Refuse(fmt.Sprintf("no node has that much for each of %s (%s has %s and %s)",
+		units.Plural(spec.MinGPUs, "GPU"), node.Name, units.Plural(node.CPUs, "CPU"), node.Memory), fix)
 }

@@ -1,6 +1,7 @@
 package estimate
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -86,11 +87,24 @@ func TestAJobThatCouldNeverRunIsRefusedAtItsLine(t *testing.T) {
 		{"4xa40", "model: llama-3-70b", "", "llama-3-70b is predicted to need"},
 		{"4xa40", "plans: tp", "gpus: 2, batch: 4, model: gpt2-xl", "none of the plans"},
 		{"4xa100", "plan: ddp", "model: llama-2-7b, gpus: 4, batch: 8", "llama-2-7b is predicted to need"},
-		{"4xa100", "plan: ddp-tp4", "model: gpt2, gpus: 2, batch: 8", "ddp-tp4 does not suit"},
+		{"4xa100", "plan: ddp-tp4", "model: gpt2, gpus: 2, batch: 8", "ddp-tp4 needs a multiple of 4 GPUs"},
+		{"8xa100", "plan: ddp-tp8", "model: gpt2, gpus: 8, batch: 8", "ddp-tp8 needs heads and widths that 8 divides"},
+		{"16xa100", "plan: ddp-pp16", "model: gpt2, gpus: 16, batch: 8", "ddp-pp16 has more stages than the 12 blocks"},
+		{"4xa100", "plan: ddp-uneven", "model: gpt2, gpus: 4, batch: 8", "ddp-uneven needs GPUs of several types"},
 	} {
 		_, err := menuOf(c.gpus, "\n"+c.first+",\n"+c.rest)
 		if err == nil || !strings.HasPrefix(err.Error(), "job.yaml:2: "+c.want) {
 			t.Errorf("%s on %s: %v", c.first, c.gpus, err)
+		}
+	}
+}
+
+func TestAllowingMorePlansNeverGivesASlowerStart(t *testing.T) {
+	for gpus := 1; gpus <= 8; gpus++ {
+		job := fmt.Sprintf("model: qwen2.5-0.5b, seq_len: 1024, batch: 256, precision: bf16, gpus: %d", gpus)
+		usual, all := must(menuOf("8xa100", job)).Options[0], must(menuOf("8xa100", job+", plans: all")).Options[0]
+		if all.Step > usual.Step {
+			t.Errorf("on %d GPUs, it starts as %s, where by default it starts as %s", gpus, all.Plan, usual.Plan)
 		}
 	}
 }

@@ -49,15 +49,21 @@ func (r *Record) TakesOnTrust(p cost.Plan) bool {
 }
 
 // readPlan reads the label of a plan that Motley's package runs.
-func readPlan(v input.Value) string {
+func readPlan(v input.Value, microBatch int) string {
 	label := strings.ToLower(v.Text(""))
 	p, ok := cost.ParseLabel(label, 1)
 	lacking := slices.DeleteFunc(plan.FeaturesOf(p), func(f plan.Feature) bool { return slices.Contains(plan.Motley.Features, f) })
 	const fix = "copy a label from motley plan --framework motley, such as fsdp-tp2-recompute-mb4"
+	understood := strings.Split(p.String(), "-")
+	unknown := slices.DeleteFunc(strings.Split(label, "-"), func(word string) bool { return slices.Contains(understood, word) })
 	switch {
 	case label == "":
+	case len(unknown) > 0:
+		v.Refuse(fmt.Sprintf("%s is not a plan's label, as none has %s there", input.Quote(label), input.Quote(unknown[0])), fix)
 	case !ok:
-		v.Refuse(input.Quote(label)+" is not a plan's label", fix)
+		v.Refuse(input.Quote(label)+" is not a plan's label", "write "+p.String())
+	case microBatch > 0 && p.MicroBatch > microBatch:
+		v.Refuse(fmt.Sprintf("%s has passes of %d, and micro_batch allows %d", label, p.MicroBatch, microBatch), "change or remove one of them")
 	case len(lacking) > 0:
 		v.Refuse(fmt.Sprintf("%s uses %s, which Motley's package does not run", label, lacking[0]), fix)
 	}

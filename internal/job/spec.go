@@ -118,7 +118,6 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 		ColdStart:  f.Get("cold_start").Bool(false),
 		Steps:      f.Get("steps").Int(0, 1, maxSteps),
 		Features:   readFeatures(f.Get("plans")),
-		Plan:       readPlan(f.Get("plan")),
 		LoRA:       f.Get("lora").Int(0, 1, model.MaxHeads),
 		Grace:      readDuration(f.Get("grace"), defaultGrace),
 		GraceGiven: strings.TrimSpace(f.Get("grace").Text("")) != "",
@@ -142,6 +141,7 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 	if given := f.Get("precision"); given.Present() {
 		s.Precision = given.OneOf("fp32", "bf16", "fp16")
 	}
+	s.Plan = readPlan(f.Get("plan"), s.MicroBatch)
 	if s.Plan != "" && len(s.Features) > 0 {
 		f.Get("plan").Refuse("plan names one plan, and plans lets Motley choose", "remove one or the other")
 	}

@@ -78,6 +78,9 @@ type Cloner interface {
 	Clone() Policy
 }
 
+// Mixer is a policy that gives a job GPUs of several types in one gang. The others need a job to have an option of one type.
+type Mixer interface{ MixesTypes() }
+
 // Decide asks the policy and checks its answer. On an error, nothing of the answer may be applied.
 func Decide(policy Policy, state *State) (Decision, error) {
 	if len(state.Jobs) == 0 && len(state.Cluster.Nodes) == 0 {

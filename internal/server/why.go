@@ -103,8 +103,9 @@ func (s *Server) improvements(ctx context.Context, present *control.Present, r *
 			func(r *job.Record, _ *control.Present) { r.Spec.MinGPUs = 1 })
 	}
 	if r.SpeedBasis() != job.Guessed && spec.MaxGPUs < present.Cluster.GPUs() {
-		try("gpus", fmt.Sprintf("Allow %d to %d GPUs", spec.MinGPUs, 2*spec.MaxGPUs), runsOn(present, r, spec.MaxGPUs+1, 2*spec.MaxGPUs),
-			func(r *job.Record, _ *control.Present) { r.Spec.MaxGPUs *= 2 })
+		most := min(2*spec.MaxGPUs, present.Cluster.GPUs())
+		try("gpus", fmt.Sprintf("Allow %d to %d GPUs", spec.MinGPUs, most), runsOn(present, r, spec.MaxGPUs+1, most),
+			func(r *job.Record, _ *control.Present) { r.Spec.MaxGPUs = most })
 	}
 	try("gpu_types", "Leave out gpu_types", len(spec.GPUTypes) > 0, func(r *job.Record, _ *control.Present) { r.Spec.GPUTypes = nil })
 	try("resumable", "Make it resumable", !r.Resumable(), func(r *job.Record, _ *control.Present) { r.Spec.Resumable = new(true) })
@@ -168,7 +169,7 @@ func options(present *control.Present, r *job.Record, expected *api.Estimate) []
 	at := -1
 	for _, o := range own.Menu.Options {
 		shape := api.Shape{GPU: typeNames(c, append([]int{o.Type}, o.Types...)), GPUs: o.Layout.GPUs(), Plan: o.Plan}
-		option := api.Option{Shape: shape, StepTime: float64(o.Step), Basis: string(job.Modelled)}
+		option := api.Option{Shape: shape, Nodes: len(o.Layout), StepTime: float64(o.Step), Basis: string(job.Modelled)}
 		if slices.ContainsFunc(r.Speeds, func(m plan.Measurement) bool { return Shape(m.Shape) == shape }) {
 			option.Basis = string(job.Measured)
 		} else if r.SpeedBasis() == job.Guessed {

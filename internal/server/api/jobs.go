@@ -130,6 +130,7 @@ type Limit struct {
 // Option is one way in which a job could run.
 type Option struct {
 	Shape
+	Nodes    int      `json:"nodes" doc:"How many nodes its GPUs are on"`
 	StepTime float64  `json:"step_s"`
 	Basis    string   `json:"basis" enum:"measured,modelled,guessed" doc:"Of step_s. Guesses mean something only as ratios"`
 	Verdict  string   `json:"verdict" enum:"chosen,slower,free,taken,unavailable"`

@@ -162,6 +162,9 @@ func (r *round) remember() {
 
 func (r *round) revisitAt(t units.Seconds) { r.revisit = sched.Earliest(r.Now, r.revisit, t) }
 
+// MixesTypes implements sched.Mixer.
+func (*Policy) MixesTypes() {}
+
 // Clone implements sched.Cloner.
 func (p *Policy) Clone() sched.Policy {
 	c := &Policy{

@@ -37,8 +37,8 @@ function whyCard(job, why, now) {
     why instanceof Refusal && h("p", { class: "note" }, `Its other options are not available: ${why.message}`),
     options.length > 0 && table([
       ["Option", (option) => h("span", { class: option.verdict === "chosen" && "name" }, shapeOf(option)), "lead long"],
-      ["Step time", speed, "tight"], ["Basis", (option) => option.basis, "tight"], ["Verdict", (option) => option.text, "prose"],
-    ], options, shapeOf),
+      ["Nodes", (option) => option.nodes, "tight"], ["Step time", speed, "tight"], ["Basis", (option) => option.basis, "tight"], ["Verdict", (option) => option.text, "prose"],
+    ], options, (option) => `${shapeOf(option)} on ${option.nodes}`),
     help.length > 0 && [h("h3", {}, "What is predicted to help"), h("ul", { class: "help" }, help.map(({ text, predicted: then }) =>
       h("li", {}, sentence(text), then && [" It would finish ", predicted(then, "finish", now)])))]);
 }
