@@ -102,8 +102,8 @@ func (sh *shell) call(words []string) change {
 		}
 	}
 	program := filepath.Base(words[0])
-	if last := words[len(words)-1]; (program == "cd" || program == "pushd") && len(words) > 1 {
-		sh.enter(last)
+	if (program == "cd" || program == "pushd") && len(words) > 1 {
+		sh.enter(words[len(words)-1])
 		return change{}
 	}
 	at := 0
@@ -141,8 +141,7 @@ func (sh *shell) callShell(words []string) change {
 			return change{}
 		case isOption:
 		case inline:
-			inner := sh.child()
-			inner.setArguments(words[i+1:])
+			inner := sh.child(words[i+1:]...)
 			if text := inner.text(word); text != word {
 				return change{word: i, instead: text}
 			}
@@ -183,11 +182,9 @@ func (sh *shell) script(interpreter, words []string) (flags []string) {
 		return nil
 	}
 	sh.scripts = append(sh.scripts, path)
-	inner := sh.child()
-	inner.setArguments(words)
 	// Text that is not read from a file has no BASH_SOURCE.
 	portable := bashSource.ReplaceAllString(text, "${1}0")
-	rewritten := inner.text(portable)
+	rewritten := sh.child(words...).text(portable)
 	if rewritten == portable && readStart(path, int64(len(text))+1) == text {
 		return nil
 	}

@@ -41,7 +41,14 @@ func newShell(t *trace, dir string, env map[string]string) *shell {
 	return sh
 }
 
-func (sh *shell) child() *shell { return &shell{sh.trace, sh.dir, maps.Clone(sh.vars)} }
+// child returns a shell whose changes do not reach this one. Any arguments become its $0, $1 and so on.
+func (sh *shell) child(arguments ...string) *shell {
+	child := &shell{sh.trace, sh.dir, maps.Clone(sh.vars)}
+	for i, text := range arguments {
+		child.vars[strconv.Itoa(i)] = text
+	}
+	return child
+}
 
 func (sh *shell) enter(dir string) {
 	sh.dir = resolveFolder(sh.dir, dir)
@@ -59,13 +66,6 @@ func (sh *shell) get(name string) string {
 		return os.Getenv(name)
 	}
 	return ""
-}
-
-// setArguments sets $0, $1 and so on.
-func (sh *shell) setArguments(arguments []string) {
-	for i, text := range arguments {
-		sh.vars[strconv.Itoa(i)] = text
-	}
 }
 
 // notePythonPath reports whether one of the folders would hide the snapshot's sitecustomize.py with its own.
