@@ -56,15 +56,12 @@ func ReadQuotas(file *input.File, c *cluster.Cluster) (Quotas, error) {
 	for row := range file.Rows([]string{"queue", "gpus"}, []string{"gpu_type"}) {
 		name, quota := row.Get("queue").Required("research").Text(""), row.Get("gpus").Required("8").Float(0, 0, cluster.MaxGPUs)
 		if cell := row.Get("gpu_type"); cell.Present() {
-			kind := c.TypeNamed(cell.Text(""))
-			if kind < 0 { // a short name, such as a100
-				kind = slices.IndexFunc(c.Types, func(g cluster.GPU) bool { return g.Matches(cell.Text("")) })
-			}
-			if kind < 0 {
+			gpu, ok := cluster.Catalog(c.Types).Find(cell.Text(""))
+			if !ok {
 				cell.Refuse("the cluster has no GPU type "+input.Quote(cell.Text("")), input.Suggest(cell.Text(""), c.TypeNames()))
 				break
 			}
-			quota *= q.Worth[kind]
+			quota *= q.Worth[c.TypeNamed(gpu.Name)]
 		}
 		if q.Index(name) < 0 {
 			q.Queues = append(q.Queues, Queue{Name: name})
