@@ -41,7 +41,7 @@ const (
 	NoRoom Cause = "no-room"
 )
 
-// Reason explains an assignment, as data. Package words puts it into words.
+// Reason explains an assignment, as data. Package explain puts it into words.
 type Reason struct {
 	Cause Cause `json:"cause"`
 	// RivalID is the job that it is about, if Rival is set. Rival is that job's name, for people.
