@@ -11,10 +11,15 @@ import (
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
-func lacksFP8(w *cost.Workload, gpu cluster.GPU) string { return firstLack(w, gpu, lack{w.FP8, "fp8"}) }
+func lacksFP8(w *cost.Workload, gpu cluster.GPU) string {
+	if w.FP8 {
+		return "fp8"
+	}
+	return firstLack(w, gpu, nil)
+}
 
 // scriptNotes is what the user's own script must do.
-func (s setup) scriptNotes(recomputes bool) []string {
+func (s setup) scriptNotes(recomputes bool) lines {
 	notes := lines{"Give your training script and its arguments."}
 	notes.add(true, "It should load %d samples a GPU at a time, and update after %d of those.", s.MicroBatch, s.Passes(s.GlobalBatch))
 	notes.add(recomputes, "It must recompute every block, as with model.gradient_checkpointing_enable().")
@@ -71,7 +76,7 @@ var accelerate = Framework{
 			}
 		}
 		text, _ := yaml.Marshal(config) // plain values always encode
-		notes := lines(s.scriptNotes(s.Recompute == cost.Full && s.ZeRO == 0))
+		notes := s.scriptNotes(s.Recompute == cost.Full && s.ZeRO == 0)
 		notes.add(s.ZeRO > 0 && s.Passes(s.GlobalBatch) > 1, "It must sync every micro-batch (sync_each_batch=True), or gradients stay unsharded.")
 		return []File{{"accelerate.yaml", string(text)}, s.script(notes,
 			`exec accelerate launch --config_file "$(dirname "$0")/accelerate.yaml"`,

@@ -2,6 +2,7 @@
 package export
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -51,56 +52,48 @@ func (s setup) valueType() string {
 	return "bf16"
 }
 
-// pieces returns how many layers each piece of the pipeline has, in the model's order. With interleaving,
-// the stages take pieces in turn.
-func (s setup) pieces() []int {
-	var sizes []int
+// pieces cuts the names of the model's layers into the pieces of the pipeline, and joins those of each.
+// With interleaving, the stages take pieces in turn.
+func (s setup) pieces(layers []string, separator string) (pieces []string) {
 	for chunk := range s.Chunks {
 		for _, stage := range s.Stages {
-			sizes = append(sizes, (stage.Layers+s.Chunks-1-chunk)/s.Chunks)
+			size := (stage.Layers + s.Chunks - 1 - chunk) / s.Chunks
+			pieces = append(pieces, strings.Join(layers[:size], separator))
+			layers = layers[size:]
 		}
 	}
-	return sizes
+	return pieces
 }
 
 // script returns launch.sh, with notes for the user and a command whose lines are continued.
 func (s setup) script(notes []string, command ...string) File {
-	var text strings.Builder
-	line := func(format string, args ...any) { fmt.Fprintf(&text, format+"\n", args...) }
-	line("#!/bin/sh")
-	line("# %s: %s, predicted at %s a step.", strconv.QuoteToGraphic(s.Model.Name), s.Plan, s.Step)
+	text := lines{"#!/bin/sh"}
+	text.add(true, "# %s: %s, predicted at %s a step.", strconv.QuoteToGraphic(s.Model.Name), s.Plan, s.Step)
 	for _, note := range notes {
-		line("# %s", note)
+		text = append(text, "# "+note)
 	}
-	line("set -eu")
-	if s.Nodes() == 1 {
-		line(`NODE_RANK=0 MASTER_ADDR=127.0.0.1`)
-	} else {
-		line(`: "${NODE_RANK:?run this on each of %d nodes, numbered from 0}" "${MASTER_ADDR:?give the address of node 0}"`, s.Nodes())
-	}
+	text = append(text, "set -eu")
+	text.add(s.Nodes() == 1, `NODE_RANK=0 MASTER_ADDR=127.0.0.1`)
+	text.add(s.Nodes() > 1, `: "${NODE_RANK:?run this on each of %d nodes, numbered from 0}" "${MASTER_ADDR:?give the address of node 0}"`, s.Nodes())
 	first := 0
 	for _, n := range s.Hardware.Nodes {
-		if first == 0 {
-			fmt.Fprintf(&text, "gpus=%d", n.GPUs)
-		} else {
-			fmt.Fprintf(&text, `[ "$NODE_RANK" -lt %d ] || gpus=%d`, first, n.GPUs)
+		guard, name := "", strconv.QuoteToGraphic(n.GPU.Name)
+		if first > 0 {
+			guard = fmt.Sprintf(`[ "$NODE_RANK" -lt %d ] || `, first)
 		}
-		if name := strconv.QuoteToGraphic(n.GPU.Name); n.Count == 1 {
-			line(" # node %d has %s", first, name)
-		} else {
-			line(" # nodes %d to %d have %s", first, first+n.Count-1, name)
-		}
+		text.add(n.Count == 1, "%sgpus=%d # node %d has %s", guard, n.GPUs, first, name)
+		text.add(n.Count > 1, "%sgpus=%d # nodes %d to %d have %s", guard, n.GPUs, first, first+n.Count-1, name)
 		first += n.Count
 	}
-	line("%s", strings.Join(command, " \\\n  "))
-	return File{"launch.sh", text.String()}
+	text = append(text, strings.Join(command, " \\\n  "))
+	return File{"launch.sh", strings.Join(text, "\n") + "\n"}
 }
 
 func (s setup) torchrun() string {
 	return fmt.Sprintf(`torchrun --nnodes %d --nproc-per-node "$gpus" --node-rank "$NODE_RANK" --master-addr "$MASTER_ADDR" --master-port "${MASTER_PORT:-29500}"`, s.Nodes())
 }
 
-// lines are those of a command, of notes or of settings.
+// lines are those of a script, a command, notes, settings or what a framework lacks.
 type lines []string
 
 func (l *lines) add(wanted bool, format string, args ...any) {
@@ -110,16 +103,8 @@ func (l *lines) add(wanted bool, format string, args ...any) {
 }
 
 // firstLack returns the name of the first thing that is lacking: of those given, and then of those that every other framework lacks.
-func firstLack(w *cost.Workload, gpu cluster.GPU, own ...lack) string {
-	for _, l := range append(own, lack{gpu.Name == cluster.CPU, "CPU slots"}, lack{w.FP8 && gpu.FP8 == 0, "fp8 on " + gpu.Name}) {
-		if l.applies {
-			return l.name
-		}
-	}
-	return ""
-}
-
-type lack struct {
-	applies bool
-	name    string
+func firstLack(w *cost.Workload, gpu cluster.GPU, lacks lines) string {
+	lacks.add(gpu.Name == cluster.CPU, "CPU slots")
+	lacks.add(w.FP8 && gpu.FP8 == 0, "fp8 on %s", gpu.Name)
+	return cmp.Or(lacks...)
 }

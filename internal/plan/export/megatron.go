@@ -24,19 +24,19 @@ var megatron = Framework{
 		Lacks: func(w *cost.Workload, gpu cluster.GPU) string {
 			s := w.Model.Shape
 			mixedWindows := slices.ContainsFunc(w.Model.Kinds, func(l model.Layer) bool { return l.Role == model.Block && l.Attention.Window != s.Window })
-			return firstLack(w, gpu,
-				lack{w.LoRARank > 0, "LoRA"},
-				lack{!w.Model.IsDecoder(), "a model that is not a decoder"},
-				lack{s.Delta.KeyHeads > 0 || s.Latent.IndexHeads > 0 || s.ExtraNorms != 0 || mixedWindows, "this model's kind of block"},
-			)
+			var lacks lines
+			lacks.add(w.LoRARank > 0, "LoRA")
+			lacks.add(!w.Model.IsDecoder(), "a model that is not a decoder")
+			lacks.add(s.Delta.KeyHeads > 0 || s.Latent.IndexHeads > 0 || s.ExtraNorms != 0 || mixedWindows, "this model's kind of block")
+			return firstLack(w, gpu, lacks)
 		},
 	},
 	files: func(s setup) []File {
-		command := append([]string{"CUDA_DEVICE_MAX_CONNECTIONS=1 exec " + s.torchrun(), "pretrain_gpt.py"}, s.megatronModel()...)
+		command := slices.Concat(lines{"CUDA_DEVICE_MAX_CONNECTIONS=1 exec " + s.torchrun(), "pretrain_gpt.py"}, s.megatronModel(), s.megatronPlan(), lines{`"$@"`})
 		return []File{s.script([]string{
 			"Run it in a Megatron-LM checkout. Give the data, tokenizer, learning rate and length of training as arguments,",
 			"and any setting of the model that does not bear on speed, such as the rotary base or a gate other than SiLU.",
-		}, append(append(command, s.megatronPlan()...), `"$@"`)...)}
+		}, command...)}
 	},
 }
 
@@ -95,9 +95,5 @@ func (s setup) megatronPlan() (f lines) {
 // megatronLayout spells each piece, with E for the embedding, t for a block and L for the loss.
 func (s setup) megatronLayout() string {
 	letters := "E" + strings.Repeat("t", len(s.Model.Order)-2) + "L"
-	var pieces []string
-	for _, size := range s.pieces() {
-		pieces, letters = append(pieces, letters[:size]), letters[size:]
-	}
-	return strings.Join(pieces, "|")
+	return strings.Join(s.pieces(strings.Split(letters, ""), ""), "|")
 }

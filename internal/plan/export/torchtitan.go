@@ -21,11 +21,13 @@ var torchTitan = Framework{
 			return (whole || p.ZeRO == 3) && (p.TP == 1 || p.SeqParallel && s.Experts.Count == 0) && (p.PP == 1 || !s.Tied)
 		},
 		Lacks: func(w *cost.Workload, gpu cluster.GPU) string {
-			return firstLack(w, gpu,
-				lack{w.LoRARank > 0, "LoRA"}, lack{w.FP8, "fp8"}, lack{w.FP16, "fp16"},
-				lack{!w.Model.IsDecoder(), "a model that is not a decoder"},
-				lack{w.BF16() && !gpu.BF16() && gpu.Name != cluster.CPU, "16 bits on " + gpu.Name + ", which has no bf16"},
-			)
+			var lacks lines
+			lacks.add(w.LoRARank > 0, "LoRA")
+			lacks.add(w.FP8, "fp8")
+			lacks.add(w.FP16, "fp16")
+			lacks.add(!w.Model.IsDecoder(), "a model that is not a decoder")
+			lacks.add(w.BF16() && !gpu.BF16() && gpu.Name != cluster.CPU, "16 bits on %s, which has no bf16", gpu.Name)
+			return firstLack(w, gpu, lacks)
 		},
 	},
 	files: func(s setup) []File {
@@ -104,9 +106,8 @@ func (s setup) titanParts() string {
 	}
 	modules = append(modules, `"norm", "lm_head"`)
 	var text strings.Builder
-	for _, size := range s.pieces() {
-		fmt.Fprintf(&text, "                [%s],\n", strings.Join(modules[:size], ", "))
-		modules = modules[size:]
+	for _, piece := range s.pieces(modules, ", ") {
+		fmt.Fprintf(&text, "                [%s],\n", piece)
 	}
 	return text.String()
 }
