@@ -33,10 +33,10 @@ func (p *Predictor) Least(h Hardware, plan Plan) Least {
 	held := holding{layers: float64(len(p.Model.Order)) / float64(r.PP)}
 	for kind := range p.Model.Kinds {
 		l, n := &p.Model.Kinds[kind], p.before[kind][len(p.Model.Order)]/float64(r.TP*r.PP)
-		held.dense += n * float64(l.Params-l.Routed)
-		held.routed += n * float64(l.Routed) / float64(r.EP)
+		held.all.dense += n * float64(l.Params-l.Routed)
+		held.all.routed += n * float64(l.Routed) / float64(r.EP)
 	}
-	held.trainedDense, held.trainedRouted = r.trainedOf(held.dense), r.trainedOf(held.routed)
+	held.trained = params{r.trainedOf(held.all.dense), r.trainedOf(held.all.routed)}
 
 	least, width, rank := Least{EachPass: math.Inf(1), EachStep: math.Inf(1)}, r.DP*r.TP*r.CP, 0
 	t := table{placement: placement{dp: r.DP, tp: r.TP}}
@@ -49,7 +49,7 @@ func (p *Predictor) Least(h Hardware, plan Plan) Least {
 	r.state(&t, held, &f)
 	least.State = f.Total()
 	if r.OffloadCPUs > 0 {
-		least.Update = r.hostUpdate(r.shard(&t, 1, held.trainedDense, held.trainedRouted))
+		least.Update = r.hostUpdate(r.shard(&t, 1, held.trained))
 	}
 	return least
 }

@@ -39,22 +39,20 @@ type Rates struct{ Matrix, Attention, Memory float64 }
 // Rates returns what a type of device achieves in 32 or 16 bits. A nil profile means the default.
 func (p *Profile) Rates(gpu cluster.GPU, fp32 bool) Rates {
 	p = p.OrDefault()
-	var r Rates
-	if d := p.Devices[p.nameOf(&gpu)]; d != nil {
+	name := p.nameOf(&gpu)
+	speed := p.Speed(name)
+	if d := p.Devices[name]; d != nil {
 		reached := d.FP32
 		if !fp32 {
 			reached = cmp.Or(d.FP16, reached)
 		}
-		r = Rates{reached.Matrix, reached.Attention, d.Bandwidth}
-	} else {
-		peak, k := cmp.Or(gpu.TF32, gpu.FP32), p.Kernels(gpu.Generation)
-		if !fp32 {
-			peak = cmp.Or(gpu.FP16, peak)
-		}
-		r = Rates{peak * k.Matrix, peak * k.Attention, gpu.MemoryBandwidth * memoryEfficiency}
+		return Rates{reached.Matrix * speed, reached.Attention * speed, d.Bandwidth * speed}
 	}
-	speed := p.Speed(p.nameOf(&gpu))
-	return Rates{r.Matrix * speed, r.Attention * speed, r.Memory * speed}
+	peak, k := cmp.Or(gpu.TF32, gpu.FP32), p.Kernels(gpu.Generation)
+	if !fp32 {
+		peak = cmp.Or(gpu.FP16, peak)
+	}
+	return Rates{peak * k.Matrix * speed, peak * k.Attention * speed, gpu.MemoryBandwidth * memoryEfficiency * speed}
 }
 
 // nameOf returns the name that the profile knows a type by. A scenario may have given it a label of its own.

@@ -84,19 +84,6 @@ func (r *run) activations(t *table, l *model.Layer, c *layerCost) valueBytes {
 	return v
 }
 
-// productsAfterForward is the matrix work of the backward pass and recomputation, in forward passes.
-// Frozen weights need no gradient of their own.
-func (p *Predictor) productsAfterForward(l *model.Layer, recompute Recompute) float64 {
-	again := float64(backward)
-	if p.LoRARank > 0 {
-		again /= 2
-	}
-	if recompute == Full && l.Role == model.Block {
-		again++
-	}
-	return again
-}
-
 // compute adds arithmetic and memory traffic, forward and backward. It returns attention's part.
 func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (attention float64) {
 	k := &r.profile.Constants
@@ -104,7 +91,11 @@ func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (att
 	if gpu := &r.Nodes[t.nodes].GPU; r.FP8 && gpu.FP8 > 0 && l.Role == model.Block {
 		rate *= gpu.FP8 / cmp.Or(gpu.FP16, gpu.FP32) / k[FP8Factor]
 	}
-	products := float64(l.Products)*(1+r.productsAfterForward(l, r.Recompute)) + float64(r.LoRARank*l.LoRA)*(forwards+backward)
+	passes := forwards + backward
+	if r.LoRARank > 0 { // frozen weights need no gradient of their own
+		passes--
+	}
+	products := float64(l.Products)*passes + float64(r.LoRARank*l.LoRA)*(forwards+backward)
 	redone := 0.0
 	if r.Recompute == Selective && l.Role == model.Block {
 		redone = 1

@@ -46,10 +46,10 @@ func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
 	if r.valueSize < masterBytes {
 		optimiser += masterBytes
 	}
-	trained := h.trainedDense + h.trainedRouted
-	f[Weights] = r.shard(t, 3, h.dense, h.routed) * r.valueSize
-	f[Gradients] = r.shard(t, 2, h.trainedDense, h.trainedRouted) * r.gradSize
-	f[OptimiserState] = r.shard(t, 1, h.trainedDense, h.trainedRouted) * optimiser
+	trained, own := h.trained.total(), r.shard(t, 1, h.trained)
+	f[Weights] = r.shard(t, 3, h.all) * r.valueSize
+	f[Gradients] = r.shard(t, 2, h.trained) * r.gradSize
+	f[OptimiserState] = own * optimiser
 	if r.Autocast && !r.FP32 {
 		// The 32-bit weights are counted above, with the optimiser.
 		f[Gradients] *= masterBytes / r.gradSize
@@ -64,12 +64,11 @@ func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
 			f[Buffers] += 2 * h.largest * r.valueSize
 		}
 	case r.ZeRO >= 2:
-		f[Buffers] = trained*masterBytes + float64(r.ZeRO-2)*(h.dense+h.routed)*r.valueSize
+		f[Buffers] = trained*masterBytes + float64(r.ZeRO-2)*h.all.total()*r.valueSize
 	}
 	if r.OffloadCPUs == 0 {
 		return 0
 	}
-	own := r.shard(t, 1, h.trainedDense, h.trainedRouted)
 	f[OptimiserState] = 0
 	if r.Autocast { // its 32-bit weights and gradients stay, and the host gets copies
 		f[OptimiserState] = own * (optimiser - moments)

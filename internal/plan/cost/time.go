@@ -13,11 +13,15 @@ func (c *timing) overlap(term int, traffic, compute, k float64) {
 	c.hidden += traffic - exposed
 }
 
+// params counts parameters. Those of routed experts are held by fewer ranks than the rest.
+type params struct{ dense, routed float64 }
+
+func (p params) total() float64 { return p.dense + p.routed }
+
 // holding is the parameters that one GPU of a stage computes with, before ZeRO shards them.
 type holding struct {
-	dense, routed               float64
-	trainedDense, trainedRouted float64
-	largest, layers             float64
+	all, trained    params
+	largest, layers float64
 }
 
 func (r *run) held(t *table, stage, first, end int) (h holding) {
@@ -28,13 +32,13 @@ func (r *run) held(t *table, stage, first, end int) (h holding) {
 				own += c.tied
 				trained += r.trainedOf(c.tied)
 			}
-			h.dense += n * own
-			h.routed += n * c.routed
-			h.trainedDense += n * trained
+			h.all.dense += n * own
+			h.all.routed += n * c.routed
+			h.trained.dense += n * trained
 			h.largest = max(h.largest, own+c.routed)
 		}
 	}
-	h.trainedRouted, h.layers = r.trainedOf(h.routed), float64(end-first)
+	h.trained.routed, h.layers = r.trainedOf(h.all.routed), float64(end-first)
 	return h
 }
 
@@ -43,13 +47,13 @@ func (r *run) held(t *table, stage, first, end int) (h holding) {
 func (r *run) shardsEachPass() bool { return r.ZeRO >= 2 && r.PP == 1 }
 
 // byLayer is a collective among the replicas, a layer at a time, on these parameters of this size.
-func (r *run) byLayer(t *table, h *holding, kind Collective, denseParams, routedParams, size float64) float64 {
+func (r *run) byLayer(t *table, h *holding, kind Collective, p params, size float64) float64 {
 	layers := max(1, h.layers)
 	replicas := t.fabric.group(t.dp*r.CP, t.tp)
-	time := replicas.time(kind, denseParams*size/layers)
-	if routedParams > 0 { // fewer ranks hold the same experts
+	time := replicas.time(kind, p.dense*size/layers)
+	if p.routed > 0 { // fewer ranks hold the same experts
 		holders := t.fabric.group(max(1, t.dp/r.EP)*r.CP, t.tp*r.EP)
-		time += holders.time(kind, routedParams*size/layers)
+		time += holders.time(kind, p.routed*size/layers)
 	}
 	return layers * time
 }
@@ -59,9 +63,9 @@ func (r *run) passTraffic(t *table, h holding) float64 {
 	if !r.shardsEachPass() {
 		return 0
 	}
-	traffic := r.byLayer(t, &h, ReduceScatter, h.trainedDense, h.trainedRouted, r.gradSize)
+	traffic := r.byLayer(t, &h, ReduceScatter, h.trained, r.gradSize)
 	if r.ZeRO == 3 {
-		traffic += 2 * r.byLayer(t, &h, AllGather, h.dense, h.routed, r.valueSize)
+		traffic += 2 * r.byLayer(t, &h, AllGather, h.all, r.valueSize)
 	}
 	return traffic
 }
@@ -72,9 +76,9 @@ func (r *run) stepTraffic(t *table, h holding) float64 {
 	case r.shardsEachPass():
 		return 0
 	case r.ZeRO >= 2:
-		return r.byLayer(t, &h, ReduceScatter, h.trainedDense, h.trainedRouted, r.gradSize)
+		return r.byLayer(t, &h, ReduceScatter, h.trained, r.gradSize)
 	}
-	return r.byLayer(t, &h, AllReduce, h.trainedDense, h.trainedRouted, r.gradSize)
+	return r.byLayer(t, &h, AllReduce, h.trained, r.gradSize)
 }
 
 // passThrough is one micro-batch, forward and backward, through a stage.
@@ -123,7 +127,7 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p timing)
 	beside := compute * backward / (1 + backward)
 	p.overlap(DataTraffic, r.stepTraffic(t, h), beside, k[Overlap])
 	if r.ZeRO > 0 && (r.ZeRO < 3 || r.PP > 1) {
-		p.times[DataTraffic] += r.byLayer(t, &h, AllGather, h.trainedDense, h.trainedRouted, r.valueSize) * k[GatherFactor]
+		p.times[DataTraffic] += r.byLayer(t, &h, AllGather, h.trained, r.valueSize) * k[GatherFactor]
 	}
 	if stage > 0 && stage == r.PP-1 {
 		tied := t.layers[r.Model.Order[len(r.Model.Order)-1]].tied
@@ -131,7 +135,7 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p timing)
 		p.times[DataTraffic] += whole.group(2, r.stages[stage].rank).time(AllReduce, r.trainedOf(tied)*r.gradSize)
 	}
 
-	own := r.shard(t, 1, h.trainedDense, h.trainedRouted)
+	own := r.shard(t, 1, h.trained)
 	bus := r.Nodes[t.nodes].GPU.HostBandwidth
 	switch {
 	case r.OffloadCPUs == 0:
@@ -142,7 +146,7 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p timing)
 	default:
 		p.times[Optimiser] = r.hostUpdate(own)
 		// Gradients leave for the host as the backward pass makes them, and one thread there handles them all.
-		leaving := own*r.gradSize/bus + (h.trainedDense+h.trainedRouted)*r.gradSize/coreBandwidth*k[StagingFactor]
+		leaving := own*r.gradSize/bus + h.trained.total()*r.gradSize/coreBandwidth*k[StagingFactor]
 		p.overlap(OffloadTraffic, leaving, beside, k[Overlap])
 		p.times[OffloadTraffic] += own * r.valueSize / bus
 	}
@@ -151,14 +155,14 @@ func (r *run) update(t *table, stage int, h holding, compute float64) (p timing)
 }
 
 // hostUpdate is the time that CPUs take to update this many parameters.
-func (r *run) hostUpdate(params float64) float64 {
-	return params * adamTraffic / coreBandwidth / float64(r.OffloadCPUs) * r.profile.Constants[CPUUpdateFactor]
+func (r *run) hostUpdate(count float64) float64 {
+	return count * adamTraffic / coreBandwidth / float64(r.OffloadCPUs) * r.profile.Constants[CPUUpdateFactor]
 }
 
 // shard returns one GPU's part of parameters whose state ZeRO shards from this level on.
-func (r *run) shard(t *table, level int, dense, routed float64) float64 {
+func (r *run) shard(t *table, level int, p params) float64 {
 	if r.ZeRO < level {
-		return dense + routed
+		return p.total()
 	}
-	return (dense + routed*float64(r.EP)) / float64(t.dp*r.CP)
+	return (p.dense + p.routed*float64(r.EP)) / float64(t.dp*r.CP)
 }
