@@ -60,9 +60,6 @@ func (b *breakdown) stageTimes() []stageTime {
 // fit, it returns some that come close.
 func (b *breakdown) balance(room float64) ratios {
 	kinds, vectors := len(b.kinds), len(b.vectors)
-	if kinds == 1 {
-		return b.ratios
-	}
 	times := b.stageTimes()
 	// The columns are each vector's ratios, how far each vector's largest ratio is below 1, and how far each stage
 	// is below its size. Written so, all zeros is a solution to start from, and a reward makes the ratios add up to 1.
@@ -79,8 +76,8 @@ func (b *breakdown) balance(room float64) ratios {
 	for i, l := range times {
 		p.costs[vectors*(kinds+1)+i] = -l.size
 		scale += l.size
-		for terms := range slices.Chunk(l.terms, vectors+1) {
-			k := len(p.rows) % kinds
+		for k := range kinds {
+			terms := l.terms[k*(vectors+1):]
 			row := p.atMost(1 - terms[vectors]/l.size)
 			for v := range vectors {
 				row[ratio(v, k)] = terms[v] / l.size
@@ -141,8 +138,8 @@ func (b *breakdown) ratiosFrom(solution []float64) ratios {
 		own := solution[v*len(b.kinds):][:len(b.kinds)]
 		for k := range own {
 			own[k] = max(0, own[k])
-			if b.betterThan(k) >= 0 {
-				own[k] = min(own[k], own[b.betterThan(k)])
+			if better := b.betterThan(k); better >= 0 {
+				own[k] = min(own[k], own[better])
 			}
 		}
 		// A vector that nothing uses stays as it was, for the next search to try.

@@ -19,13 +19,14 @@ type listing struct {
 	instructions []instruction
 	stored       []*rule // by tensor, for parameters
 	// held lists each tensor's forms, in the order that they were made.
-	held [][]placed
+	held    [][]placed
+	sources []placed // by tensor: the form that its users start from, which is I for a given one
 }
 
 func lower(s *space, chosen choice, l *layout) *listing {
 	p := &listing{Graph: s.Graph, layout: l, stored: make([]*rule, len(s.tensors)), held: make([][]placed, len(s.tensors))}
 	p.instructions = make([]instruction, 0, len(s.ops)*3/2)
-	sources := make([]placed, len(s.tensors)) // the form that each tensor's users start from
+	p.sources = make([]placed, len(s.tensors))
 	for t := range s.tensors {
 		if role := s.tensors[t].role; role == batchInput || role == buffer {
 			p.held[t] = []placed{{}}
@@ -34,46 +35,48 @@ func lower(s *space, chosen choice, l *layout) *listing {
 	for at, n := range s.nodes {
 		if r := &n.rules[chosen[at]]; n.nodeKind == loads {
 			p.stored[n.subject] = r
-			sources[n.subject] = l.place(r.gives[0])
-			p.held[n.subject] = []placed{sources[n.subject]}
+			p.sources[n.subject] = l.place(r.gives[0])
+			p.held[n.subject] = []placed{p.sources[n.subject]}
 		}
 	}
 	for at, n := range s.nodes {
 		switch r := &n.rules[chosen[at]]; n.nodeKind {
 		case computes:
-			for port, t := range s.ops[n.subject].in {
-				p.obtain(t, sources[t], r.needs[port], n.subject)
-			}
 			p.compute(n.subject, r)
-			for port, t := range s.ops[n.subject].out {
-				sources[t] = l.place(r.gives[port])
-			}
 		case forks:
-			p.obtain(n.subject, sources[n.subject], r.needs[0], s.tensors[n.subject].producer)
-			sources[n.subject] = l.place(r.gives[0])
+			p.obtain(n.subject, r.needs[0], s.tensors[n.subject].producer)
+			p.sources[n.subject] = l.place(r.gives[0])
 		case ends:
-			p.obtain(n.subject, sources[n.subject], r.needs[0], len(s.ops)-1)
-		case loads:
+			p.obtain(n.subject, r.needs[0], len(s.ops)-1)
 		}
 	}
 	for i := range s.ops { // an update of a buffer has no result for anything to ask for
 		if o := &s.ops[i]; o.given && len(o.out) == 0 {
-			p.computeGiven(i, s.splitOn(o, 0, cut{}))
+			p.compute(i, new(s.splitOn(o, 0, cut{})))
 		}
 	}
 	return p
 }
 
+// compute runs an operator by a rule, once it has the operands that the rule needs.
 func (p *listing) compute(op int, r *rule) {
+	o := &p.ops[op]
+	for port, t := range o.in {
+		p.obtain(t, r.needs[port], op)
+	}
 	p.instructions = append(p.instructions, instruction{op: op, rule: r})
-	for port, t := range p.ops[op].out {
-		p.held[t] = append(p.held[t], p.place(r.gives[port]))
+	for port, t := range o.out {
+		made := p.place(r.gives[port])
+		p.held[t] = append(p.held[t], made)
+		if !o.given {
+			p.sources[t] = made
+		}
 	}
 }
 
 // obtain makes a form of a tensor for an operator, unless it is at hand.
-func (p *listing) obtain(t int, from placed, want form, op int) {
-	to := p.place(want)
+func (p *listing) obtain(t int, want form, op int) {
+	from, to := p.sources[t], p.place(want)
 	if slices.Contains(p.held[t], to) {
 		return
 	}
@@ -84,7 +87,7 @@ func (p *listing) obtain(t int, from placed, want form, op int) {
 		}
 	}
 	if from.property == gathered && to.property == reduced {
-		p.obtain(t, from, form{}, op)
+		p.obtain(t, form{}, op)
 	}
 	if at := slices.IndexFunc(p.held[t], to.same); at >= 0 {
 		from = p.held[t][at]
@@ -103,16 +106,9 @@ func (p *listing) makeGiven(t int, want form) {
 	if want.property == gathered && o.letters != nil && !o.random {
 		letter := o.letters[len(o.in)+slices.Index(o.out, t)][want.dim]
 		if a, ok := p.axisOf(o, letter); ok && letter != '.' && a.pieces == want.pieces && len(o.out) == 1 {
-			p.computeGiven(index, p.splitOn(o, letter, want.cut))
+			p.compute(index, new(p.splitOn(o, letter, want.cut)))
 			return
 		}
 	}
-	p.computeGiven(index, p.splitOn(o, 0, cut{}))
-}
-
-func (p *listing) computeGiven(op int, r rule) {
-	for port, t := range p.ops[op].in {
-		p.obtain(t, placed{}, r.needs[port], op)
-	}
-	p.compute(op, &r)
+	p.compute(index, new(p.splitOn(o, 0, cut{})))
 }

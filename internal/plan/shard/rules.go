@@ -31,9 +31,9 @@ type rule struct {
 	needs, gives []form
 	letter       byte // the one that is split, if any
 	cut
-	linear  int  // 1 + the index of the set of operands that are partial sums, if any
-	factors bool // sufficient factor broadcasting
-	batch   bool // it splits the batch
+	partial []int // the operands that are partial sums
+	factors bool  // sufficient factor broadcasting
+	batch   bool  // it splits the batch
 	load
 }
 
@@ -79,12 +79,12 @@ func (g *Graph) rulesOf(o *op, partial []bool) []rule {
 		}
 	}
 	rules = append(rules, g.splitOn(o, 0, cut{}))
-	for i, operands := range o.linear {
+	for _, operands := range o.linear {
 		if !slices.ContainsFunc(operands, func(port int) bool { return partial[o.in[port]] }) {
 			continue
 		}
 		r := g.splitOn(o, 0, cut{})
-		r.linear = i + 1
+		r.partial = operands
 		for _, port := range operands {
 			r.needs[port].property = reduced
 		}

@@ -2,7 +2,6 @@ package shard
 
 import (
 	"container/heap"
-	"math"
 	"slices"
 
 	"gonum.org/v1/gonum/floats"
@@ -77,8 +76,8 @@ func newSearch(t *costModel, m *machine) *search {
 // run returns the best program that it finds, or else the one to beat, and a cost that no program is below.
 // That is the program's own cost, unless the beam left out a state that might have led to a better one.
 func (s *search) run(toBeat choice) (best choice, bound float64) {
-	bound = math.Inf(1)
 	limit := s.total(toBeat)
+	bound = limit
 	first := &state{clocks: make(clocks, s.kinds), live: make([]uint8, s.width), rest: s.rest.start, priority: s.rest.start}
 	open := &queue{first}
 	expanded := make([][]*state, len(s.nodes))
@@ -86,7 +85,7 @@ func (s *search) run(toBeat choice) (best choice, bound float64) {
 		x := heap.Pop(open).(*state)
 		switch {
 		case x.priority >= limit*(1-tolerance):
-			return toBeat, min(bound, limit)
+			return toBeat, bound
 		case x.next == len(s.nodes):
 			return x.choice(), min(bound, x.priority)
 		case len(expanded[x.next]) == s.beam && x.priority >= bound:
@@ -103,7 +102,7 @@ func (s *search) run(toBeat choice) (best choice, bound float64) {
 		expanded[x.next] = append(expanded[x.next], x)
 		s.expand(x, open, limit)
 	}
-	return toBeat, min(bound, limit)
+	return toBeat, bound
 }
 
 // fill records the state's own rule, and forgets the nodes that nothing later needs, so that more states compare as equal.

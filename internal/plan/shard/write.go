@@ -77,12 +77,9 @@ func (p *Program) JSON() []byte {
 
 func (l *listing) ruleJSON(in instruction, splits *splitNumbers) stepJSON {
 	r := in.rule
-	step := stepJSON{Op: new(in.op)}
+	step := stepJSON{Op: new(in.op), Partial: r.partial}
 	if r.letter != 0 {
 		step.Letter, step.Split = string(r.letter), new(splits.of(l.split(r.cut)))
-	}
-	if r.linear > 0 {
-		step.Partial = l.ops[in.op].linear[r.linear-1]
 	}
 	if r.factors {
 		gathers := l.factors(l.Graph, &l.ops[in.op], l.split(r.cut))
