@@ -97,29 +97,22 @@ func (s *Schedule) Figures() Figures {
 	f.P99JCT, f.P99Slowdown, f.Makespan = p99(jcts), p99(slowdowns), slices.Max(ends)-first
 	if f.Makespan > 0 {
 		f.GPUHours, f.Utilisation = gpuSeconds/3600, gpuSeconds/float64(f.Makespan)/float64(c.GPUs())
-		window, done := last-first, s.doneInWindow
-		if window < f.AvgAlone {
-			window, done = f.Makespan, s.allSteps()
+		if last-first < f.AvgAlone {
+			f.SamplesPerSecond, f.Throughput = s.throughput(f.Makespan, func(i int) float64 { return jobs[i].Steps })
+		} else {
+			f.SamplesPerSecond, f.Throughput = s.throughput(last-first, func(i int) float64 { return s.doneInWindow[i] })
 		}
-		f.SamplesPerSecond, f.Throughput = s.throughput(done, float64(window))
 	}
 	return f
 }
 
-func (s *Schedule) throughput(done []float64, window float64) (samples, normalised float64) {
+// throughput averages over a window the steps that each job had done by its end.
+func (s *Schedule) throughput(window units.Seconds, done func(job int) float64) (samples, normalised float64) {
 	for i, job := range s.Scenario.Jobs {
-		samples += done[i] * job.Batch / window
-		normalised += done[i] * float64(job.Request.Fastest(s.Scenario.Cluster, job.Menu).Step) / window
+		samples += done(i) * job.Batch / float64(window)
+		normalised += done(i) * float64(job.Request.Fastest(s.Scenario.Cluster, job.Menu).Step) / float64(window)
 	}
 	return samples, normalised
-}
-
-func (s *Schedule) allSteps() []float64 {
-	steps := make([]float64, len(s.Scenario.Jobs))
-	for i, job := range s.Scenario.Jobs {
-		steps[i] = job.Steps
-	}
-	return steps
 }
 
 func mean(values []units.Seconds) (sum units.Seconds) {

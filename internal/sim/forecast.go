@@ -28,9 +28,7 @@ func Forecast(ctx context.Context, present *sched.State, policy sched.Policy, ef
 	w, outlooks, guessed := resume(present), make(map[int]Outlook, len(present.Jobs)), false
 	running := map[int]bool{}
 	for _, j := range w.active {
-		if len(j.holdings) > 0 {
-			running[j.view.ID] = true
-		}
+		running[j.view.ID] = len(j.holdings) > 0
 	}
 	w.options.OnDecision = func(state *sched.State, decision *sched.Decision) {
 		effort -= len(state.Jobs) + len(state.Cluster.Nodes)
@@ -63,7 +61,6 @@ const maxForecast = 1e11
 func resume(present *sched.State) *world {
 	s := &scenario.Scenario{Cluster: present.Cluster, Quotas: present.Quotas}
 	w := &world{Schedule: Schedule{Scenario: s}, now: present.Now, revisit: never, outages: &outages{}, usable: present.Cluster}
-	w.options.Forking = sched.DefaultForking
 	w.state = sched.State{Quotas: present.Quotas, Lengths: cmp.Or(present.Lengths, &length.Model{})}
 	placeable := sched.Placeable(present.Cluster)
 	for _, live := range present.Jobs {
@@ -72,7 +69,7 @@ func resume(present *sched.State) *world {
 		}
 		truth := &scenario.Job{Name: live.Name, Submit: live.Submitted, Steps: live.Done + w.state.Lengths.Left(live.Length()), Restart: live.Restart, Menu: live.Menu}
 		j := &job{
-			Job: truth, menu: &toldMenu{Menu: live.Menu}, view: live, forking: w.options.Forking,
+			Job: truth, menu: &toldMenu{Menu: live.Menu}, view: live, forking: sched.DefaultForking,
 			done: live.Done, ran: live.Ran, since: w.now, measuredAt: never,
 		}
 		for _, held := range live.Gangs() {

@@ -24,11 +24,9 @@ type toldMenu struct {
 	noisy bool
 }
 
+// noise is exactly 1 for a factor of 1 or less.
 func noise(source *rand.Rand, factor float64) float64 {
-	if factor <= 1 {
-		return 1
-	}
-	return math.Pow(factor, source.NormFloat64())
+	return math.Pow(max(1, factor), source.NormFloat64())
 }
 
 func newJobs(s *scenario.Scenario, options Options) []*job {

@@ -148,17 +148,14 @@ func (w *world) learnLength(j *job, ended bool) {
 	}
 }
 
+// noteWindow keeps each job's progress. One that has had a stint and is no longer active has ended.
 func (w *world) noteWindow() {
-	w.doneInWindow = w.allSteps()
+	w.doneInWindow = make([]float64, len(w.Scenario.Jobs))
+	for _, stint := range w.Stints {
+		w.doneInWindow[stint.Job] = w.Scenario.Jobs[stint.Job].Steps
+	}
 	for _, j := range w.active {
 		w.doneInWindow[j.view.ID] = j.doneBy(w.now)
-	}
-	if w.backlog != nil {
-		for _, l := range w.backlog.lines {
-			for _, j := range l.hidden {
-				w.doneInWindow[j.view.ID] = 0
-			}
-		}
 	}
 }
 
