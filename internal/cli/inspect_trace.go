@@ -16,7 +16,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/sim"
-	"github.com/motley-scheduler/motley/internal/sim/experiment"
 	"github.com/motley-scheduler/motley/internal/sim/trace"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -88,7 +87,7 @@ func describeTrace(t *trace.Trace) *traceJSON {
 			d.JobsByType[name]++
 		}
 	}
-	for _, tally := range experiment.SkippedRows(t) {
+	for _, tally := range t.Skipped.LargestFirst() {
 		detail := tally.First.Reason.Explain()
 		if tally.First.Detail != "" {
 			detail += ": " + tally.First.Detail

@@ -214,7 +214,7 @@ func (f *replayFlags) load(setup experiment.Setup, names cluster.Names) (*experi
 	rigid := f.assumed
 	rigid.Rigid = true
 	kinds := map[string][]trace.Assumptions{"both": {f.assumed, rigid}, "elastic": {f.assumed}, "rigid": {rigid}}[f.jobs]
-	e, err := experiment.OfTrace(setup, t, experiment.Replay{Kinds: kinds, Names: names, OnSkip: f.noteSkip})
+	e, err := experiment.OfTrace(setup, t, kinds, names)
 	if err != nil {
 		return nil, err
 	}

@@ -68,24 +68,16 @@ func OfScenario(setup Setup) (*Experiment, error) {
 	return e, nil
 }
 
-// Replay says how to make a trace's jobs into a scenario's.
-type Replay struct {
-	// Kinds has the assumptions for elastic jobs, for rigid ones, or for both in that order.
-	Kinds []trace.Assumptions
-	Names cluster.Names
-	// OnSkip is told of each job that is too large for the cluster.
-	OnSkip func(trace.Skip)
-}
-
 // OfTrace makes a world for each cluster and each kind of jobs. It takes the jobs that are too large out of the trace.
-func OfTrace(setup Setup, t *trace.Trace, how Replay) (e *Experiment, err error) {
+// kinds has the assumptions for elastic jobs, for rigid ones, or for both in that order.
+func OfTrace(setup Setup, t *trace.Trace, kinds []trace.Assumptions, names cluster.Names) (e *Experiment, err error) {
 	e = &Experiment{Setup: setup, Trace: t}
-	assumed := how.Kinds[0]
+	assumed := kinds[0]
 	notes := t.Notes
 	before := e.Clusters[0].Changes.Cluster
 	if before == nil {
 		var madeUp string
-		if before, madeUp, err = t.Cluster(how.Names); err != nil {
+		if before, madeUp, err = t.Cluster(names); err != nil {
 			return nil, err
 		}
 		notes = append([]string{madeUp}, notes...)
@@ -94,26 +86,25 @@ func OfTrace(setup Setup, t *trace.Trace, how Replay) (e *Experiment, err error)
 	for i, variant := range e.Clusters {
 		clusters[i] = variant.Changes.Apply(before)
 	}
-	if err := assumed.CheckSpeeds(how.Names, clusters); err != nil {
+	if err := assumed.CheckSpeeds(names, clusters); err != nil {
 		return nil, err
 	}
 	for i, variant := range e.Clusters {
-		for _, kind := range how.Kinds {
-			replay, err := t.Replay(trace.Target{Before: before, Cluster: clusters[i], Names: how.Names}, kind)
+		for _, kind := range kinds {
+			replay, err := t.Replay(trace.Target{Before: before, Cluster: clusters[i], Names: names}, kind)
 			if err != nil {
 				return nil, err
 			}
 			if len(e.worlds) == 0 { // every world gets the first one's jobs
-				t.LeaveOut(replay.TooLarge, how.OnSkip)
+				t.LeaveOut(replay.TooLarge)
 				e.Recorded = sim.Recorded(replay.Scenario)
 				notes = append(notes, replay.Notes...)
 			}
 			e.worlds = append(e.worlds, world{variant.Added, kind.Rigid, replay.Scenario})
 		}
 	}
-	e.describeReplay(how.Kinds, before, notes)
-	equalSpeeds := !assumed.PeakSpeeds && assumed.Speeds == nil
-	if equalSpeeds && slices.ContainsFunc(clusters, func(c *cluster.Cluster) bool { return len(c.Types) > len(before.Types) }) {
+	e.describeReplay(kinds, before, notes)
+	if !assumed.SpeedsDiffer() && slices.ContainsFunc(clusters, func(c *cluster.Cluster) bool { return len(c.Types) > len(before.Types) }) {
 		e.assume("The added GPUs of a new type are taken to be no faster, and no job that names another type uses them. " +
 			"To weigh a purchase, give --gpu-speeds peak.")
 	}
@@ -126,7 +117,7 @@ func (e *Experiment) describeReplay(kinds []trace.Assumptions, c *cluster.Cluste
 	s := e.worlds[0].truth
 	e.assume(fmt.Sprintf("Simulated: %s of this %s trace on %s.", units.Plural(len(s.Jobs), "job"), e.Trace.Format, s.Cluster))
 	var skipped []string
-	for _, tally := range SkippedRows(e.Trace) {
+	for _, tally := range e.Trace.Skipped.LargestFirst() {
 		skipped = append(skipped, fmt.Sprintf("%d (%s)", tally.Rows, tally.First.Reason.Explain()))
 	}
 	if len(skipped) > 0 {
@@ -149,11 +140,6 @@ func (e *Experiment) describeReplay(kinds []trace.Assumptions, c *cluster.Cluste
 			e.assume("Cluster: " + note + ".")
 		}
 	}
-}
-
-// SkippedRows returns a trace's tallies of skipped rows, the largest first.
-func SkippedRows(t *trace.Trace) []trace.Tally {
-	return slices.SortedStableFunc(slices.Values(t.Skipped), func(a, b trace.Tally) int { return b.Rows - a.Rows })
 }
 
 // describeBeliefs says what policies are told, and how often nodes fail.

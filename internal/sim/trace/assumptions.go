@@ -28,7 +28,8 @@ type Assumptions struct {
 // DefaultAssumptions are modest.
 var DefaultAssumptions = Assumptions{Resize: 2, Scaling: 0.8, Restart: 60}
 
-func (a Assumptions) speedsDiffer() bool { return a.PeakSpeeds || len(a.Speeds) > 0 }
+// SpeedsDiffer reports whether some GPU types may be faster than others.
+func (a Assumptions) SpeedsDiffer() bool { return a.PeakSpeeds || len(a.Speeds) > 0 }
 
 // DescribeJobs says in a sentence what jobs can do.
 func (a Assumptions) DescribeJobs() string {

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -29,11 +30,8 @@ var gavelColumns = map[int][]string{
 
 func isGavel(t *input.Table) bool {
 	cells := t.Header()
-	if gavelColumns[len(cells)] == nil {
-		return false
-	}
-	flag := map[int]int{10: 3, 7: 2}[len(cells)]
-	return !startsWithDigit(cells[0]) && !startsWithDigit(cells[flag]) && cells[flag] != "" && (cells[flag+1] == "0" || cells[flag+1] == "1") &&
+	flag := slices.Index(gavelColumns[len(cells)], "steps_flag")
+	return flag >= 0 && !startsWithDigit(cells[0]) && !startsWithDigit(cells[flag]) && cells[flag] != "" && (cells[flag+1] == "0" || cells[flag+1] == "1") &&
 		startsWithDigit(cells[flag+2]) && startsWithDigit(cells[flag+3]) && startsWithDigit(cells[len(cells)-1])
 }
 

@@ -115,7 +115,7 @@ func (h *hardware) menu(s shape) *shapeMenu {
 	recorded, memory := h.recordedOn(s.types, own)
 	var options []sched.Option
 	for kind, gpu := range h.Types {
-		mayMove := h.speedsDiffer() && gpu.Memory >= memory
+		mayMove := h.SpeedsDiffer() && gpu.Memory >= memory
 		if len(own) == 0 || slices.Contains(own, kind) || mayMove {
 			options = append(options, h.options(s, kind, recorded/h.speeds[kind])...)
 		}

@@ -80,12 +80,11 @@ func (t *Trace) Replay(target Target, a Assumptions) (*Replay, error) {
 }
 
 // LeaveOut skips jobs that were read.
-func (t *Trace) LeaveOut(skips []Skip, onSkip func(Skip)) {
+func (t *Trace) LeaveOut(skips []Skip) {
 	gone := map[Skip]bool{}
 	for _, skip := range skips {
 		gone[Skip{Line: skip.Line, Job: skip.Job}] = true
-		t.Skipped.Add(skip)
-		onSkip(skip)
+		t.skip(skip)
 	}
 	t.Jobs = slices.DeleteFunc(t.Jobs, func(j Job) bool { return gone[Skip{Line: j.Line, Job: j.Name}] })
 }

@@ -204,7 +204,7 @@ func (t *sacctTable) read(row input.Row) (rec record, why Reason) {
 	rec.final = slices.Contains(finalStates, state)
 	t.readTimes(row, &rec)
 	// A pending job's Start may be when it is expected to.
-	if state == "PENDING" || state == "PD" {
+	if !rec.started || state == "PENDING" || state == "PD" {
 		rec.started = false
 		rec.Run = 0
 	}
@@ -253,9 +253,6 @@ func (t *sacctTable) readTimes(row input.Row, rec *record) {
 		rec.Wait = max(0, start-rec.Submit)
 	case ended:
 		rec.Wait = max(0, end-rec.Run-rec.Submit)
-	}
-	if !rec.started {
-		rec.Run = 0
 	}
 	t.latest = max(t.latest, submit)
 	if ended {

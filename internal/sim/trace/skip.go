@@ -58,28 +58,34 @@ type Tally struct {
 // Skips has a tally for each reason that has come up.
 type Skips []Tally
 
-// Add counts a row.
-func (s *Skips) Add(skip Skip) {
-	i := s.index(skip.Reason)
-	if i < 0 {
-		*s = append(*s, Tally{skip, 1})
-		return
+// skip counts a row, and tells whoever asked to know.
+func (t *Trace) skip(s Skip) {
+	if t.onSkip != nil {
+		t.onSkip(s)
 	}
-	tally := &(*s)[i]
-	tally.Rows++
-	if skip.Line < tally.First.Line {
-		tally.First = skip
+	for i := range t.Skipped {
+		if tally := &t.Skipped[i]; tally.First.Reason == s.Reason {
+			tally.Rows++
+			if s.Line < tally.First.Line {
+				tally.First = s
+			}
+			return
+		}
 	}
+	t.Skipped = append(t.Skipped, Tally{s, 1})
 }
 
 // Rows returns how many rows were skipped for a reason.
 func (s Skips) Rows(reason Reason) int {
-	if i := s.index(reason); i >= 0 {
-		return s[i].Rows
+	for _, tally := range s {
+		if tally.First.Reason == reason {
+			return tally.Rows
+		}
 	}
 	return 0
 }
 
-func (s Skips) index(reason Reason) int {
-	return slices.IndexFunc(s, func(t Tally) bool { return t.First.Reason == reason })
+// LargestFirst returns the tallies by their number of rows.
+func (s Skips) LargestFirst() []Tally {
+	return slices.SortedStableFunc(slices.Values(s), func(a, b Tally) int { return b.Rows - a.Rows })
 }

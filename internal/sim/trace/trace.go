@@ -31,6 +31,8 @@ type Trace struct {
 	Skipped  Skips
 	// Notes say what was assumed in reading it. They are whole sentences.
 	Notes []string
+
+	onSkip func(Skip) // or nil
 }
 
 // Job is one job that held GPUs.
@@ -69,9 +71,10 @@ func Recognise(start string) bool {
 	return table != nil || isPhillyLog(start) || sacctMistake(start) != ""
 }
 
-// Read reads a trace in any known format. It calls onSkip, if that is not nil, for each row that does not become a job.
+// Read reads a trace in any known format. It calls onSkip, if that is not nil, for each row that does not become a job,
+// and later for each job that is left out.
 func Read(file *input.File, onSkip func(Skip)) (*Trace, error) {
-	r := &reader{Trace: Trace{File: file.Name}, file: file, onSkip: onSkip, types: map[string]string{}}
+	r := &reader{Trace: Trace{File: file.Name, onSkip: onSkip}, file: file, types: map[string]string{}}
 	if isPhillyLog(file.Text()) {
 		r.readPhillyLog()
 	} else if table, format := findFormat(file); table != nil {
@@ -101,7 +104,6 @@ func Read(file *input.File, onSkip func(Skip)) (*Trace, error) {
 type reader struct {
 	Trace
 	file         *input.File
-	onSkip       func(Skip)
 	firstProblem *input.Error
 	types        map[string]string // so that jobs share their text
 }
@@ -152,13 +154,6 @@ func (r *reader) intern(types string) string {
 		r.types[strings.Clone(types)] = strings.Clone(strings.Join(slices.Compact(names), "|"))
 	}
 	return r.types[types]
-}
-
-func (r *reader) skip(s Skip) {
-	r.Skipped.Add(s)
-	if r.onSkip != nil {
-		r.onSkip(s)
-	}
 }
 
 func (r *reader) checkCount(jobs, line int) {
