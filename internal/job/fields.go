@@ -4,15 +4,11 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
-
-// FieldNames lists what a job file may have.
-func FieldNames() []string { return slices.Clone(specFields) }
 
 // Fields returns a job file that ReadSpec reads as this spec, without the fields that have their defaults.
 // The model and the graph are named as given.

@@ -40,7 +40,7 @@ func TestFieldsAreReadBackAsTheSameSpec(t *testing.T) {
 		}
 		_ = json.Unmarshal(encoded, &written)
 	}
-	for _, name := range FieldNames() {
+	for _, name := range FieldNames {
 		if _, ok := written[name]; !ok {
 			t.Errorf("%s was never written", name)
 		}

@@ -3,7 +3,6 @@ package job
 import (
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -37,11 +36,10 @@ var (
 // LauncherOf returns the launcher that a process with these arguments is, if any.
 func LauncherOf(args []string) (launcher Launcher, ok bool) {
 	if len(args) > 0 && pythonName.MatchString(path.Base(args[0])) {
-		script := slices.IndexFunc(args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
-		if script < 0 {
-			return Launcher{}, false
+		args = args[1:]
+		for len(args) > 0 && strings.HasPrefix(args[0], "-") {
+			args = args[1:]
 		}
-		args = args[1+script:]
 	}
 	if len(args) == 0 {
 		return Launcher{}, false

@@ -113,8 +113,9 @@ func (r *Record) Learn(generation int, report Report) {
 	case Ready:
 		// A copy that joins others may have read its checkpoint before their last merge.
 		if len(r.Live) < 2 || r.Steps == 0 {
-			r.goBackTo(report.Step)
+			r.Step, r.SavedStep = report.Step, report.Step
 			r.Steps = report.Steps
+			r.Losses = slices.DeleteFunc(r.Losses, func(l curve.Loss) bool { return l.Step > float64(report.Step) })
 		}
 	case Saved:
 		r.Step, r.SavedStep = report.Step, report.Step
@@ -126,22 +127,14 @@ func (r *Record) Learn(generation int, report Report) {
 	case Stepped:
 		r.Step, r.Loss = report.Step, report.Loss
 		if report.Loss != nil {
-			r.noteLoss(curve.Loss{Step: float64(report.Step), Value: *report.Loss})
+			const mostLosses = 200
+			loss := curve.Loss{Step: float64(report.Step), Value: *report.Loss}
+			r.Losses = AppendSpread(r.Losses, loss, mostLosses, func(l curve.Loss) float64 { return l.Step })
 		}
 		if report.StepTime > 0 {
 			r.measure(r.History[generation-1].Shape, report)
 		}
 	}
-}
-
-func (r *Record) goBackTo(step int) {
-	r.Step, r.SavedStep = step, step
-	r.Losses = slices.DeleteFunc(r.Losses, func(l curve.Loss) bool { return l.Step > float64(step) })
-}
-
-func (r *Record) noteLoss(loss curve.Loss) {
-	const most = 200
-	r.Losses = AppendSpread(r.Losses, loss, most, func(l curve.Loss) float64 { return l.Step })
 }
 
 // AppendSpread keeps a whole curve in bounded room, with its points evenly spread.

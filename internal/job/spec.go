@@ -2,6 +2,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -90,7 +91,8 @@ type Spec struct {
 	Places map[string]input.Place `json:"-"`
 }
 
-var specFields = []string{
+// FieldNames lists what a job file may have.
+var FieldNames = []string{
 	"version", "name", "command", "workdir", "env", "snapshot", "model", "graph", "seq_len", "batch", "steps",
 	"gpus", "gpu_types", "plans", "plan", "lora", "resumable", "grace", "start_after",
 	"cpus", "host_memory_gib", "queue", "priority", "guaranteed", "deadline", "target_loss",
@@ -100,7 +102,7 @@ var specFields = []string{
 // ReadSpec reads a job file. resolve makes a path in it absolute, and loadModel finds the model that it names,
 // and open reads another file that it names.
 func ReadSpec(file *input.File, resolve func(path string) string, loadModel func(name string) (model.Model, error), open func(name string, limit int) (*input.File, error)) (*Spec, error) {
-	f := file.YAML().Fields(specFields...)
+	f := file.YAML().Fields(FieldNames...)
 	f.Get("version").Version(1)
 	s := &Spec{
 		Command:    readCommand(f.Get("command").Required("python train.py"), func(field string) bool { return f.Get(field).Present() }),
@@ -146,7 +148,7 @@ func ReadSpec(file *input.File, resolve func(path string) string, loadModel func
 		f.Get("plan").Refuse("plan names one plan, and plans lets Motley choose", "remove one or the other")
 	}
 	s.checkForking(f.Get("fork"), f.Get("merge_every"))
-	for _, name := range specFields {
+	for _, name := range FieldNames {
 		s.Places[name] = f.Get(name).Place()
 	}
 	if name := f.Get("model").Text(""); name != "" && file.Err() == nil {
@@ -199,9 +201,7 @@ func readName(v input.Value, fileName string) string {
 	given := v.Text(strings.TrimSuffix(filepath.Base(fileName), filepath.Ext(fileName)))
 	safe := strings.TrimLeft(notInName.ReplaceAllString(given, "-"), ".-")
 	safe = strings.ToValidUTF8(safe[:min(len(safe), maxNameBytes)], "")
-	if safe == "" {
-		safe = "job"
-	}
+	safe = cmp.Or(safe, "job")
 	if v.Present() && safe != given {
 		v.Refuse(fmt.Sprintf("a name has up to %d letters, digits, dots, dashes and underscores, and starts with no dot or dash", maxNameBytes),
 			fmt.Sprintf("use one such as %q", safe))

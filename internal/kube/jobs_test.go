@@ -49,7 +49,7 @@ func TestTheResourceHasEveryFieldOfAJobFile(t *testing.T) {
 	}
 	must(0, yaml.Unmarshal([]byte(read(filepath.Join(repository, "deploy/helm/motley/crds/trainingjobs.yaml"))), &definition))
 	fields := definition.Spec.Versions[0].Schema["openAPIV3Schema"].Properties["spec"].Properties["job"].Properties
-	for _, name := range job.FieldNames() {
+	for _, name := range job.FieldNames {
 		if _, has := fields[name]; !has {
 			t.Errorf("it lacks %s", name)
 		}
