@@ -83,14 +83,14 @@ class Stepper:
         """Try the loss on some of these samples. If it does not split, keep to the script's own passes from now on."""
         feed, batch = self._feed, self._feed.order.batch
         self._blocks.track_next_pass()
-        has_whole_model = self._engine.replicas == self._gang.size
-        check = Check(self._model, self._engine.norms, self._gang, feed.split.largest_pass(batch), has_whole_model)
-        groups, norms = check.choose(feed.source, keys, batch), self._engine.norms
+        norms, has_whole_model = self._engine.norms, self._engine.replicas == self._gang.size
+        check = Check(self._model, norms, self._gang, self._try_out, feed.split.largest_pass(batch), has_whole_model)
+        groups = check.choose(feed.source, keys, batch)
         if feed.split.normalises and norms.are_regular:
-            norms.are_regular = check.norms_are_regular(self._try_out, groups)
+            norms.are_regular = check.norms_are_regular(groups)
         joining = None
         if feed.split.loss_splits and norms.are_regular:
-            joining = check.joining(self._try_out, groups, [Joining.MEANS] * (not disproved) + [Joining.SAMPLES])
+            joining = check.joining(groups, [Joining.MEANS] * (not disproved) + [Joining.SAMPLES])
         if not joining and feed.split.loss_splits:
             feed.split = replace(feed.split, loss_splits=False)
         self._joining, self._has_passed = joining or Joining.MEANS, joining is not None
@@ -178,7 +178,7 @@ class Stepper:
                 self._forward.run(lambda: self._engine.evaluate(batches(), weighing))
         if counts_first:
             weighing.totals = Totals.of(weighing.readings, shares)
-        gradients: list[torch.Tensor] = self._engine.sketch_gradients(batches(), weighing) if differentiates else []
+        gradients = self._engine.sketch_gradients(batches(), weighing) if differentiates else []
         self._doubts.see_losses(weighing.readings, in_check=True)
         self._is_stated = any(reading.stated for reading in weighing.readings)
         return Observed(weighing.readings, gradients)

@@ -51,15 +51,16 @@ class Steps:
 
     def check(self, epochs: Epochs, keys: list[Any]) -> None:
         """Try the loss on some of these samples. If it does not split, keep to the pieces of the fewest GPUs."""
-        check = Check(self._trainer.model, self._norms, self._gang, self.teams.piece_size)
-        groups, run = check.choose(epochs.source, keys, self.teams.size), partial(self._try_out, epochs)
+        run = partial(self._try_out, epochs)
+        check = Check(self._trainer.model, self._norms, self._gang, run, self.teams.piece_size)
+        groups = check.choose(epochs.source, keys, self.teams.size)
         if self.teams.normalises and self._norms.are_regular:
-            self._norms.are_regular = check.norms_are_regular(run, groups)
+            self._norms.are_regular = check.norms_are_regular(groups)
         if self._adds_up is None:
-            self._adds_up = check.adds_up(run, groups)
+            self._adds_up = check.adds_up(groups)
         usual = Joining.SUM if self._adds_up else Joining.MEANS
         candidates = [usual] * (not self._is_disproved) + [Joining.SAMPLES] * (not self._adds_up)
-        joining = check.joining(run, groups, candidates) if self.teams.loss_splits and self._norms.are_regular else None
+        joining = check.joining(groups, candidates) if self.teams.loss_splits and self._norms.are_regular else None
         self._joining, self._is_disproved = joining or usual, False
         if not joining and self.teams.loss_splits:
             self.teams = replace(self.teams, loss_splits=False)

@@ -85,6 +85,7 @@ class Check:
     model: nn.Module
     norms: BatchNorms
     gang: Gang
+    run: Run
     # The most samples that are known to fit in a pass.
     pass_size: int
     # A worker can catch the script's errors only if no other is waiting for its part of the same pass.
@@ -101,17 +102,17 @@ class Check:
             except Exception:  # a collator may need several samples
                 return [samples[:size]]
 
-    def joining(self, run: Run, groups: list[list[Any]], candidates: Sequence[Joining]) -> Joining | None:
+    def joining(self, groups: list[list[Any]], candidates: Sequence[Joining]) -> Joining | None:
         """Return the first way of joining that holds for every group, or None if the loss does not split."""
         try:
-            return next((one for one in candidates if all(self._holds(run, group, one) for group in groups)), None)
+            return next((one for one in candidates if all(self._holds(group, one) for group in groups)), None)
         except _Untestable:
             return None
 
-    def adds_up(self, run: Run, groups: list[list[Any]]) -> bool | None:
+    def adds_up(self, groups: list[list[Any]]) -> bool | None:
         """Return whether the parts' losses are nearer the whole's as a sum than as a mean, if any group shows it."""
         try:
-            trial = next(filter(None, (self._try(run, samples, Joining.SUM) for samples in groups)), None)
+            trial = next(filter(None, (self._try(samples, Joining.SUM) for samples in groups)), None)
         except _Untestable:
             return False
         if not trial:
@@ -120,7 +121,7 @@ class Check:
         as_sum, as_mean = sum(part.loss for part in parts), Totals.of(parts, trial.shares).loss
         return self._anyone(abs(as_sum - whole) < abs(as_mean - whole))
 
-    def norms_are_regular(self, run: Run, groups: list[list[Any]]) -> bool:
+    def norms_are_regular(self, groups: list[list[Any]]) -> bool:
         """Whether every pass calls all batch-norm layers alike. Replicas that did not would wait for each other."""
         orders = set()
         with suppress(_Untestable), forked_generators(self.gang.device):
@@ -128,7 +129,7 @@ class Check:
                 samples = groups[number % len(groups)]
                 half = (samples[: len(samples) // 2], samples[len(samples) // 2 :])[number % 2]
                 with suppress(StuckError), self.norms.held_still() as calls:
-                    self._observe(run, [half], Joining.SAMPLES, FixedDraws(quantile), False, seed=number)
+                    self._observe([half], Joining.SAMPLES, FixedDraws(quantile), False, seed=number)
                     orders.add(tuple(calls))
         return not self._anyone(len(orders) > 1 or any(set(order) < self.norms.active() for order in orders))
 
@@ -139,18 +140,18 @@ class Check:
     def _anyone(self, says: bool) -> bool:
         return self.gang.sum([says])[0] > 0
 
-    def _holds(self, run: Run, samples: list[Any], joining: Joining) -> bool:
-        trial = self._try(run, samples, joining)
+    def _holds(self, samples: list[Any], joining: Joining) -> bool:
+        trial = self._try(samples, joining)
         if not trial or self._anyone(any(reading.stated for reading in trial.whole.readings)):
             return True
         differs = self._anyone(_differs(trial, joining))
         if differs and self._anyone(trial.drew):
             # Such draws, as for masking speech, are mostly made only in training mode.
-            trial = self._try(run, samples, joining, training=False)
+            trial = self._try(samples, joining, training=False)
             differs = self._anyone(trial is None or _differs(trial, joining))
         return not differs
 
-    def _try(self, run: Run, samples: list[Any], joining: Joining, training: bool = True) -> _Trial | None:
+    def _try(self, samples: list[Any], joining: Joining, training: bool = True) -> _Trial | None:
         """Return None if the samples have no loss to compare. Under one quantile, a random mask may hide everything."""
         parts = [samples[: len(samples) // 2], samples[len(samples) // 2 :]]
         device, stuck = self.gang.device, 0
@@ -160,11 +161,11 @@ class Check:
                 with forked_generators(device), self.norms.held_still(), unchanged(self.model):
                     if not training:
                         self.model.eval()
-                    whole = self._observe(run, [samples], joining, draws, self._differentiates)
+                    whole = self._observe([samples], joining, draws, self._differentiates)
                     drew = random_state()[1:] != seeded_state(0)[1:]
                     if not self._anyone(any(one.loss and math.isfinite(one.loss) for one in whole.readings)):
                         continue
-                    in_parts = self._observe(run, parts, joining, draws, self._differentiates)
+                    in_parts = self._observe(parts, joining, draws, self._differentiates)
             except StuckError:
                 stuck += 1
                 continue
@@ -176,12 +177,12 @@ class Check:
         return None
 
     def _observe(
-        self, run: Run, passes: list[list[Any]], joining: Joining, draws: FixedDraws, backward: bool, seed: int = 0
+        self, passes: list[list[Any]], joining: Joining, draws: FixedDraws, backward: bool, seed: int = 0
     ) -> Observed:
         seed_all(seed, self.gang.device)
         try:
             with unchanged(self.model), _uncompiled(), draws:
-                return run(passes, joining, backward)
+                return self.run(passes, joining, backward)
         except Exception as error:
             if cause_of(error) or not self.catches_errors:
                 raise

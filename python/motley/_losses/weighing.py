@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -74,43 +74,35 @@ class Totals:
         return replace(self, counts=[2.0 ** math.ceil(math.log2(count or 1)) for count in self.counts])
 
 
+@dataclass
 class Weighing:
-    """One replica's passes over a batch. Every replica makes as many, and a pass's share of the samples may be 0.
+    """One replica's passes over a batch. Every replica makes as many, and a pass's share of the samples may be 0."""
 
-    Args:
-        shares: Each pass's part of the batch's samples.
-        totals: The whole batch's, or a guess at them. Without any, the replicas add up their first passes'.
-        follows: Whether to look for means. Without that, passes count by their samples.
-        guess: Makes the totals to use from those of the first passes.
-        blocks: The model's layers in which there may be no need to look for means.
-    """
-
-    def __init__(
-        self,
-        shares: Sequence[float],
-        totals: Totals | None = None,
-        follows: bool = True,
-        guess: Callable[[Totals], Totals] = Totals.extended,
-        blocks: Blocks | None = None,
-    ) -> None:
-        self.shares, self.totals = shares, totals
-        self.readings: list[Reading] = []
-        self.overflowed = False
-        self._follows, self._guess = follows, guess
-        self._blocks = blocks or Blocks()
+    # Each pass's part of the batch's samples.
+    shares: Sequence[float]
+    # The whole batch's, or a guess at them. Without any, the replicas add up their first passes'.
+    totals: Totals | None = None
+    # Whether to look for means. Without that, passes count by their samples.
+    follows: bool = True
+    # Makes the totals to use from those of the first passes.
+    guess: Callable[[Totals], Totals] = Totals.extended
+    # The model's layers in which there may be no need to look for means.
+    blocks: Blocks = field(default_factory=Blocks)
+    readings: list[Reading] = field(default_factory=list)
+    overflowed: bool = False
 
     def read(self, number: int, loss_of: Callable[[], Any]) -> Tensor:
         """Compute a pass's loss. Beginning again at 0 forgets the earlier ones."""
         tracker = Tracker()
-        loss, weight = unpack(self._blocks.track(tracker, loss_of) if self._follows else loss_of())
+        loss, weight = unpack(self.blocks.track(tracker, loss_of) if self.follows else loss_of())
         self.readings[number:] = [tracker.read(loss, weight)]
         return loss.clone()  # DDP and FSDP hook what they are handed
 
     def weigh(self, number: int, loss: Tensor, add_up: AddUp, scale: float = 1) -> Tensor:
         """Return what to differentiate, so that all passes' gradients add up to the batch's, times the scale."""
         reading, share = self.readings[number], self.shares[number]
-        if self._follows and not self.totals:
-            self.totals = self._guess(Totals.of(self.readings, self.shares, add_up))
+        if self.follows and not self.totals:
+            self.totals = self.guess(Totals.of(self.readings, self.shares, add_up))
         if self.totals and self.totals.alike:
             for source, count, total in zip(reading.sources, reading.counts, self.totals.counts, strict=False):
                 factor = count / total / share if total and share else 0.0
