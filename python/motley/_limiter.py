@@ -1,7 +1,6 @@
 """Finds what motley.Trainer's script cannot be given, tells the scheduler, and refuses a plan that gives it."""
 
 from dataclasses import replace
-from typing import Any
 
 from motley._data import SampleOrder
 from motley._engines.base import Engine
@@ -54,24 +53,19 @@ class Limiter:
     def _limits(self) -> Limits:
         split, fewest = replace(self._feed.split, own_replicas=self._plan.min_gpus), self._plan.min_gpus
         passes = [len(places) for places in split.own_passes(self._feed.order.batch) if places]
-        found: dict[str, Any] = {}
+        limits = Limits()
         if not split.loss_splits:
             counts = [] if split.normalises else [n for n in range(1, len(passes) + 1) if len(passes) % n == 0]
             ruled_out = ["pp"] + ["program"] * (len(passes) > 1)
             cause = "loss" if self._engine.norms.are_regular else "batch_norm"
-            found = _kept(cause, max(passes), sorted({fewest, *counts}), ruled_out)
+            limits = Limits.keeping(cause, max(passes), [fewest, *counts], ruled_out)
         elif split.normalises:
             at_once = min(self._feed.order.batch, max(passes) * fewest)
             counts = list(range(1, at_once + 1)) if at_once < min(self._plan.max_gpus, self._feed.order.batch) else []
             # Fewer replicas would need larger passes than the script allows.
             ruled_out = ["pp"] + ["tp"] * (fewest > 1 and split.own_micro_batch > 0)
-            found = _kept("batch_norm", split.own_micro_batch, counts, ruled_out)
+            limits = Limits.keeping("batch_norm", split.own_micro_batch, counts, ruled_out)
         if self._has_one_reader:
             ruled_out_too = dict.fromkeys(("tp", "pp", "program"), "stream")
-            found |= {"replicas": (1,), "replicas_cause": "stream", "ruled_out": ruled_out_too}
-        return Limits(**found)
-
-
-def _kept(cause: str, micro_batch: int, replicas: list[int], ruled_out: list[str]) -> dict[str, Any]:
-    limited = {"replicas": tuple(replicas), "replicas_cause": cause} if replicas else {}
-    return {"keeps_passes": cause, "micro_batch": micro_batch, "ruled_out": dict.fromkeys(ruled_out, cause), **limited}
+            limits = replace(limits, replicas=(1,), replicas_cause="stream", ruled_out=ruled_out_too)
+        return limits

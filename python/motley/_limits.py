@@ -1,5 +1,6 @@
 """What a script cannot be given without changing what it computes, and the hello that tells the scheduler so."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,12 @@ class Limits:
     replicas_cause: str = ""
     # The kinds of plan that it cannot run, each with its cause.
     ruled_out: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def keeping(cause: str, micro_batch: int, replicas: Iterable[int], ruled_out: Iterable[str] = ()) -> "Limits":
+        """Return the limits of a script whose passes must stay as they are."""
+        counts = tuple(sorted(set(replicas)))
+        return Limits(cause, micro_batch, counts, cause if counts else "", dict.fromkeys(ruled_out, cause))
 
     def refusal(self, plan: Plan, replicas: int, largest_pass: int) -> str:
         """Return why a plan breaks these limits, if it does."""

@@ -59,10 +59,10 @@ class Teams:
         limits = Limits()
         if not self.loss_splits:
             whole = [n for n in sizes if self.pieces % replace(self, workers=n).members == 0 and not self.normalises]
-            limits = Limits(cause, self.piece_size, tuple(sorted({fewest, *whole})), cause)
+            limits = Limits.keeping(cause, self.piece_size, [fewest, *whole])
         elif self.normalises:
             busy = [workers for workers in sizes if workers <= self.size]
-            limits = Limits("batch_norm", self.size, tuple(sorted({fewest, *busy})), "batch_norm")
+            limits = Limits.keeping("batch_norm", self.size, [fewest, *busy])
         return replace(limits, replicas=(1,), replicas_cause="stream") if has_one_reader else limits
 
     @property
