@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from motley._engines.base import Script
@@ -86,12 +87,8 @@ def _run_checkpointed(forward: Callable[..., Any], buffered: list[nn.Module], /,
 @torch._disable_dynamo
 def _checkpoint_with_buffers(run: Callable[..., Any], buffered: list[nn.Module], args: Sequence[Any]) -> Any:
     """The second run has to see the buffers as the first did, and must not update running statistics again."""
-    before = {part: {name: _clone(buffer) for name, buffer in part._buffers.items()} for part in buffered}
+    before = {part: tree_map_only(torch.Tensor, torch.clone, part._buffers) for part in buffered}
     return checkpoint(run, *args, use_reentrant=False, context_fn=lambda: (nullcontext(), _with_buffers(before)))
-
-
-def _clone(buffer: torch.Tensor | None) -> torch.Tensor | None:
-    return None if buffer is None else buffer.clone()
 
 
 @contextmanager

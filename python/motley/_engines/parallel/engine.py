@@ -92,7 +92,7 @@ class PlanEngine(Engine):
             nn.utils.clip_grad_norm_(self._parameters, max_norm)
             return
         self._show_gradients()
-        norm = self._gradients.total_norm(self._gradients.present())
+        norm = self._gradients.total_norm()
         self.scale_gradients((max_norm / (norm + 1e-6)).clamp(max=1))
 
     def evaluate(self, batches: Iterator[Any], weighing: Weighing) -> None:

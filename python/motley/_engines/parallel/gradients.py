@@ -79,10 +79,10 @@ class Gradients:
                         "rowwise layer; move it, take those layers out of tensor_plan, or run the job without tp"
                     )
 
-    def total_norm(self, gradients: dict[str, torch.Tensor]) -> torch.Tensor:
+    def total_norm(self) -> torch.Tensor:
         grid = self._grid
         by_copies: dict[int, list[torch.Tensor]] = {}
-        for name, gradient in gradients.items():
+        for name, gradient in self.present().items():
             copies = grid.replicas * grid.shards * len(self._holders[name]) // _pieces(gradient)
             by_copies.setdefault(copies, []).append(local(gradient))
         square = torch.zeros((), device=grid.device)

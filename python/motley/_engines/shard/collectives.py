@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import torch
 import torch.distributed as dist
@@ -88,8 +89,5 @@ def _all_to_all(x: torch.Tensor, shape: tuple[int, ...], source: Form, target: F
 
 
 def _overlaps(lengths: list[int], rank: int, others: list[int]) -> list[int]:
-    start, end, overlaps, at = sum(lengths[:rank]), sum(lengths[: rank + 1]), [], 0
-    for length in others:
-        overlaps.append(max(0, min(end, at + length) - max(start, at)))
-        at += length
-    return overlaps
+    start, end = sum(lengths[:rank]), sum(lengths[: rank + 1])
+    return [max(0, min(end, high) - max(start, low)) for low, high in pairwise([0, *accumulate(others)])]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -72,7 +72,6 @@ class Interpreter:
     mixed: bool
     # Whether a seed gives every worker the same random numbers. On unlike GPUs it does not.
     draws_alike: bool
-    _last_uses: list[list[Held]] = field(init=False)
 
     def __post_init__(self) -> None:
         last: dict[Held, int] = {}
@@ -83,7 +82,7 @@ class Interpreter:
                 used = zip(step.node.operands + step.node.results, step.needs + step.gives, strict=True)
                 last.update(dict.fromkeys(used, at))
         last.pop((self.graph.loss, PARTIAL), None)
-        self._last_uses = [[] for _ in self.steps]
+        self._last_uses: list[list[Held]] = [[] for _ in self.steps]
         for held, at in last.items():
             self._last_uses[at].append(held)
         factored = {step.node.operands[1] for step in self.steps if isinstance(step, Compute) and step.factors}

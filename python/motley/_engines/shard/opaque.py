@@ -28,7 +28,10 @@ def _shapes(tensors: list[torch.Tensor], number: int) -> list[torch.Tensor]:
     return [torch.empty_like(result) for result in (results if isinstance(results, tuple) else [results])]
 
 
-def _record(cls: type[torch.autograd.Function], *args: Any, **kwargs: Any) -> Any:
+def _apply_or_record(cls: type[torch.autograd.Function], *args: Any, **kwargs: Any) -> Any:
+    # This is how PyTorch runs the custom operators, the one above included.
+    if cls.__name__.startswith("GeneratedBackwardFor"):
+        return _apply.__func__(cls, *args, **kwargs)
     if cls is CheckpointFunction:
         return args[0](*args[2:])
     is_tensor = [isinstance(arg, torch.Tensor) for arg in args]
@@ -46,13 +49,6 @@ def _record(cls: type[torch.autograd.Function], *args: Any, **kwargs: Any) -> An
     _functions.append((cls.__name__, call))
     results = _opaque([arg for arg in args if isinstance(arg, torch.Tensor)], len(_functions) - 1)
     return tuple(results) if several else results[0]
-
-
-def _apply_or_record(cls: type[torch.autograd.Function], *args: Any, **kwargs: Any) -> Any:
-    # This is how PyTorch runs the custom operators, the one above included.
-    if cls.__name__.startswith("GeneratedBackwardFor"):
-        return _apply.__func__(cls, *args, **kwargs)
-    return _record(cls, *args, **kwargs)
 
 
 def _refuse_hook(*_: object) -> None:

@@ -17,6 +17,7 @@ _CASTS = {"to", "_to_copy", "type_as", "contiguous", "clone", "alias", "lift_fre
 _FILLS = {"zeros": 0, "zero": 0, "ones": 1, "empty": 0, "full": "fill_value", "fill": "value"}
 _LOSSES = {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "soft_margin_loss"}
 _LOSSES |= {"binary_cross_entropy", "binary_cross_entropy_with_logits"}
+_CLASS_LOSSES = {"cross_entropy_loss", "nll_loss_nd"}
 
 
 def lower(
@@ -59,28 +60,22 @@ def _no_ops(build: Builder, call: Node, out: Value) -> Value | None:
 
 
 def _means(build: Builder, call: Node, out: Value) -> Value | None:
-    if call.name == "mean":
-        return build.mean(build.cast(call.operands[0], out.dtype), call.arg("dim"), bool(call.arg("keepdim")))
-    if call.name in _LOSSES and call.arg("reduction") != _NONE:
-        each = _unreduced(build, call, out)
-        return build.mean(each) if call.arg("reduction") == _MEAN else build.sum(each)
-    return None
+    if call.name != "mean":
+        return None
+    return build.mean(build.cast(call.operands[0], out.dtype), call.arg("dim"), bool(call.arg("keepdim")))
 
 
-def _unreduced(build: Builder, call: Node, out: Value) -> Value:
+def _losses(build: Builder, call: Node, out: Value) -> Value | None:
+    """With classes for targets, the mean is over those that count in the whole batch."""
+    if call.name not in _LOSSES | _CLASS_LOSSES or call.arg("reduction") == _NONE:
+        return None
     named = {argument.name: call.arg(argument.name) for argument in call.function._schema.arguments}  # type: ignore[attr-defined]
     first = build.cast(named.pop("self"), out.dtype)
-    return build(call.function, first, **named | {"reduction": _NONE})
-
-
-def _class_losses(build: Builder, call: Node, out: Value) -> Value | None:
-    """The mean is over the targets that count in the whole batch."""
-    if call.name not in ("cross_entropy_loss", "nll_loss_nd") or call.arg("reduction") == _NONE:
-        return None
-    each, target, weight = _unreduced(build, call, out), call.arg("target"), call.arg("weight")
+    each = build(call.function, first, **named | {"reduction": _NONE})
     if call.arg("reduction") != _MEAN:
         return build.sum(each)
-    if target.inexact:
+    target, weight = call.arg("target"), call.arg("weight")
+    if call.name in _LOSSES or target.inexact:
         return build.mean(each)
     counted = build(aten.ne.Scalar, target, call.arg("ignore_index"))
     if weight is not None:
@@ -108,7 +103,7 @@ def _linears(build: Builder, call: Node, out: Value) -> Value | None:
     return build.reshape(build.add(linear, args, {"transposed": call.name != "linear"}, [result])[0], out.shape)
 
 
-_REWRITES: list[Callable[[Builder, Node, Value], Value | None]] = [_shapes, _no_ops, _means, _class_losses, _linears]
+_REWRITES: list[Callable[[Builder, Node, Value], Value | None]] = [_shapes, _no_ops, _means, _losses, _linears]
 
 
 def batch_norm(
