@@ -74,7 +74,7 @@ class Measured(NamedTuple):
 
     step: int
     step_s: float
-    loss: float | None
+    loss: float
     peak_bytes: int
     shares: Sequence[int]
     busy_s: Sequence[float] = ()
@@ -102,8 +102,7 @@ class StepReports:
         if not self._steps:
             return
         last = self._steps[-1]
-        losses = [step.loss for step in self._steps if step.loss is not None]
-        loss = sum(losses) / len(losses) if losses else math.nan
+        loss = sum(step.loss for step in self._steps) / len(self._steps)
         timed = [step.busy_s for step in self._steps if step.busy_s]
         busy_s = [statistics.median(times) for times in zip(*timed, strict=True)]
         report(

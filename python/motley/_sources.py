@@ -1,7 +1,7 @@
 """Takes an indexed dataset, a stream or a DataLoader apart into an order of samples and a way to load them."""
 
 import copy
-from collections.abc import Callable, Generator, Iterator, MutableMapping, Sequence, Sized
+from collections.abc import Callable, Iterator, MutableMapping, Sequence, Sized
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -45,11 +45,6 @@ class Source:
         if self.is_indexed:
             return Stream(BatchSampler(range(len(self.data)), self.size or 1, False), None, False, random)
         return Stream(self.data, self.size, self.drop_last, random, **self.options)
-
-    def once(self, random: RandomState) -> Generator[list[Any], None, None]:
-        """Yield the keys of one epoch, chunk by chunk."""
-        with closing(self.stream(random)) as stream:
-            yield from iter(stream.take, None)
 
     def fetch(self, keys: Sequence[Any]) -> Any:
         if not self.is_indexed:

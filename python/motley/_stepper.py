@@ -99,7 +99,8 @@ class Stepper:
     def evaluate(self, source: Source, random: RandomState) -> float:
         """Return the loss over a whole dataset, with each mean taken over all of it."""
         feed, readings, sizes = self._feed, list[Reading](), list[int]()
-        with closing(source.once(random)) as chunks:
+        with closing(source.stream(random)) as stream:
+            chunks = iter(stream.take, None)
             planned, ahead = tee((keys, feed.split.passes(len(keys))[feed.replica]) for keys in chunks)
             passes = (Pass(pick(keys, places)) for keys, own in ahead for places in own)
             with closing(load(source, passes, feed.device)) as loaded:

@@ -4,7 +4,7 @@ import copy
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -64,8 +64,13 @@ class Stream:
 
     def take(self) -> list[Any] | None:
         """Return the next chunk, or None at the end of the epoch."""
-        with self._own_generators():
+        outside = random_state()
+        set_random_state(self._random)
+        try:
             return next(self._chunks, None)
+        finally:
+            self._random = random_state()
+            set_random_state(outside)
 
     def next_epoch(self) -> None:
         self._open(Place(self.place.epoch + 1, self._random))
@@ -129,16 +134,6 @@ class Stream:
                     return
                 self.place = replace(self.place, marks=self.place.marks | {worker: item[0]}, last_worker=worker)
                 yield item[1]
-
-    @contextmanager
-    def _own_generators(self) -> Iterator[None]:
-        outside = random_state()
-        set_random_state(self._random)
-        try:
-            yield
-        finally:
-            self._random = random_state()
-            set_random_state(outside)
 
 
 @dataclass
