@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -14,3 +14,15 @@ def patched(target: object, **attributes: object) -> Iterator[None]:
         for name in attributes:
             del own[name]
         own.update(before)
+
+
+@contextmanager
+def restoring(targets: Iterable[object]) -> Iterator[None]:
+    """Undo whatever is assigned to these objects, such as what a forward pass caches in its modules."""
+    before = [(vars(target), dict(vars(target))) for target in targets]
+    try:
+        yield
+    finally:
+        for own, saved in before:
+            own.clear()
+            own.update(saved)

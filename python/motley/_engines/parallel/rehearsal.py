@@ -1,7 +1,6 @@
 """Runs loss_of once with no weights and no arithmetic, to see what each block and the loss are computed from."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from motley._engines.parallel.absent import SHAPE_ONLY, Absent, aten, run_on_blanks, run_on_shapes, written
+from motley._patch import restoring
 from motley._plan import PlanError
 from motley._random import forked_generators
 from motley._tensors import tensors_in
@@ -36,8 +36,10 @@ def rehearse(
     for guess in (0, 1):
         trace = _Trace(len(blocks), device, guess)
         try:
-            with _restoring(model), forked_generators(device), torch.no_grad():
+            with restoring(model.modules()), forked_generators(device), torch.no_grad():
                 for module in model.modules():
+                    own = vars(module)  # its dicts and lists are copied, as they may be changed in place
+                    own.update({key: value.copy() for key, value in own.items() if type(value) in (dict, list)})
                     for held in (module._parameters, module._buffers):
                         held.update(
                             {key: trace.stand_in(one, names[one]) for key, one in held.items() if one is not None}
@@ -62,20 +64,6 @@ def order_error(number: int) -> PlanError:
         f"block {number} ran out of turn or not at all, and a pipeline runs each block once, in order; "
         "list blocks= in that order and call the model once in loss_of, or run the job without pp"
     )
-
-
-@contextmanager
-def _restoring(model: nn.Module) -> Iterator[None]:
-    """Undo what a forward pass has cached in the modules' attributes."""
-    attributes = {module: dict(vars(module)) for module in model.modules()}
-    for module, own in attributes.items():
-        vars(module).update({key: value.copy() for key, value in own.items() if type(value) in (dict, list)})
-    try:
-        yield
-    finally:
-        for module, own in attributes.items():
-            vars(module).clear()
-            vars(module).update(own)
 
 
 class _Trace(TorchDispatchMode):

@@ -15,6 +15,7 @@ from motley._engines.shard.convert import convert
 from motley._engines.shard.graph import ExportError, Graph
 from motley._engines.shard.inputs import Unusable, is_setting, leaves_of, map_batch
 from motley._engines.shard.opaque import keeping_custom_gradients
+from motley._patch import restoring
 
 
 class _Step(nn.Module):
@@ -76,18 +77,12 @@ def _standing_in(model: nn.Module, mode: FakeTensorMode, shapes: Mapping[str, tu
             stand_ins[id(value)] = torch.zeros_like(value, device="cpu") if value.is_meta else value.cpu()
         return stand_ins[id(value)]
 
-    # Whatever the forward pass assigns to a module is undone too.
-    before = [(vars(module), dict(vars(module))) for module in model.modules()]
-    try:
-        for attributes, _ in before:
+    with restoring(model.modules()):
+        for attributes in map(vars, model.modules()):
             attributes.update({name: stand_in(value) for name, value in attributes.items()})
             for table in ("_parameters", "_buffers"):
                 attributes[table] = {name: stand_in(value) for name, value in attributes[table].items()}
         yield
-    finally:
-        for attributes, saved in before:
-            attributes.clear()
-            attributes.update(saved)
 
 
 @contextmanager
