@@ -154,7 +154,6 @@ class Trainer:
             target_loss=plan.target_loss or target_loss,
             max_grad_norm=max_grad_norm,
         )
-        self._rounds: Rounds | None = None
         if self._checkpoints:
             self._restore(self._checkpoints, save_every_s)
 
@@ -183,8 +182,8 @@ class Trainer:
         with loop.orders.listening() if self._checkpoints else nullcontext():
             report("ready", step=loop.progress.step, steps=loop.last_step)
             try:
-                if self._rounds and self._copy is not None:
-                    stopped = yield from self._rounds.follow_orders(self._copy)
+                if self._checkpoints and self._copy is not None:
+                    stopped = yield from Rounds(loop, self._checkpoints, self._state).follow_orders(self._copy)
                 else:
                     stopped = (yield from loop.run(loop.remaining)) and loop.remaining > 0
             except GeneratorExit:  # as after a break
@@ -250,12 +249,9 @@ class Trainer:
 
     def _restore(self, checkpoints: Checkpoints, save_every_s: float) -> None:
         self._state.serialise_extras()  # better to fail now than at the first save
-        rounds = Rounds(self._loop, checkpoints, self._state)
-        if self._copy is not None:
-            self._rounds = rounds
-        else:
+        if self._copy is None:
             self._loop.saver = Saver(checkpoints, self._loop.finite, save_every_s)
-        if self._copy is not None or rounds.unfork():
+        if self._copy is not None or Rounds(self._loop, checkpoints, self._state).unfork():
             self._loop.progress = checkpoints.restore(self._state.load) or Progress()
         elif self._latest:
             self._state.load(self._latest)

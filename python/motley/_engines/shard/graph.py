@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections import Counter
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -156,8 +156,7 @@ class Graph:
 
 def samples_in(inputs: Sequence[Value]) -> int:
     """Return the commonest first dimension."""
-    lengths = Counter(value.shape[0] for value in inputs if value.shape)
-    return lengths.most_common(1)[0][0] if lengths else 1
+    return statistics.mode([value.shape[0] for value in inputs if value.shape] or [1])
 
 
 def _tensor(value: Value) -> dict[str, Any]:
