@@ -39,7 +39,10 @@ func Forecast(ctx context.Context, present *sched.State, policy sched.Policy, ef
 			}
 		}
 	}
-	for len(w.active)+len(w.future) > 0 && w.decide(policy) == nil && effort > 0 && ctx.Err() == nil && w.nextEvent() < never {
+	for len(w.active)+len(w.future) > 0 {
+		if err := w.decide(policy); err != nil || effort <= 0 || ctx.Err() != nil || w.nextEvent() >= never {
+			break
+		}
 		w.now = w.nextEvent()
 		w.advance()
 		for _, ended := range w.state.Ended {

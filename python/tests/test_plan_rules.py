@@ -52,6 +52,7 @@ def test_a_model_is_offered_what_it_can_run():
     assert offered(plan_models.family("mixtral")) == (DATA_PARALLEL, [], 2)
     assert offered(tower()) == (DATA_PARALLEL | {"tp", "pp"}, [2, 3, 4, 6, 12], 4)
     assert offered(tower(), blocks=None, tensor_plan=None) == (DATA_PARALLEL, [], 4)
+    assert "program" not in offered(Job(torch.compile(nn.Linear(2, 2)), None, None))[0]
     assert offered(Job(nn.Linear(2, 2), None, None)) == (DATA_PARALLEL - {"recompute"}, [], 0)
 
 
@@ -82,6 +83,24 @@ def test_an_optimiser_is_offered_only_plans_that_keep_its_result(optimizer, lost
 def test_a_mistaken_declaration_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         offered(tower(), **options)
+
+
+def train_scripted(plan):
+    set_plan(plan)
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(3, 3), torch.jit.script(nn.BatchNorm1d(3))) for _ in range(2)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    data = torch.randn(64, 3)
+    for _ in motley.Trainer(model, optimizer, data, lambda model, x: (model(x) - x).square().mean(), batch=8, steps=3):
+        optimizer.step()
+    return torch.cat([tensor.flatten() for tensor in model.state_dict().values()]).tolist()
+
+
+def test_a_torchscript_layer_keeps_its_statistics_through_the_check_of_the_loss():
+    (wanted,) = in_gang(1, partial(train_scripted, {}))
+    (found,) = in_gang(1, partial(train_scripted, {"min_gpus": 1, "max_gpus": 2}))
+    assert found == pytest.approx(wanted, abs=1e-6)
+    assert "recompute" not in offered(Job(nn.Sequential(torch.jit.script(nn.Linear(2, 2))), None, None))[0]
 
 
 def test_stages_that_were_cut_for_another_model_are_made_even():

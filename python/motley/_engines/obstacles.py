@@ -1,5 +1,7 @@
 """Why a script cannot run a plan. What is offered and what is refused both come from here."""
 
+from torch.jit import ScriptModule
+
 from motley._engines.base import Script
 from motley._engines.blocks import find_blocks, is_known_decoder
 from motley._engines.guards import was_split
@@ -33,6 +35,10 @@ def obstacles(script: Script) -> dict[str, str]:
         rule_out("offload", f"{optimizer} cannot take a step on the CPU; use AdamW without capturable=True")
     if any(getattr(module, "sparse", False) is True for module in script.model.modules()):
         rule_out("fsdp offload tp pp program", "sparse gradients cannot be split or offloaded; set sparse=False")
+    if any(isinstance(module, ScriptModule) for block in blocks for module in block.modules()):
+        rule_out("recompute", "PyTorch cannot recompute inside TorchScript; leave out torch.jit.script")
+    if any(name.endswith(("_orig_mod", "_checkpoint_wrapped_module")) for name, _ in script.model.named_modules()):
+        rule_out("program", "a wrapper renames the weights; leave out torch.compile and checkpoint_wrapper")
     if script.precision == "fp16":
         rule_out("program", "a program does not scale its loss; use bf16 or fp32")
     return found

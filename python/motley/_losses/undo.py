@@ -20,7 +20,8 @@ class Buffers:
     @torch.no_grad()
     def restore(self) -> None:
         for module, buffers in self._held.items():
-            module._buffers.update(buffers)
+            for name, buffer in buffers.items():
+                module._buffers[name] = buffer  # a TorchScript module's table has no update method
         for buffer, copy in self._copies:
             if not torch.equal(buffer, copy):  # a constant may be a view that cannot be written to
                 buffer.resize_as_(copy).copy_(copy)
