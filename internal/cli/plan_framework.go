@@ -76,9 +76,12 @@ func (p *planning) rank(gpus int) (result plan.Result, bestThatRuns *plan.Candid
 		return s.Scaling(p.cluster)
 	}
 	result = search(p.Search)
+	if p.Stack == &plan.Motley {
+		return result, nil
+	}
 	for i, c := range result.Plans {
 		own, runs := p.own.Runs(p.cluster, c)
-		p.running[planKey(c)] = runs || p.Stack == &plan.Motley
+		p.running[planKey(c)] = runs
 		if runs && p.framework == nil {
 			result.Plans[i] = own
 		}
@@ -108,7 +111,9 @@ func (p *planning) listBestThatRuns() {
 
 func planKey(c plan.Candidate) string { return fmt.Sprint(c.Hardware, c.Hardware.Layout(), c.Plan) }
 
-func (p *planning) runs(c plan.Candidate) bool { return p.running[planKey(c)] }
+func (p *planning) runs(c plan.Candidate) bool {
+	return p.Stack == &plan.Motley || p.running[planKey(c)]
+}
 
 // explain breaks down a plan's prediction.
 func (p *planning) explain(c plan.Candidate) cost.Breakdown {

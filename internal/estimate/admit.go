@@ -99,7 +99,7 @@ func (e *Estimator) refusal(spec *job.Spec, types []string, closest *plan.Candid
 			fmt.Sprintf("the job needs %s %s, which cannot be placed on %s", units.Plural(spec.MinGPUs, "GPU"), ofType, e.Cluster),
 			fmt.Sprintf("ask for %d, or for a range such as 1-%d", largest, spec.MaxGPUs))
 	case spec.Plan != "":
-		return spec.Places["plan"].Refuse(spec.Plan+" "+e.misfit(spec), "set gpus and gpu_types as motley plan shows them, or use plans")
+		return spec.Places["plan"].Refuse(spec.Plan+" "+misfit(spec), "set gpus and gpu_types as motley plan shows them, or use plans")
 	case spec.Batch > 0 && spec.Batch < spec.MinGPUs:
 		return spec.Places["batch"].Refuse(
 			fmt.Sprintf("a batch of %d cannot be shared by %d workers", spec.Batch, spec.MinGPUs), "raise batch, lower gpus, or allow tp or pp under plans")
@@ -108,7 +108,7 @@ func (e *Estimator) refusal(spec *job.Spec, types []string, closest *plan.Candid
 }
 
 // misfit says why the plan that a job names cannot be laid out.
-func (e *Estimator) misfit(spec *job.Spec) string {
+func misfit(spec *job.Spec) string {
 	p := plan.Shape{Label: spec.Plan}.Plan()
 	switch replica := p.TP * p.PP; {
 	case spec.MaxGPUs/replica*replica < spec.MinGPUs:

@@ -58,11 +58,12 @@ func (s *searcher) menu() (entries []Entry, closest *Candidate) {
 		}
 	}
 	// A script that has not reported its abilities is taken to need equal shares, if any size gives them.
-	// It may also ignore its plan, and so make a replica of each GPU.
 	if s.Script != nil && s.script.Abilities == nil {
 		search(func(p cost.Plan) bool { return s.Workload.GlobalBatch*max(1, p.Growth)%p.DP == 0 })
 	}
-	if !leanest.viable() || s.script.Abilities == nil && !slices.ContainsFunc(entries, func(e Entry) bool { return e.Batch%e.GPUs() == 0 }) {
+	// Such a script may ignore its plan and make a replica of each GPU, so a pipeline does not count as giving them.
+	noEqualShares := s.script.Abilities == nil && !slices.ContainsFunc(entries, func(e Entry) bool { return e.Batch%e.GPUs() == 0 })
+	if !leanest.viable() || noEqualShares {
 		search(func(cost.Plan) bool { return true })
 	}
 	entries = s.addPrograms(entries, gangs)

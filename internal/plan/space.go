@@ -133,6 +133,7 @@ func (s *searcher) pass(p cost.Plan) int {
 		size = leastStated(size, p.MicroBatch)
 	}
 	size = leastStated(size, share)
+	// Passes that the job's file names stand until the script says otherwise.
 	believed := s.script.Pinned != "" && !p.OwnPasses && s.script.Abilities == nil
 	for !believed && !s.unequalPasses() && size > 1 && share%size != 0 {
 		size--
