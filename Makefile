@@ -54,8 +54,9 @@ RACE_TEST = CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race
 
 lint: lint-go lint-python
 
+# The linter's cache holds files' paths, so findings cached by another checkout would escape //nolint and the exclusions.
 lint-go:
-	PATH="$(dir $(GO)):$$PATH" "$(LINT)" run
+	PATH="$(dir $(GO)):$$PATH" GOLANGCI_LINT_CACHE="$(CURDIR)/.golangci-cache" "$(LINT)" run
 
 lint-python:
 	"$(DEV_PYTHON)" -m ruff check
