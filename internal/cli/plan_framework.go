@@ -41,9 +41,9 @@ func (f *planFlags) chooseFramework(p *planning, notes io.Writer) error {
 			p.Workload.FP32Gradients = p.framework.FP32Gradients
 		}
 	}
-	usable := p.cluster.Only(func(gpu cluster.GPU) bool { return p.Stack.Lacking(&p.Workload, gpu) == "" })
+	usable := p.cluster.Only(func(gpu cluster.GPU) bool { return p.Stack.Lacks(&p.Workload, gpu) == "" })
 	for _, gpu := range p.cluster.Types {
-		if lack := p.Stack.Lacking(&p.Workload, gpu); len(usable.Nodes) == 0 {
+		if lack := p.Stack.Lacks(&p.Workload, gpu); len(usable.Nodes) == 0 {
 			return fmt.Errorf("--framework %s does not cover %s; choose another --precision or --framework", f.framework, lack)
 		} else if lack != "" {
 			say(notes, "Note: %s is left out, as --framework %s does not cover %s.", gpu.Name, f.framework, lack)

@@ -3,6 +3,7 @@ package plan
 import (
 	"maps"
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/plan/cost"
@@ -28,7 +29,8 @@ func (s *searcher) cells(h cost.Hardware) []cell {
 		c := cell{hardware: h}
 		c.layers, c.widths = s.determineStages(h, stages)
 		widest := slices.Max(c.widths)
-		for _, c.wave = range slices.Compact([]int{gcd(widest, s.Workload.GlobalBatch), widest, 4 * widest, 16 * widest}) {
+		dividesBatch := min(widest, 1<<bits.TrailingZeros(uint(s.Workload.GlobalBatch)))
+		for _, c.wave = range slices.Compact([]int{dividesBatch, widest, 4 * widest, 16 * widest}) {
 			for _, c.recompute = range []cost.Recompute{cost.KeepAll, cost.Full} {
 				if s.Workload.GlobalBatch%c.wave == 0 {
 					cells = append(cells, c)
@@ -40,13 +42,6 @@ func (s *searcher) cells(h cost.Hardware) []cell {
 }
 
 func isPowerOfTwo(n int) bool { return n&(n-1) == 0 }
-
-func gcd(a, b int) int {
-	for b != 0 {
-		a, b = b, a%b
-	}
-	return a
-}
 
 // determineStages cuts the layers into stages of like time on one GPU, and gives each the power of two nearest its share.
 func (s *searcher) determineStages(h cost.Hardware, stages int) (layers, widths []int) {

@@ -10,7 +10,7 @@ import (
 
 // mayUse reports whether a gang may have GPUs of this type. One that the job has run on lacks nothing that it needs.
 func (s *searcher) mayUse(gpu cluster.GPU) bool {
-	return (s.Types == nil || slices.Contains(s.Types, gpu.Name)) && (s.Stack.Lacking(&s.Workload, gpu) == "" || s.script.HasTried(gpu.Name))
+	return (s.Types == nil || slices.Contains(s.Types, gpu.Name)) && (s.Stack.Lacks(&s.Workload, gpu) == "" || s.script.HasTried(gpu.Name))
 }
 
 // gangs lists the sets of GPUs that are worth a search.

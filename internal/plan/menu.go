@@ -48,10 +48,11 @@ func (s *searcher) menu() (entries []Entry, closest *Candidate) {
 	}
 	var leanest Candidate
 	search := func(keep func(cost.Plan) bool) {
+		earlier := len(entries)
 		for _, h := range gangs {
 			for _, e := range s.forGang(h, keep) {
 				leanest.consider(e.Candidate)
-				if e.Fits() && !slices.ContainsFunc(entries, e.same) {
+				if e.Fits() && !slices.ContainsFunc(entries[:earlier], e.same) {
 					entries = append(entries, e)
 				}
 			}

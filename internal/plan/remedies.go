@@ -49,7 +49,7 @@ func (s Search) Remedies(c *cluster.Cluster, closest Candidate) []Remedy {
 	}
 	larger := nodes
 	for _, larger.GPU = range typesByMemory() {
-		if larger.GPU.Memory > nodes.GPU.Memory && larger.GPU.FP16 >= nodes.GPU.FP16 && cmp.Or(s.Stack, &Any).Lacking(&s.Workload, larger.GPU) == "" && try(s, larger) {
+		if larger.GPU.Memory > nodes.GPU.Memory && larger.GPU.FP16 >= nodes.GPU.FP16 && cmp.Or(s.Stack, &Any).Lacks(&s.Workload, larger.GPU) == "" && try(s, larger) {
 			break
 		}
 	}

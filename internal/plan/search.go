@@ -49,7 +49,6 @@ type searcher struct {
 
 	// Caches and buffers.
 	microBatches map[microBatchKey][]int
-	passTimes    map[passKey]float64
 	settings     []setting
 	asked        cost.Plan
 }
@@ -58,6 +57,7 @@ func (s Search) start(c *cluster.Cluster) *searcher {
 	s.Stack = cmp.Or(s.Stack, &Any)
 	s.MinGPUs, s.MaxGPUs = max(1, s.MinGPUs), cmp.Or(s.MaxGPUs, cluster.MaxGPUs)
 	s.Workload.Autocast = s.Workload.Autocast || s.Stack.Autocast
+	s.Workload.BlockInEachStage = s.Stack.BlockInEachStage
 	started := &searcher{Search: s, cluster: c, grown: map[int]*searcher{}, unforeseen: new(units.Bytes), mostStages: mostStages}
 	if s.Script != nil {
 		started.script = s.Script.withDefaults(started.hasModel())
@@ -83,7 +83,7 @@ func (s *searcher) reset() {
 	w := s.Workload
 	w.GlobalBatch = cmp.Or(w.GlobalBatch, typicalBatch) * max(1, s.growth)
 	s.predicted, s.predictor = &w, cost.NewPredictor(w, s.Profile)
-	s.microBatches, s.passTimes = map[microBatchKey][]int{}, map[passKey]float64{}
+	s.microBatches = map[microBatchKey][]int{}
 }
 
 // withGrowth returns the searcher for plans whose updates take this many of the job's batches.

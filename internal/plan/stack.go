@@ -71,7 +71,7 @@ type Stack struct {
 	Combines func(*cost.Workload, cost.Hardware, cost.Plan) bool
 	// NeedsHelp, if set, lists the features that it applies to a model only if the script tells it how.
 	NeedsHelp func(*model.Model) []Feature
-	// Lacks, if set, names what it cannot do of a workload on a type of GPU, or returns "".
+	// Lacks names what it cannot do of a workload on a type of GPU, or returns "".
 	Lacks func(*cost.Workload, cluster.GPU) string
 
 	// Autocast is set if its mixed precision is PyTorch's own, and FP32Gradients if it sums 16-bit gradients in 32 bits by default.
@@ -91,6 +91,7 @@ var Any = Stack{
 		}
 		return p.PP == 1 || p.ZeRO <= 1
 	},
+	Lacks: func(*cost.Workload, cluster.GPU) string { return "" },
 }
 
 // The families of model that Motley's package splits unaided by tensor and by stage, and those that it splits only by stage.
@@ -137,12 +138,4 @@ var Motley = Stack{
 func (s Stack) Without(features ...Feature) *Stack {
 	s.Features = slices.DeleteFunc(slices.Clone(s.Features), func(f Feature) bool { return slices.Contains(features, f) })
 	return &s
-}
-
-// Lacking is Lacks for any stack.
-func (s *Stack) Lacking(w *cost.Workload, gpu cluster.GPU) string {
-	if s.Lacks == nil {
-		return ""
-	}
-	return s.Lacks(w, gpu)
 }

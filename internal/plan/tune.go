@@ -84,7 +84,7 @@ func (c *Candidate) fasterThan(step units.Seconds) bool { return c.viable() && c
 
 func (s *searcher) addSettings(h cost.Hardware, p cost.Plan, split int, least cost.Least, winner *Candidate) {
 	for _, p.MicroBatch = range s.passSizes(p) {
-		pace, crossing := s.leastPace(h, &p)
+		pace, crossing := s.predictor.LeastPace(h, &p)
 		for p.Chunks = 1; p.Chunks == 1 || p.Chunks <= mostChunks && s.interleaves(&p); p.Chunks++ {
 			if floor := s.floor(&p, least, pace, crossing); !winner.fasterThan(floor) {
 				s.settings = append(s.settings, setting{split, p.MicroBatch, p.Chunks, floor})
@@ -98,35 +98,12 @@ func (s *searcher) interleaves(p *cost.Plan) bool {
 	return p.PP > 1 && s.may(Interleave) && p.PP*p.Chunks <= s.Workload.Model.Blocks() && p.Passes(s.batch())%p.PP == 0
 }
 
-type passKey struct {
-	gpu                             string
-	perNode, tp, cp, ep, microBatch int
-	recompute                       cost.Recompute
-}
-
-// leastPace bounds the time between one micro-batch and the next, and the time that one takes to cross the pipeline.
-func (s *searcher) leastPace(h cost.Hardware, p *cost.Plan) (pace, crossing float64) {
-	speed := 0.0
-	for i := range h.Nodes {
-		n := &h.Nodes[i]
-		key := passKey{n.GPU.Name, n.GPUs, p.TP, p.CP, p.EP, p.MicroBatch, p.Recompute}
-		if p.TP*p.CP*p.EP == 1 {
-			key.perNode = 0 // the pass uses no link
-		}
-		pass, known := s.passTimes[key]
-		if !known {
-			pass = s.predictor.LeastPass(*n, *p)
-			s.passTimes[key] = pass
-		}
-		speed += float64(n.TotalGPUs()) / float64(p.DP*p.TP*p.CP) / pass
-		crossing = leastStated(crossing, pass)
-	}
-	return 1 / speed, crossing
-}
-
 // floor is a step time that the plan cannot beat.
 func (s *searcher) floor(p *cost.Plan, least cost.Least, pace, crossing float64) units.Seconds {
 	passes := float64(s.predictor.GlobalBatch) / float64(p.DP*p.MicroBatch)
+	if !p.Uneven {
+		passes = float64(p.Passes(s.predictor.GlobalBatch))
+	}
 	bubble := max(0, crossing-pace) / float64(max(1, p.Chunks))
 	return units.Seconds((passes-1)*max(pace, least.EachPass) + max(pace, least.EachPass, least.EachStep) + bubble + least.Update)
 }
@@ -137,7 +114,7 @@ func (s *searcher) tryRecomputing(h cost.Hardware, p cost.Plan, least cost.Least
 		if !s.allows(h, p) || s.tooBig(h, p) || s.skipsARung(h, p) {
 			continue
 		}
-		if pace, crossing := s.leastPace(h, &p); winner.fasterThan(s.floor(&p, least, pace, crossing)) {
+		if pace, crossing := s.predictor.LeastPace(h, &p); winner.fasterThan(s.floor(&p, least, pace, crossing)) {
 			return inconclusive
 		}
 		c, fits := s.tryPlan(h, p, winner)
@@ -181,12 +158,8 @@ func (s *searcher) predict(h cost.Hardware, p cost.Plan) Candidate {
 	return s.asRun(h, s.predictor.Predict(h, p))
 }
 
-// asRun corrects an estimate for how the stack cuts a pipeline, and for the memory that the job was seen to need.
+// asRun corrects an estimate for the memory that the job was seen to need.
 func (s *searcher) asRun(h cost.Hardware, e cost.Estimate) Candidate {
-	if m := &s.Workload.Model; s.Stack.BlockInEachStage && e.PP > 1 && slices.Contains(blocksIn(m, e.Stages), 0) {
-		e.Stages = withBlockInEach(m, e.Stages)
-		e = s.predictor.Predict(h, e.Plan)
-	}
 	e.Fill += float64(*s.unforeseen / h.Nodes[e.Fullest].GPU.Usable())
 	return Candidate{e, h}
 }

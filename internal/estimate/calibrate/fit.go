@@ -18,16 +18,19 @@ type fitting struct {
 	profile    *cost.Profile
 	predictors []*cost.Predictor
 	start, x   []float64 // the knobs' logarithms, at first and now
-	idle       []bool    // knobs that move no run
 	noise      float64   // the scale of an ordinary miss
+	curvature  *mat.SymDense
 }
 
+// begin leaves out the knobs that move no run.
 func (t target) begin(from *cost.Profile, runs []Run) *fitting {
-	f := &fitting{target: t, runs: runs, profile: from.Clone(), idle: make([]bool, len(t.knobs))}
+	f := &fitting{target: t, runs: runs, profile: from.Clone()}
 	for i := range runs {
 		f.predictors = append(f.predictors, cost.NewPredictor(runs[i].Workload, f.profile))
 	}
-	for _, k := range t.knobs {
+	misses := f.misses()
+	f.knobs = slices.DeleteFunc(slices.Clone(t.knobs), func(k knob) bool { return floats.Norm(f.slopes(k, misses), 1) == 0 })
+	for _, k := range f.knobs {
 		f.start = append(f.start, math.Log(k.get(f.profile)))
 	}
 	f.x = slices.Clone(f.start)
@@ -43,24 +46,30 @@ func (t target) fit(from *cost.Profile, runs []Run, noise float64) *cost.Profile
 	return f.profile
 }
 
-// settle turns the knobs on from where they are. It returns the logarithm of the evidence: how
-// probable the runs are over all settings of the knobs, by Laplace's approximation.
-func (f *fitting) settle(noise float64) (evidence float64) {
+// settle turns the knobs on from where they are, and returns the misses that are left.
+func (f *fitting) settle(noise float64) []float64 {
 	const mostSteps, settled = 30, 0.05
 	f.noise = noise
-	misses, volume := f.misses(f.x), 0.0
+	misses := f.misses()
 	for step := 0; step < mostSteps && len(f.knobs) > 0; step++ {
 		before := misses
-		f.x, misses, volume = f.improve(f.x, misses)
+		misses = f.improve(misses)
 		if floats.Distance(before, misses, math.Inf(1)) < settled*noise {
 			break
 		}
 	}
-	f.turn(f.x)
-	evidence = volume - f.surprise(f.x, misses)
+	return misses
+}
+
+// evidence is the logarithm of how probable the runs are over all settings of the knobs, by Laplace's approximation.
+func (f *fitting) evidence(misses []float64) float64 {
+	evidence := -f.surprise(f.x, misses)
+	if len(f.knobs) > 0 {
+		evidence += f.volume()
+	}
 	for i := range f.runs {
 		if !f.isBound(&f.runs[i]) {
-			evidence -= f.runs[i].weight() * math.Log(noise)
+			evidence -= f.runs[i].weight() * math.Log(f.noise)
 		}
 	}
 	return evidence
@@ -75,8 +84,7 @@ func (f *fitting) turn(x []float64) {
 	}
 }
 
-func (f *fitting) misses(x []float64) []float64 {
-	f.turn(x)
+func (f *fitting) misses() []float64 {
 	misses := make([]float64, len(f.runs))
 	for i := range f.runs {
 		misses[i] = f.miss(&f.runs[i], f.predictors[i].Predict(f.runs[i].Hardware, f.runs[i].Plan))
@@ -97,30 +105,23 @@ func (f *fitting) surprise(x, misses []float64) float64 {
 	return total
 }
 
-// slopes is the Jacobian of the misses. A knob that moves none of them is marked idle, and not tried again.
-func (f *fitting) slopes(x, misses []float64) *mat.Dense {
-	slopes := mat.NewDense(len(misses), len(x), nil)
-	for j, k := range f.knobs {
-		if f.idle[j] {
-			continue
-		}
-		nudge, nudged := 0.01, slices.Clone(x)
-		if x[j]+nudge > math.Log(k.Most) {
-			nudge = -nudge
-		}
-		nudged[j] += nudge
-		after := f.misses(nudged)
-		f.idle[j] = slices.Equal(after, misses) && x[j] == f.start[j]
-		for i := range misses {
-			slopes.Set(i, j, (after[i]-misses[i])/nudge)
-		}
+// slopes is how fast each miss changes with a knob's logarithm.
+func (f *fitting) slopes(k knob, misses []float64) []float64 {
+	value, nudge := k.get(f.profile), 0.01
+	if value*math.Exp(nudge) > k.Most {
+		nudge = -nudge
 	}
+	k.set(f.profile, value*math.Exp(nudge))
+	slopes := f.misses()
+	k.set(f.profile, value)
+	floats.Sub(slopes, misses)
+	floats.Scale(1/nudge, slopes)
 	return slopes
 }
 
 // volume is the logarithm of the share of the knobs' settings that the runs leave open. Cauchy's distribution
 // is wider than its peak suggests: a normal one of the same height and area has 1/π of its curvature.
-func (f *fitting) volume(curvature *mat.SymDense) float64 {
+func (f *fitting) volume() float64 {
 	scaled := mat.NewDense(len(f.knobs), len(f.knobs), nil)
 	scaled.Apply(func(i, j int, v float64) float64 {
 		v *= f.knobs[i].Doubt * f.knobs[j].Doubt
@@ -128,41 +129,44 @@ func (f *fitting) volume(curvature *mat.SymDense) float64 {
 			return 1 + (v-1)/math.Pi
 		}
 		return v / math.Pi
-	}, curvature)
+	}, f.curvature)
 	logDet, _ := mat.LogDet(scaled)
 	return -logDet / 2
 }
 
 // improve takes one step, or stays if none makes the runs more probable.
-func (f *fitting) improve(x, misses []float64) (next, nextMisses []float64, volume float64) {
-	slopes := f.slopes(x, misses)
-	curvature, descent := mat.NewSymDense(len(x), nil), mat.NewVecDense(len(x), nil)
+func (f *fitting) improve(misses []float64) []float64 {
+	size := len(f.knobs)
+	slopes, descent := mat.NewDense(len(misses), size, nil), mat.NewVecDense(size, nil)
+	f.curvature = mat.NewSymDense(size, nil)
 	for j, k := range f.knobs {
-		stiffness := math.Pow(k.Doubt, -2)
-		curvature.SetSym(j, j, stiffness)
-		descent.SetVec(j, stiffness*(f.start[j]-x[j]))
+		stiffness := 1 / (k.Doubt * k.Doubt)
+		slopes.SetCol(j, f.slopes(k, misses))
+		f.curvature.SetSym(j, j, stiffness)
+		descent.SetVec(j, stiffness*(f.start[j]-f.x[j]))
 	}
 	for i, miss := range misses {
 		pull := f.runs[i].weight() * 2 / (f.noise*f.noise + miss*miss)
-		curvature.SymRankOne(curvature, pull, slopes.RowView(i))
+		f.curvature.SymRankOne(f.curvature, pull, slopes.RowView(i))
 		descent.AddScaledVec(descent, -pull*miss, slopes.RowView(i))
 	}
-	volume = f.volume(curvature)
-	before := f.surprise(x, misses)
+	before, damped := f.surprise(f.x, misses), mat.NewSymDense(size, slices.Clone(f.curvature.RawSymmetric().Data))
 	for damping := 1.0; damping < 1e6; damping *= 8 {
 		var factors mat.Cholesky
 		var step mat.VecDense
-		if factors.Factorize(curvature) && factors.SolveVecTo(&step, descent) == nil {
-			step.AddVec(&step, mat.NewVecDense(len(x), x))
-			next = step.RawVector().Data
-			nextMisses = f.misses(next)
-			if f.surprise(next, nextMisses) < before {
-				return next, nextMisses, volume
+		if factors.Factorize(damped) && factors.SolveVecTo(&step, descent) == nil {
+			next := step.RawVector().Data
+			floats.Add(next, f.x)
+			f.turn(next)
+			if after := f.misses(); f.surprise(next, after) < before {
+				f.x = next
+				return after
 			}
 		}
 		for j, k := range f.knobs {
-			curvature.SetSym(j, j, curvature.At(j, j)+damping*math.Pow(k.Doubt, -2))
+			damped.SetSym(j, j, damped.At(j, j)+damping/(k.Doubt*k.Doubt))
 		}
 	}
-	return x, misses, volume
+	f.turn(f.x)
+	return misses
 }

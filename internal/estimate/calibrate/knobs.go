@@ -112,14 +112,6 @@ func memoryMiss(r *Run, e cost.Estimate) float64 {
 	return max(0, math.Log(e.Fill)+margin)
 }
 
-func (t target) misses(runs []Run, profile *cost.Profile) []float64 {
-	misses := make([]float64, len(runs))
-	for i := range runs {
-		misses[i] = t.miss(&runs[i], runs[i].Predict(profile))
-	}
-	return misses
-}
-
 // turning returns the target with only these knobs.
 func (t target) turning(knobs ...knob) target {
 	t.knobs = knobs

@@ -2,7 +2,6 @@ package calibrate
 
 import (
 	"math"
-	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster/importer"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
@@ -30,10 +29,7 @@ func FitLine(timings []importer.Timing) Line {
 			line.Largest = t
 		}
 	}
-	slices.Sort(quick)
-	if len(quick) > 0 {
-		line.Latency = units.Seconds(quick[len(quick)/2])
-	}
+	line.Latency = units.Seconds(MedianSize(quick))
 	var squares, products float64
 	for _, t := range timings {
 		squares, products = squares+t.Bytes*t.Bytes, products+t.Bytes*(t.Seconds-float64(line.Latency))

@@ -42,7 +42,7 @@ func (t target) explain(from *cost.Profile, runs []Run, prior float64) []explana
 	var all []explanation
 	f := t.begin(from, runs)
 	for i, noise := range noises {
-		evidence := f.settle(noise.scale) + math.Log(prior*noise.prior)
+		evidence := f.evidence(f.settle(noise.scale)) + math.Log(prior*noise.prior)
 		all = append(all, explanation{t, noise.scale, f.profile.Clone(), evidence})
 		if i > 0 && evidence < all[i-1].evidence-5 {
 			break
@@ -54,7 +54,7 @@ func (t target) explain(from *cost.Profile, runs []Run, prior float64) []explana
 // weigh sets the profile as it is against a fit of each of the accounts, and averages them by how probable each is. That shrinks
 // few or noisy runs towards the profile. Accounts may turn only the target's knobs. It also returns the misses to expect.
 func (t target) weigh(from *cost.Profile, runs []Run, accounts ...target) (*cost.Profile, []float64, Outcome) {
-	before := t.misses(runs, from)
+	before := t.turning().begin(from, runs).misses()
 	outcome := Outcome{Runs: len(runs), Before: medianError(t.figures(runs, before))}
 	outcome.After = outcome.Before
 	if len(runs) < FewestRuns {
@@ -85,7 +85,7 @@ func (t target) weigh(from *cost.Profile, runs []Run, accounts ...target) (*cost
 	}
 	profile := t.moved(from, moves)
 	if len(runs) < enoughRuns {
-		agreed := agreedShare(before, t.misses(runs, profile))
+		agreed := agreedShare(before, t.turning().begin(profile, runs).misses())
 		if agreed <= 0 {
 			return from, before, outcome
 		}

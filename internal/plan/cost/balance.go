@@ -9,7 +9,7 @@ import (
 // each stage's memory. It reports false if no cut fits.
 func (r *run) balance(inMemory bool) bool {
 	layers := len(r.Model.Order)
-	if r.PP*r.Chunks > layers { // there is no choice to make, and some stages may only pass values on
+	if r.fewest(0, r.PP) > layers { // there is no choice to make, and some stages may only pass values on
 		for s := range r.stages {
 			r.stages[s].first, r.stages[s].end = ceilDiv(s*layers, r.PP), ceilDiv((s+1)*layers, r.PP)
 		}
@@ -35,14 +35,26 @@ func (r *run) balance(inMemory bool) bool {
 	for s := range r.stages {
 		end := r.cuts[s+1]
 		share := r.span(s, first, layers) / float64(r.PP-s)
-		for !inMemory && s < r.PP-1 && end < layers-(r.PP-1-s)*r.Chunks && r.span(s, first, end) < share && r.span(s, first, end+1) <= pace {
+		for !inMemory && s < r.PP-1 && end < layers-r.fewest(s+1, r.PP) && r.span(s, first, end) < share && r.span(s, first, end+1) <= pace {
 			end++
 		}
-		end = max(end, first+r.Chunks)
+		end = max(end, first+r.fewest(s, s+1))
 		r.stages[s].first, r.stages[s].end = first, end
 		first = end
 	}
 	return true
+}
+
+// fewest is the least number of layers in the stages from first up to end.
+func (r *run) fewest(first, end int) int {
+	layers := (end - first) * r.Chunks
+	if first == 0 && end > 0 {
+		layers += r.leading
+	}
+	if end == r.PP {
+		layers += r.trailing
+	}
+	return layers
 }
 
 // idealPace credits each stage with its best speed, relative to the first, on any kind of layer.
@@ -68,7 +80,7 @@ func (r *run) idealPace() float64 {
 func (r *run) pack(pace float64, inMemory bool) (ok bool, next float64) {
 	next, r.cuts[r.PP] = math.Inf(1), len(r.Model.Order)
 	for s := r.PP - 1; s >= 0; s-- {
-		end, earliest := r.cuts[s+1], s*r.Chunks
+		end, earliest := r.cuts[s+1], r.fewest(0, s)
 		first := earliest + sort.Search(end-earliest, func(i int) bool { return r.span(s, earliest+i, end) <= pace })
 		if inMemory && first < end && !r.holds(s, first, end) {
 			first += sort.Search(end-first, func(i int) bool { return r.holds(s, first+i, end) })
@@ -76,7 +88,7 @@ func (r *run) pack(pace float64, inMemory bool) (ok bool, next float64) {
 			next = min(next, r.span(s, first-1, end))
 		}
 		r.cuts[s] = first
-		if end-first < r.Chunks {
+		if end-first < r.fewest(s, s+1) {
 			return false, next
 		}
 	}

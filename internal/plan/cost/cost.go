@@ -26,6 +26,8 @@ type Workload struct {
 	FP32Gradients bool
 	// Autocast keeps weights and gradients in 32 bits, and computes on 16-bit copies, as PyTorch's own mixed precision does.
 	Autocast bool
+	// BlockInEachStage is set if the embedding or the head cannot be a pipeline's stage by itself.
+	BlockInEachStage bool
 	// StoredScores is attention that is not fused, and so writes out its matrix of scores.
 	StoredScores bool
 	// LoRARank freezes the model and trains adapters of this rank. Zero trains everything.
@@ -94,18 +96,25 @@ type Predictor struct {
 	// before[kind][i] counts the layers of a kind among the first i.
 	before              [][]float64
 	valueSize, gradSize float64
-	run                 run
+	blocks              int
+	// leading and trailing count the layers at each end that must share a stage with a block.
+	leading, trailing int
+	passTimes         map[passKey]passTime
+	run               run
 }
 
 // NewPredictor returns a predictor that reads the profile at each prediction. A nil profile means the default.
 func NewPredictor(w Workload, profile *Profile) *Predictor {
 	w.SeqLen = w.Model.Positions(w.SeqLen)
-	p := &Predictor{Workload: w, profile: profile.OrDefault(), valueSize: 2, gradSize: 2}
+	p := &Predictor{Workload: w, profile: profile.OrDefault(), valueSize: 2, gradSize: 2, blocks: w.Model.Blocks(), passTimes: map[passKey]passTime{}}
 	if w.FP32 {
 		p.valueSize = 4
 	}
 	if w.FP32 || w.FP32Gradients {
 		p.gradSize = 4
+	}
+	if w.BlockInEachStage && p.blocks < len(w.Model.Order) { // a list of layers has nothing but blocks
+		p.leading, p.trailing = 1, 1
 	}
 	for kind := range w.Model.Kinds {
 		counts := make([]float64, len(w.Model.Order)+1)

@@ -39,9 +39,8 @@ type Rates struct{ Matrix, Attention, Memory float64 }
 // Rates returns what a type of device achieves in 32 or 16 bits. A nil profile means the default.
 func (p *Profile) Rates(gpu cluster.GPU, fp32 bool) Rates {
 	p = p.OrDefault()
-	name := p.nameOf(&gpu)
-	speed := p.Speed(name)
-	if d := p.Devices[name]; d != nil {
+	speed := cmp.Or(known(p.Speeds, &gpu), 1)
+	if d := known(p.Devices, &gpu); d != nil {
 		reached := d.FP32
 		if !fp32 {
 			reached = cmp.Or(d.FP16, reached)
@@ -55,17 +54,14 @@ func (p *Profile) Rates(gpu cluster.GPU, fp32 bool) Rates {
 	return Rates{peak * k.Matrix * speed, peak * k.Attention * speed, gpu.MemoryBandwidth * memoryEfficiency * speed}
 }
 
-// nameOf returns the name that the profile knows a type by. A scenario may have given it a label of its own.
-func (p *Profile) nameOf(gpu *cluster.GPU) string {
-	return firstName(gpu, func(name string) bool { return p.Devices[name] != nil || p.Speeds[name] > 0 })
-}
-
-// firstName returns a type's own name, unless only one of its aliases is known.
-func firstName(gpu *cluster.GPU, knows func(string) bool) string {
-	if i := slices.IndexFunc(gpu.Aliases, knows); i >= 0 && !knows(gpu.Name) {
-		return gpu.Aliases[i]
+// known returns what a profile has for a type, under its name or else an alias. A scenario may have given it a label of its own.
+func known[T comparable](values map[string]T, gpu *cluster.GPU) T {
+	var none T
+	value := values[gpu.Name]
+	for i := 0; value == none && len(values) > 0 && i < len(gpu.Aliases); i++ {
+		value = values[gpu.Aliases[i]]
 	}
-	return gpu.Name
+	return value
 }
 
 // GPUs returns the measured types that the catalog lacks, so that a cluster can name them. They are taken to sit on PCIe 4.
@@ -74,7 +70,7 @@ func (p *Profile) GPUs() cluster.Catalog {
 	var gpus cluster.Catalog
 	devices := p.OrDefault().Devices
 	for _, name := range slices.Sorted(maps.Keys(devices)) {
-		if _, known := cluster.Builtin().Find(name); !known {
+		if _, listed := cluster.Builtin().Find(name); !listed {
 			d := devices[name]
 			gpus = append(gpus, cluster.GPU{
 				Name: name, Memory: d.Memory, FP32: d.FP32.Matrix, FP16: d.FP16.Matrix, MemoryBandwidth: d.Bandwidth, LinkBandwidth: pcie, HostBandwidth: pcie,
@@ -86,9 +82,9 @@ func (p *Profile) GPUs() cluster.Catalog {
 
 // Describe gives figures to those of a cluster's types that have none, if the catalog or the profile knows their names.
 func (p *Profile) Describe(c *cluster.Cluster) {
-	known := slices.Concat(cluster.Builtin(), p.GPUs())
+	catalog := slices.Concat(cluster.Builtin(), p.GPUs())
 	for kind, named := range c.Types {
-		if gpu, found := known.Find(named.Name); found && !named.HasFigures() {
+		if gpu, found := catalog.Find(named.Name); found && !named.HasFigures() {
 			gpu.Aliases, gpu.Name = append([]string{gpu.Name}, gpu.Aliases...), named.Name
 			gpu.Memory = cmp.Or(named.Memory, gpu.Memory)
 			c.Types[kind] = gpu

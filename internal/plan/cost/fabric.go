@@ -39,7 +39,7 @@ func (p *Profile) fabricOf(h *Hardware, first, end int) fabric {
 		}
 		inside, measured := p.linkInside(n)
 		network, rails := min(n.Network, float64(n.GPUs)*n.GPU.HostBandwidth), 1/(n.GPU.HostBandwidth*k[Rails])
-		if rate := p.linksOf(n).Network; rate > 0 {
+		if rate := known(p.Links, &n.GPU).Network; rate > 0 {
 			network, rails = float64(n.GPUs)*rate/cardEfficiency, 0
 		}
 		if name == "" {
@@ -62,10 +62,10 @@ func (p *Profile) fabricOf(h *Hardware, first, end int) fabric {
 
 // linkInside returns the link between two GPUs of a node, and their measurements if it comes from those.
 func (p *Profile) linkInside(n *Nodes) (link, *Device) {
-	if rate := p.linksOf(n).Inside; rate > 0 {
+	if rate := known(p.Links, &n.GPU).Inside; rate > 0 {
 		return link{linkLatency, 1 / rate}, nil
 	}
-	if d := p.Devices[p.nameOf(&n.GPU)]; d != nil && d.Workers > 1 {
+	if d := known(p.Devices, &n.GPU); d != nil && d.Workers > 1 {
 		return d.link(), d
 	}
 	if n.GPU.LinkBandwidth <= n.GPU.HostBandwidth {
@@ -76,3 +76,12 @@ func (p *Profile) linkInside(n *Nodes) (link, *Device) {
 }
 
 func (r *run) fabricOf(first, end int) fabric { return r.profile.fabricOf(&r.Hardware, first, end) }
+
+// linkAmong returns the slowest link among some ranks, and how many of them may share it.
+func (r *run) linkAmong(first, end int) (way link, sharers int) {
+	f := r.fabricOf(first, end)
+	if f.nodes > 1 {
+		return f.network, f.perNode
+	}
+	return f.inside, 1
+}

@@ -1,8 +1,6 @@
 package cost
 
-import (
-	"slices"
-)
+import "slices"
 
 // Recompute is how much of the forward pass is run again, in place of being kept.
 type Recompute int
@@ -60,13 +58,11 @@ func (p Plan) Uniform() bool {
 }
 
 // Divisors lists the divisors of n that are at most limit, smallest first.
-func Divisors(n, limit int) []int {
-	var found []int
-	for d := 1; d*d <= n && d <= limit; d++ {
+func Divisors(n, limit int) (found []int) {
+	for d := 1; d <= min(n, limit); d++ {
 		if n%d == 0 {
-			found = append(found, d, n/d)
+			found = append(found, d)
 		}
 	}
-	slices.Sort(found)
-	return slices.DeleteFunc(slices.Compact(found), func(d int) bool { return d > limit })
+	return found
 }

@@ -1,6 +1,7 @@
 package cost
 
 import (
+	"cmp"
 	_ "embed"
 	"maps"
 	"slices"
@@ -21,6 +22,13 @@ type Profile struct {
 	Links map[string]Links
 	// Time and Memory are the ranges of its predictions on those types.
 	Time, Memory Range
+}
+
+// Links is what nccl-tests measured of one type of GPU, in bytes a second. Each takes the place of
+// the datasheet's or the cluster's figure, unless it is zero.
+type Links struct {
+	Inside  float64 `json:"inside_bytes_per_s,omitempty"`  // between the GPUs of a node
+	Network float64 `json:"network_bytes_per_s,omitempty"` // between nodes, for each GPU of a node
 }
 
 // Range is the factors of a prediction between which four measurements in five are expected to fall.
@@ -74,16 +82,11 @@ func (p *Profile) Kernels(generation string) Kernels {
 }
 
 // Speed returns how much faster a GPU type is than its datasheet and its generation imply.
-func (p *Profile) Speed(gpu string) float64 {
-	if speed, ok := p.Speeds[gpu]; ok {
-		return speed
-	}
-	return 1
-}
+func (p *Profile) Speed(gpu string) float64 { return cmp.Or(p.Speeds[gpu], 1) }
 
 // Ranges returns the ranges of time and memory on this hardware. Calibration narrows them only for the types that it saw.
 func (p *Profile) Ranges(h Hardware) (time, memory Range) {
-	if p == nil || slices.ContainsFunc(h.Nodes, func(n Nodes) bool { return p.Speeds[p.nameOf(&n.GPU)] == 0 }) {
+	if p == nil || slices.ContainsFunc(h.Nodes, func(n Nodes) bool { return known(p.Speeds, &n.GPU) == 0 }) {
 		p = defaultProfile()
 	}
 	return p.Time, p.Memory

@@ -67,7 +67,8 @@ func ReadProfile(file *input.File) (*Profile, error) {
 	}
 	links := root.Get("links").Fields()
 	for _, name := range links.Names {
-		p.Links[name] = readLinks(links.Get(name))
+		f := links.Get(name).Fields("inside_bytes_per_s", "network_bytes_per_s")
+		p.Links[name] = Links{f.Get("inside_bytes_per_s").Float(0, 1, 1e20), f.Get("network_bytes_per_s").Float(0, 1, 1e20)}
 	}
 	return p, file.Err()
 }

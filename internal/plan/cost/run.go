@@ -24,6 +24,8 @@ type stage struct {
 	first, end   int
 	dp, tp, rank int
 	fabric       fabric
+	back         link // to the stage before, for all of a node's GPUs together
+	sharers      int  // how many GPUs may share that
 }
 
 // lane is neighbouring replicas whose pipelines have the same GPU types.
@@ -57,6 +59,9 @@ func (r *run) lay(h Hardware, p Plan) {
 		}
 		end := rank + s.DP*s.TP*p.CP
 		r.stages[i] = stage{first: layer, end: layer + s.Layers, dp: s.DP, tp: s.TP, rank: rank, fabric: r.fabricOf(rank, end)}
+		if i > 0 {
+			r.stages[i].back, r.stages[i].sharers = r.linkAmong(r.stages[i-1].rank, end)
+		}
 		rank, layer = end, layer+s.Layers
 	}
 	r.findLanes()

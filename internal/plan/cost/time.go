@@ -107,12 +107,8 @@ func (r *run) handover(t *table, stage, neighbour int) float64 {
 	}
 	k, earlier, later := &r.profile.Constants, &r.stages[min(stage, neighbour)], &r.stages[max(stage, neighbour)]
 	bytes := float64(r.Model.Kinds[r.Model.Order[earlier.end-1]].Output) * t.tokens * r.valueSize
-	f := r.fabricOf(earlier.rank, later.rank+later.dp*later.tp*r.CP)
-	way := f.inside
-	if f.nodes > 1 {
-		way = f.network
-		way.perByte *= float64(min(f.perNode, t.dp*t.tp*r.CP))
-	}
+	way := later.back
+	way.perByte *= float64(min(later.sharers, t.dp*t.tp*r.CP))
 	time := way.send(bytes/float64(t.tp)) * k[PipelineFactor]
 	if !r.SeqParallel || earlier.tp != later.tp {
 		time += t.fabric.group(t.tp, 1).time(AllGather, bytes)
