@@ -24,8 +24,8 @@ func (s *searcher) gangs() (gangs []cost.Hardware) {
 			gangs = append(gangs, p.layouts(gpus, gpus == s.MinGPUs || isPowerOfTwo(gpus) || s.script.hasRunOn(gpus), s.script.Layouts...)...)
 		}
 	}
-	if s.Stack.Elastic {
-		gangs = append(gangs, s.mixedGangs()...)
+	for _, pools := range s.mixtures() {
+		gangs = append(gangs, s.mixedGangs(pools)...)
 	}
 	return gangs
 }
@@ -76,26 +76,4 @@ func (s *searcher) elasticSizes(p pool) (sizes []int) {
 		}
 	}
 	return sizes
-}
-
-// mixedGangs takes as many of each type of a mixture as of the others, as far as there are any, and doubles that.
-func (s *searcher) mixedGangs() (gangs []cost.Hardware) {
-	for _, pools := range s.mixtures() {
-		most := mostOfEach(pools)
-		for each, last := 1, 0; ; each *= 2 {
-			counts, total := make([]int, len(pools)), 0
-			for i := range pools {
-				counts[i] = min(each, most[i], s.MaxGPUs-total)
-				total += counts[i]
-			}
-			if total == last || slices.Contains(counts, 0) {
-				break
-			}
-			if h, ok := s.gather(pools, counts, 1); ok && total >= s.MinGPUs {
-				gangs = append(gangs, h)
-			}
-			last = total
-		}
-	}
-	return gangs
 }

@@ -43,67 +43,41 @@ func (s *searcher) mixtures() (sets [][]pool) {
 	return sets
 }
 
-// mostOfEach returns the largest even gang of each pool.
-func mostOfEach(pools []pool) (counts []int) {
-	for _, p := range pools {
-		counts = append(counts, p.tiers()[0].gpus())
+// mixedGangs takes all that it can of each type. An elastic stack also gets fewer: as many of each as of the others, doubling.
+// Any other also gets the counts rounded down to multiples of 2, 4 and so on, which allows wider stages.
+func (s *searcher) mixedGangs(pools []pool) (gangs []cost.Hardware) {
+	for unit := 1; unit < 2*s.cluster.GPUs(); unit *= 2 {
+		h, ok := s.gather(pools, s.MaxGPUs, func(most int) int {
+			if s.Stack.Elastic {
+				return min(most, unit)
+			}
+			return most / unit * unit
+		})
+		if ok && h.GPUs() >= s.MinGPUs {
+			gangs = append(gangs, h)
+		}
 	}
-	return counts
+	return slices.CompactFunc(gangs, func(a, b cost.Hardware) bool { return a.GPUs() == b.GPUs() })
 }
 
-// fromFastest plans on exactly this many GPUs, taking all of each type before the next.
-func (s *searcher) fromFastest(gpus int) (found []Candidate) {
+// fromFastest returns gangs of exactly this many GPUs, which take all of each type before the next.
+func (s *searcher) fromFastest(gpus int) (gangs []cost.Hardware) {
 	for _, pools := range s.joinable() {
-		counts, left := mostOfEach(pools), gpus
-		for i := range min(len(pools), mostMixed) {
-			counts[i] = min(counts[i], left)
-			left -= counts[i]
-			if left == 0 {
-				found = append(found, s.bestMixed(pools[:i+1], counts[:i+1], gpus))
-				break
+		for end := 2; end <= min(len(pools), mostMixed); end++ {
+			if h, ok := s.gather(pools[:end], gpus, func(most int) int { return most }); ok && h.GPUs() == gpus {
+				gangs = append(gangs, h)
 			}
 		}
 	}
-	return found
+	return gangs
 }
 
-// bestMixed plans on up to these many GPUs of each pool, and on at least fewest in all: as replicas with shares
-// of the batch, or as a pipeline in which each stage is of one type and has layers to match.
-func (s *searcher) bestMixed(pools []pool, counts []int, fewest int) (winner Candidate) {
-	if h, ok := s.gather(pools, counts, 1); ok {
-		winner = s.best(h)
-	}
-	for _, width := range stageWidths(counts) {
-		h, ok := s.gather(pools, counts, width)
-		if stages := h.GPUs() / width; ok && stages <= s.mostStages && h.GPUs() >= fewest {
-			// Early stages hold the most activations and the last has the head, so either end may suit the fastest type.
-			s.tune(h, s.splitsOver(h, stages, false), &winner)
-			h.Nodes = slices.Clone(h.Nodes)
-			slices.Reverse(h.Nodes)
-			s.tune(h, s.splitsOver(h, stages, false), &winner)
-		}
-	}
-	return winner
-}
-
-// stageWidths lists, widest first, the GPU counts that divide every type's count, and the powers of two that leave some over.
-func stageWidths(counts []int) []int {
-	least := slices.Min(counts)
-	widths := slices.DeleteFunc(cost.Divisors(least, least), func(width int) bool {
-		return slices.ContainsFunc(counts, func(count int) bool { return count%width != 0 })
-	})
-	for width := 1; width <= least; width *= 2 {
-		widths = append(widths, width)
-	}
-	slices.SortFunc(widths, func(a, b int) int { return b - a })
-	return slices.Compact(widths)
-}
-
-// gather takes from each pool the largest multiple of unit within its count.
-func (s *searcher) gather(pools []pool, counts []int, unit int) (cost.Hardware, bool) {
+// gather takes from each pool in turn what count makes of its largest even gang, within a limit on them all.
+// It reports false if some pool gives none.
+func (s *searcher) gather(pools []pool, limit int, count func(most int) int) (cost.Hardware, bool) {
 	h := cost.Hardware{MixedNetwork: s.cluster.MixedNetwork}
-	for i, p := range pools {
-		layout := p.even(counts[i] / unit * unit)
+	for _, p := range pools {
+		layout := p.even(min(count(p.tiers()[0].gpus()), limit-h.GPUs()))
 		if layout == nil {
 			return h, false
 		}

@@ -44,16 +44,11 @@ func (s Search) Scaling(c *cluster.Cluster) Result {
 	for _, h := range started.gangs() {
 		winners = append(winners, started.best(h))
 	}
-	if !started.Stack.Elastic {
-		for _, pools := range started.mixtures() {
-			winners = append(winners, started.bestMixed(pools, mostOfEach(pools), 0))
-		}
-	}
 	return rank(winners, func(c Candidate) string { return c.Hardware.String() })
 }
 
 // Splits returns every way to split the model over exactly this many GPUs of one type. If no type
-// has as many, it returns the best plan that takes them from the fastest types.
+// has as many, it takes them from the fastest types.
 func (s Search) Splits(c *cluster.Cluster, gpus int) Result {
 	s.MinGPUs, s.MaxGPUs = gpus, gpus
 	started := s.start(c)
@@ -61,12 +56,12 @@ func (s Search) Splits(c *cluster.Cluster, gpus int) Result {
 	for _, p := range started.pools {
 		gangs = append(gangs, p.layouts(gpus, true)...)
 	}
+	if len(gangs) == 0 {
+		gangs = started.fromFastest(gpus)
+	}
 	var all []Candidate
 	for _, h := range gangs {
 		all = append(all, started.everySplit(h)...)
-	}
-	if len(gangs) == 0 {
-		all = started.fromFastest(gpus)
 	}
 	return rank(all, func(c Candidate) string {
 		c.MicroBatch, c.Chunks, c.Recompute = 0, 0, cost.KeepAll

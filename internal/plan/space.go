@@ -15,10 +15,10 @@ const (
 	shortestSlice = 2048
 )
 
-// splits lists the degrees, ZeRO levels and offloading that may run on a gang. On mixed GPUs, pipelines are left to bestMixed.
+// splits lists the degrees, ZeRO levels and offloading that may run on a gang.
 func (s *searcher) splits(h cost.Hardware) (plans []cost.Plan) {
 	if h.Mixed() {
-		return append(s.splitsOver(h, 1, true), s.splitsOver(h, 1, false)...)
+		plans = s.splitsOver(h, 1, true)
 	}
 	for _, pp := range s.degrees(PP, h.GPUs(), s.mostStages) {
 		plans = append(plans, s.splitsOver(h, pp, false)...)
@@ -55,13 +55,16 @@ func (s *searcher) splitsSequence(cp int) bool {
 	return s.may(CP) && w.SeqLen%(2*cp) == 0 && w.SeqLen/cp >= shortestSlice && w.Model.Shape.Delta.KeyHeads == 0
 }
 
-// divides reports whether a plan's degrees suit the gang, the model and the batch. Tensor shards stay within a node.
+// divides reports whether a plan's degrees suit the gang, the model and the batch. Tensor shards stay within a node,
+// and each stage of a pipeline has one type of GPU.
 func (s *searcher) divides(h cost.Hardware, p cost.Plan) bool {
 	batch := s.batch()
 	switch {
 	case p.GPUs() != h.GPUs() || p.PP > s.mostStages || p.Uneven && !h.Mixed():
 		return false
 	case slices.ContainsFunc(h.Nodes, func(n cost.Nodes) bool { return n.GPUs%p.TP != 0 }):
+		return false
+	case p.PP > 1 && slices.ContainsFunc(h.Nodes, func(n cost.Nodes) bool { return h.GPUsOf(n.GPU.Name)%(h.GPUs()/p.PP) != 0 }):
 		return false
 	case s.hasModel() && !s.Workload.Model.Shape.Splits(p.TP):
 		return false

@@ -137,6 +137,21 @@ func (s *searcher) tryRecomputing(h cost.Hardware, p cost.Plan, least cost.Least
 // tryPlan puts a whole plan to the winner. If memory is short in a pipeline, it also tries a cut of the layers that spares it.
 // It returns the first candidate, which is zero if the host cannot hold it, and whether either fits.
 func (s *searcher) tryPlan(h cost.Hardware, p cost.Plan, winner *Candidate) (c Candidate, fits bool) {
+	c, fits = s.tryInOrder(h, p, winner)
+	if h.Mixed() && p.PP > 1 {
+		// Early stages hold the most activations and the last has the head, so either end may suit the fastest type.
+		h.Nodes = slices.Clone(h.Nodes)
+		slices.Reverse(h.Nodes)
+		other, otherFits := s.tryInOrder(h, p, winner)
+		if other.found() && (!c.found() || other.Strain > c.Strain) { // a leaner plan may suit the order that is short of memory
+			c = other
+		}
+		fits = fits || otherFits
+	}
+	return c, fits
+}
+
+func (s *searcher) tryInOrder(h cost.Hardware, p cost.Plan, winner *Candidate) (c Candidate, fits bool) {
 	c = s.predict(h, p)
 	if !hostHolds(c) {
 		return Candidate{}, false
