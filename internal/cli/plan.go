@@ -34,7 +34,8 @@ type planFlags struct {
 	seqLen, globalBatch, lora    int
 	gpus, steps, top, explainRow int
 	tokens                       float64
-	scaling, json                bool
+	scaling                      bool
+	output
 }
 
 func planCommand() *cobra.Command {
@@ -52,7 +53,7 @@ func planCommand() *cobra.Command {
 			"  motley plan llama-2-13b --cluster 4xh100 --framework motley\n" +
 			"  motley plan llama-3-70b --cluster h100-pod --gpus 64 --framework megatron",
 		Args: arguments(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
+		RunE: f.run,
 	}
 	flags := cmd.Flags()
 	f.cluster.register(flags, "mixed-lab", "a cluster file (see motley inspect), a list such as 16xh100,8xa100, or one of "+strings.Join(cluster.ExampleNames(), ", "))
@@ -72,7 +73,7 @@ func planCommand() *cobra.Command {
 	flags.StringVar(&f.profile, "profile", "", profileHelp)
 	flags.StringVar(&f.search, "search", "full", "full, or cells for Crius's Cell-guided search")
 	flags.IntVar(&f.top, "top", 15, "the most plans to show, except with --scaling")
-	flags.BoolVar(&f.json, "json", false, "print JSON")
+	f.attach(cmd)
 	cmd.MarkFlagsMutuallyExclusive("tokens", "steps")
 	cmd.MarkFlagsMutuallyExclusive("gpus", "scaling")
 	return cmd
@@ -80,14 +81,15 @@ func planCommand() *cobra.Command {
 
 // planning is one answer, ready to print.
 type planning struct {
+	*output
+	flags *planFlags
+
 	plan.Search
 	own       plan.Search // the same question, for Motley's package
 	source    string      // of the model, in a form that holds in any folder
 	cluster   *cluster.Cluster
 	prices    map[string]float64 // of a GPU-hour, by type
 	framework *export.Framework
-	// The length of training. The steps count if they are not 0.
-	givenSteps, givenTokens float64
 
 	plan.Result
 	running      map[string]bool // see runs
@@ -100,24 +102,20 @@ type planning struct {
 	roomier      *plan.Candidate // set if the fastest plan is close to the memory limit, and another on as many GPUs is not
 }
 
-func (f *planFlags) run(cmd *cobra.Command, modelName string) error {
-	p, err := f.question(cmd, modelName)
+func (f *planFlags) run(cmd *cobra.Command, args []string) error {
+	p, err := f.question(cmd, args[0])
 	if err != nil {
 		return err
 	}
 	if err := f.answer(p); err != nil {
 		return err
 	}
-	if out := cmd.OutOrStdout(); f.json {
-		err = printJSON(out, p.plansJSON())
-	} else if p.Closest == nil {
-		p.print(out, f, !cmd.Flags().Changed("cluster"))
-	}
 	if p.Closest != nil {
-		return p.shortfall()
+		return errors.Join(p.shortfall(), f.show(p.plansJSON(), nil, func() {}))
 	}
+	err = f.show(p.plansJSON(), nil, p.print)
 	if f.gpus == 0 {
-		p.warnOfAwkwardBatch(cmd.ErrOrStderr())
+		p.warnOfAwkwardBatch()
 	}
 	return err
 }
@@ -156,7 +154,7 @@ func (f *planFlags) answer(p *planning) error {
 	}
 	p.Plans = p.Plans[:len(p.Plans)-p.hidden]
 	if p.framework != nil {
-		p.files = p.framework.Files(p.Workload, p.chosen, p.source, int(p.givenSteps))
+		p.files = p.framework.Files(p.Workload, p.chosen, p.source, f.steps)
 	}
 	return writeSettings(f.out, p.files)
 }
@@ -196,7 +194,7 @@ func (f *planFlags) question(cmd *cobra.Command, modelName string) (*planning, e
 	if f.lora > 0 && m.AdapterParams(1) == 0 {
 		return nil, fmt.Errorf("%s is a list of layers, with no matrices to adapt; leave out --lora", m.Name)
 	}
-	p := &planning{Search: plan.Search{Cells: f.search == "cells", Workload: cost.Workload{
+	p := &planning{output: &f.output, flags: f, Search: plan.Search{Cells: f.search == "cells", Workload: cost.Workload{
 		Model: m, SeqLen: m.Positions(cmp.Or(f.seqLen, m.DefaultSeqLen())), GlobalBatch: f.globalBatch, LoRARank: f.lora,
 		FP32: f.precision == "fp32", FP16: f.precision == "fp16", FP8: f.precision == "fp8", FP32Gradients: f.gradPrecision == "fp32",
 	}}}
@@ -204,7 +202,6 @@ func (f *planFlags) question(cmd *cobra.Command, modelName string) (*planning, e
 	if _, err := os.Stat(modelName); err == nil {
 		p.source, _ = filepath.Abs(modelName) // it was just read from there
 	}
-	p.givenSteps, p.givenTokens = float64(f.steps), f.tokens
 	if p.Profile, err = load.Profile(f.profile); err != nil {
 		return nil, err
 	}
@@ -215,7 +212,7 @@ func (f *planFlags) question(cmd *cobra.Command, modelName string) (*planning, e
 		return nil, input.Place{File: f.cluster.name}.Refuse(fmt.Sprintf("past the limit of %d GPU types to plan on", mostPlannedTypes), "list only those that you could use")
 	}
 	p.own = p.ownSearch(cmd.Flags().Changed("precision"))
-	return p, cmp.Or(p.readPrices(f.prices), f.chooseFramework(p, cmd.ErrOrStderr()))
+	return p, cmp.Or(p.readPrices(f.prices), f.chooseFramework(p))
 }
 
 func (p *planning) tokensPerStep() float64 {
@@ -223,7 +220,7 @@ func (p *planning) tokensPerStep() float64 {
 }
 
 func (p *planning) steps() float64 {
-	return cmp.Or(p.givenSteps, math.Ceil(p.givenTokens/p.tokensPerStep()))
+	return cmp.Or(float64(p.flags.steps), math.Ceil(p.flags.tokens/p.tokensPerStep()))
 }
 
 func (p *planning) total(c plan.Candidate) units.Seconds { return units.Seconds(p.steps()) * c.Step }

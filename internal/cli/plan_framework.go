@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
@@ -20,7 +19,7 @@ func frameworkNames() (names []string) {
 }
 
 // chooseFramework limits the question to what the framework can run.
-func (f *planFlags) chooseFramework(p *planning, notes io.Writer) error {
+func (f *planFlags) chooseFramework(p *planning) error {
 	switch {
 	case f.framework == "" && f.out != "":
 		return errors.New("--out is for a framework's settings; give --framework too")
@@ -46,11 +45,11 @@ func (f *planFlags) chooseFramework(p *planning, notes io.Writer) error {
 		if lack := p.Stack.Lacks(&p.Workload, gpu); len(usable.Nodes) == 0 {
 			return fmt.Errorf("--framework %s does not cover %s; choose another --precision or --framework", f.framework, lack)
 		} else if lack != "" {
-			say(notes, "Note: %s is left out, as --framework %s does not cover %s.", gpu.Name, f.framework, lack)
+			f.note("Note: %s is left out, as --framework %s does not cover %s.", gpu.Name, f.framework, lack)
 		}
 	}
 	if len(usable.Nodes) < len(p.cluster.Nodes) {
-		say(notes, "Another --precision may use them all.")
+		f.note("Another --precision may use them all.")
 	}
 	p.cluster = usable
 	return nil

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"path/filepath"
 	"slices"
@@ -16,32 +15,33 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-func (p *planning) print(w io.Writer, f *planFlags, exampleCluster bool) {
-	p.printQuestion(w, exampleCluster)
+func (p *planning) print() {
+	f := p.flags
+	p.printQuestion()
 	if f.scaling {
-		p.printScaling(w)
+		p.printScaling()
 	} else {
-		p.printRanking(w)
+		p.printRanking()
 	}
-	p.printPrecision(w)
-	p.printBestThatRuns(w)
+	p.printPrecision()
+	p.printBestThatRuns()
 	if p.breakdown != nil {
-		say(w, "\nPlan %d: %s on %s\n", f.explainRow, p.chosen.Plan, p.chosen.Hardware)
-		p.printTimes(w)
-		p.printPlaces(w)
+		p.say("\nPlan %d: %s on %s\n", f.explainRow, p.chosen.Plan, p.chosen.Hardware)
+		p.printTimes()
+		p.printPlaces()
 	}
 	for _, file := range p.files {
 		if f.out != "" {
-			say(w, "Wrote %s", filepath.Join(f.out, file.Name))
+			p.say("Wrote %s", filepath.Join(f.out, file.Name))
 		} else {
-			say(w, "\n--- %s, for plan %d (--out DIR saves it)\n%s", file.Name, max(1, f.explainRow), strings.TrimSpace(file.Text))
+			p.say("\n--- %s, for plan %d (--out DIR saves it)\n%s", file.Name, max(1, f.explainRow), strings.TrimSpace(file.Text))
 		}
 	}
 }
 
-func (p *planning) printQuestion(w io.Writer, exampleCluster bool) {
+func (p *planning) printQuestion() {
 	m, hint := p.Workload.Model, ""
-	if exampleCluster {
+	if !p.cmd.Flags().Changed("cluster") {
 		hint = " (an example; give yours with --cluster)"
 	}
 	size := units.Count(float64(m.Params())) + " parameters"
@@ -54,10 +54,10 @@ func (p *planning) printQuestion(w io.Writer, exampleCluster bool) {
 	if m.Caveat != "" {
 		size += " (" + m.Caveat + ")"
 	}
-	say(w, "Model    %s, %s", m.Name, size)
-	say(w, "Work     %s of %d × %d tokens, %s tokens in all",
+	p.say("Model    %s, %s", m.Name, size)
+	p.say("Work     %s of %d × %d tokens, %s tokens in all",
 		units.Plural(int(p.steps()), "step"), p.Workload.GlobalBatch, p.Workload.SeqLen, units.Count(p.steps()*p.tokensPerStep()))
-	say(w, "Cluster  %s%s%s\n", p.cluster, describeNetwork(p.cluster), hint)
+	p.say("Cluster  %s%s%s\n", p.cluster, describeNetwork(p.cluster), hint)
 }
 
 func describeNetwork(c *cluster.Cluster) string {
@@ -75,7 +75,7 @@ func describeNetwork(c *cluster.Cluster) string {
 // tight reports whether an ordinary error in the prediction would make the plan run out of memory.
 func tight(c plan.Candidate) bool { return c.Strain > 0 }
 
-func (p *planning) printRanking(w io.Writer) {
+func (p *planning) printRanking() {
 	rows, footnote := make([][]any, len(p.Plans)), ""
 	for i, c := range p.Plans {
 		mark := " "
@@ -88,28 +88,28 @@ func (p *planning) printRanking(w io.Writer) {
 			fmt.Sprintf("%.1f of %.3g GiB%s", c.Memory.InGiB(), c.FullestGPU().Memory.InGiB(), mark), p.total(c), p.describeCost(c),
 		}
 	}
-	printTable(w, []string{">#", "GPUs", ">DP", "Plan", "Runs", ">Step", ">Likely", ">Memory per GPU", ">To finish", p.costHeading()}, rows)
+	p.table([]string{">#", "GPUs", ">DP", "Plan", "Runs", ">Step", ">Likely", ">Memory per GPU", ">To finish", p.costHeading()}, rows)
 	if p.hidden > 0 {
-		say(w, "and %s; --top shows more", units.Plural(p.hidden, "slower plan"))
+		p.say("and %s; --top shows more", units.Plural(p.hidden, "slower plan"))
 	}
-	say(w, "\nThese figures are predicted, not measured. Four runs in five should fall in the likely range.%s", footnote)
+	p.say("\nThese figures are predicted, not measured. Four runs in five should fall in the likely range.%s", footnote)
 	if c := p.roomier; c != nil {
-		say(w, "  With more room than plan 1: %s on %s takes %s a step, and %s.", c.Plan, c.Hardware, c.Step, c.Memory)
+		p.say("  With more room than plan 1: %s on %s takes %s a step, and %s.", c.Plan, c.Hardware, c.Step, c.Memory)
 	}
 	if i := slices.IndexFunc(p.Plans, func(c plan.Candidate) bool { return c.HostMemory > 0 }); i >= 0 {
-		say(w, "Offloading needs host memory: plan %d takes %s of it for each GPU.", i+1, p.Plans[i].HostMemory)
+		p.say("Offloading needs host memory: plan %d takes %s of it for each GPU.", i+1, p.Plans[i].HostMemory)
 	}
 }
 
 // printPrecision names the listed GPUs that lack the precision that was asked for.
-func (p *planning) printPrecision(w io.Writer) {
+func (p *planning) printPrecision() {
 	for _, gpu := range p.cluster.Types {
 		switch {
 		case !slices.ContainsFunc(p.Plans, func(c plan.Candidate) bool { return c.Hardware.GPUsOf(gpu.Name) > 0 }):
 		case p.Workload.FP8 && gpu.FP8 == 0:
-			say(w, "%s has no fp8, so it is planned in 16 bits.", gpu.Name)
+			p.say("%s has no fp8, so it is planned in 16 bits.", gpu.Name)
 		case p.own.Workload.BF16() && !gpu.BF16():
-			say(w, "%s has no bf16, so it is planned in fp16. Motley itself uses it only with --precision fp16.", gpu.Name)
+			p.say("%s has no bf16, so it is planned in fp16. Motley itself uses it only with --precision fp16.", gpu.Name)
 		}
 	}
 }
@@ -133,14 +133,14 @@ func (p *planning) describeRuns(c plan.Candidate) string {
 	return "no"
 }
 
-func (p *planning) printBestThatRuns(w io.Writer) {
+func (p *planning) printBestThatRuns() {
 	switch c := p.bestThatRuns; {
 	case p.framework != nil || p.Cells:
 	case c == nil:
-		say(w, "\nMotley itself runs none of these. --framework writes the settings for another framework.")
+		p.say("\nMotley itself runs none of these. --framework writes the settings for another framework.")
 	default:
-		say(w, "\nThe fastest that Motley itself runs is %s on %s: %s a step, and %s to finish.", c.Plan, p.describeGPUs(*c), c.Step, p.total(*c))
-		say(w, "--framework motley lists only those, and writes the job file. Any others need a framework such as megatron.")
+		p.say("\nThe fastest that Motley itself runs is %s on %s: %s a step, and %s to finish.", c.Plan, p.describeGPUs(*c), c.Step, p.total(*c))
+		p.say("--framework motley lists only those, and writes the job file. Any others need a framework such as megatron.")
 	}
 }
 
@@ -175,7 +175,7 @@ func bar(share float64) string {
 }
 
 // printScaling lists each type from its fewest GPUs up, and then the mixtures. Rows keep their rank as their number.
-func (p *planning) printScaling(w io.Writer) {
+func (p *planning) printScaling() {
 	kind := func(c plan.Candidate) int {
 		if c.Hardware.Mixed() {
 			return len(p.cluster.Types)
@@ -196,8 +196,8 @@ func (p *planning) printScaling(w io.Writer) {
 			i + 1, p.describeGPUs(c), c.DP, c.Plan, p.describeRuns(c), p.total(c), p.describeCost(c), units.Count(p.tokensPerStep() / float64(c.Step)), bar(float64(p.Plans[0].Step / c.Step)),
 		})
 	}
-	printTable(w, []string{">#", "GPUs", ">DP", "Plan", "Runs", ">To finish", p.costHeading(), ">Tokens/s", " "}, rows)
-	say(w, "\nThese figures are predicted, not measured.")
+	p.table([]string{">#", "GPUs", ">DP", "Plan", "Runs", ">To finish", p.costHeading(), ">Tokens/s", " "}, rows)
+	p.say("\nThese figures are predicted, not measured.")
 }
 
 // spaced turns a JSON name into a heading.
@@ -205,7 +205,7 @@ func spaced(name string) string {
 	return strings.ToUpper(name[:1]) + strings.ReplaceAll(name[1:], "_", " ")
 }
 
-func (p *planning) printTimes(w io.Writer) {
+func (p *planning) printTimes() {
 	b := p.breakdown
 	var rows [][]any
 	for term, seconds := range b.Times {
@@ -213,19 +213,19 @@ func (p *planning) printTimes(w io.Writer) {
 			rows = append(rows, []any{spaced(cost.TermNames[term]), units.Seconds(seconds), fmt.Sprintf("%.1f%%", 100*share), bar(share)})
 		}
 	}
-	printTable(w, []string{"Step", ">" + b.Step.String(), "> ", " "}, rows)
+	p.table([]string{"Step", ">" + b.Step.String(), "> ", " "}, rows)
 	if b.Hidden > 0 {
-		say(w, "Another %s of traffic is hidden behind compute.", b.Hidden)
+		p.say("Another %s of traffic is hidden behind compute.", b.Hidden)
 	}
 	if b.Uneven {
-		say(w, "Micro-batches for each replica: %s", repeats(b.Shares))
+		p.say("Micro-batches for each replica: %s", repeats(b.Shares))
 	}
 	if b.HostMemory > 0 {
-		say(w, "Beside each GPU, the optimiser needs %s and %s of host memory.", units.Plural(b.OffloadCPUs, "CPU"), b.HostMemory)
+		p.say("Beside each GPU, the optimiser needs %s and %s of host memory.", units.Plural(b.OffloadCPUs, "CPU"), b.HostMemory)
 	}
 }
 
-func (p *planning) printPlaces(w io.Writer) {
+func (p *planning) printPlaces() {
 	headings := []string{">Stage", "GPU", ">Layers", ">Pass"}
 	for _, name := range cost.PartNames {
 		headings = append(headings, ">"+spaced(name))
@@ -238,14 +238,14 @@ func (p *planning) printPlaces(w io.Writer) {
 		}
 		rows = append(rows, row)
 	}
-	say(w, "")
-	printTable(w, append(headings, ">Total GiB"), rows)
-	say(w, "The embedding and the head count as a layer each.")
+	p.say("")
+	p.table(append(headings, ">Total GiB"), rows)
+	p.say("The embedding and the head count as a layer each.")
 }
 
-func (p *planning) warnOfAwkwardBatch(w io.Writer) {
+func (p *planning) warnOfAwkwardBatch() {
 	if batch, better, ok := p.RounderBatch(p.cluster, p.Plans[0]); ok {
-		say(w, "motley: a batch of %d divides among few replicas; --global-batch %d would train %.1f times as fast, on %s",
+		p.note("motley: a batch of %d divides among few replicas; --global-batch %d would train %.1f times as fast, on %s",
 			p.Workload.GlobalBatch, batch, float64(p.Plans[0].Step/better.Step)*float64(batch)/float64(p.Workload.GlobalBatch), better.Hardware)
 	}
 }

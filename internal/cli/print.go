@@ -42,10 +42,6 @@ func (o *output) say(format string, args ...any) { say(o.cmd.OutOrStdout(), form
 // note prints on standard error.
 func (o *output) note(format string, args ...any) { say(o.cmd.ErrOrStderr(), format, args...) }
 
-func (o *output) table(headings []string, rows [][]any) {
-	printTable(o.cmd.OutOrStdout(), headings, rows)
-}
-
 func printJSON(w io.Writer, value any) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
@@ -73,8 +69,8 @@ func printable(s string) string {
 	}, s)
 }
 
-// printTable aligns a column to the right if its heading starts with ">".
-func printTable(w io.Writer, headings []string, rows [][]any) {
+// table aligns a column to the right if its heading starts with ">".
+func (o *output) table(headings []string, rows [][]any) {
 	t := table.NewWriter()
 	t.Style().Options = table.OptionsNoBordersAndSeparators
 	t.Style().Format.Header = text.FormatDefault
@@ -95,7 +91,7 @@ func printTable(w io.Writer, headings []string, rows [][]any) {
 	for _, row := range rows {
 		t.AppendRow(row)
 	}
-	say(w, "%s", t.Render())
+	o.say("%s", t.Render())
 }
 
 // repeats lists values, and gives a long run as its value and its length.
