@@ -14,7 +14,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/estimate/calibrate"
 	"github.com/motley-scheduler/motley/internal/estimate/runs"
 	"github.com/motley-scheduler/motley/internal/input"
-	"github.com/motley-scheduler/motley/internal/input/load"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -52,10 +51,7 @@ func calibrateCommand() *cobra.Command {
 
 func (f *calibrateFlags) run(_ *cobra.Command, args []string) error {
 	path := args[0]
-	if err := cmp.Or(checkOutput("out", f.out, path, f.cluster.name), checkProfilePath(f.out)); err != nil {
-		return err
-	}
-	start, err := load.Profile(f.from)
+	start, err := startProfile(f.from, f.out, path, f.cluster.name)
 	if err != nil {
 		return err
 	}

@@ -43,24 +43,19 @@ func checkOutput(flag, out string, inputs ...string) error {
 	if out == "" {
 		return nil
 	}
-	if info, err := os.Stat(out); err == nil && info.IsDir() {
+	existing, err := os.Stat(out)
+	if err == nil && existing.IsDir() {
 		return fmt.Errorf("cannot write --%s: %s is a folder; give a file's name", flag, out)
 	}
 	if _, err := os.Stat(filepath.Dir(out)); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("cannot write --%s: there is no folder %s; make it, or give another path", flag, filepath.Dir(out))
 	}
 	for _, path := range inputs {
-		if sameFile(out, path) {
+		if info, err := os.Stat(path); err == nil && os.SameFile(existing, info) {
 			return fmt.Errorf("--%s would overwrite %s; give the result a file of its own", flag, path)
 		}
 	}
 	return nil
-}
-
-func sameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
 }
 
 // replaceFile puts a new file at the path only once it is whole and on disk.

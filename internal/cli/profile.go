@@ -50,10 +50,7 @@ func profileCommand() *cobra.Command {
 }
 
 func (f *profileFlags) run(cmd *cobra.Command, _ []string) error {
-	if err := cmp.Or(checkOutput("out", f.out, f.cluster), checkProfilePath(f.out)); err != nil {
-		return err
-	}
-	profile, err := load.Profile(f.from)
+	profile, err := startProfile(f.from, f.out, f.cluster)
 	if err != nil {
 		return err
 	}
@@ -103,15 +100,19 @@ func (o *output) printDevice(name string, d *cost.Device) {
 	o.say("")
 }
 
-// checkProfilePath finds out, before any long work, whether a profile can be written there.
-func checkProfilePath(path string) error {
-	if path == "" {
-		return errors.New("the profile needs a file of its own; give one, as in --out profile.json")
+// startProfile reads the profile to add to, and finds out before any long work whether the result can be written.
+func startProfile(from, out string, inputs ...string) (*cost.Profile, error) {
+	if out == "" {
+		return nil, errors.New("the profile needs a file of its own; give one, as in --out profile.json")
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not an ordinary file; give --out one, such as profile.json", path)
+	if err := checkOutput("out", out, inputs...); err != nil {
+		return nil, err
 	}
-	return withDraft(path, func(*os.File, string) error { return nil })
+	if info, err := os.Stat(out); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not an ordinary file; give --out one, such as profile.json", out)
+	}
+	profile, err := load.Profile(from)
+	return profile, cmp.Or(withDraft(out, func(*os.File, string) error { return nil }), err)
 }
 
 func writeProfile(path string, profile *cost.Profile) error {
