@@ -22,18 +22,10 @@ import (
 	"github.com/motley-scheduler/motley/internal/store"
 )
 
-// Scheduler is what a server and a run are both told.
-type Scheduler struct {
-	State    string // the state folder's absolute path
-	Policy   string // one of policy.Names
-	Settings sched.Settings
-	Profile  *cost.Profile
-}
-
-// config lacks the store, the backend and the queues.
-func (s Scheduler) config() control.Config {
-	return control.Config{Profile: s.Profile, Clock: backend.Now, NewPolicy: func() sched.Policy {
-		fresh, _ := policy.New(s.Policy, s.Settings) // the name is known
+// Control is the loop's configuration for one of policy.Names. It lacks the store, the backend and the queues.
+func Control(name string, settings sched.Settings, profile *cost.Profile) control.Config {
+	return control.Config{Profile: profile, Clock: backend.Now, NewPolicy: func() sched.Policy {
+		fresh, _ := policy.New(name, settings) // the name is known
 		return fresh
 	}}
 }
@@ -46,23 +38,22 @@ type Display interface {
 	Progress([]control.Status)
 }
 
-// Run trains the jobs of some files on a site, and returns when they have ended. It checks every file before it stores anything.
+// Run trains the jobs of some files, and returns when they have ended. It checks every file before it stores anything.
 // At a signal the jobs save and stop, and at a second Ctrl-C they are killed.
-func (s Scheduler) Run(ctx context.Context, site Site, paths []string, reuse control.Reuse, display Display) (_ []control.Status, err error) {
-	config := s.config()
+func (s Site) Run(ctx context.Context, state string, config control.Config, paths []string, reuse control.Reuse, display Display) (_ []control.Status, err error) {
 	config.OnEvent = display.Event
 	config.MostRefusals = 3
-	if config.Backend, err = openLocal(s.State, site.Machine, local.Service{}); err != nil {
+	if config.Backend, err = openLocal(state, s.Machine, local.Service{}); err != nil {
 		return nil, err
 	}
-	if err := site.readQueues(&config); err != nil {
+	if err := s.readQueues(&config); err != nil {
 		return nil, err
 	}
 	specs, err := admit(config, paths)
 	if err != nil {
 		return nil, err
 	}
-	if config.Store, err = store.Open(s.State); err != nil {
+	if config.Store, err = store.Open(state); err != nil {
 		return nil, err
 	}
 	defer config.Store.Close()

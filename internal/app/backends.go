@@ -12,7 +12,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend/slurm"
 	"github.com/motley-scheduler/motley/internal/control"
 	"github.com/motley-scheduler/motley/internal/input/load"
-	"github.com/motley-scheduler/motley/internal/server"
 	"github.com/motley-scheduler/motley/internal/store"
 )
 
@@ -35,19 +34,19 @@ type Site struct {
 	Queues   string // the path of a file of quotas, or ""
 }
 
-// Host implements Platform, for a server whose state folder is the only record of its jobs.
-func (s Site) Host(ctx context.Context, state string, config server.Config, serve ServeFunc) (err error) {
+// Host runs a server whose state folder is the only record of its jobs.
+func (s Site) Host(ctx context.Context, server *Server) (err error) {
+	state, c := server.State, &server.Control
 	// Some shared file systems keep each machine's locks apart, so the store's own would not keep out another login node.
 	if endpoint, err := readEndpoint(state); err == nil && isElsewhere(endpoint) {
 		return fmt.Errorf("a server on %s is using the state folder %s; stop it or, if it no longer runs, remove %s", endpoint.Host, state, endpointPath(state))
 	}
-	c := &config.Control
 	if c.Store, err = store.Open(state); err != nil {
 		return err
 	}
 	defer c.Store.Close()
 	if s.Slurm.Budget > 0 {
-		c.Backend, err = s.openSlurm(ctx, state, config.Log)
+		c.Backend, err = s.openSlurm(ctx, state, server.Log)
 	} else {
 		c.Backend, err = openLocal(state, s.Machine, local.Service{Outlive: true, LogLimit: s.LogLimit})
 	}
@@ -60,7 +59,7 @@ func (s Site) Host(ctx context.Context, state string, config server.Config, serv
 	if err := s.readQueues(c); err != nil {
 		return err
 	}
-	return serve(ctx, config)
+	return server.Serve(ctx)
 }
 
 func (s Site) readQueues(config *control.Config) error {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,7 +15,6 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/google/renameio/v2"
 
@@ -29,40 +27,25 @@ import (
 
 // Server is the settings of motley serve and motley-controller. Its errors name their flags.
 type Server struct {
-	Scheduler
+	server.Config
+	State  string // the state folder's absolute path
 	Listen string
 	// AnyPort allows another port if Listen's is taken.
-	AnyPort                          bool
-	URL, WorkerURL, Certificate, Key string
-	PlainHTTP                        bool
-	Keep                             time.Duration
-	MaxJobs                          int
-	Log                              *slog.Logger
+	AnyPort               bool
+	URL, Certificate, Key string
+	PlainHTTP             bool
 }
 
-// Platform is where a server keeps its jobs and runs them.
-type Platform interface {
-	// Host gives config.Control its Backend, Queues and Store, whose folder is state, and then calls serve.
-	Host(ctx context.Context, state string, config server.Config, serve ServeFunc) error
-}
-
-// ServeFunc schedules and answers until ctx ends.
-type ServeFunc func(ctx context.Context, config server.Config) error
-
-// Serve runs the server until ctx ends. Jobs carry on after that.
-func (s Server) Serve(ctx context.Context, platform Platform) error {
-	return platform.Host(ctx, s.State, server.Config{
-		Control: s.config(), Policy: s.Policy, Log: s.Log, Pages: dashboard.Handler(), LocalToken: server.NewSecret(), LocalUser: userName(),
-		WorkerURL: s.WorkerURL, Keep: s.Keep, MaxJobs: s.MaxJobs, MaxGraphs: units.GiB,
-	}, s.serve)
-}
-
-func (s Server) serve(ctx context.Context, config server.Config) error {
-	endpoint := api.Endpoint{Version: 1, Token: config.LocalToken}
-	if _, onSlurm := config.Control.Backend.(backend.Lender); onSlurm {
+// Serve schedules and answers until ctx ends. Jobs carry on after that. The caller has set Control's Store, Backend and Queues.
+func (s *Server) Serve(ctx context.Context) error {
+	s.Pages = dashboard.Handler()
+	s.LocalToken, s.LocalUser = server.NewSecret(), userName()
+	s.MaxGraphs = units.GiB
+	endpoint := api.Endpoint{Version: 1, Token: s.LocalToken}
+	if _, onSlurm := s.Control.Backend.(backend.Lender); onSlurm {
 		endpoint.Host = hostName()
 	}
-	listener, err := s.bind(&endpoint, &config)
+	listener, err := s.bind(&endpoint)
 	if err != nil {
 		return err
 	}
@@ -71,26 +54,26 @@ func (s Server) serve(ctx context.Context, config server.Config) error {
 		return err
 	}
 	defer os.Remove(endpointPath(s.State))
-	running, err := server.New(config)
+	running, err := server.New(s.Config)
 	if err != nil {
 		return err
 	}
-	s.Log.Info("serving", "url", endpoint.URL, "state", s.State, "cluster", config.Control.Backend.Inventory().Cluster.String(), "policy", s.Policy)
+	s.Log.Info("serving", "url", endpoint.URL, "state", s.State, "cluster", s.Control.Backend.Inventory().Cluster.String(), "policy", s.Policy)
 	defer s.Log.Info("stopped; running jobs carry on, and the next server adopts them")
 	return running.Serve(ctx, listener)
 }
 
 // bind listens, and fills in how clients get there.
-func (s Server) bind(endpoint *api.Endpoint, config *server.Config) (net.Listener, error) {
+func (s *Server) bind(endpoint *api.Endpoint) (net.Listener, error) {
 	address, err := net.ResolveTCPAddr("tcp", s.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w; write an address such as 127.0.0.1:7431", err)
 	}
 	if address.IP.IsLoopback() {
-		config.Hosts = []string{}
+		s.Hosts = []string{}
 		for _, known := range []string{s.URL, s.WorkerURL} {
 			if u, err := url.Parse(known); err == nil && known != "" {
-				config.Hosts = append(config.Hosts, strings.ToLower(u.Hostname()))
+				s.Hosts = append(s.Hosts, strings.ToLower(u.Hostname()))
 			}
 		}
 	} else if s.Certificate == "" && !s.PlainHTTP {

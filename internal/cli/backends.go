@@ -18,7 +18,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend/slurm"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
-	"github.com/motley-scheduler/motley/internal/server"
 )
 
 // backendFlags choose where motley serve runs jobs.
@@ -39,16 +38,16 @@ func (f *backendFlags) Register(flags *pflag.FlagSet) {
 	flags.DurationVar(&f.site.Slurm.TimeLimit, "slurm-time-limit", 4*time.Hour, "the time limit of each Slurm allocation")
 }
 
-func (f *backendFlags) Host(ctx context.Context, state string, config server.Config, serve app.ServeFunc) error {
+func (f *backendFlags) Host(ctx context.Context, server *app.Server) error {
 	if err := cmp.Or(
 		inRange(f.cmd, "max-log-mib", f.maxLogMiB, 1, 1<<20),
 		inRange(f.cmd, "slurm-gpus", f.site.Slurm.Budget, 1, cluster.MaxGPUs),
 		inRange(f.cmd, "slurm-time-limit", f.site.Slurm.TimeLimit, 2*time.Minute, 365*24*time.Hour),
-		f.completeSite(config.Control.Profile),
+		f.completeSite(server.Control.Profile),
 	); err != nil {
 		return err
 	}
-	return f.site.Host(ctx, state, config, serve)
+	return f.site.Host(ctx, server)
 }
 
 func (f *backendFlags) completeSite(profile *cost.Profile) error {

@@ -30,12 +30,12 @@ func (f *liveFlags) register(flags *pflag.FlagSet, state string) {
 	f.policyFlags.register(flags)
 }
 
-// scheduler checks the flags, and reads the profile.
-func (f *liveFlags) scheduler(cmd *cobra.Command) (app.Scheduler, error) {
+// control checks the flags, and reads the profile. It also returns the state folder's absolute path.
+func (f *liveFlags) control(cmd *cobra.Command) (config control.Config, state string, err error) {
 	profile, unread := load.Profile(f.profile)
-	state, err := filepath.Abs(f.state)
+	state, err = filepath.Abs(f.state)
 	err = cmp.Or(f.check(cmd), oneOf("policy", f.policy, policy.Names()...), unread, err)
-	return app.Scheduler{State: state, Policy: f.policy, Settings: f.settings(), Profile: profile}, err
+	return app.Control(f.policy, f.settings(), profile), state, err
 }
 
 // machineFlags say how to share this machine.
@@ -93,11 +93,11 @@ func runCommand() *cobra.Command {
 }
 
 func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
-	scheduler, err := f.scheduler(cmd)
+	config, state, err := f.control(cmd)
 	if err != nil {
 		return err
 	}
-	if err := f.machine.findMachine(cmd, scheduler.Profile); err != nil {
+	if err := f.machine.findMachine(cmd, config.Profile); err != nil {
 		return err
 	}
 	reuse := control.IfUnchanged
@@ -107,7 +107,7 @@ func (f *runFlags) run(cmd *cobra.Command, paths []string) error {
 		reuse = control.Always
 	}
 	screen := &screen{out: cmd.ErrOrStderr(), cluster: f.machine.site.Machine.Cluster, policy: f.policy}
-	statuses, err := scheduler.Run(cmd.Context(), f.machine.site, paths, reuse, screen)
+	statuses, err := f.machine.site.Run(cmd.Context(), state, config, paths, reuse, screen)
 	screen.close()
 	if err != nil {
 		return err

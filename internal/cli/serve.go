@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -24,10 +25,11 @@ import (
 	"github.com/motley-scheduler/motley/internal/input/load"
 )
 
-// Platform is an app.Platform with flags of its own.
+// Platform is where a server keeps its jobs and runs them, with flags of its own.
 type Platform interface {
-	app.Platform
 	Register(*pflag.FlagSet)
+	// Host gives the server's Control its Backend, Queues and Store, and then calls its Serve.
+	Host(context.Context, *app.Server) error
 }
 
 // ControllerMain runs motley-controller, which is motley serve on Kubernetes, and returns its exit status.
@@ -88,8 +90,9 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 }
 
 func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
-	s := f.server
-	s.Scheduler, err = f.scheduler(cmd)
+	s := &f.server
+	s.Policy = f.policy
+	s.Control, s.State, err = f.control(cmd)
 	if err := cmp.Or(err, checkURL("--url", s.URL), checkURL("--worker-url", s.WorkerURL), oneOf("log-format", f.logFormat, "text", "json"),
 		inRange(cmd, "keep", s.Keep, time.Second, longestDuration), inRange(cmd, "max-jobs", s.MaxJobs, 1, 1_000_000)); err != nil {
 		return err
@@ -105,7 +108,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) (err error) {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log must not end the server
-	return s.Serve(ctx, f.platform)
+	return f.platform.Host(ctx, s)
 }
 
 func checkURL(name, text string) error {

@@ -31,11 +31,10 @@ import (
 	"github.com/motley-scheduler/motley/internal/backend/kubernetes"
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/server"
 	"github.com/motley-scheduler/motley/internal/store"
 )
 
-// Controller is the app.Platform of motley-controller, with its flags.
+// Controller is the cli.Platform of motley-controller, with its flags.
 type Controller struct {
 	backendConfig               kubernetes.Config
 	name, namespace, pod, probe string
@@ -74,28 +73,28 @@ func (c *Controller) queues() (namespaces []string, quotas []sched.Queue, err er
 	return namespaces, quotas, nil
 }
 
-// Host implements app.Platform. It calls serve only once this replica leads.
-func (c *Controller) Host(ctx context.Context, state string, config server.Config, serve app.ServeFunc) error {
+// Host runs the server, but only once this replica leads.
+func (c *Controller) Host(ctx context.Context, server *app.Server) error {
 	namespaces, quotas, err := c.queues()
 	switch {
 	case err != nil:
 		return err
 	case c.backendConfig.StartTimeout < time.Second || c.backendConfig.LostAfter < 0:
 		return errors.New("--start-timeout is under a second, or --lost-after is negative; raise it")
-	case c.namespace == "" || c.pod == "" || c.backendConfig.Image == "" || config.WorkerURL == "" || len(namespaces) == 0:
+	case c.namespace == "" || c.pod == "" || c.backendConfig.Image == "" || server.WorkerURL == "" || len(namespaces) == 0:
 		return errors.New("--namespace, --pod, --image, --worker-url and a --queue are all needed; install the Helm chart, which sets them")
 	}
-	c.backendConfig.Logger = config.Log
-	c.backendConfig.Catalog = slices.Concat(cluster.Builtin(), config.Control.Profile.GPUs())
+	c.backendConfig.Logger = server.Log
+	c.backendConfig.Catalog = slices.Concat(cluster.Builtin(), server.Control.Profile.GPUs())
 	if err := c.backendConfig.GPUNames.Check(c.backendConfig.Catalog); err != nil {
 		return err
 	}
-	m, err := c.connect(namespaces, config.Log)
+	m, err := c.connect(namespaces, server.Log)
 	if err != nil {
 		return err
 	}
 	h := &handler{
-		Controller: c, namespaces: namespaces, log: config.Log, core: c.backendConfig.Core,
+		Controller: c, namespaces: namespaces, log: server.Log, core: c.backendConfig.Core,
 		cache: m.GetCache(), client: m.GetClient(), live: m.GetAPIReader(), events: m.GetEventRecorder("motley"),
 		changed: kubernetes.NewQueue[types.UID](), strays: kubernetes.NewQueue[stray](), intake: kubernetes.NewQueue[struct{}](),
 		byUID: map[types.UID]*entry{}, byID: map[int64]*entry{},
@@ -104,18 +103,18 @@ func (c *Controller) Host(ctx context.Context, state string, config server.Confi
 		return err
 	}
 	lead := func(ctx context.Context) (err error) {
-		if h.store, err = store.Open(state); err != nil {
+		if h.store, err = store.Open(server.State); err != nil {
 			return err
 		}
 		defer h.store.Close()
 		if err := h.restore(ctx); err != nil {
 			return err
 		}
-		config.Resources = h
-		config.Control.Store = h.store
-		config.Control.Backend = h.backend
-		config.Control.Queues = quotas
-		return serve(ctx, config)
+		server.Resources = h
+		server.Control.Store = h.store
+		server.Control.Backend = h.backend
+		server.Control.Queues = quotas
+		return server.Serve(ctx)
 	}
 	if err := errors.Join(m.AddHealthzCheck("up", healthz.Ping), m.Add(manager.RunnableFunc(lead))); err != nil {
 		return err
