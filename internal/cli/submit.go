@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,7 +12,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -97,26 +97,14 @@ func (f *submitFlags) fromCommand(command []string) (api.Submission, error) {
 		}
 		env[name] = value
 	}
-	var variables []string
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		variables = append(variables, fmt.Sprintf("%q: %q", name, env[name]))
-	}
-	text := fmt.Sprintf("{command: %s, env: {%s}, name: %q, gpus: %q, gpu_types: %s, queue: %q, priority: %q}",
-		quotedList(command), strings.Join(variables, ", "), f.name, f.gpus, quotedList(f.gpuTypes), f.queue, f.priority)
+	text, _ := json.Marshal(map[string]any{ // plain fields cannot fail
+		"command": command, "env": env, "name": f.name, "gpus": f.gpus, "gpu_types": f.gpuTypes, "queue": f.queue, "priority": f.priority,
+	})
 	dir, err := os.Getwd()
 	for _, word := range slices.Concat(command, slices.Collect(maps.Values(env)), []string{dir}) {
 		if !utf8.ValidString(word) {
 			err = fmt.Errorf("%q is not UTF-8; rename it, or move it into a script", word)
 		}
 	}
-	return api.Submission{Spec: text, File: filepath.Base(command[0]), Workdir: dir}, err
-}
-
-// quotedList relies on Go's escapes being YAML's too. The library's encoder garbles text that starts with a blank and has several lines.
-func quotedList(words []string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		quoted[i] = strconv.Quote(word)
-	}
-	return "[" + strings.Join(quoted, ", ") + "]"
+	return api.Submission{Spec: string(text), File: filepath.Base(command[0]), Workdir: dir}, err
 }

@@ -26,6 +26,9 @@ const aliasFix = "look for an alias that repeats much, or that is inside its own
 
 // YAML returns the root of the file's one YAML document.
 func (f *File) YAML() Value {
+	if json.Valid([]byte(f.text)) { // YAML lacks JSON's escapes for emoji, and takes some characters for line breaks
+		return f.JSON()
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(WithoutPrompts(f.text)))
 	root := Value{file: f, name: "the file"}
 	for {
@@ -34,8 +37,6 @@ func (f *File) YAML() Value {
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
 			return root
-		case err != nil && json.Valid([]byte(f.text)): // YAML lacks JSON's escapes for characters such as emoji
-			return f.JSON()
 		case err != nil:
 			f.RefuseYAML(err, 0)
 			return root
@@ -129,7 +130,6 @@ type Fields struct {
 	// Names lists the fields in the order written.
 	Names  []string
 	values map[string]Value
-	spelt  map[string]string // the names that are not written in lower case, by their plain form
 }
 
 // plainName is how Motley would write a field's name: "Global-Batch" is global_batch.
@@ -147,15 +147,17 @@ func (m Fields) Get(name string) Value {
 	if v, ok := m.values[name]; ok {
 		return v
 	}
-	if written, ok := m.spelt[name]; ok {
-		return m.values[written]
+	for _, written := range slices.Backward(m.Names) {
+		if plainName(written) == name {
+			return m.values[written]
+		}
 	}
 	return Value{file: m.parent.file, name: name, line: m.parent.line}
 }
 
 // Fields reads a mapping. If known names are given, any other is refused with a suggestion.
 func (v Value) Fields(known ...string) Fields {
-	fields := Fields{parent: v, values: map[string]Value{}, spelt: map[string]string{}}
+	fields := Fields{parent: v, values: map[string]Value{}}
 	if !v.IsMapping() {
 		if v.Present() {
 			v.Refuse(v.name+" must be a set of named fields", `write each on its own line as "name: value"`)
@@ -193,9 +195,6 @@ func (m *Fields) add(key, value *yaml.Node, known []string) {
 	}
 	m.Names = append(m.Names, name)
 	m.values[name] = field
-	if plain := plainName(name); plain != name {
-		m.spelt[plain] = name
-	}
 }
 
 func knownAs(name string, known []string) string {

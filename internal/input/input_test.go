@@ -200,6 +200,13 @@ func TestAnyJSONIsReadWhereYAMLIs(t *testing.T) {
 	}
 }
 
+func TestJSONKeepsWhatYAMLTakesForALineBreak(t *testing.T) {
+	const text = "a\u0085b"
+	if got := NewFile("d", `{"name": "`+text+`"}`).YAML().Fields().Get("name").Text(""); got != text {
+		t.Errorf("read %q as %q", text, got)
+	}
+}
+
 func TestAnyTextIsReadOrRefusedByName(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{

@@ -68,7 +68,7 @@ func (t *jsonTree) node() *yaml.Node {
 	node := &yaml.Node{Kind: yaml.ScalarNode, Line: t.line}
 	switch token {
 	case nil:
-		node.Tag = "!!null"
+		node.Tag, node.Value = "!!null", "null"
 		return node
 	case json.Delim('{'):
 		node.Kind = yaml.MappingNode
