@@ -39,7 +39,7 @@ type handler struct {
 	backend    *kubernetes.Backend
 	service    *control.Service
 	checkRoom  func(*job.Spec) error
-	signingKey []byte
+	sign       func(string) []byte
 	strays     workqueue.TypedRateLimitingInterface[stray]
 	// changed has the resources to reconcile.
 	changed workqueue.TypedRateLimitingInterface[types.UID]

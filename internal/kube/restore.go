@@ -77,7 +77,7 @@ func (h *handler) restore(ctx context.Context) error {
 	if err := h.store.CopyOf(h, h.secret.Settings); err != nil {
 		return err
 	}
-	if h.signingKey, err = h.store.SigningKey(); err != nil {
+	if h.sign, err = h.store.Signer(); err != nil {
 		return err
 	}
 	err = kubernetes.Watch(ctx, h.cache, &TrainingJob{}, func(object *TrainingJob, gone bool) {

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/control"
@@ -72,7 +73,8 @@ func shorten(text string) string { return strings.ToValidUTF8(text[:min(len(text
 // updateReasons keeps the statuses saying why jobs wait. It makes one call at a time, off the loop's goroutine, and none while the reasons stand.
 func (h *handler) updateReasons(ctx context.Context) {
 	const settle = 2 * time.Second // most jobs that can start have by then
-	for view := h.service.View(); ; view = h.service.View() {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		view := h.service.View()
 		failed := false
 		for id := range view.Standings {
 			if e := h.entry(id); e != nil && ctx.Err() == nil {
@@ -85,12 +87,7 @@ func (h *handler) updateReasons(ctx context.Context) {
 			case <-view.Outdated:
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(settle):
-		}
-	}
+	}, settle)
 }
 
 func (h *handler) updateReason(e *entry, standing control.Standing) error {

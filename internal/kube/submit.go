@@ -130,9 +130,8 @@ func (h *handler) checkUser(ctx context.Context, by store.Token, namespace strin
 }
 
 func (h *handler) signature(object *TrainingJob) string {
-	mac := hmac.New(sha256.New, h.signingKey)
-	fmt.Fprintf(mac, "%q", []string{object.Namespace, object.Name, object.Annotations[ownerAnnotation], object.Annotations[keyAnnotation]})
-	return hex.EncodeToString(mac.Sum(nil))
+	signed := []string{object.Namespace, object.Name, object.Annotations[ownerAnnotation], object.Annotations[keyAnnotation]}
+	return hex.EncodeToString(h.sign(fmt.Sprintf("%q", signed)))
 }
 
 // submitter believes only annotations that Submit wrote. Any other job's owner has a name that no token can have.

@@ -32,10 +32,10 @@ const userRate, workerRate = 1000, 100
 
 // auth is what the server remembers to let callers in.
 type auth struct {
-	signingKey []byte
-	mutex      sync.Mutex
-	limiters   map[string]*rate.Limiter
-	signIns    map[string]store.Token // by code
+	sign     func(string) []byte
+	mutex    sync.Mutex
+	limiters map[string]*rate.Limiter
+	signIns  map[string]store.Token // by code
 }
 
 // caller is a user, or else a gang's worker.

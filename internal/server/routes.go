@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 	"github.com/danielgtaylor/huma/v2/sse"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/time/rate"
 
 	"github.com/motley-scheduler/motley/internal/server/api"
 )
@@ -117,10 +118,10 @@ func (s *Server) changes(ctx context.Context, _ *nothing, send sse.Sender) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, longest)
 	defer cancel()
-	for view := s.service.View(); ctx.Err() == nil && send.Data(api.Change{Revision: view.Revision}) == nil; view = s.service.View() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(gap):
+	for pace := rate.NewLimiter(rate.Every(gap), 1); pace.Wait(ctx) == nil; {
+		view := s.service.View()
+		if send.Data(api.Change{Revision: view.Revision}) != nil {
+			return
 		}
 		select {
 		case <-ctx.Done():

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
+	"golang.org/x/time/rate"
 
 	"github.com/motley-scheduler/motley/internal/backend/snapshot"
 	"github.com/motley-scheduler/motley/internal/control"
@@ -68,7 +69,7 @@ func New(config Config) (_ *Server, err error) {
 	s.forecaster.turns = make(chan struct{}, 2)
 	s.forecaster.latest.Store(&forecast{})
 	s.signIns = map[string]store.Token{}
-	if s.signingKey, err = s.store.SigningKey(); err != nil {
+	if s.sign, err = s.store.Signer(); err != nil {
 		return nil, err
 	}
 	s.Control.OnEvent = s.onEvent
@@ -117,13 +118,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 }
 
 func (s *Server) prune(ctx context.Context) {
-	for tick := time.Tick(min(10*time.Minute, s.Keep)); ctx.Err() == nil; {
+	for pace := rate.NewLimiter(rate.Every(min(10*time.Minute, s.Keep)), 1); pace.Wait(ctx) == nil; {
 		if err := s.removeOldJobs(); err != nil {
 			s.Log.Warn("old jobs could not be removed", "error", err)
-		}
-		select {
-		case <-ctx.Done():
-		case <-tick:
 		}
 	}
 }

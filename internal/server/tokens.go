@@ -2,9 +2,7 @@ package server
 
 import (
 	"context"
-	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha256"
 	"fmt"
 	"maps"
 	"net/http"
@@ -110,9 +108,3 @@ func (s *Server) signIn(w http.ResponseWriter, r *http.Request) {
 
 // cookieName differs between servers, which may share a host.
 func (s *Server) cookieName() string { return fmt.Sprintf("motley-%x", s.sign("cookie")[:4]) }
-
-func (s *Server) sign(text string) []byte {
-	mac := hmac.New(sha256.New, s.signingKey)
-	mac.Write([]byte(text))
-	return mac.Sum(nil)
-}

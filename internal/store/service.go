@@ -1,6 +1,7 @@
 package store
 
 import (
+	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 
@@ -100,11 +101,16 @@ func (s *Store) Revoke(user string) (found bool, err error) {
 	return found, err
 }
 
-// SigningKey returns a random key that stays the same for as long as the database does.
-func (s *Store) SigningKey() (key []byte, err error) {
-	if s.readers.QueryRow("SELECT key FROM signing").Scan(&key) == nil {
-		return key, nil
+// Signer returns an HMAC under a random key, which stays the same for as long as the database does.
+func (s *Store) Signer() (sign func(text string) []byte, err error) {
+	var key []byte
+	if s.readers.QueryRow("SELECT key FROM signing").Scan(&key) != nil {
+		key = []byte(rand.Text())
+		err = s.writeSettings(func(tx *transaction) { tx.exec("INSERT INTO signing VALUES (?)", key) })
 	}
-	key = []byte(rand.Text())
-	return key, s.writeSettings(func(tx *transaction) { tx.exec("INSERT INTO signing VALUES (?)", key) })
+	return func(text string) []byte {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(text))
+		return mac.Sum(nil)
+	}, err
 }
