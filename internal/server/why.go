@@ -75,59 +75,41 @@ func withJob(present *control.Present, r *job.Record) *sched.State {
 // improvements simulates the present again with each change that the user or an admin could make.
 func (s *Server) improvements(ctx context.Context, present *control.Present, r *job.Record, current *api.Estimate) []api.Improvement {
 	found := []api.Improvement{}
+	spec := r.Spec
+	isNewSize := func(o sched.Option) bool { return o.Layout.GPUs() < spec.MinGPUs || o.Layout.GPUs() > spec.MaxGPUs }
 	try := func(change, text string, applies bool, alter func(*job.Record, *control.Present)) {
 		if !applies {
 			return
 		}
-		altered := copyJob(r)
-		world := *present
+		altered, world := new(*r), *present
+		altered.Spec = new(*spec)
 		alter(altered, &world)
-		if state := withJob(&world, altered); state != nil {
-			if then := s.simulate(ctx, present, state).estimate(altered, present.Now); then != nil && sooner(then, current, timeOf(present.Now)) {
-				found = append(found, api.Improvement{Change: change, Text: text, Then: then})
-			}
+		state := withJob(&world, altered)
+		if state == nil || change == "gpus" && !slices.ContainsFunc(state.Jobs[indexOf(state, r)].Menu.Options, isNewSize) {
+			return
+		}
+		if then := s.simulate(ctx, present, state).estimate(altered, present.Now); then != nil && sooner(then, current, timeOf(present.Now)) {
+			found = append(found, api.Improvement{Change: change, Text: text, Then: then})
 		}
 	}
 	try("release", "Release it", r.Held, func(r *job.Record, _ *control.Present) { r.Held = false })
 	if r.Held {
 		return found
 	}
-	spec := r.Spec
 	try("nodes", "Resume the nodes that are drained or quarantined", present.Unmarked != nil, func(_ *job.Record, p *control.Present) { p.Cluster = p.Unmarked })
 	if len(r.Live) > 0 && !r.Resumable() {
 		return found
 	}
 	// If a job's micro-batch is fixed, it follows from its fewest GPUs, so lowering those would change what it learns.
-	if spec.MinGPUs > 1 && !r.Abilities.FixesPasses() {
-		try("gpus", fmt.Sprintf("Allow 1 to %d GPUs", spec.MaxGPUs), runsOn(present, r, 1, spec.MinGPUs-1),
-			func(r *job.Record, _ *control.Present) { r.Spec.MinGPUs = 1 })
-	}
-	if r.SpeedBasis() != job.Guessed && spec.MaxGPUs < present.Cluster.GPUs() {
-		most := min(2*spec.MaxGPUs, present.Cluster.GPUs())
-		try("gpus", fmt.Sprintf("Allow %d to %d GPUs", spec.MinGPUs, most), runsOn(present, r, spec.MaxGPUs+1, most),
-			func(r *job.Record, _ *control.Present) { r.Spec.MaxGPUs = most })
-	}
+	try("gpus", fmt.Sprintf("Allow 1 to %d GPUs", spec.MaxGPUs), spec.MinGPUs > 1 && !r.Abilities.FixesPasses(),
+		func(r *job.Record, _ *control.Present) { r.Spec.MinGPUs = 1 })
+	most := min(2*spec.MaxGPUs, present.Cluster.GPUs())
+	try("gpus", fmt.Sprintf("Allow %d to %d GPUs", spec.MinGPUs, most), r.SpeedBasis() != job.Guessed && spec.MaxGPUs < most,
+		func(r *job.Record, _ *control.Present) { r.Spec.MaxGPUs = most })
 	try("gpu_types", "Leave out gpu_types", len(spec.GPUTypes) > 0, func(r *job.Record, _ *control.Present) { r.Spec.GPUTypes = nil })
 	try("resumable", "Make it resumable", !r.Resumable(), func(r *job.Record, _ *control.Present) { r.Spec.Resumable = new(true) })
 	try("priority", "Give it high priority", spec.Priority < sched.High, func(r *job.Record, _ *control.Present) { r.Spec.Priority = sched.High })
 	return found
-}
-
-// copyJob returns a record whose own fields, and whose spec's, may be set.
-func copyJob(r *job.Record) *job.Record {
-	c := *r
-	c.Spec = new(*r.Spec)
-	return &c
-}
-
-// runsOn reports whether a job would have an option of some size from least to most GPUs, if its file allowed them.
-func runsOn(present *control.Present, r *job.Record, least, most int) bool {
-	wider := copyJob(r)
-	wider.Spec.MinGPUs, wider.Spec.MaxGPUs = min(least, r.Spec.MinGPUs), max(most, r.Spec.MaxGPUs)
-	waiting, err := present.Estimator.Waiting(wider)
-	return err == nil && slices.ContainsFunc(waiting.Menu.Options, func(o sched.Option) bool {
-		return o.Layout.GPUs() >= least && o.Layout.GPUs() <= most
-	})
 }
 
 // sooner reports whether a job would start or finish sooner by enough to be worth telling.
