@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/danielgtaylor/huma/v2"
 )
 
 // EndpointFile is where in its state folder a running server tells clients on its machine how to reach it.
@@ -32,17 +34,10 @@ type Endpoint struct {
 }
 
 // Error is a server's refusal.
-type Error struct {
-	Status int    `json:"status"`
-	Detail string `json:"detail"`
-	Errors []struct {
-		Message  string `json:"message"`
-		Location string `json:"location"`
-	} `json:"errors"`
-}
+type Error huma.ErrorModel
 
 func (e *Error) Error() string {
-	if len(e.Errors) > 0 {
+	if len(e.Errors) > 0 && e.Errors[0] != nil {
 		where := e.Errors[0].Location
 		return where[strings.IndexByte(where, '.')+1:] + ": " + e.Errors[0].Message
 	}
