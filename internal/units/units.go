@@ -4,6 +4,7 @@ package units
 import (
 	"fmt"
 	"math"
+	"strings"
 )
 
 // Seconds is a duration, or a time on a scheduler's own clock.
@@ -61,6 +62,15 @@ func Plural(n int, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Some lists the first few items, and counts the rest.
+func Some(items []string) string {
+	const most = 8
+	if len(items) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+	}
+	return strings.Join(items, ", ")
 }
 
 func threeDigits(x float64) string {

@@ -31,14 +31,14 @@ func (inv *Inventory) notes() []string {
 		}
 	}
 	if len(unknown) > 0 {
-		notes = append(notes, fmt.Sprintf("Unknown to the catalog: %s. To say what one is, give %s", some(unknown), Mapping(firstUnknown, "TYPE")))
+		notes = append(notes, fmt.Sprintf("Unknown to the catalog: %s. To say what one is, give %s", units.Some(unknown), Mapping(firstUnknown, "TYPE")))
 	}
 	if len(inv.Unusable) > 0 {
 		var nodes []string
 		for _, node := range inv.Unusable {
 			nodes = append(nodes, fmt.Sprintf("%s (%s)", node.Name, node.Unusable))
 		}
-		notes = append(notes, fmt.Sprintf("Left out %s on which no job can start: %s", units.Plural(len(nodes), "node"), some(nodes)))
+		notes = append(notes, fmt.Sprintf("Left out %s on which no job can start: %s", units.Plural(len(nodes), "node"), units.Some(nodes)))
 	}
 	return notes
 }
@@ -49,12 +49,4 @@ func Mapping(label, to string) string {
 		label = strings.Join(cluster.Words(label), "-")
 	}
 	return "--gpu-name " + label + "=" + to
-}
-
-func some(items []string) string {
-	const most = 8
-	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
-	}
-	return strings.Join(items, ", ")
 }

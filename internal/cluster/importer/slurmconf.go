@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/motley-scheduler/motley/internal/input"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // slurmConf is what the lines of a slurm.conf leave for later ones.
@@ -28,7 +29,7 @@ func (s *source) readSlurmConf() {
 	}
 	switch {
 	case len(s.nodes) == 0 && len(c.missing) > 0:
-		s.Refuse(0, "it has no NodeName line, and the included "+some(c.missing)+" cannot be found", "copy what it includes to the same folder, or "+scontrolFix)
+		s.Refuse(0, "it has no NodeName line, and the included "+units.Some(c.missing)+" cannot be found", "copy what it includes to the same folder, or "+scontrolFix)
 	case len(s.nodes) == 0:
 		s.Refuse(0, "it has no NodeName line", "if nodes join by themselves, "+scontrolFix)
 	case s.Err() == nil:
@@ -131,6 +132,6 @@ func (s *source) takeTypes(gres *source) {
 		node.GPUs = add(node.GPUs, GPUs{Count: left})
 	}
 	if len(ignored) > 0 {
-		s.notes = append(s.notes, "Left out the GPUs that gres.conf has on "+some(ignored)+": slurm.conf gives those nodes none, so Slurm does not offer them")
+		s.notes = append(s.notes, "Left out the GPUs that gres.conf has on "+units.Some(ignored)+": slurm.conf gives those nodes none, so Slurm does not offer them")
 	}
 }

@@ -3,7 +3,6 @@ package trace
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -91,13 +90,9 @@ func (t *Trace) LeaveOut(skips []Skip) {
 
 func (r *Replay) noteFitting(lackingTypes []string, shares int) {
 	if len(lackingTypes) > 0 {
-		const mostShown = 8
 		types := slices.Compact(slices.Sorted(slices.Values(lackingTypes)))
-		if len(types) > mostShown {
-			types = append(types[:mostShown], "...")
-		}
 		r.Notes = append(r.Notes, fmt.Sprintf("The cluster lacks the GPU type of %s (%s), so any type will do for them. --gpu-name says what a name means.",
-			units.Plural(len(lackingTypes), "job"), strings.Join(types, ", ")))
+			units.Plural(len(lackingTypes), "job"), units.Some(types)))
 	}
 	if shares > 0 {
 		r.Notes = append(r.Notes, fmt.Sprintf("Shares of a GPU are rounded up to whole ones, for %s.", units.Plural(shares, "job")))
