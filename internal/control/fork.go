@@ -56,21 +56,21 @@ func (t *task) startRound(copies []*attempt) {
 	if len(copies) < len(t.wantedGangs()) { // a copy that is starting up can join only the next round
 		length = min(length, cmp.Or(t.Start, estimate.AssumedStart))
 	}
-	menu, rates, sum := t.menu.Fit(t.Speeds), make([]float64, len(copies)), 0.0
+	menu, paces, rate := t.menu.Fit(t.Speeds), make([]float64, len(copies)), 0.0
 	for i, a := range copies {
 		believed, _ := menu.Step(t.nodes.cluster, a.held)
-		rates[i] = float64(1 / cmp.Or(a.Pace, believed, 1))
-		sum += rates[i]
+		paces[i] = float64(cmp.Or(a.Pace, believed, 1))
+		rate += 1 / paces[i]
 	}
-	steps := int(min(math.Ceil(sum*float64(length)), float64(t.Steps-t.SavedStep)))
+	steps := int(min(math.Ceil(rate*float64(length)), float64(t.Steps-t.SavedStep)))
 	if slices.ContainsFunc(copies, func(a *attempt) bool { return a.Pace == 0 }) {
 		steps = min(steps, timingSteps*len(copies))
 	}
 	offset := 0
-	for i, quota := range job.Divide(steps, rates) {
+	for i, quota := range job.Divide(steps, paces, 0, steps) {
 		if a := copies[i]; quota > 0 {
 			a.assign(job.Order{Kind: job.RunRound, Offset: offset, Steps: quota})
-			a.Due = t.Clock() + slack + overrun*max(t.Spec.MergeEvery, units.Seconds(float64(quota)/rates[i]))
+			a.Due = t.Clock() + slack + overrun*max(t.Spec.MergeEvery, units.Seconds(float64(quota)*paces[i]))
 			t.Merged = false
 			offset += quota
 		}

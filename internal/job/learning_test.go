@@ -11,17 +11,14 @@ import (
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
-func TestQuotasAddUpAndAreWithinOneOfProportional(t *testing.T) {
+func TestQuotasAddUpAndEndWithinAStepOfEachOther(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		total, weights := rapid.IntRange(0, 1<<30).Draw(t, "total"), rapid.SliceOfN(rapid.Float64Range(1e-3, 1e3), 1, 9).Draw(t, "weights")
-		sum, left := 0.0, total
-		for _, weight := range weights {
-			sum += weight
-		}
-		for i, part := range Divide(total, weights) {
-			left -= part
-			if math.Abs(float64(part)-float64(total)*weights[i]/sum) > 1 {
-				t.Fatalf("part %d is %d", i, part)
+		total, each := rapid.IntRange(0, 1<<30).Draw(t, "total"), rapid.SliceOfN(rapid.Float64Range(1e-3, 1e3), 1, 9).Draw(t, "each")
+		quotas, left := Divide(total, each, 0, total), total
+		for i, quota := range quotas {
+			left -= quota
+			if float64(quota+1)*each[i] < longest(quotas, each)*(1-1e-12) {
+				t.Fatalf("worker %d of %v has time for another step", i, quotas)
 			}
 		}
 		if left != 0 {
@@ -39,7 +36,7 @@ func TestSharesEndAsSoonAsAnyCould(t *testing.T) {
 				best = min(best, longest([]int{a, b, total - a - b}, each))
 			}
 		}
-		got := soonestShares(total, each, 1, most)
+		got := Divide(total, each, 1, most)
 		if got[0]+got[1]+got[2] != total || slices.Min(got) < 1 || slices.Max(got) > most || longest(got, each) > best*(1+1e-9) {
 			t.Fatalf("%v takes %v, but %v can be had", got, longest(got, each), best)
 		}

@@ -1,32 +1,10 @@
 package job
 
 import (
-	"cmp"
-	"math"
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/units"
 )
-
-// Divide splits a total into whole parts, each within 1 of its weight's share.
-func Divide(total int, weights []float64) []int {
-	sum := 0.0
-	for _, weight := range weights {
-		sum += weight
-	}
-	parts, short, order := make([]int, len(weights)), make([]float64, len(weights)), make([]int, len(weights))
-	left := total
-	for i, weight := range weights {
-		whole, fraction := math.Modf(float64(total) * weight / sum)
-		parts[i], short[i], order[i] = int(whole), fraction, i
-		left -= int(whole)
-	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(short[b], short[a]) })
-	for _, i := range order[:left] {
-		parts[i]++
-	}
-	return parts
-}
 
 // Balancer watches one gang's replicas, and says when a slow one should get less of the batch.
 type Balancer struct {
@@ -60,7 +38,7 @@ func (b *Balancer) Observe(report Report, most int) []int {
 	if len(b.recent) < reportsNeeded {
 		return nil
 	}
-	shares := soonestShares(total, b.typical(), min(fewestSamples, slices.Min(b.shares)), max(most, slices.Max(b.shares)))
+	shares := Divide(total, b.typical(), min(fewestSamples, slices.Min(b.shares)), max(most, slices.Max(b.shares)))
 	for _, each := range b.recent {
 		if longest(shares, each) > (1-leastGain)*longest(b.shares, each) {
 			return nil
@@ -91,8 +69,9 @@ func longest(shares []int, each []float64) (time float64) {
 	return time
 }
 
-// soonestShares gives each replica from least to most samples, such that the last is done as soon as can be.
-func soonestShares(total int, each []float64, least, most int) []int {
+// Divide shares out work among workers that take these times for each piece, such that the last is done as soon as
+// can be. Every worker gets from least to most pieces.
+func Divide(total int, each []float64, least, most int) []int {
 	shares := make([]int, len(each))
 	fill := func(time float64) (given int) {
 		for i := range shares {
