@@ -15,8 +15,6 @@ import (
 type borrower struct {
 	*env
 	lender backend.Lender
-	// plan is the last decision's, less the Wants that have been passed on.
-	plan capacity.Plan
 }
 
 func demandOf(tasks []*task) (jobs []capacity.Job) {
@@ -43,10 +41,10 @@ func (b *borrower) takeStock(tasks []*task) {
 	n.stock, n.unsuitable = &supply.Stock, unsuitable
 	n.recount()
 	for _, r := range supply.Requests {
-		if !r.Refused && !r.Revoked || slices.Contains(b.plan.Return, r.ID) {
+		if !r.Refused && !r.Revoked || slices.Contains(b.borrowing.Return, r.ID) {
 			continue
 		}
-		b.plan.Return = append(b.plan.Return, r.ID)
+		b.borrowing.Return = append(b.borrowing.Return, r.ID)
 		if i := slices.IndexFunc(tasks, func(t *task) bool { return t.ID == r.Job && t.enlisted }); i >= 0 {
 			tasks[i].requestEnded(r)
 		}
@@ -78,8 +76,8 @@ func (b *borrower) replan(state sched.State, tasks []*task, newPolicy func() sch
 	if err != nil {
 		return nil, err
 	}
-	plan.Return = append(b.plan.Return, plan.Return...)
-	b.plan = plan
+	plan.Return = append(b.borrowing.Return, plan.Return...)
+	b.borrowing = plan
 	return slices.DeleteFunc(tasks, func(t *task) bool {
 		return plan.Awaits[t.ID].Imminent(state.Now) && !t.hasWorkers() && !t.wanted.Held()
 	}), nil
@@ -91,9 +89,9 @@ func (b *borrower) borrow(tasks []*task) error {
 	for _, t := range tasks {
 		wanted = append(wanted, t.wantedGangs()...)
 	}
-	supply, wants := b.nodes.supply(), b.plan.Wants
-	b.plan.Wants = capacity.Wants{}
-	wants.Return = append(wants.Return, supply.Unneeded(wanted, b.plan.Reserved)...)
+	supply, wants := b.nodes.supply(), b.borrowing.Wants
+	b.borrowing.Wants = capacity.Wants{}
+	wants.Return = append(wants.Return, supply.Unneeded(wanted, b.borrowing.Reserved)...)
 	wants.Avoid = supply.Avoid
 	err := b.lender.Borrow(wants)
 	b.mustDecide = err != nil // the next decision asks again

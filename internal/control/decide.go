@@ -8,7 +8,6 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/sched/capacity"
 )
 
 // decide asks the policy what is wanted, if anything has changed since it was last asked.
@@ -25,22 +24,17 @@ func (l *Loop) decide() error {
 		l.revisit = now + retryAfter
 		return err
 	}
-	l.revisit, l.ended = decision.Revisit, nil
-	var awaits map[int64]capacity.Request
-	if l.borrower != nil {
-		awaits = l.borrower.plan.Awaits
-		l.revisit = sched.Earliest(now, l.revisit, l.borrower.plan.Revisit)
-	}
-	reasons, explain := make(map[*task]sched.Reason, len(tasks)), newExplainer(&l.nodes, l.tasks, awaits)
+	l.revisit, l.ended = sched.Earliest(now, decision.Revisit, l.borrowing.Revisit), nil
+	reasons, explain := make(map[*task]sched.Reason, len(tasks)), l.explainer()
 	for i, t := range tasks {
 		next := decision.Assignments[i]
-		next.Reason = explain.reason(t, next)
+		next.Reason = explain(t, next)
 		reasons[t] = next.Reason
 		t.want(next)
 	}
 	l.standings = make(map[int64]Standing, len(l.tasks))
 	for _, t := range l.tasks {
-		l.standings[t.ID] = t.standing(reasons[t], awaits)
+		l.standings[t.ID] = t.standing(reasons[t])
 	}
 	l.revision++
 	l.OnEvent(Event{Kind: Deliberated, Took: time.Since(began)})

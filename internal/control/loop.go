@@ -17,6 +17,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/sched/capacity"
 	"github.com/motley-scheduler/motley/internal/store"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -55,6 +56,8 @@ type env struct {
 	Config
 	nodes nodes
 	menus menuMaker
+	// borrowing is the last decision's plan, less the Wants that have been passed on. It is zero without a lender.
+	borrowing capacity.Plan
 	// mustDecide is set when something has happened that the last decision did not know.
 	mustDecide bool
 	// mustHurry is set when the next pass has work that need not wait.

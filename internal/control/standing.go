@@ -7,7 +7,6 @@ import (
 	"github.com/motley-scheduler/motley/internal/input"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/sched"
-	"github.com/motley-scheduler/motley/internal/sched/capacity"
 )
 
 // Standing is why a job waits or holds what it does, as of the last decision.
@@ -16,56 +15,36 @@ type Standing struct {
 	Detail string // what the backend or the planner said
 }
 
-// explainer adds to a policy's reasons what the policy does not know.
-type explainer struct {
-	nodes  *nodes
-	awaits map[int64]capacity.Request
-	// guessed has the jobs whose speed is neither modelled nor measured. Their times mean nothing to a user.
-	guessed map[int]bool
+// explainer returns a function that adds to a policy's reason what the policy does not know.
+func (e *env) explainer() func(*task, sched.Assignment) sched.Reason {
 	// These tell whether a menu would fit if no other job were there.
-	usable, obtainable func(*sched.Menu) bool
-}
-
-func newExplainer(n *nodes, tasks []*task, awaits map[int64]capacity.Request) *explainer {
-	e := &explainer{nodes: n, awaits: awaits, guessed: map[int]bool{}, usable: sched.Placeable(n.usable)}
-	e.obtainable = e.usable
-	if n.stock != nil {
-		e.obtainable = sched.Placeable(n.supply().Obtainable())
+	usable := sched.Placeable(e.nodes.usable)
+	obtainable, stock := usable, e.nodes.stock
+	if stock != nil {
+		obtainable = sched.Placeable(e.nodes.supply().Obtainable())
 	}
-	for _, t := range tasks {
-		e.guessed[int(t.ID)] = t.SpeedBasis() == job.Guessed
+	return func(t *task, next sched.Assignment) sched.Reason {
+		_, inLine := e.borrowing.Awaits[t.ID]
+		switch {
+		case next.Held():
+			return next.Reason
+		case inLine:
+			return sched.Reason{Cause: job.InLine}
+		case usable(t.menu.Menu):
+			return next.Reason
+		case !obtainable(t.menu.Menu):
+			return sched.Reason{Cause: job.NoNodes}
+		case sched.FewestGPUs(t.menu.Options) > stock.Budget-stock.Spent:
+			return sched.Reason{Cause: job.OverBudget}
+		}
+		return sched.Reason{Cause: sched.NoRoom}
 	}
-	return e
-}
-
-func (e *explainer) reason(t *task, next sched.Assignment) sched.Reason {
-	reason, stock := next.Reason, e.nodes.stock
-	if e.guessed[int(t.ID)] {
-		reason.Before, reason.After = 0, 0
-	}
-	if e.guessed[reason.RivalID] {
-		reason.RivalLeft = 0
-	}
-	_, inLine := e.awaits[t.ID]
-	switch {
-	case next.Held():
-		return reason
-	case inLine:
-		return sched.Reason{Cause: job.InLine}
-	case e.usable(t.menu.Menu):
-		return reason
-	case !e.obtainable(t.menu.Menu):
-		return sched.Reason{Cause: job.NoNodes}
-	case sched.FewestGPUs(t.menu.Options) > stock.Budget-stock.Spent:
-		return sched.Reason{Cause: job.OverBudget}
-	}
-	return sched.Reason{Cause: sched.NoRoom}
 }
 
 // standing puts what the cluster's own scheduler has said of the job before the policy's reason. It updates Pending.
-func (t *task) standing(decided sched.Reason, awaits map[int64]capacity.Request) Standing {
+func (t *task) standing(decided sched.Reason) Standing {
 	status := ""
-	if r, waits := awaits[t.ID]; waits {
+	if r, waits := t.borrowing.Awaits[t.ID]; waits {
 		status = cmp.Or(r.Status, "they are being asked for")
 	}
 	growing := status != "" && t.wanted.Held()

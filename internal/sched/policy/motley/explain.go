@@ -132,9 +132,9 @@ func (r *round) displacer(b *bidder) (rival *bidder) {
 	return rival
 }
 
-// predicted is the time to finish on a holding. A guessed length is not shown as a prediction.
+// predicted is the time to finish on a holding. A guessed length or speed is not shown as a prediction.
 func (b *bidder) predicted(h holding, delay units.Seconds) units.Seconds {
-	if b.Steps == 0 || !h.Held() {
+	if b.Steps == 0 || b.SpeedsGuessed || !h.Held() {
 		return 0
 	}
 	return delay + b.runAt(h.step)
