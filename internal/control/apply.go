@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -15,9 +14,9 @@ import (
 // A loop that could not observe or decide is not healthy. It does not call the lender, who then takes back idle GPUs.
 func (l *Loop) apply(healthy bool) error {
 	if !l.draining {
-		free := &freeGPUs{usable: l.nodes.usable, tasks: l.tasks}
+		free := l.freeGPUs(nil)
 		for _, t := range l.tasks {
-			t.move(free)
+			t.move(free, l.freeGPUs)
 		}
 	}
 	err := l.save()
@@ -55,30 +54,16 @@ func (l *Loop) save() error {
 	return nil
 }
 
-// freeGPUs is what no workers may be on. Most passes never need it worked out.
-type freeGPUs struct {
-	usable *cluster.Cluster
-	tasks  []*task
-	cached *sched.Ledger
-}
-
-func (f *freeGPUs) ledger() *sched.Ledger {
-	if f.cached == nil {
-		f.cached = f.countingAsFree(nil)
-	}
-	return f.cached
-}
-
-// countingAsFree leaves out one task's workers. A node that has shrunk may hold more than it has.
-func (f *freeGPUs) countingAsFree(own *task) *sched.Ledger {
-	ledger := sched.NewLedger(f.usable)
+// freeGPUs returns what no workers may be on, but for those of one task or nil. A node that has shrunk may hold more than it has.
+func (l *Loop) freeGPUs(own *task) *sched.Ledger {
+	ledger := sched.NewLedger(l.nodes.usable)
 	take := func(held sched.Allocation, _ bool) {
 		for _, share := range held.Shares {
 			share.GPUs = min(share.GPUs, ledger.FreeOn(share.Node))
 			ledger.Take(sched.Allocation{Shares: []sched.Share{share}, PerGPU: held.PerGPU})
 		}
 	}
-	for _, t := range f.tasks {
+	for _, t := range l.tasks {
 		if t != own {
 			t.eachHeld(take)
 		}
@@ -87,7 +72,7 @@ func (f *freeGPUs) countingAsFree(own *task) *sched.Ledger {
 }
 
 // move records stops of the attempts that are not wanted, and starts of those whose GPUs are really free.
-func (t *task) move(free *freeGPUs) {
+func (t *task) move(free *sched.Ledger, freeBut func(*task) *sched.Ledger) {
 	wanted := t.wantedGangs()
 	if wanted == nil && !t.hasWorkers() {
 		return
@@ -97,10 +82,15 @@ func (t *task) move(free *freeGPUs) {
 	}
 	for _, a := range t.working() {
 		if !slices.ContainsFunc(wanted, a.held.Equal) && !a.OutOfLoop {
-			a.vacate(free.ledger())
+			a.vacate(free)
 		}
 	}
-	t.startWanted(free)
+	if s := t.standby; s == nil {
+		t.startWanted(free)
+	} else if len(t.attempts) == 0 && s.Stop == nil && freeBut(t).Fits(s.held) { // its CPUs or host memory may not be free yet
+		s.Started, s.progressedAt = t.Clock(), t.Clock()
+		s.begin()
+	}
 	if t.Spec.Fork && t.enlisted {
 		t.directCopies()
 	}
@@ -137,24 +127,16 @@ func (a *attempt) vacate(free *sched.Ledger) {
 	a.stop(t.Grace(), t.wanted.Reason)
 }
 
-func (t *task) startWanted(free *freeGPUs) {
-	if s := t.standby; s != nil {
-		// Its CPUs or host memory may not be free yet.
-		if len(t.attempts) == 0 && s.Stop == nil && free.countingAsFree(t).Fits(s.held) {
-			s.Started, s.progressedAt = t.Clock(), t.Clock()
-			s.begin()
-		}
-		return
-	}
+func (t *task) startWanted(free *sched.Ledger) {
 	for _, gang := range t.wantedGangs() {
 		// Further copies wait to hear that the script knows what a copy is.
 		mayJoin := t.Spec.Fork && t.Abilities.Has(plan.Fork) &&
 			!slices.ContainsFunc(t.attempts, func(a *attempt) bool { return a.held.Equal(gang) || a.Doing == job.Finish })
-		if len(t.attempts) > 0 && !mayJoin || t.Clock() < t.notBefore || !free.ledger().Fits(gang) {
+		if len(t.attempts) > 0 && !mayJoin || t.Clock() < t.notBefore || !free.Fits(gang) {
 			continue
 		}
 		if a := t.nextAttempt(gang); a != nil {
-			free.ledger().Take(gang)
+			free.Take(gang)
 			a.begin()
 		}
 	}

@@ -94,12 +94,25 @@ func (w *world) pass() {
 	if !survives(func() { w.service.pass() }) {
 		w.restart()
 	}
-	w.service.loop.menus.batch.Wait() // so that the next pass has them, and histories repeat
+	awaitMenus(&w.service.loop.menus) // so that the next pass has them, and histories repeat
 	w.check()
 }
 
+// awaitMenus waits for the batch that is under way, and leaves its answers to be handed out.
+func awaitMenus(m *menuMaker) {
+	if m.answers == nil {
+		return
+	}
+	all := make(chan menuRequest, cap(m.answers))
+	for answer := range m.answers {
+		all <- answer
+	}
+	close(all)
+	m.answers = all
+}
+
 // runner shares the service's loop.
-func (w *world) runner() *Runner { return &Runner{loop: w.service.loop} }
+func (w *world) runner() *Runner { return &Runner{Loop: w.service.loop} }
 
 func (w *world) run(ticks int, each units.Seconds) {
 	w.Helper()

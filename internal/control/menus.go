@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/motley-scheduler/motley/internal/estimate"
@@ -19,7 +18,6 @@ type menuMaker struct {
 	estimator atomic.Pointer[estimate.Estimator]
 	// answers is set while a batch is under way, and is closed after its last. It has room for them all.
 	answers chan menuRequest
-	batch   sync.WaitGroup
 }
 
 func (e *env) estimator() *estimate.Estimator { return e.menus.estimator.Load() }
@@ -97,12 +95,12 @@ func (m *menuMaker) refresh(tasks []*task) {
 	}
 	answers := make(chan menuRequest, len(requests))
 	m.answers = answers
-	m.batch.Go(func() {
+	go func() {
 		defer close(answers)
 		for _, r := range requests {
 			answers <- r.answer(m.estimator.Load())
 		}
-	})
+	}()
 }
 
 // isCurrent reports whether the job has neither been replanned nor changed its workers since the request.

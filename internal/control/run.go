@@ -16,7 +16,7 @@ import (
 
 // Runner is a loop that has one set of jobs, and ends with them. One goroutine calls it.
 type Runner struct {
-	loop *Loop
+	*Loop
 	// diskAwaitedUntil is when it gives up on a state folder that cannot be written to, or 0 while it can be.
 	diskAwaitedUntil units.Seconds
 }
@@ -24,7 +24,7 @@ type Runner struct {
 // NewRunner returns a runner with no jobs.
 func NewRunner(config Config) (*Runner, error) {
 	loop, err := newLoop(config)
-	return &Runner{loop: loop}, err
+	return &Runner{Loop: loop}, err
 }
 
 // diskPatience is how long a run with no workers waits for room in its state folder.
@@ -42,13 +42,9 @@ const (
 	Never
 )
 
-// Step makes one pass of the loop.
-func (run *Runner) Step() error { return run.loop.Step() }
-
 // Recover stops the gangs that a killed process left behind, and records how they ended. It must come before Submit.
 func (run *Runner) Recover(ctx context.Context) error {
-	l := run.loop
-	records, err := l.Store.Jobs(store.Filter{Unended: true})
+	records, err := run.Store.Jobs(store.Filter{Unended: true})
 	if err != nil {
 		return err
 	}
@@ -56,20 +52,19 @@ func (run *Runner) Recover(ctx context.Context) error {
 		return errors.New("the state folder has unfinished jobs of motley serve; start that and use motley submit, or choose another folder with --state")
 	}
 	for _, record := range slices.DeleteFunc(records, func(r *job.Record) bool { return r.State != job.Running }) {
-		t := l.adopt(record)
+		t := run.adopt(record)
 		t.leftover = true
 		t.stopAll(t.Grace(), sched.Reason{})
-		l.OnEvent(Event{Kind: Recovering, Job: record})
+		run.OnEvent(Event{Kind: Recovering, Job: record})
 	}
 	err = run.stepWhile(ctx, func([]Status) {}, (*task).hasWorkers)
-	l.tasks = nil
+	run.tasks = nil
 	return cmp.Or(err, ctx.Err())
 }
 
 // Submit queues all of a run's jobs or, after a refusal, none. They must have been admitted.
 func (run *Runner) Submit(reuse Reuse, specs ...*job.Spec) error {
-	l := run.loop
-	records, now := make([]*job.Record, len(specs)), l.Clock()
+	records, now := make([]*job.Record, len(specs)), run.Clock()
 	for i, spec := range specs {
 		r, err := run.continued(job.NewRecord(spec, "", now), reuse)
 		if err != nil {
@@ -80,16 +75,16 @@ func (run *Runner) Submit(reuse Reuse, specs ...*job.Spec) error {
 	for _, r := range records {
 		var err error
 		if r.ID == 0 {
-			_, err = l.Store.Add(r, "")
+			_, err = run.Store.Add(r, "")
 		} else {
-			err = l.Store.Respecify(r)
+			err = run.Store.Respecify(r)
 		}
 		if err != nil {
 			return err
 		}
-		l.adopt(r)
+		run.adopt(r)
 		if r.State == job.Succeeded {
-			l.OnEvent(Event{Kind: AlreadyDone, Job: r})
+			run.OnEvent(Event{Kind: AlreadyDone, Job: r})
 		}
 	}
 	return nil
@@ -97,9 +92,8 @@ func (run *Runner) Submit(reuse Reuse, specs ...*job.Spec) error {
 
 // continued returns the earlier job that a new one is to continue, or else the new one.
 func (run *Runner) continued(fresh *job.Record, reuse Reuse) (*job.Record, error) {
-	l := run.loop
 	spec := fresh.Spec
-	earlier, err := l.Store.Latest(store.Filter{Name: spec.Name})
+	earlier, err := run.Store.Latest(store.Filter{Name: spec.Name})
 	if err != nil || earlier == nil || reuse == Never {
 		return fresh, err
 	}
@@ -118,7 +112,7 @@ func (run *Runner) continued(fresh *job.Record, reuse Reuse) (*job.Record, error
 		earlier.Spec, earlier.Arrives, earlier.Since = spec, fresh.Submitted, fresh.Submitted
 		return earlier, nil
 	}
-	r := l.requeued(earlier, spec)
+	r := run.requeued(earlier, spec)
 	if spec.Batch != earlier.Spec.Batch || spec.GrowBatch != earlier.Spec.GrowBatch || spec.Precision != earlier.Spec.Precision {
 		r.Speeds = nil
 	}
@@ -134,20 +128,19 @@ func (run *Runner) continued(fresh *job.Record, reuse Reuse) (*job.Record, error
 // Run steps until every job has ended, and shows their progress. When ctx ends, or the loop itself fails, it has
 // the running jobs save and waits for their exit. When abort ends too, it kills them.
 func (run *Runner) Run(ctx, abort context.Context, show func([]Status)) error {
-	l := run.loop
 	err := run.stepWhile(ctx, show, func(t *task) bool { return !t.State.Ended() })
 	running := (*task).hasWorkers
-	if !slices.ContainsFunc(l.tasks, running) {
+	if !slices.ContainsFunc(run.tasks, running) {
 		return err
 	}
-	l.draining = true
-	l.OnEvent(Event{Kind: Draining})
-	for _, t := range l.tasks {
+	run.draining = true
+	run.OnEvent(Event{Kind: Draining})
+	for _, t := range run.tasks {
 		t.stopAll(t.Grace(), sched.Reason{})
 	}
 	drainErr := run.stepWhile(abort, show, running)
 	if drainErr == nil {
-		for _, t := range l.tasks {
+		for _, t := range run.tasks {
 			t.stopAll(0, sched.Reason{})
 		}
 		drainErr = run.stepWhile(context.Background(), show, running)
@@ -157,18 +150,17 @@ func (run *Runner) Run(ctx, abort context.Context, show func([]Status)) error {
 
 // stepWhile steps for as long as ctx lasts and some task needs it.
 func (run *Runner) stepWhile(ctx context.Context, show func([]Status), needs func(*task) bool) error {
-	l := run.loop
 	for ctx.Err() == nil {
 		err := run.Step()
 		waits := run.waitsForDisk(err)
 		show(run.Statuses())
-		if !waits && (err != nil || !slices.ContainsFunc(l.tasks, needs)) {
+		if !waits && (err != nil || !slices.ContainsFunc(run.tasks, needs)) {
 			return err
 		}
 		select {
 		case <-ctx.Done():
-		case <-l.Backend.Changed():
-		case <-l.nextPass():
+		case <-run.Backend.Changed():
+		case <-run.nextPass():
 		}
 	}
 	return nil
@@ -177,22 +169,21 @@ func (run *Runner) stepWhile(ctx context.Context, show func([]Status), needs fun
 // waitsForDisk reports whether to go on after a pass that could not be stored. Checkpoints share the disk, so
 // stopping the jobs now would lose their work.
 func (run *Runner) waitsForDisk(err error) bool {
-	l := run.loop
 	if !errors.Is(err, store.ErrUnwritable) {
 		if err == nil && run.diskAwaitedUntil > 0 {
-			l.OnEvent(Event{Kind: Troubled})
+			run.OnEvent(Event{Kind: Troubled})
 		}
 		run.diskAwaitedUntil = 0
 		return false
 	}
-	isNews, running := run.diskAwaitedUntil == 0, slices.ContainsFunc(l.tasks, (*task).hasWorkers)
+	isNews, running := run.diskAwaitedUntil == 0, slices.ContainsFunc(run.tasks, (*task).hasWorkers)
 	if isNews {
-		l.OnEvent(Event{Kind: Troubled, Exit: backend.Exit{Failure: err.Error() + "; until then, running jobs go on and none starts"}})
+		run.OnEvent(Event{Kind: Troubled, Exit: backend.Exit{Failure: err.Error() + "; until then, running jobs go on and none starts"}})
 	}
 	if isNews || running {
-		run.diskAwaitedUntil = l.Clock() + diskPatience
+		run.diskAwaitedUntil = run.Clock() + diskPatience
 	}
-	return running || !l.draining && l.Clock() < run.diskAwaitedUntil
+	return running || !run.draining && run.Clock() < run.diskAwaitedUntil
 }
 
 // Status is a job of a run. Its record changes with the loop's next pass.
@@ -205,10 +196,9 @@ type Status struct {
 
 // Statuses returns every job, in the order submitted.
 func (run *Runner) Statuses() []Status {
-	l := run.loop
-	statuses := make([]Status, len(l.tasks))
-	for i, t := range l.tasks {
-		statuses[i] = Status{Record: t.Record, Phase: t.Phase(l.Clock())}
+	statuses := make([]Status, len(run.tasks))
+	for i, t := range run.tasks {
+		statuses[i] = Status{Record: t.Record, Phase: t.Phase(run.Clock())}
 		if t.State.Ended() {
 			statuses[i].Took = t.Since - t.Arrives
 		}
