@@ -14,8 +14,7 @@ const leastShown = 32
 // for a decision depends on the size of the cluster and not on how far behind it is.
 type backlog struct {
 	gpus  int
-	lines []*line // in a fixed order
-	byKey map[likeness]*line
+	lines map[likeness]*line
 }
 
 // likeness is all that a policy is told of a job that has not started, but for its name and age.
@@ -34,12 +33,10 @@ type line struct {
 
 func (b *backlog) add(j *job) {
 	key := likeness{j.Menu, j.Request, j.Terms, j.Model}
-	if b.byKey[key] == nil {
-		smallest := slices.MinFunc(j.Menu.Sizes, func(a, b sched.Size) int { return a.GPUs - b.GPUs })
-		b.byKey[key] = &line{room: max(leastShown, b.gpus/smallest.GPUs+1)}
-		b.lines = append(b.lines, b.byKey[key])
+	if b.lines[key] == nil {
+		b.lines[key] = &line{room: max(leastShown, b.gpus/sched.FewestGPUs(j.Menu.Options)+1)}
 	}
-	j.line = b.byKey[key]
+	j.line = b.lines[key]
 	j.line.hidden = append(j.line.hidden, j)
 }
 

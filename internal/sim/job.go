@@ -84,7 +84,7 @@ func (w *world) hold(j *job, wanted []sched.Allocation) {
 			old = slices.Delete(old, at, at+1)
 			continue
 		}
-		step, _ := j.Menu.Step(w.Scenario.Cluster, allocation) // the caller has checked
+		step, _ := j.Menu.Step(w.Scenario.Cluster, allocation) // the menu that was checked differs only in its times
 		j.holdings[i] = holding{Allocation: allocation, start: w.now, ready: w.now + j.Restart, step: step}
 		j.view.Starts++
 		if j.view.Starts == 1 && j.FirstStartFree {
@@ -98,7 +98,7 @@ func (w *world) hold(j *job, wanted []sched.Allocation) {
 	j.view.Current, j.view.Copies, j.view.Since = sched.Allocation{}, nil, w.now
 	if len(wanted) > 0 {
 		j.view.Current, j.view.Copies = wanted[0], wanted[1:]
-		if g := j.holdings[0]; j.menu.isWrongAbout(w.Scenario.Cluster, g) {
+		if g := j.holdings[0]; w.options.SpeedError > 1 && j.menu.Find(w.Scenario.Cluster, g.Allocation).Step != g.step {
 			j.measuredAt = max(w.now, g.ready) + g.step
 		}
 	}

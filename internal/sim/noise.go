@@ -19,10 +19,7 @@ const (
 )
 
 // toldMenu is a true menu as the policy is told it, with errors until its options are seen to run. Like jobs share one.
-type toldMenu struct {
-	*sched.Menu
-	noisy bool
-}
+type toldMenu struct{ *sched.Menu }
 
 // noise is exactly 1 for a factor of 1 or less.
 func noise(source *rand.Rand, factor float64) float64 {
@@ -40,7 +37,7 @@ func newJobs(s *scenario.Scenario, options Options) []*job {
 			for o := range believed {
 				believed[o].Step *= units.Seconds(noise(speeds, options.SpeedError))
 			}
-			menus[truth.Menu] = &toldMenu{Menu: sched.NewMenu(believed), noisy: options.SpeedError > 1}
+			menus[truth.Menu] = &toldMenu{Menu: sched.NewMenu(believed)}
 		}
 		j := &job{Job: truth, menu: menus[truth.Menu], forking: options.Forking, ends: never, measuredAt: never}
 		j.view = sched.Job{
@@ -53,10 +50,6 @@ func newJobs(s *scenario.Scenario, options Options) []*job {
 		jobs[i] = j
 	}
 	return jobs
-}
-
-func (m *toldMenu) isWrongAbout(c *cluster.Cluster, h holding) bool {
-	return m.noisy && m.Find(c, h.Allocation).Step != h.step
 }
 
 // measure replaces what the policy is told of the option that the job is running with its true step time.

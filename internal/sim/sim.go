@@ -89,7 +89,7 @@ func newWorld(s *scenario.Scenario, options Options) *world {
 	w.future = newJobs(s, options)
 	slices.SortStableFunc(w.future, func(a, b *job) int { return cmp.Compare(a.Submit, b.Submit) })
 	if options.ShortenQueues && options.HideLengths {
-		w.backlog = &backlog{gpus: s.Cluster.GPUs(), byKey: map[likeness]*line{}}
+		w.backlog = &backlog{gpus: s.Cluster.GPUs(), lines: map[likeness]*line{}}
 	}
 	w.outages = newOutages(s.Cluster, options, w.future[0].Submit)
 	return w
@@ -184,17 +184,9 @@ func (w *world) decide(policy sched.Policy) error {
 	}
 	w.revisit, w.state.Scratch = cmp.Or(decision.Revisit, never), decision.Assignments
 	for i, j := range w.active {
-		next := &decision.Assignments[i]
-		if next.Keeps(j.view.Current, j.view.Copies) {
-			continue
+		if next := &decision.Assignments[i]; !next.Keeps(j.view.Current, j.view.Copies) {
+			w.hold(j, next.Gangs())
 		}
-		gangs := next.Gangs()
-		for _, gang := range gangs {
-			if j.Menu.Find(w.Scenario.Cluster, gang) == nil {
-				return fmt.Errorf("job %q has no true speed for plan %q on %s GPUs", j.Name, gang.Plan, gang.Layout())
-			}
-		}
-		w.hold(j, gangs)
 	}
 	return nil
 }

@@ -101,48 +101,51 @@ func (e *Experiment) replayTable(results []*Result, baseline *Result) (headings 
 
 // figuresTable has a column for each way in which the jobs ran.
 func (e *Experiment) figuresTable(result *Result) (headings []string, rows [][]any) {
-	headings = []string{"Figure", "Simulated"}
-	columns := []sim.Figures{result.Figures}
+	headings, rows = []string{"Figure", "Simulated"}, e.figureRows(result, result.Figures)
+	addColumn := func(heading string, f sim.Figures) {
+		headings = append(headings, heading)
+		for i, row := range e.figureRows(result, f) {
+			rows[i] = append(rows[i], row[1])
+		}
+	}
 	if result.Rigid != nil {
-		headings = []string{"Figure", "Elastic jobs", "Rigid jobs"}
-		columns = append(columns, *result.Rigid)
+		headings[1] = "Elastic jobs"
+		addColumn("Rigid jobs", *result.Rigid)
 	}
 	if e.Recorded != nil {
-		headings = append(headings, "Recorded")
-		columns = append(columns, e.Recorded.Figures())
-	}
-	add := func(label string, value func(sim.Figures) any) {
-		row := []any{label}
-		for _, f := range columns {
-			row = append(row, value(f))
-		}
-		rows = append(rows, row)
-	}
-	add("Average job completion time", func(f sim.Figures) any { return f.AvgJCT })
-	add("  of which waiting", func(f sim.Figures) any { return f.AvgWait })
-	add("  if each job had the cluster to itself", func(f sim.Figures) any { return f.AvgAlone })
-	add("99th-percentile completion time", func(f sim.Figures) any { return f.P99JCT })
-	add("99th-percentile slowdown", func(f sim.Figures) any { return fmt.Sprintf("%.1f×", f.P99Slowdown) })
-	add("First arrival to last finish", func(f sim.Figures) any { return f.Makespan })
-	add("GPU-hours", func(f sim.Figures) any { return units.Count(f.GPUHours) })
-	add("Utilisation", func(f sim.Figures) any { return percent(f.Utilisation) })
-	if e.Trace == nil {
-		add("Throughput, samples a second", func(f sim.Figures) any { return units.Count(f.SamplesPerSecond) })
-	}
-	add("Throughput, in jobs at their requested speed", func(f sim.Figures) any { return units.Count(f.Throughput) })
-	add("Restarts", func(f sim.Figures) any { return f.Restarts })
-	if result.Deadlines > 0 {
-		add("Deadlines met", func(f sim.Figures) any { return fmt.Sprintf("%d of %d", f.DeadlinesMet, f.Deadlines) })
-	}
-	if result.GuaranteedJCT > 0 {
-		add("Guaranteed jobs' average completion time", func(f sim.Figures) any { return f.GuaranteedJCT })
-		add("Stints slower than guaranteed", func(f sim.Figures) any { return f.Breaches })
-	}
-	if result.Failures > 0 {
-		add("Node failures", func(f sim.Figures) any { return f.Failures })
-	}
-	if result.AvgGap > 0 && e.Trace == nil {
-		add("Decisions' mean distance from their bound", func(f sim.Figures) any { return fmt.Sprintf("%.1f%%", 100*f.AvgGap) })
+		addColumn("Recorded", e.Recorded.Figures())
 	}
 	return headings, rows
+}
+
+// figureRows labels those of the figures that apply to the result.
+func (e *Experiment) figureRows(result *Result, f sim.Figures) (rows [][]any) {
+	add := func(label string, value any) { rows = append(rows, []any{label, value}) }
+	add("Average job completion time", f.AvgJCT)
+	add("  of which waiting", f.AvgWait)
+	add("  if each job had the cluster to itself", f.AvgAlone)
+	add("99th-percentile completion time", f.P99JCT)
+	add("99th-percentile slowdown", fmt.Sprintf("%.1f×", f.P99Slowdown))
+	add("First arrival to last finish", f.Makespan)
+	add("GPU-hours", units.Count(f.GPUHours))
+	add("Utilisation", percent(f.Utilisation))
+	if e.Trace == nil {
+		add("Throughput, samples a second", units.Count(f.SamplesPerSecond))
+	}
+	add("Throughput, in jobs at their requested speed", units.Count(f.Throughput))
+	add("Restarts", f.Restarts)
+	if result.Deadlines > 0 {
+		add("Deadlines met", fmt.Sprintf("%d of %d", f.DeadlinesMet, f.Deadlines))
+	}
+	if result.GuaranteedJCT > 0 {
+		add("Guaranteed jobs' average completion time", f.GuaranteedJCT)
+		add("Stints slower than guaranteed", f.Breaches)
+	}
+	if result.Failures > 0 {
+		add("Node failures", f.Failures)
+	}
+	if result.AvgGap > 0 && e.Trace == nil {
+		add("Decisions' mean distance from their bound", fmt.Sprintf("%.1f%%", 100*f.AvgGap))
+	}
+	return rows
 }

@@ -126,11 +126,8 @@ const DefaultExample = "made-up"
 
 // ExampleNames lists the built-in scenarios.
 func ExampleNames() []string {
-	entries, _ := examples.ReadDir("examples") // embedded, so it is there
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
-	}
+	folder, _ := fs.Sub(examples, "examples") // embedded, so it is there
+	names, _ := fs.Glob(folder, "*")
 	return names
 }
 
