@@ -48,6 +48,15 @@ func (a Allocation) Cost(c *cluster.Cluster, perType []float64) float64 {
 	return total
 }
 
+// ByType returns the gang's GPUs of each type.
+func (a Allocation) ByType(c *cluster.Cluster) []float64 {
+	gpus := make([]float64, len(c.Types))
+	for _, share := range a.Shares {
+		gpus[c.Nodes[share.Node].Type] += float64(share.GPUs)
+	}
+	return gpus
+}
+
 // Layout returns the gang's GPUs per node.
 func (a Allocation) Layout() cluster.Layout { return a.appendLayout(nil) }
 

@@ -3,9 +3,10 @@ package schedtest
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"testing"
+
+	"pgregory.net/rapid" //nolint:depguard // only tests import this package
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/sched"
@@ -17,7 +18,7 @@ func Cluster(nodes ...string) *cluster.Cluster {
 	c := &cluster.Cluster{}
 	for i, node := range nodes {
 		kind, gpus, _ := strings.Cut(node, ":")
-		c.Add(fmt.Sprint("n", i), cluster.GPU{Name: kind}, number(gpus), 0)
+		c.Add(fmt.Sprint("n", i), cluster.GPU{Name: kind}, number[int](gpus), 0)
 	}
 	return c
 }
@@ -28,13 +29,9 @@ func Menu(c *cluster.Cluster, options ...string) *sched.Menu {
 	for i, option := range options {
 		kind, rest, _ := strings.Cut(option, ":")
 		layout, step, _ := strings.Cut(rest, "=")
-		seconds, err := strconv.ParseFloat(step, 64)
-		if err != nil {
-			panic(err)
-		}
-		parsed[i] = sched.Option{Type: c.TypeNamed(kind), Plan: "dp", Step: units.Seconds(seconds)}
+		parsed[i] = sched.Option{Type: c.TypeNamed(kind), Plan: "dp", Step: number[units.Seconds](step)}
 		for gpus := range strings.SplitSeq(layout, "+") {
-			parsed[i].Layout = append(parsed[i].Layout, number(gpus))
+			parsed[i].Layout = append(parsed[i].Layout, number[int](gpus))
 		}
 	}
 	return sched.NewMenu(parsed)
@@ -81,9 +78,9 @@ func State(c *cluster.Cluster, jobs ...sched.Job) *sched.State {
 	return &sched.State{Cluster: c, Jobs: jobs}
 }
 
-// Random makes a small cluster of two types and up to most waiting jobs, with speeds that follow no
-// pattern. Between chooses a whole number in a range, ends included.
-func Random(between func(low, high int) int, most int) *sched.State {
+// Random makes a small cluster of two types and up to most waiting jobs, with speeds that follow no pattern.
+func Random(t *rapid.T, most int) *sched.State {
+	between := func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }
 	c := Cluster([]string{"a:4", "b:4", "a:4", "b:4"}[:between(2, 4)]...)
 	jobs := make([]sched.Job, between(1, most))
 	for i := range jobs {
@@ -103,15 +100,9 @@ func Random(between func(low, high int) int, most int) *sched.State {
 	return State(c, jobs...)
 }
 
-// Failer is what tests and property checks have in common.
-type Failer interface {
-	Helper()
-	Fatalf(format string, args ...any)
-}
-
 // Step has a policy decide, checks the decision, and moves the state on to the time at which the
 // policy asks to be revisited, or by an hour. Jobs make no progress.
-func Step(t Failer, policy sched.Policy, state *sched.State) sched.Decision {
+func Step(t rapid.TB, policy sched.Policy, state *sched.State) sched.Decision {
 	t.Helper()
 	decision, err := sched.Decide(policy, state)
 	if err != nil {
@@ -154,9 +145,8 @@ func TypeOf(state *sched.State, job int) string {
 	return ""
 }
 
-func number(text string) int {
-	n, err := strconv.Atoi(text)
-	if err != nil {
+func number[T int | units.Seconds](text string) (n T) {
+	if _, err := fmt.Sscan(text, &n); err != nil {
 		panic(err)
 	}
 	return n

@@ -15,7 +15,7 @@ import (
 
 // drawPlan has every job but the last admitted, where it can be.
 func drawPlan(t *rapid.T) (*plan, *member) {
-	state := Random(func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }, 9)
+	state := Random(t, 9)
 	p := New(sched.Settings{}).newPlan(paper.NewDraft(state, 0))
 	last := len(p.members) - 1
 	for _, m := range p.members[:last] {
@@ -66,7 +66,7 @@ func TestEveryUpgradeRaisesThroughput(t *testing.T) {
 
 func TestJobsKeepToOneTypeAndToDeadlinesThatTheyCanMeet(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		state := Random(func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }, 9)
+		state := Random(t, 9)
 		for i := range state.Jobs {
 			state.Jobs[i].Deadline = units.Seconds(rapid.IntRange(1, 10_000).Draw(t, "deadline"))
 		}

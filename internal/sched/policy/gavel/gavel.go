@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/sched/policy/paper"
 	"github.com/motley-scheduler/motley/internal/units"
@@ -94,9 +96,7 @@ func (p *Policy) credit(state *sched.State) []*account {
 			accounts[i].received[state.Cluster.Nodes[job.Current.Shares[0].Node].Type] += float64(state.Now - p.creditedAt)
 		}
 		if job.Pinned() {
-			for _, share := range job.Current.Shares {
-				capacity[state.Cluster.Nodes[share.Node].Type] -= float64(share.GPUs)
-			}
+			floats.Sub(capacity, job.Current.ByType(state.Cluster))
 		}
 		p.stale = p.stale || accounts[i].menu != job.Menu
 		accounts[i].menu = job.Menu

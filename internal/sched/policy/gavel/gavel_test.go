@@ -133,7 +133,7 @@ func TestTimeReceivedApproachesTheShares(t *testing.T) {
 
 func TestNoScheduleBeatsTheMakespanProgram(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
-		state := Random(func(low, high int) int { return rapid.IntRange(low, high).Draw(r, "n") }, 8)
+		state := Random(r, 8)
 		s, settings := &scenario.Scenario{Cluster: state.Cluster}, sched.Settings{Objective: sched.Makespan}
 		for _, job := range state.Jobs {
 			s.Jobs = append(s.Jobs, scenario.Job{Name: job.Name, Steps: job.Steps, Menu: job.Menu, Request: job.Request, Preemptible: true})

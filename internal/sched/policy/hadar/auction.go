@@ -142,7 +142,7 @@ func (a *auction) bestBid(b *bidder) (best bid) {
 		}
 		if gang, ok := a.ledger.FindMixing(option); ok {
 			if payoff := utility - a.cost(gang); payoff > best.payoff {
-				best = bid{option, gang, stays && slices.Equal(a.gpusByType(gang), a.gpusByType(b.Current)), payoff}
+				best = bid{option, gang, stays && slices.Equal(gang.ByType(a.state.Cluster), b.Current.ByType(a.state.Cluster)), payoff}
 			}
 		}
 		return true
@@ -159,14 +159,6 @@ func (a *auction) bestBid(b *bidder) (best bid) {
 		}
 	}
 	return best
-}
-
-func (a *auction) gpusByType(gang sched.Allocation) []int {
-	gpus := make([]int, len(a.state.Cluster.Types))
-	for _, share := range gang.Shares {
-		gpus[a.state.Cluster.Nodes[share.Node].Type] += share.GPUs
-	}
-	return gpus
 }
 
 func (a *auction) cost(gang sched.Allocation) (total float64) {

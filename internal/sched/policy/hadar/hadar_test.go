@@ -18,7 +18,7 @@ import (
 )
 
 func drawAuction(t *rapid.T) *auction {
-	state := Random(func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }, 6)
+	state := Random(t, 6)
 	return newAuction(state, sched.NewLedger(state.Cluster), bidders(state, sched.JCT))
 }
 
@@ -114,7 +114,7 @@ func TestTheObjectiveSetsTheUtility(t *testing.T) {
 
 func TestForkingOnlyAddsCopiesAndAtMostOneOnANode(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		state := Random(func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }, 5)
+		state := Random(t, 5)
 		for i := range state.Jobs {
 			state.Jobs[i].Forkable = rapid.Bool().Draw(t, "forkable")
 		}

@@ -238,11 +238,7 @@ func (r *round) bidToStay(b *bidder) {
 	b.stay.worth = b.favourStaying(b.raise(b.progress(b.stay.step, b.Warmup), b.Warmup+b.runAt(b.stay.step))) + b.claimed(b.stayProgress())
 	kind := r.Cluster.Nodes[b.Current.Shares[0].Node].Type
 	if slices.ContainsFunc(b.Current.Shares, func(s sched.Share) bool { return r.Cluster.Nodes[s.Node].Type != kind }) {
-		stay := mixedBid{gpus: make([]float64, len(r.prices)), worth: b.stay.worth}
-		for _, share := range b.Current.Shares {
-			stay.gpus[r.Cluster.Nodes[share.Node].Type] += float64(share.GPUs)
-		}
-		b.mixed = append(b.mixed, stay)
+		b.mixed = append(b.mixed, mixedBid{gpus: b.Current.ByType(r.Cluster), worth: b.stay.worth})
 		return
 	}
 	r.bids = append(r.bids, bid{staying, int32(kind), int32(b.Current.GPUs()), false, b.stay.worth})

@@ -19,7 +19,7 @@ var published = []string{"srtf", "gavel", "sia", "crius", "rubick", "hadar", "ha
 
 // drawWorkload has jobs of every sort arrive over time.
 func drawWorkload(t *rapid.T) *scenario.Scenario {
-	state := Random(func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }, 10)
+	state := Random(t, 10)
 	for n := range state.Cluster.Nodes {
 		state.Cluster.Nodes[n].CPUs = 8
 	}

@@ -15,7 +15,7 @@ import (
 
 // drawTenants guarantees some of the jobs, in one of two queues.
 func drawTenants(t *rapid.T) *sched.State {
-	state := Random(func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "n") }, 9)
+	state := Random(t, 9)
 	state.Quotas = sched.NewQuotas(state.Cluster)
 	state.Quotas.Queues = []sched.Queue{{Name: "x", Quota: 3}, {Name: "y", Quota: 5}}
 	for i := range state.Jobs {
