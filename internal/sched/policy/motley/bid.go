@@ -206,7 +206,7 @@ func (r *round) collectBids() {
 			}
 		}
 		for _, option := range b.Menu.Mixed {
-			if _, fits := r.ledger.Find(option); fits && b.allows(option.Step) {
+			if b.allows(option.Step) && r.ledger.CanPlace(option) {
 				byType := make([]float64, len(r.prices))
 				for i, gpus := range option.Layout {
 					byType[option.Types[i]] += float64(gpus)

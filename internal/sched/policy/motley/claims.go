@@ -180,7 +180,7 @@ func (r *round) appendCurve(curve []point, b *bidder) []point {
 		}
 	}
 	for _, option := range b.Menu.Mixed {
-		if _, fits := r.ledger.Find(option); fits && b.allows(option.Step) {
+		if b.allows(option.Step) && r.ledger.CanPlace(option) {
 			curve = append(curve, point{option.Cost(r.Quotas.Worth), b.progress(option.Step, b.Restart)})
 		}
 	}
