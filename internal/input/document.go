@@ -130,6 +130,7 @@ type Fields struct {
 	// Names lists the fields in the order written.
 	Names  []string
 	values map[string]Value
+	spelt  map[string]string // the names that are not written in lower case, by their plain form
 }
 
 // plainName is how Motley would write a field's name: "Global-Batch" is global_batch.
@@ -147,17 +148,15 @@ func (m Fields) Get(name string) Value {
 	if v, ok := m.values[name]; ok {
 		return v
 	}
-	for _, written := range slices.Backward(m.Names) {
-		if plainName(written) == name {
-			return m.values[written]
-		}
+	if written, ok := m.spelt[name]; ok {
+		return m.values[written]
 	}
 	return Value{file: m.parent.file, name: name, line: m.parent.line}
 }
 
 // Fields reads a mapping. If known names are given, any other is refused with a suggestion.
 func (v Value) Fields(known ...string) Fields {
-	fields := Fields{parent: v, values: map[string]Value{}}
+	fields := Fields{parent: v, values: map[string]Value{}, spelt: map[string]string{}}
 	if !v.IsMapping() {
 		if v.Present() {
 			v.Refuse(v.name+" must be a set of named fields", `write each on its own line as "name: value"`)
@@ -195,6 +194,9 @@ func (m *Fields) add(key, value *yaml.Node, known []string) {
 	}
 	m.Names = append(m.Names, name)
 	m.values[name] = field
+	if plain := plainName(name); plain != name {
+		m.spelt[plain] = name
+	}
 }
 
 func knownAs(name string, known []string) string {
