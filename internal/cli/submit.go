@@ -71,7 +71,12 @@ func (f *submitFlags) run(s *session, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	submission.Environment = job.Inheritable(os.Environ())
+	submission.Environment = map[string]string{}
+	for _, variable := range os.Environ() {
+		if name, value, _ := strings.Cut(variable, "="); job.Inheritable(name) {
+			submission.Environment[name] = value
+		}
+	}
 	submission.Key = cmp.Or(f.key, rand.Text())
 	if f.dryRun {
 		why, err := post[api.Why](s, "/previews", submission)

@@ -12,28 +12,16 @@ var (
 	secretName  = regexp.MustCompile(`TOKEN|SECRET|PASSW|CREDENTIAL|KEY`)
 )
 
-// Inheritable picks from a process's environment what a job submitted to the service keeps: enough for
+// Inheritable reports whether a job submitted to the service keeps a variable of its submitter's. It keeps enough for
 // python to mean what it did there, and nothing that is named like a secret.
-func Inheritable(environment []string) map[string]string {
-	kept := map[string]string{}
-	for _, variable := range environment {
-		if name, value, _ := strings.Cut(variable, "="); inheritable.MatchString(name) && !secretName.MatchString(name) {
-			kept[name] = value
-		}
-	}
-	return kept
+func Inheritable(name string) bool {
+	return inheritable.MatchString(name) && !secretName.MatchString(name)
 }
 
-// ServiceEnvironment is what a service passes on of its own environment, which may hold secrets. It is never nil.
+// ServiceEnvironment is what a service passes on of its own environment, which may hold secrets.
 func ServiceEnvironment(own []string) []string {
-	env := []string{}
-	for name, value := range Inheritable(own) {
-		env = append(env, name+"="+value)
-	}
-	for _, variable := range own {
-		if name, _, _ := strings.Cut(variable, "="); slices.Contains([]string{"HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"}, name) {
-			env = append(env, variable)
-		}
-	}
-	return env
+	return slices.DeleteFunc(slices.Clone(own), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return !Inheritable(name) && !slices.Contains([]string{"HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"}, name)
+	})
 }

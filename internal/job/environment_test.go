@@ -1,14 +1,13 @@
 package job
 
 import (
-	"maps"
-	"slices"
 	"testing"
 )
 
 func TestAJobTrustsItsSubmittersCertificatesAndGetsNoSecrets(t *testing.T) {
-	kept := Inheritable([]string{"SSL_CERT_FILE=/ca.pem", "REQUESTS_CA_BUNDLE=/ca.pem", "HF_TOKEN=x", "HTTPS_PROXY=http://me:x@proxy"})
-	if got := slices.Sorted(maps.Keys(kept)); !slices.Equal(got, []string{"REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
-		t.Errorf("it keeps %v", got)
+	for name, want := range map[string]bool{"SSL_CERT_FILE": true, "REQUESTS_CA_BUNDLE": true, "HF_TOKEN": false, "HTTPS_PROXY": false, "PATH=/bin:": false} {
+		if Inheritable(name) != want {
+			t.Errorf("keeping %s should be %t", name, want)
+		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -41,11 +42,8 @@ func (s *Server) readSubmission(ctx context.Context, sent api.Submission) (*job.
 	if err != nil {
 		return nil, err
 	}
-	var variables []string
-	for name, value := range sent.Environment {
-		variables = append(variables, name+"="+value)
-	}
-	spec.Inherited = job.Inheritable(variables)
+	spec.Inherited = sent.Environment
+	maps.DeleteFunc(spec.Inherited, func(name, _ string) bool { return !job.Inheritable(name) })
 	return spec, checkSize(spec, whole)
 }
 
