@@ -3,7 +3,6 @@ package app
 import (
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,9 +15,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/motley-scheduler/motley/internal/backend"
+	"github.com/motley-scheduler/motley/internal/backend/supervisor"
 	"github.com/motley-scheduler/motley/internal/server"
 	"github.com/motley-scheduler/motley/internal/server/api"
 	"github.com/motley-scheduler/motley/internal/server/dashboard"
@@ -50,10 +48,12 @@ func (s *Server) Serve(ctx context.Context) error {
 		return err
 	}
 	defer listener.Close()
-	if err := writeEndpoint(s.State, endpoint); err != nil {
+	path := endpointPath(s.State)
+	_ = os.Remove(path) // one that a killed server left; this also makes room on a full disk
+	if err := supervisor.WriteJSON(path, endpoint); err != nil {
 		return err
 	}
-	defer os.Remove(endpointPath(s.State))
+	defer os.Remove(path)
 	running, err := server.New(s.Config)
 	if err != nil {
 		return err
@@ -115,18 +115,8 @@ func userName() string {
 // endpointPath is the file through which clients on this machine find a running server.
 func endpointPath(state string) string { return filepath.Join(state, api.EndpointFile) }
 
-func writeEndpoint(state string, endpoint api.Endpoint) error {
-	path := endpointPath(state)
-	text, _ := json.Marshal(endpoint) // plain fields cannot fail
-	_ = os.Remove(path)               // one that a killed server left; this also makes room on a full disk
-	return renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(state))
-}
-
 func readEndpoint(state string) (endpoint api.Endpoint, err error) {
-	text, err := os.ReadFile(endpointPath(state))
-	if err == nil {
-		err = json.Unmarshal(text, &endpoint)
-	}
+	err = supervisor.ReadJSON(endpointPath(state), &endpoint)
 	return endpoint, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
 	"github.com/motley-scheduler/motley/internal/store"
 )
@@ -39,7 +40,7 @@ type Service struct {
 	newest    int64 // the last job that the loop has taken from the store
 	view      atomic.Pointer[View]
 	requests  chan request
-	submitted chan struct{}
+	submitted backend.Notifier
 	closed    chan struct{}
 }
 
@@ -55,7 +56,7 @@ func NewService(config Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{loop: loop, requests: make(chan request), submitted: make(chan struct{}, 1), closed: make(chan struct{})}
+	s := &Service{loop: loop, requests: make(chan request), submitted: backend.NewNotifier(), closed: make(chan struct{})}
 	if err := s.takeNew(); err != nil {
 		return nil, err
 	}
@@ -148,10 +149,7 @@ func (s *Service) Submit(r *job.Record, key string) (added bool, err error) {
 		return false, err
 	}
 	added, err = s.loop.Store.Add(r, key)
-	select {
-	case s.submitted <- struct{}{}:
-	default:
-	}
+	s.submitted.Notify()
 	return added, err
 }
 
