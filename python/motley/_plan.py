@@ -21,11 +21,16 @@ class Plan:
     precision: str = ""
     target_loss: float = 0
     tp: int = 1
+    sp: bool = False
+    cp: int = 1
+    ep: int = 1
     pp: int = 1
+    chunks: int = 1
     stages: list[int] = field(default_factory=list)
     zero: int = 0
     offload: bool = False
     recompute: bool = False
+    selective: bool = False
     micro_batch: int = 0
     shares: list[float] = field(default_factory=list)
     growth: int = 1
