@@ -1,4 +1,4 @@
-"""A worker's place among stages, replicas and tensor shards."""
+"""A worker's place among stages, replicas, parts of the context and tensor shards."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,29 +12,49 @@ from motley._plan import Plan
 
 
 class Grid:
-    """Groups are made on first use, which must come at the same point on every worker."""
+    """Ranks count shards innermost, then parts of the context, then replicas, then stages.
+
+    Groups are made on first use, which must come at the same point on every worker.
+    """
 
     def __init__(self, plan: Plan, gang: Gang) -> None:
         self.gang = gang
         self.rank, self.size, self.device = gang.rank, gang.size, gang.device
-        self.stages, self.replicas, self.shards = plan.pp, gang.size // (plan.pp * plan.tp), plan.tp
+        self.stages, self.contexts, self.shards = plan.pp, plan.cp, plan.tp
+        self.replicas = gang.size // (plan.pp * plan.cp * plan.tp)
+        # Peers have the same weights and other tokens. They average their gradients, and ZeRO shards over them.
+        self.peers = self.replicas * self.contexts
+        self.peer = gang.rank // self.shards % self.peers
+        self.context = self.peer % self.contexts
         self.stage, self.replica, self.shard = self.place_of(gang.rank)
 
     def place_of(self, rank: int) -> tuple[int, int, int]:
-        return rank // (self.shards * self.replicas), rank // self.shards % self.replicas, rank % self.shards
+        """Return a worker's stage, replica and shard."""
+        stage, peer = divmod(rank // self.shards, self.peers)
+        return stage, peer // self.contexts, rank % self.shards
 
     def rank_in(self, stage: int) -> int:
-        """Return the worker that has this one's replica and shard in another stage."""
-        return self.rank + (stage - self.stage) * self.replicas * self.shards
+        """Return the worker that has this one's place in another stage."""
+        return self.rank + (stage - self.stage) * self.peers * self.shards
 
     @cached_property
     def mesh(self) -> DeviceMesh:
-        shape = (self.stages, self.replicas, self.shards)
+        shape = (self.stages, self.peers, self.shards)
         return init_device_mesh(self.device.type, shape, mesh_dim_names=("pp", "dp", "tp"))
 
     @cached_property
+    def peer_group(self) -> dist.ProcessGroup | None:
+        return None if self.peers == self.size else self.mesh.get_group("dp")
+
+    @cached_property
     def replica_group(self) -> dist.ProcessGroup | None:
-        return None if self.replicas == self.size else self.mesh.get_group("dp")
+        if self.contexts == 1:
+            return self.peer_group
+        return self._group_along(self.replicas, self.contexts * self.shards)
+
+    @cached_property
+    def context_group(self) -> dist.ProcessGroup:
+        return self._group_along(self.contexts, self.shards)
 
     @cached_property
     def host_group(self) -> Any:
@@ -45,10 +65,16 @@ class Grid:
         return values if self.replicas == 1 else self.gang.sum(values, self.replica_group)
 
     def group_across(self, stages: Sequence[int]) -> Any:
-        width = self.replicas * self.shards
+        width = self.peers * self.shards
         return dist.new_subgroups_by_enumeration([[at * width + one for at in stages] for one in range(width)])[0]
 
     def gather_objects(self, value: Any) -> list[Any]:
         values = [None] * self.size
         dist.all_gather_object(values, value, group=self.host_group)
         return values
+
+    def _group_along(self, length: int, stride: int) -> dist.ProcessGroup:
+        firsts = (rank for rank in range(self.size) if rank // stride % length == 0)
+        lines = [list(range(first, first + length * stride, stride)) for first in firsts]
+        group: dist.ProcessGroup = dist.new_subgroups_by_enumeration(lines)[0]
+        return group

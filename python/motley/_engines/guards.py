@@ -88,7 +88,8 @@ class Guard:
         grid = self._grid
         if grid.stages > 1:
             raise PlanError(CALLED_A_STAGE)
-        own = torch.tensor([digest((args, kwargs)) if grid.shards > 1 else 0], device="cpu")
+        width = grid.contexts * grid.shards
+        own = torch.tensor([digest((args, kwargs)) if width > 1 else 0], device="cpu")
         answers = [torch.empty_like(own) for _ in range(grid.size)]
         try:
             dist.all_gather(answers, own, self._group, async_op=True).wait(timedelta(seconds=ROLL_CALL_S))
@@ -96,8 +97,8 @@ class Guard:
             raise PlanError(
                 f"the model is sharded, so every worker must call it, and some did not; {_INSTEAD}"
             ) from cause
-        if any(answer != answers[rank - rank % grid.shards] for rank, answer in enumerate(answers)):
-            raise PlanError(f"the tensor shards of one replica called the model with different inputs; {_INSTEAD}")
+        if any(answer != answers[rank - rank % width] for rank, answer in enumerate(answers)):
+            raise PlanError(f"the workers of one replica called the model with different inputs; {_INSTEAD}")
         with self.lifted():
             return self._run(lambda: forward(*args, **kwargs))
 
@@ -120,7 +121,7 @@ def check_same_batch(batch: Any, grid: Grid) -> None:
     if len({(grid.place_of(rank)[1], one) for rank, one in enumerate(digests)}) > grid.replicas:
         raise PlanError(
             "the workers of one replica loaded different samples; make the dataset depend only on the index and on "
-            "the global random generators, or run the job without tp and pp"
+            "the global random generators, or run the job without tp, cp and pp"
         )
 
 

@@ -42,7 +42,7 @@ class PlanEngine(Engine):
         self._scale = LossScale() if script.precision == "fp16" else None
         self._ddp: DDP | None = None
         self._is_first_step = True
-        self.holds_loss = self._grid.stage == self._grid.stages - 1 and self._grid.shard == 0
+        self.holds_loss = self._grid.stage == self._grid.stages - 1 and self._grid.shard == self._grid.context == 0
         self.norms, self.store = BatchNorms(script.model), layout.state
 
         self._is_model_parallel = self.replicas < gang.size

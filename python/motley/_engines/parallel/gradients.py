@@ -33,7 +33,7 @@ class Gradients:
         return {name: one.grad for name, one in self._trained.items() if one.grad is not None}
 
     def reduce(self, sharding: Sharding | None) -> bool:
-        """Average over replicas, and add up over stages and heads. Return whether any worker left a weight unused."""
+        """Average over peers, and add up over stages and heads. Return whether any worker left a weight unused."""
         grid, some_unused = self._grid, self._agree_on_use(sharding)
         for name, gradient in self.present().items():
             parameter = self._trained[name]
@@ -41,9 +41,9 @@ class Gradients:
             if isinstance(gradient, DTensor) and gradient.placements != placements:
                 parameter.grad = gradient.redistribute(placements=placements)
         gradients = self.present()
-        if grid.replicas > 1:
+        if grid.peers > 1:
             whole = (one for one in gradients.values() if not _spans(one, "dp"))
-            in_buckets(whole, lambda part: dist.all_reduce(part.div_(grid.replicas), group=grid.replica_group))
+            in_buckets(whole, lambda part: dist.all_reduce(part.div_(grid.peers), group=grid.peer_group))
         if self._per_head:
             partial_sums = (one for name, one in gradients.items() if name in self._per_head)
             in_buckets(partial_sums, partial(dist.all_reduce, group=grid.mesh.get_group("tp")))
@@ -58,8 +58,8 @@ class Gradients:
         grid = self._grid
         buffers = {name: module._buffers[key] for name, module, key in self._buffers}
         held = {name: buffer for name, buffer in buffers.items() if buffer is not None}
-        if grid.replicas > 1:
-            in_buckets(held.values(), partial(dist.broadcast, group=grid.replica_group, group_src=0))
+        if grid.peers > 1:
+            in_buckets(held.values(), partial(dist.broadcast, group=grid.peer_group, group_src=0))
         for stages, group in self._shared.items():
             shared = (buffer for name, buffer in held.items() if self._holders.get(name) == stages)
             in_buckets(shared, partial(dist.broadcast, src=grid.rank_in(stages[-1]), group=group))
@@ -83,7 +83,7 @@ class Gradients:
         grid = self._grid
         by_copies: dict[int, list[torch.Tensor]] = {}
         for name, gradient in self.present().items():
-            copies = grid.replicas * grid.shards * len(self._holders[name]) // _pieces(gradient)
+            copies = grid.peers * grid.shards * len(self._holders[name]) // _pieces(gradient)
             by_copies.setdefault(copies, []).append(local(gradient))
         square = torch.zeros((), device=grid.device)
         for copies, parts in by_copies.items():
