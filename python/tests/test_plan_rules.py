@@ -213,7 +213,7 @@ REFUSALS = {
     "unlike data": (TP, {"make": tower_with_own_data}, "loaded different samples"),
     "unlike blocks": (FSDP, {"make": partial(tower, Choosy)}, "ran different layers"),
     "a factored optimiser": (FSDP, {"optimizer": torch.optim.Adafactor}, "Adafactor is not element-wise"),
-    "ZeRO-1": ({"zero": 1}, {}, "use 0, 2 or 3"),
+    "ZeRO-4": ({"zero": 4}, {}, "use 0, 1, 2 or 3"),
     "calling shards on one worker": (FSDP, {"body": call_on_one}, "every worker must call it"),
 }
 

@@ -50,22 +50,50 @@ def check_plan(script: Script, plan: Plan, workers: int) -> None:
         raise PlanError("an earlier Trainer has split this model; build it anew, or run the job with `plans: ddp`")
     if any(parameter not in known for group in script.optimizer.param_groups for parameter in group["params"]):
         raise ValueError("the optimiser has parameters that are not in the model; put all that trains in one module")
-    if min(plan.tp, plan.pp) < 1 or workers % (plan.tp * plan.pp):
-        raise PlanError(f"tp={plan.tp} times pp={plan.pp} does not divide {workers} workers; change the degrees")
-    if plan.zero not in (0, 2, 3):
-        raise PlanError(f"zero={plan.zero} cannot be run; use 0, 2 or 3")
-    sharded = plan.zero and workers > plan.tp * plan.pp
-    asked = {
-        "fsdp": sharded,
-        "offload": plan.offload,
-        "recompute": plan.recompute,
-        "tp": plan.tp > 1,
-        "pp": plan.pp > 1,
-        "program": plan.program,
-    }
-    if any(asked.values()):
+    _check_degrees(plan, workers)
+    if asked := kinds_of(plan, workers):
         for name, obstacle in obstacles(script).items():
-            if obstacle and asked[name]:
+            if obstacle and name in asked:
                 raise PlanError(f"this script cannot run {name}: {obstacle}")
     if plan.tp > 1 and plan.tp not in (degrees := tensor_degrees(script)):
         raise PlanError(f"tp={plan.tp} does not divide this model's heads and layers; use one of {degrees}")
+
+
+def kinds_of(plan: Plan, workers: int) -> set[str]:
+    """Return what a plan asks for beyond plain data parallelism."""
+    has_peers = workers > plan.tp * plan.pp
+    asked = {
+        "zero1": plan.zero == 1 and has_peers,
+        "fsdp": plan.zero > 1 and has_peers,
+        "offload": plan.offload,
+        "recompute": plan.recompute,
+        "selective": plan.selective,
+        "tp": plan.tp > 1,
+        "sp": plan.sp,
+        "cp": plan.cp > 1,
+        "ep": plan.ep > 1,
+        "pp": plan.pp > 1,
+        "chunks": plan.chunks > 1,
+        "program": plan.program,
+    }
+    return {name for name in asked if asked[name]}
+
+
+def _check_degrees(plan: Plan, workers: int) -> None:
+    for name in ("tp", "cp", "ep", "pp", "chunks"):
+        if getattr(plan, name) < 1:
+            raise PlanError(f"{name}={getattr(plan, name)} cannot be run; use 1 or more")
+    replicas, spare = divmod(workers, plan.tp * plan.cp * plan.pp)
+    if spare:
+        degrees = " times ".join(f"{name}={getattr(plan, name)}" for name in ("tp", "cp", "pp"))
+        raise PlanError(f"{degrees} does not divide {workers} workers; change the degrees")
+    if replicas % plan.ep:
+        raise PlanError(f"ep={plan.ep} does not divide {replicas} replicas; change the degrees")
+    if plan.zero not in (0, 1, 2, 3):
+        raise PlanError(f"zero={plan.zero} cannot be run; use 0, 1, 2 or 3")
+    if plan.sp and plan.tp == 1:
+        raise PlanError("sp splits sequences over the tensor shards, and there is only one; set tp, or leave sp out")
+    if plan.chunks > 1 and plan.pp == 1:
+        raise PlanError("chunks interleaves stages, and there is only one; set pp, or leave chunks out")
+    if plan.recompute and plan.selective:
+        raise PlanError("recompute and selective are two ways to recompute a block; choose one")
