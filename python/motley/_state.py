@@ -31,6 +31,12 @@ def transfer(save_or_load: Callable[..., object], state: dict[str, Any], path: P
         save_or_load(state, checkpoint_id=path, no_dist=alone)
 
 
+def load_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
+    """Fill some of the model's tensors, whole and on this worker alone."""
+    with reading(path):
+        transfer(dcp.load, {"model": tensors}, path, alone=True)
+
+
 @dataclass(frozen=True)
 class State:
     """The model, the optimiser and the extras. Every worker must make the same calls."""

@@ -35,9 +35,10 @@ from motley._reports import report
 from motley._saver import Saver
 from motley._schedules import Schedules, has_schedule
 from motley._sources import Source, source_of
-from motley._state import State, Stateful
+from motley._state import State, Stateful, load_tensors
 from motley._stepper import Stepper
 from motley._stream_order import StreamOrder
+from motley._weights.start import Start
 
 
 class Trainer:
@@ -51,7 +52,7 @@ class Trainer:
     checkpoint between two steps and exits the process. The next run continues from there.
 
     Args:
-        model: Moved to this worker's device and, under FSDP, sharded, in place.
+        model: Moved to this worker's device and, under FSDP, sharded, in place. It may be on the meta device.
         optimizer: An optimiser over the model's parameters.
         dataset: An indexed dataset, an IterableDataset or a DataLoader, which gives the same samples on every worker.
         loss_of: Takes the model and a batch, and returns its loss, or the loss and what that was divided by.
@@ -62,9 +63,10 @@ class Trainer:
         extras: Other objects to checkpoint, by name, such as a learning-rate schedule.
         max_grad_norm: Clips the gradients by their norm over the whole model, before the loop's body runs.
         precision: "fp32", "bf16" or "fp16". The job file's `precision` overrides it.
+        weights: What the model starts from: a Hugging Face folder, a name on the hub, or a file of a state dict.
         blocks: The model's repeated layers, in order, if Motley cannot find them.
         tensor_plan: How to split the model for tensor parallelism, if Motley does not know.
-        seed: Fixes the order of samples, and seeds dropout and augmentation.
+        seed: Fixes the order of samples, and seeds dropout, augmentation and a meta-device model's initialiser.
         shuffle: Whether each epoch of an indexed dataset has its own random order.
         collate_fn: As for DataLoader.
         num_workers: As for DataLoader.
@@ -88,6 +90,7 @@ class Trainer:
         extras: Mapping[str, Stateful] | None = None,
         max_grad_norm: float | None = None,
         precision: str = "fp32",
+        weights: str | os.PathLike[str] | None = None,
         blocks: Sequence[nn.Module] | None = None,
         tensor_plan: Any = None,
         seed: int = 0,
@@ -135,11 +138,18 @@ class Trainer:
             raise PlanError("a forked copy needs MOTLEY_CHECKPOINTS, the folder that it shares with the others")
         self._copy, self._schedule_is_saved = plan.copy, bool(extras) and has_schedule(optimizer)
         # A stream has to be at its place before a sample is taken from it.
+        self._latest: Path | None = None
         self._checkpoints = self._open(Path(folder), plan, order, keep) if folder else None
+        source_of_weights = None if weights is None else os.fspath(weights)
+        start = Start(script, source_of_weights, seed, partial(load_tensors, self._latest) if self._latest else None)
         engine = make_engine(script, plan, gang)
+        self._state = State(gang, engine, script, extras)
+        if self._checkpoints and self._latest:
+            self._resume(self._checkpoints, self._latest)
+        else:
+            start.fill(engine, gang)
         feed = Feed(source, order, split_for(plan, engine.replicas, micro_batch), engine.replica, self.device)
         stepper = Stepper(script, engine, feed, gang, has_stages=plan.pp > 1)
-        self._state = State(gang, engine, script, extras)
         self._loop = Loop(
             script,
             engine,
@@ -153,9 +163,10 @@ class Trainer:
             growth=max(1, plan.growth),
             target_loss=plan.target_loss or target_loss,
             max_grad_norm=max_grad_norm,
+            progress=self._progress,
         )
         if self._checkpoints:
-            self._restore(self._checkpoints, save_every_s)
+            self._prepare_to_save(self._checkpoints, save_every_s)
 
     @property
     def rank(self) -> int:
@@ -247,15 +258,18 @@ class Trainer:
             if isinstance(order := self._loop.feed.order, StreamOrder) and self.rank == 0:
                 order.write(folder, self._loop.progress.position)
 
-    def _restore(self, checkpoints: Checkpoints, save_every_s: float) -> None:
+    def _resume(self, checkpoints: Checkpoints, latest: Path) -> None:
+        if self._copy is None:
+            self._state.load(latest)
+        else:  # another copy may have saved since
+            self._progress = checkpoints.restore(self._state.load) or self._progress
+
+    def _prepare_to_save(self, checkpoints: Checkpoints, save_every_s: float) -> None:
         self._state.serialise_extras()  # better to fail now than at the first save
         if self._copy is None:
             self._loop.saver = Saver(checkpoints, self._loop.finite, save_every_s)
-        if self._copy is not None or Rounds(self._loop, checkpoints, self._state).unfork():
-            self._loop.progress = checkpoints.restore(self._state.load) or Progress()
-        elif self._latest:
-            self._state.load(self._latest)
-            self._loop.progress = self._progress
+            if Rounds(self._loop, checkpoints, self._state).unfork():
+                self._loop.progress = checkpoints.restore(self._state.load) or Progress()
 
     def _check_schedule_is_saved(self) -> None:
         if self._checkpoints and has_schedule(self._loop.script.optimizer) and not self._schedule_is_saved:

@@ -48,6 +48,12 @@ class Store(Protocol):
     def load_state(self, state: dict[str, Any]) -> None:
         """Take back what state() returned, once it has been filled from a checkpoint."""
 
+    def weights(self) -> dict[str, Any]:
+        """Return the "model" of state(), without making room for the optimiser's."""
+
+    def load_weights(self, weights: dict[str, Any]) -> None:
+        """Take back what weights() returned, once it has been filled."""
+
     def whole_model(self) -> dict[str, torch.Tensor]:
         """Return, on rank 0, the state dict that the model would have in a single process."""
 

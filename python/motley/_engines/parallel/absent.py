@@ -26,7 +26,7 @@ class Absent(torch.Tensor):
 
     @staticmethod
     def __new__(cls, like: torch.Tensor, device: torch.device) -> "Absent":
-        meta = to_meta(like)
+        meta = to_meta(like).detach() if isinstance(like, torch.nn.Parameter) else to_meta(like)
         layout = {"strides": meta.stride(), "storage_offset": meta.storage_offset(), "dtype": meta.dtype}
         absent: Absent = torch.Tensor._make_wrapper_subclass(cls, meta.shape, device=device, **layout)  # type: ignore
         absent.meta = meta

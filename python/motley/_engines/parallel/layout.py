@@ -1,6 +1,6 @@
 """Places a model on the workers: cuts it into stages, splits its layers, and shards what is left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import nn
 
 from motley._engines.base import DTYPES, Script
 from motley._engines.blocks import caching_configs, find_blocks, recompute, without_cache
+from motley._engines.empty import allocate
 from motley._engines.grid import Grid
 from motley._engines.guards import STALE_PARAMETER, Refusal
 from motley._engines.parallel.clock import BusyClock
@@ -36,10 +37,13 @@ class Root(nn.Module):
 
 
 class Layout:
+    """Parameters on the meta device are laid out there, and end as zeros that have yet to be filled."""
+
     def __init__(self, script: Script, plan: Plan, grid: Grid, clock: BusyClock) -> None:
         model, blocks, dtype = script.model, find_blocks(script), DTYPES[script.precision]
         self.root, self.state = Root(model), NamedState(model, script.optimizer, grid)
-        self.configs = caching_configs(model) if plan.recompute or plan.tp > 1 or plan.pp > 1 else []
+        recomputes = plan.recompute or plan.selective
+        self.configs = caching_configs(model) if recomputes or plan.tp * plan.cp * plan.pp > 1 else []
         self.holders: Holders = dict.fromkeys(first_names(model).values(), (0,))
         self.per_head: set[str] = set()
         if dtype:
@@ -47,12 +51,12 @@ class Layout:
         _start_alike(model, grid)
         before = dict(model.named_parameters())
         splits = find_splits(script) if plan.tp > 1 else None
-        own = self._cut(script, plan, grid, blocks) if plan.pp > 1 else range(len(blocks))
+        own: Sequence[int] = self._cut(script, plan, grid, blocks) if plan.pp > 1 else range(len(blocks))
 
         tensor = TensorParallel(model, splits, grid) if splits else None
-        self.sharding = Sharding(model, grid, plan.zero, dtype, clock) if plan.zero and grid.replicas > 1 else None
+        self.sharding = Sharding(model, grid, plan.zero, dtype, clock) if plan.zero and grid.peers > 1 else None
         # Block by block, as a worker's device may hold no more than its shards.
-        for block in blocks[own.start : own.stop]:
+        for block in (blocks[number] for number in own):
             alone = self.sharding and self.sharding.can_shard_alone(block)
             if plan.recompute:
                 recompute(block)
@@ -60,11 +64,15 @@ class Layout:
                 tensor.split(block)
             if self.sharding and alone:
                 self.sharding.shard_block(block)
+            _release_replaced(before, model)
         if tensor:
             tensor.split(model)
+            _release_replaced(before, model)
         if self.sharding:
             self.sharding.shard_root(self.root)
-        model.to(grid.device)
+        _release_replaced(before, model)
+        allocate(model, grid.device)
+        self.root.to(grid.device)
         # Last, so that a stage ends only after FSDP has finished with its last block.
         self.pipeline = Pipeline(grid, blocks, own) if plan.pp > 1 else None
 
@@ -76,8 +84,6 @@ class Layout:
         }
         repoint(script.optimizer, replacements, self.state.as_trained, plan.offload)
         self._stale = [old for old in before.values() if replacements.get(old) is not old]
-        for old in self._stale:
-            old.grad, old.data = None, old.new_empty(0)
 
     def mark_stale_parameters(self) -> None:
         """The script may still hold the parameters that were replaced, in a list to clip or a second optimiser."""
@@ -85,7 +91,7 @@ class Layout:
             if old.grad is None and old.requires_grad:
                 old.grad = Refusal(old, STALE_PARAMETER)
 
-    def _cut(self, script: Script, plan: Plan, grid: Grid, blocks: list[nn.Module]) -> range:
+    def _cut(self, script: Script, plan: Plan, grid: Grid, blocks: list[nn.Module]) -> Sequence[int]:
         model, ranges = script.model, stage_ranges(plan, len(blocks))
         batch = to_device(script.sample(), grid.device)
         with without_cache(self.configs):
@@ -94,9 +100,18 @@ class Layout:
         return ranges[grid.stage]
 
 
+def _release_replaced(before: dict[str, nn.Parameter], model: nn.Module) -> None:
+    """The optimiser and the script still hold them, and FSDP has moved them to the device."""
+    present = set(model.parameters())
+    for old in before.values():
+        if old not in present and old.numel():
+            old.grad, old.data = None, old.new_empty(0)
+
+
 def _start_alike(model: nn.Module, grid: Grid) -> None:
     """One tensor at a time, as the whole may not fit on a device."""
     for tensor in first_names(model) if grid.size > 1 else ():
-        staged = tensor.detach().to(grid.device).contiguous()
-        dist.broadcast(staged, src=0)
-        tensor.detach().copy_(staged)
+        if not tensor.is_meta:
+            staged = tensor.detach().to(grid.device).contiguous()
+            dist.broadcast(staged, src=0)
+            tensor.detach().copy_(staged)

@@ -32,18 +32,27 @@ class NamedState:
         if not self._optimizer.state:
             self._make_room()
         optimizer = {key: self._as_saved(owner, holder[at]) for key, owner, holder, at in self._optimizer_entries()}
-        return {"model": self._weights(), "optimizer": optimizer}
+        return {"model": self.weights(), "optimizer": optimizer}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        own = self._model.state_dict(keep_vars=True)
-        self._model.load_state_dict({key: self.as_trained(own[key], state["model"][key]) for key in own})
+        self.load_weights(state["model"])
         for key, owner, holder, at in self._optimizer_entries():
             if key in state["optimizer"]:
                 holder[at] = self.as_trained(owner, state["optimizer"][key])
 
+    def weights(self) -> dict[str, Any]:
+        return {
+            key: self._as_saved(value, value.detach() if isinstance(value, torch.Tensor) else value)
+            for key, value in self._model.state_dict(keep_vars=True).items()
+        }
+
+    def load_weights(self, weights: dict[str, Any]) -> None:
+        own = self._model.state_dict(keep_vars=True)
+        self._model.load_state_dict({key: self.as_trained(own[key], weights[key]) for key in own})
+
     def whole_model(self) -> dict[str, Any]:
         """One tensor at a time, as the whole may fit on no device."""
-        grid, own, whole = self._grid, self._weights(), {}
+        grid, own, whole = self._grid, self.weights(), {}
         held = grid.gather_objects(set(own)) if grid.stages > 1 else [set(own)]
         for key in dict.fromkeys(self._first_keys.values()):
             sender = next(rank for rank, keys in enumerate(held) if key in keys)
@@ -72,12 +81,6 @@ class NamedState:
         whole = regrouped(placed_like(parameter, local(value).to(self._grid.device)).full_tensor(), outer, inner)
         part = local(distribute_tensor(whole, value.device_mesh, value.placements, src_data_rank=None))
         return placed_like(parameter, part.to(local(value).device))
-
-    def _weights(self) -> dict[str, Any]:
-        return {
-            key: self._as_saved(value, value.detach() if isinstance(value, torch.Tensor) else value)
-            for key, value in self._model.state_dict(keep_vars=True).items()
-        }
 
     def _optimizer_entries(self) -> Iterator[tuple[str, Any, Any, Any]]:
         """Yield each value's key, its parameter if it has one, and the container and index at which it is kept."""

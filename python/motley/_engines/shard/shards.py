@@ -9,8 +9,9 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, MetadataIndex, TensorProperties
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_optimizer_state_dict, set_optimizer_state_dict
 
+from motley._engines.empty import become
 from motley._engines.shard.collectives import bytes_of, convert, own_slice
 from motley._engines.shard.program import WHOLE, Form
 from motley._gang import Gang
@@ -25,16 +26,22 @@ class Shards:
         self._split: dict[torch.Tensor, tuple[Form, tuple[int, ...]]] = {}
         for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
             form, shape = stored.get(name, WHOLE), tuple(tensor.shape)
-            whole = tensor.detach().to(gang.device).contiguous()
-            if gang.size > 1:
-                dist.broadcast(bytes_of(whole), src=0)
-            tensor.grad, tensor.data = None, self._own(whole, form)
+            tensor.grad = None
+            become(tensor, self._first_values(tensor.detach(), form))
             state = optimizer.state.get(tensor, {})
             for key, value in state.items():
                 if isinstance(value, torch.Tensor) and value.shape == shape and key != "step":
                     state[key] = self._own(value.to(gang.device), form)
             if form != WHOLE and gang.size > 1:
                 self._split[tensor] = form, shape
+
+    def _first_values(self, whole: torch.Tensor, form: Form) -> torch.Tensor:
+        if whole.is_meta:
+            return torch.zeros_like(self._own(whole, form), device=self._gang.device)
+        whole = whole.to(self._gang.device).contiguous()
+        if self._gang.size > 1:
+            dist.broadcast(bytes_of(whole), src=0)
+        return self._own(whole, form)
 
     def _own(self, whole: torch.Tensor, form: Form) -> torch.Tensor:
         if form == WHOLE:
@@ -79,31 +86,33 @@ class Shards:
         (squares,) = self._gang.sum([float(nn.utils.get_total_norm(gradients)) ** 2])
         nn.utils.clip_grads_with_norm_(self._model.parameters(), max_norm, torch.tensor(squares**0.5))
 
-    def state(self) -> dict[str, Any]:
-        model, optimizer = get_state_dict(self._model, self._optimizer, options=_BY_NAME)
+    def weights(self) -> dict[str, Any]:
         parameters = dict(self._model.named_parameters(remove_duplicate=False))
+        return {key: self._placed(value, parameters.get(key)) for key, value in self._model.state_dict().items()}
 
-        def placed(value: Any, name: str) -> Any:
-            parameter = parameters.get(name)
-            if parameter is None or parameter not in self._split or getattr(value, "shape", None) != parameter.shape:
-                return value
-            return _Stored.of(value, *self._split[parameter], self._gang.rank)
+    def load_weights(self, weights: dict[str, Any]) -> None:
+        self._model.load_state_dict(_own_parts(weights))
 
-        return {
-            "model": {name: placed(value, name) for name, value in model.items()},
-            "optimizer": {
-                key: placed(value, key.removeprefix("state.").rpartition(".")[0]) for key, value in optimizer.items()
-            },
+    def state(self) -> dict[str, Any]:
+        parameters = dict(self._model.named_parameters(remove_duplicate=False))
+        optimizer = {
+            key: self._placed(value, parameters.get(key.removeprefix("state.").rpartition(".")[0]))
+            for key, value in get_optimizer_state_dict(self._model, self._optimizer, options=_BY_NAME).items()
         }
+        return {"model": self.weights(), "optimizer": optimizer}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        def own(part: dict[str, Any]) -> dict[str, Any]:
-            return {key: value.own if isinstance(value, _Stored) else value for key, value in part.items()}
+        self.load_weights(state["model"])
+        set_optimizer_state_dict(self._model, self._optimizer, _own_parts(state["optimizer"]), options=_BY_NAME)
 
-        model, optimizer = own(state["model"]), own(state["optimizer"])
-        set_state_dict(
-            self._model, self._optimizer, model_state_dict=model, optim_state_dict=optimizer, options=_BY_NAME
-        )
+    def _placed(self, value: Any, parameter: torch.Tensor | None) -> Any:
+        if parameter is None or parameter not in self._split or getattr(value, "shape", None) != parameter.shape:
+            return value
+        return _Stored.of(value, *self._split[parameter], self._gang.rank)
+
+
+def _own_parts(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value.own if isinstance(value, _Stored) else value for key, value in values.items()}
 
 
 class _Stored(torch.Tensor):
