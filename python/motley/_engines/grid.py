@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor import DTensor
 
 from motley._gang import Gang
 from motley._plan import Plan
@@ -25,6 +27,8 @@ class Grid:
         # Peers have the same weights and other tokens. They average their gradients, and ZeRO shards over them.
         self.peers = self.replicas * self.contexts
         self.peer = gang.rank // self.shards % self.peers
+        # Runs of so many peers share out the experts.
+        self.expert_shards = plan.ep
         self.context = self.peer % self.contexts
         self.stage, self.replica, self.shard = self.place_of(gang.rank)
 
@@ -41,6 +45,12 @@ class Grid:
     def mesh(self) -> DeviceMesh:
         shape = (self.stages, self.peers, self.shards)
         return init_device_mesh(self.device.type, shape, mesh_dim_names=("pp", "dp", "tp"))
+
+    @cached_property
+    def expert_mesh(self) -> DeviceMesh:
+        """Here "dp" runs over the peers that have the same experts."""
+        shape = (self.stages, self.peers // self.expert_shards, self.expert_shards, self.shards)
+        return init_device_mesh(self.device.type, shape, mesh_dim_names=("pp", "dp", "ep", "tp"))
 
     @cached_property
     def peer_group(self) -> dist.ProcessGroup | None:
@@ -61,6 +71,10 @@ class Grid:
         """All workers, for small messages that must not wait for a GPU."""
         return None if "gloo" in dist.get_backend() else dist.new_group(backend="gloo")
 
+    def group_holding(self, parameter: torch.Tensor) -> dist.ProcessGroup | None:
+        """Return the peers that have a weight, or this worker's part of it."""
+        return self.expert_mesh.get_group("dp") if spans(parameter, "ep") else self.peer_group
+
     def add_over_replicas(self, values: list[float]) -> list[float]:
         return values if self.replicas == 1 else self.gang.sum(values, self.replica_group)
 
@@ -78,3 +92,7 @@ class Grid:
         lines = [list(range(first, first + length * stride, stride)) for first in firsts]
         group: dist.ProcessGroup = dist.new_subgroups_by_enumeration(lines)[0]
         return group
+
+
+def spans(tensor: torch.Tensor, dimension: str) -> bool:
+    return isinstance(tensor, DTensor) and dimension in (tensor.device_mesh.mesh_dim_names or ())

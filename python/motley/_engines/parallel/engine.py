@@ -10,48 +10,54 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.tensor import DTensor
 
 from motley._batchnorm import BatchNorms
-from motley._engines.base import Engine, Message, Script
-from motley._engines.blocks import without_cache
+from motley._engines.base import DTYPES, Engine, Message, Script
+from motley._engines.blocks import find_blocks, without_cache
 from motley._engines.grid import Grid
 from motley._engines.guards import Guard, check_same_batch, explaining_shards
 from motley._engines.parallel.clock import BusyClock
 from motley._engines.parallel.ddp import DDP
 from motley._engines.parallel.gradients import Gradients
 from motley._engines.parallel.layout import Layout
-from motley._engines.parallel.optimizer import LocalStep
+from motley._engines.parallel.optimizer import LocalStep, make_step_lean
 from motley._engines.parallel.precision import LossScale
+from motley._engines.parallel.sparse import has_sparse_gradients
 from motley._gang import Gang, Gathered
 from motley._losses.check import CHECK_SCALE, sketch
 from motley._losses.undo import Buffers, apart_from_ddp
 from motley._losses.weighing import Weighing
 from motley._plan import Plan
 from motley._random import forked_rng
-from motley._tensors import local
+from motley._tensors import in_buckets, local
 
 
 class PlanEngine(Engine):
     def __init__(self, script: Script, plan: Plan, gang: Gang) -> None:
         self._script, self._grid, self._clock = script, Grid(plan, gang), BusyClock(gang.device)
+        self._plan = plan
         self.replica, self.replicas = self._grid.replica, self._grid.replicas
         self._layout = layout = Layout(script, plan, self._grid, self._clock)
         self._gradients = Gradients(script.model, self._grid, layout.holders, layout.per_head)
         self._parameters = list(script.model.parameters())
         self._scale = LossScale() if script.precision == "fp16" else None
         self._ddp: DDP | None = None
+        # DDP takes over in the second step, as the first shows whether it has to look for unused parameters.
+        self._make_ddp: Callable[[], DDP] | None = None
         self._is_first_step = True
         self.holds_loss = self._grid.stage == self._grid.stages - 1 and self._grid.shard == self._grid.context == 0
         self.norms, self.store = BatchNorms(script.model), layout.state
 
         self._is_model_parallel = self.replicas < gang.size
-        is_split = self._is_model_parallel or layout.sharding is not None
+        is_split = self._is_model_parallel or layout.sharding is not None or plan.ep > 1
         self.guard = Guard(script.model, self._grid, self._call_bare) if is_split else None
         self._step = LocalStep(script.optimizer, gang.device, plan.offload) if is_split or plan.offload else None
+        make_step_lean(script.optimizer, plan.offload)
+        if is_split and self._grid.peers > 1 and not layout.sharding:
+            self._gradients.overlap_sums(script.model, find_blocks(script))
         # PyTorch's own clipping is right where all gradients are whole, or all are sharded over the same workers.
-        kinds = {isinstance(parameter, DTensor) for parameter in self._parameters}
-        self._hides_gradients = self._is_model_parallel or len(kinds) > 1
+        meshes = {getattr(parameter, "device_mesh", None) for parameter in self._parameters}
+        self._hides_gradients = self._is_model_parallel or len(meshes) > 1 or plan.ep > 1
 
     def compute_gradients(self, batches: Iterator[Any], weighing: Weighing, message: Message) -> Gathered:
         self._show_gradients()
@@ -82,7 +88,13 @@ class PlanEngine(Engine):
         scale = CHECK_SCALE if self._scale else 1
         with apart_from_ddp(self._script.model) if self._ddp else nullcontext():
             self._run_passes(batches, weighing, scale)
-            return sketch(self._script.model.parameters() if self._ddp else self._parameters, scale)
+            sketches = sketch(self._script.model.parameters() if self._ddp else self._parameters, scale)
+        # Which of a sample's tokens a worker has depends on the other samples in its pass.
+        if self._plan.sp:
+            in_buckets(sketches, partial(dist.all_reduce, group=self._grid.mesh.get_group("tp")))
+        if self._plan.cp > 1:
+            in_buckets(sketches, partial(dist.all_reduce, group=self._grid.context_group))
+        return sketches
 
     def busy_s(self) -> float:
         return self._clock.seconds()
@@ -106,17 +118,21 @@ class PlanEngine(Engine):
 
     def _compute(self, batches: Iterator[Any], weighing: Weighing, message: Message, scale: float) -> Gathered:
         self._clear_gradients()
+        if self._make_ddp and not self._ddp:
+            self._ddp = self._make_ddp()
+        if self._ddp:
+            self._ddp.begin_step()
         # Gradients are averaged over replicas, whatever their shares. Scaling up makes that a weighted sum.
-        self._run_passes(batches, weighing, scale * self.replicas, self._ddp, message)
+        self._run_passes(batches, weighing, scale * self.replicas, message)
         if self._ddp:
             return self._ddp.receive()
-        gathered = self._grid.gang.gather(message())
-        if self._grid.size > 1:
-            some_unused = self._gradients.reduce(self._layout.sharding)
-            if not self.guard:
-                # DDP takes over only now, as the first step shows whether it has to look for unused parameters.
-                find_unused = some_unused or self._script.find_unused_parameters
-                self._ddp = DDP(self._script.model, self._grid.gang, len(gathered), find_unused)
+        model, gang = self._script.model, self._grid.gang
+        if gang.size == 1:
+            return gang.gather(message())
+        find_unused = self._gradients.reduce(self._layout.sharding) or self._script.find_unused_parameters
+        gathered = gang.gather(message())
+        if not self.guard and not has_sparse_gradients(model):
+            self._make_ddp = partial(DDP, model, gang, len(gathered), find_unused)
         return gathered
 
     def _compute_scaled(self, batches: list[Any], weighing: Weighing, message: Message, scale: LossScale) -> Gathered:
@@ -144,11 +160,11 @@ class PlanEngine(Engine):
         batches: Iterator[Any],
         weighing: Weighing,
         scale: float | None,
-        ddp: DDP | None = None,
-        message: Message = list,
+        message: Message | None = None,
     ) -> None:
-        """With no scale, there are no backward passes."""
+        """With no scale, there are no backward passes. With no message they are a check, which may end at any pass."""
         layout, pipeline, last = self._layout, self._layout.pipeline, len(weighing.shares) - 1
+        ddp = self._ddp if message else None
 
         def forward(number: int) -> Any:
             self.norms.counts = weighing.shares[number] > 0
@@ -168,8 +184,11 @@ class PlanEngine(Engine):
 
         def backward(number: int, outputs: list[torch.Tensor], gradients: list[torch.Tensor] | None) -> None:
             if layout.sharding:
-                layout.sharding.keep_gathered(number < last)
-            if ddp and number == last:
+                is_final = number == last
+                layout.sharding.before_backward(number == last or not message, is_final or not message)
+            if message and number == last:
+                self._gradients.begin_last_pass()
+            if ddp and message and number == last:
                 carrier, words = ddp.send(message())
                 self._clock.time_backward([*outputs, carrier], [None, words])
             elif outputs:
@@ -182,7 +201,7 @@ class PlanEngine(Engine):
                 pipeline.run(last + 1, forward, backward if scale else None)
             else:
                 for number in range(last + 1):
-                    with ddp.module.no_sync() if ddp and number < last else nullcontext():
+                    with ddp.accumulating() if ddp and number < last else nullcontext():
                         loss = forward(number)
                         if scale:
                             backward(number, [loss], None)
@@ -191,9 +210,12 @@ class PlanEngine(Engine):
         self._clock.stop()
 
     def _call_bare(self, work: Callable[[], Any]) -> Any:
-        result = self._layout.root(work)
-        if self._layout.sharding:
-            self._layout.sharding.release()
+        sharding, dtype = self._layout.sharding, DTYPES[self._script.precision]
+        # FSDP gathers the weights in 16 bits.
+        with torch.autocast(self._grid.device.type, dtype) if sharding and dtype else nullcontext():
+            result = self._layout.root(work)
+        if sharding:
+            sharding.release()
         return result
 
     def _show_gradients(self) -> None:

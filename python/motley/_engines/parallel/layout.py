@@ -13,6 +13,7 @@ from motley._engines.empty import allocate
 from motley._engines.grid import Grid
 from motley._engines.guards import STALE_PARAMETER, Refusal
 from motley._engines.parallel.clock import BusyClock
+from motley._engines.parallel.experts import split_experts
 from motley._engines.parallel.fsdp import Sharding
 from motley._engines.parallel.optimizer import repoint
 from motley._engines.parallel.pipeline import Pipeline
@@ -62,6 +63,8 @@ class Layout:
                 recompute(block)
             if tensor:
                 tensor.split(block)
+            if plan.ep > 1:
+                split_experts(block, grid, clock)
             if self.sharding and alone:
                 self.sharding.shard_block(block)
             _release_replaced(before, model)

@@ -1,6 +1,6 @@
 """Keeps the script's optimiser, and so its schedule, working on parameters that were split or offloaded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,7 +13,10 @@ from torch.utils._pytree import tree_map_only
 
 from motley._engines.guards import LOCAL_GRADIENT, Refusal
 from motley._plan import PlanError
-from motley._tensors import local, placed_like
+from motley._tensors import local, placed_like, tensors_in
+
+# A foreach step makes temporaries as large as all the parameters that it is given at once.
+MOST_BYTES_AT_ONCE = 256 << 20
 
 _hooks: WeakKeyDictionary[Optimizer, list[Any]] = WeakKeyDictionary()
 
@@ -58,13 +61,10 @@ class LocalStep:
         self._optimizer, self._device, self._offload = optimizer, device, offload
         self._on_host: dict[torch.Tensor, tuple[torch.Tensor, torch.Tensor]] = {}
         self._hidden: dict[torch.Tensor, torch.Tensor] = {}
-        self._lent: list[list[torch.Tensor]] = []
+        self._lent: list[tuple[dict[str, Any], list[torch.Tensor]]] = []
         # A subclass's step may call its parent's, which runs the hooks again.
         self._depth = 0
-        _hooks[optimizer] = [
-            optimizer.register_step_pre_hook(self._lend),
-            optimizer.register_step_post_hook(self._repay),
-        ]
+        _hook_step(optimizer, self._lend, self._repay)
 
     def hide_gradients(self, model: nn.Module) -> None:
         """Until the step, since a norm that the script took of them would be this worker's alone."""
@@ -87,7 +87,7 @@ class LocalStep:
         if self._depth > 1:
             return
         self.show_gradients()
-        self._lent = [group["params"] for group in optimizer.param_groups]
+        self._lent = [(group, group["params"]) for group in optimizer.param_groups]
         for group in optimizer.param_groups:
             group["params"] = [self._stand_in(parameter) for parameter in group["params"]]
         if self._offload and self._device.type == "cuda":
@@ -113,7 +113,7 @@ class LocalStep:
         self._depth -= 1
         if self._depth:
             return
-        for group, parameters in zip(optimizer.param_groups, self._lent, strict=True):
+        for group, parameters in self._lent:
             for stand_in, parameter in zip(group["params"], parameters, strict=True):
                 if stand_in.data_ptr() != local(parameter).data_ptr():
                     local(parameter).copy_(stand_in.detach(), non_blocking=True)
@@ -133,3 +133,54 @@ class LocalStep:
             return placed_like(parameter, value)
 
         return tree_map_only(torch.Tensor, spread, state) if isinstance(parameter, DTensor) else state
+
+
+def make_step_lean(optimizer: Optimizer, offload: bool) -> None:
+    """PyTorch's own optimisers treat each parameter by itself, so for the length of a step their groups may be cut up.
+
+    On the host, Adam's fused step goes through memory once, and rounds a little otherwise. Call this after LocalStep.
+    """
+    is_known = type(optimizer).__module__.startswith("torch.optim") and "foreach" in optimizer.defaults
+    fuses = offload and type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
+    is_large = len(list(_runs([one for group in optimizer.param_groups for one in group["params"]]))) > 1
+    if not is_known or not (fuses or is_large):
+        return
+    own_groups: list[list[dict[str, Any]]] = []
+
+    def cut(*_hook_arguments: object) -> None:
+        own_groups.append(optimizer.param_groups)
+        optimizer.param_groups = []
+        for group in own_groups[-1]:
+            settings = group | {"fused": True} if fuses and _can_fuse(group, optimizer) else group
+            optimizer.param_groups += [settings | {"params": run} for run in _runs(group["params"])]
+
+    def join(*_hook_arguments: object) -> None:
+        optimizer.param_groups = own_groups.pop()
+
+    _hook_step(optimizer, cut, join)
+
+
+def _can_fuse(group: dict[str, Any], optimizer: Optimizer) -> bool:
+    """The fused step takes all its tensors to be laid out alike."""
+    if group["foreach"] is not None or group["fused"] is not None or group["differentiable"]:
+        return False
+    tensors = tensors_in([(one, optimizer.state.get(one)) for one in group["params"] if one.grad is not None])
+    return all(one.dtype == torch.float32 and one.is_contiguous() for one in tensors)
+
+
+def _runs(parameters: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    run: list[torch.Tensor] = []
+    size = 0
+    for parameter in parameters:
+        own = 0 if nn.parameter.is_lazy(parameter) else local(parameter).nbytes
+        if run and size + own > MOST_BYTES_AT_ONCE:
+            yield run
+            run, size = [], 0
+        run.append(parameter)
+        size += own
+    yield run
+
+
+def _hook_step(optimizer: Optimizer, before: Callable[..., None], after: Callable[..., None]) -> None:
+    handles = optimizer.register_step_pre_hook(before), optimizer.register_step_post_hook(after)
+    _hooks.setdefault(optimizer, []).extend(handles)
