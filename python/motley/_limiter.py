@@ -37,7 +37,9 @@ class Limiter:
             self.enforce()
 
     def follow_model(self) -> None:
-        """A script may put batch normalisation into training mode at any step."""
+        """A script may put batch normalisation into training mode, or begin to read its logits, at any step."""
+        if self._stepper.held_all_logits:
+            self._hello.add(whole_logits=True)
         if not self._feed.split.normalises and self._engine.norms.active():
             self._feed.split = replace(self._feed.split, normalises=True)
 

@@ -60,6 +60,11 @@ class Hello:
         self._abilities, self._limits = abilities, Limits()
         report("hello", abilities=abilities)
 
+    def add(self, **found: Any) -> None:
+        if self._abilities | found != self._abilities:
+            self._abilities = self._abilities | found
+            report("hello", abilities=self._within(self._limits))
+
     def limit(self, limits: Limits, gang: Gang, refusal: str = "") -> None:
         """Every worker must call this. With a refusal, it raises PlanError."""
         if limits != self._limits:

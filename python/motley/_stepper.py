@@ -12,6 +12,7 @@ import torch
 
 from motley._engines.base import Engine, Script
 from motley._engines.blocks import find_blocks
+from motley._engines.parallel.head import held_all_logits
 from motley._feed import Feed, Pass, Update, load, pick
 from motley._gang import Gang, Gathered
 from motley._loading import to_device
@@ -49,6 +50,7 @@ class Stepper:
         # From earlier steps: a guess that will do, or that none will, as the counts are not in proportion.
         self._guess: Totals | None = None
         self._counts_first = False
+        self.held_all_logits = False
 
     def compute(self, update: Update, values: Callable[[], list[float]]) -> Outcome:
         """Leave the gradients in place, and gather the values. They are asked for again if the step is redone."""
@@ -133,13 +135,15 @@ class Stepper:
             if follows and self._doubts.see_losses(weighing.readings):
                 self._blocks.track_next_pass()
             own = tally(weighing.readings if self._engine.holds_loss else [], weighing.shares)
-            return [*own, self._doubts.raised and self.needs_trust(update), self._doubts.lost_track, *values()]
+            doubts = [self._doubts.raised and self.needs_trust(update), self._doubts.lost_track]
+            return [*own, *doubts, self._model in held_all_logits, *values()]
 
         weighing = Weighing(self._feed.shares(update), guess if follows else None, follows, _first_guess, self._blocks)
         self._feed.seed_model(update)
         gathered = self._engine.compute_gradients(self._on_device(self._watched(update.batches)), weighing, message)
         totals = Totals.from_tally(list(map(sum, gathered[:TALLY_LENGTH])))
-        raised, lost_track, *rest = gathered[TALLY_LENGTH:]
+        raised, lost_track, held_logits, *rest = gathered[TALLY_LENGTH:]
+        self.held_all_logits = any(held_logits)
         factor = weighing.correction(totals)
         if self._has_stages:  # only the last knows what was guessed
             factor = self._gang.gather([factor])[0][-1]

@@ -10,6 +10,7 @@ from motley._engines.base import Engine, Script
 from motley._engines.blocks import find_blocks
 from motley._engines.obstacles import check_plan, obstacles
 from motley._engines.parallel.engine import PlanEngine
+from motley._engines.parallel.head import projections, with_deferred_logits
 from motley._engines.parallel.splits import tensor_degrees
 from motley._gang import Gang
 from motley._plan import Plan
@@ -23,13 +24,14 @@ def abilities(script: Script, other_obstacles: dict[str, str]) -> dict[str, Any]
         "obstacles": {name: found[name] for name in found if found[name]},
         "tp_degrees": [] if found["tp"] else tensor_degrees(script),
         "blocks": len(find_blocks(script)),
+        "whole_logits": not projections(script),
     }
 
 
 def make_engine(script: Script, plan: Plan, gang: Gang) -> Engine:
     check_plan(script, plan, gang.size)
     if not plan.program:
-        return PlanEngine(script, plan, gang)
+        return PlanEngine(with_deferred_logits(script, plan.sp or plan.cp > 1), plan, gang)
     # Imported late, so that other jobs do not wait for PyTorch's tracer to load.
     from motley._engines.shard.engine import ProgramEngine
 

@@ -2,4 +2,6 @@
 
 `terms` reads a pass's loss as a sum of means, and `weighing` joins the passes' means into the batch's. `check` tries
 that on a few samples, whole and in parts, whenever `doubts` calls for it.
+
+`logits` and `tiles` compute a language model's cross-entropy without holding all its logits, which are `deferred`.
 """

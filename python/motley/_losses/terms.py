@@ -10,6 +10,7 @@ from torch.compiler import is_compiling
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from motley._losses.deferred import Deferred
 from motley._tensors import tensors_in
 
 MOST_MEANS = 32
@@ -272,7 +273,9 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_learned(value: Any) -> bool:
-    return isinstance(value, Tensor) and (value.requires_grad or hasattr(value, _LEARNED))
+    return isinstance(value, Tensor) and (
+        isinstance(value, Deferred) or value.requires_grad or hasattr(value, _LEARNED)
+    )
 
 
 def _mark_learned(result: Any, arguments: Any) -> None:
