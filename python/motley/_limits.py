@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from motley._gang import Gang
-from motley._plan import Plan, PlanError
+from motley._plan import Plan, PlanError, with_dependent_kinds
 from motley._reports import report
 
 REASONS = {
@@ -76,6 +76,7 @@ class Hello:
 
     def _within(self, limits: Limits) -> dict[str, Any]:
         abilities = self._abilities | {name: value for name, value in vars(limits).items() if value}
-        ruled_out = {name: REASONS[cause] for name, cause in abilities.pop("ruled_out", {}).items()}
+        causes = with_dependent_kinds(abilities.pop("ruled_out", {}))
+        ruled_out = {name: REASONS[cause] for name, cause in causes.items()}
         plans = [name for name in abilities["plans"] if name not in ruled_out]
         return abilities | {"plans": plans, "obstacles": ruled_out | abilities.get("obstacles", {})}

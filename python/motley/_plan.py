@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, field
 
 PLAN_VERSION = 1
+_BUILDS_ON = {"zero1": "fsdp", "selective": "recompute", "chunks": "pp"}
 
 
 class PlanError(RuntimeError):
@@ -42,6 +43,11 @@ class Plan:
     job_micro_batch: int = 0
     keeps_passes: str = ""
     saved_step: int = 0
+
+
+def with_dependent_kinds(obstacles: dict[str, str]) -> dict[str, str]:
+    """A kind of plan that builds on another has that one's obstacle."""
+    return obstacles | {kind: obstacles[base] for kind, base in _BUILDS_ON.items() if obstacles.get(base)}
 
 
 def read_plan() -> Plan:

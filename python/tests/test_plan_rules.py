@@ -16,7 +16,8 @@ from motley._engines.base import Script
 from motley._engines.parallel.stages import stage_ranges
 from motley._plan import Plan, PlanError
 
-DATA_PARALLEL = {"ddp", "fsdp", "offload", "recompute", "uneven", "program"}
+DATA_PARALLEL = {"ddp", "zero1", "fsdp", "offload", "recompute", "selective", "uneven", "program"}
+TOWER = DATA_PARALLEL | {"tp", "pp", "chunks"}
 
 
 def offered(job, optimizer=torch.optim.AdamW, **options):
@@ -46,28 +47,28 @@ class Normalised(Sign):
 
 
 def test_a_model_is_offered_what_it_can_run():
-    assert offered(plan_models.llama()) == (DATA_PARALLEL | {"tp", "pp"}, [2, 4], 4)
+    assert offered(plan_models.llama()) == (TOWER, [2, 4], 4)
     assert offered(plan_models.gpt2()) == (DATA_PARALLEL | {"tp", "pp"}, [2, 4], 3)
     assert offered(plan_models.family("phi3")) == (DATA_PARALLEL | {"pp"}, [], 2)
-    assert offered(plan_models.family("mixtral")) == (DATA_PARALLEL, [], 2)
-    assert offered(tower()) == (DATA_PARALLEL | {"tp", "pp"}, [2, 3, 4, 6, 12], 4)
+    assert offered(plan_models.family("mixtral")) == (DATA_PARALLEL | {"ep"}, [], 2)
+    assert offered(tower()) == (TOWER, [2, 3, 4, 6, 12], 4)
     assert offered(tower(), blocks=None, tensor_plan=None) == (DATA_PARALLEL, [], 4)
     assert "program" not in offered(Job(torch.compile(nn.Linear(2, 2)), None, None))[0]
-    assert offered(Job(nn.Linear(2, 2), None, None)) == (DATA_PARALLEL - {"recompute"}, [], 0)
+    assert offered(Job(nn.Linear(2, 2), None, None)) == (DATA_PARALLEL - {"recompute", "selective"}, [], 0)
 
 
 @pytest.mark.parametrize(
     ("optimizer", "lost"),
     [
         (Sign, set()),
-        (torch.optim.Adafactor, {"fsdp", "tp", "program"}),
-        (torch.optim.Muon, {"fsdp", "tp", "program"}),
-        (Normalised, {"fsdp", "tp", "pp", "program"}),
+        (torch.optim.Adafactor, {"zero1", "fsdp", "tp", "program"}),
+        (torch.optim.Muon, {"zero1", "fsdp", "tp", "program"}),
+        (Normalised, {"zero1", "fsdp", "tp", "pp", "chunks", "program"}),
         (partial(torch.optim.AdamW, capturable=True), {"offload"}),
     ],
 )
 def test_an_optimiser_is_offered_only_plans_that_keep_its_result(optimizer, lost):
-    assert offered(tower(), optimizer)[0] == (DATA_PARALLEL | {"tp", "pp"}) - lost
+    assert offered(tower(), optimizer)[0] == TOWER - lost
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from motley._engines.base import Engine, Script
 from motley._engines.blocks import find_blocks
 from motley._engines.obstacles import check_plan, obstacles
 from motley._engines.parallel.engine import PlanEngine
+from motley._engines.parallel.experts import expert_count
 from motley._engines.parallel.head import projections, with_deferred_logits
 from motley._engines.parallel.splits import tensor_degrees
 from motley._gang import Gang
@@ -18,11 +19,12 @@ from motley._plan import Plan
 
 def abilities(script: Script, other_obstacles: dict[str, str]) -> dict[str, Any]:
     """Return the model's part of the hello report, without running it or touching a device."""
-    found = obstacles(script) | other_obstacles
+    found = obstacles(script, other_obstacles)
     return {
         "plans": [name for name in found if not found[name]],
         "obstacles": {name: found[name] for name in found if found[name]},
         "tp_degrees": [] if found["tp"] else tensor_degrees(script),
+        "experts": 0 if found["ep"] else expert_count(script.model),
         "blocks": len(find_blocks(script)),
         "whole_logits": not projections(script),
     }

@@ -5,16 +5,20 @@ from torch.jit import ScriptModule
 from motley._engines.base import Script
 from motley._engines.blocks import find_blocks, is_known_decoder
 from motley._engines.guards import was_split
+from motley._engines.parallel.experts import expert_count
+from motley._engines.parallel.sparse import has_sparse_gradients
 from motley._engines.parallel.splits import tensor_degrees
 from motley._engines.probe import habits_of
-from motley._plan import Plan, PlanError
+from motley._plan import Plan, PlanError, with_dependent_kinds
+
+KINDS = "ddp zero1 fsdp offload recompute selective tp ep pp chunks uneven program"
 
 
-def obstacles(script: Script) -> dict[str, str]:
+def obstacles(script: Script, others: dict[str, str]) -> dict[str, str]:
     """Return each kind of plan, with the cause and fix if the script cannot run it."""
     habits = habits_of(script.optimizer)
     blocks, optimizer = find_blocks(script), type(script.optimizer).__name__
-    found = dict.fromkeys(("ddp", "fsdp", "offload", "recompute", "tp", "pp", "uneven", "program"), "")
+    found = dict.fromkeys(KINDS.split(), "")
 
     def rule_out(names: str, obstacle: str) -> None:
         found.update(dict.fromkeys(names.split(), obstacle))
@@ -23,25 +27,28 @@ def obstacles(script: Script) -> dict[str, str]:
         rule_out("recompute", "the model has no list of layers; pass blocks= to the Trainer")
     if not tensor_degrees(script):
         rule_out("tp", "no layers are known that divide evenly; pass tensor_plan= to the Trainer")
+    if expert_count(script.model) < 2:
+        rule_out("ep", "only the experts of Hugging Face's Mixtral and Qwen3 MoE, from transformers 5 on, are split")
+    if len(blocks) < 4:
+        rule_out("chunks", "interleaving needs four or more blocks, two for each stage; pass blocks= to the Trainer")
     if len(blocks) < 2 or not (script.blocks or is_known_decoder(script.model, blocks)):
         rule_out("pp", "a pipeline needs two or more blocks that run in turn; pass blocks= to the Trainer")
     if not habits.element_wise:
-        rule_out(
-            "fsdp tp program", f"{optimizer} is not element-wise, so shards would change its result; use AdamW, or DDP"
-        )
+        cause = f"{optimizer} is not element-wise, so shards would change its result"
+        rule_out("fsdp tp ep program", f"{cause}; use AdamW, or DDP")
     if not habits.tensor_wise:
         rule_out("pp", f"{optimizer} looks at all parameters together, which a stage cannot; use AdamW, or DDP")
     if not habits.runs_on_host:
         rule_out("offload", f"{optimizer} cannot take a step on the CPU; use AdamW without capturable=True")
-    if any(getattr(module, "sparse", False) is True for module in script.model.modules()):
-        rule_out("fsdp offload tp pp program", "sparse gradients cannot be split or offloaded; set sparse=False")
+    if has_sparse_gradients(script.model):
+        rule_out("fsdp offload tp ep pp program", "sparse gradients cannot be split or offloaded; set sparse=False")
     if any(isinstance(module, ScriptModule) for block in blocks for module in block.modules()):
         rule_out("recompute", "PyTorch cannot recompute inside TorchScript; leave out torch.jit.script")
     if any(name.endswith(("_orig_mod", "_checkpoint_wrapped_module")) for name, _ in script.model.named_modules()):
         rule_out("program", "a wrapper renames the weights; leave out torch.compile and checkpoint_wrapper")
     if script.precision == "fp16":
         rule_out("program", "a program does not scale its loss; use bf16 or fp32")
-    return found
+    return with_dependent_kinds(found | others)
 
 
 def check_plan(script: Script, plan: Plan, workers: int) -> None:
@@ -52,11 +59,13 @@ def check_plan(script: Script, plan: Plan, workers: int) -> None:
         raise ValueError("the optimiser has parameters that are not in the model; put all that trains in one module")
     _check_degrees(plan, workers)
     if asked := kinds_of(plan, workers):
-        for name, obstacle in obstacles(script).items():
+        for name, obstacle in obstacles(script, {}).items():
             if obstacle and name in asked:
                 raise PlanError(f"this script cannot run {name}: {obstacle}")
     if plan.tp > 1 and plan.tp not in (degrees := tensor_degrees(script)):
         raise PlanError(f"tp={plan.tp} does not divide this model's heads and layers; use one of {degrees}")
+    if plan.ep > 1 and (experts := expert_count(script.model)) % plan.ep:
+        raise PlanError(f"ep={plan.ep} does not divide this model's {experts} experts; use a degree that does")
 
 
 def kinds_of(plan: Plan, workers: int) -> set[str]:

@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 from torch.distributed.tensor.parallel import ColwiseParallel, ParallelStyle, RowwiseParallel, parallelize_module
 from torch.utils._pytree import tree_map_only
 
+from motley._engines.empty import with_made_up_weights
 from motley._engines.grid import Grid
 from motley._engines.parallel.absent import Absent
 from motley._engines.parallel.splits import Splits, is_conv1d, split_dim
@@ -80,7 +81,8 @@ class TensorParallel:
                 f"the split layers of {name or 'the model'} are not joined again within one block; pair each "
                 "colwise layer with a rowwise one in the same block, or run the job without pp"
             )
-        twins = [copy.deepcopy(module).eval(), copy.deepcopy(module).eval()]
+        whole = with_made_up_weights(copy.deepcopy(module)).eval()
+        twins = [whole, copy.deepcopy(whole)]
         for original, twin in zip(module.modules(), twins[1].modules(), strict=True):
             if original in self._left:
                 self._split(twin, self._left[original])
