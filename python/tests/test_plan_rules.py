@@ -106,7 +106,7 @@ def test_a_torchscript_layer_keeps_its_statistics_through_the_check_of_the_loss(
 
 def test_stages_that_were_cut_for_another_model_are_made_even():
     with pytest.warns(UserWarning, match="a model of 5 blocks and this one has 4"):
-        assert stage_ranges(Plan(pp=2, stages=[1, 4]), 4) == [range(2), range(2, 4)]
+        assert stage_ranges(Plan(pp=2, stages=[1, 4]), 4) == [[0, 1], [2, 3]]
 
 
 class Skipping(Tower):

@@ -1,8 +1,8 @@
 """A model's blocks: the units that are gathered, recomputed, and dealt out to stages."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,12 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from motley._engines.base import Script
+from motley._engines.casts import without_cast_cache
+from motley._engines.selective import Keeping, Reusing, is_transparent
+from motley._random import random_state, set_random_state
+from motley._tensors import tensors_in
+
+BufferCopies = dict[nn.Module, dict[str, torch.Tensor | None]]
 
 
 def find_blocks(script: Script) -> list[nn.Module]:
@@ -71,28 +77,71 @@ def without_cache(configs: Sequence[Any]) -> Iterator[None]:
             config.use_cache = True
 
 
-def recompute(block: nn.Module) -> None:
+def recompute(block: nn.Module, selective: bool = False) -> None:
     """Unlike a wrapper module, this keeps the parameters' names, and follows the block into a deep copy."""
-    if list(block.parameters()) and getattr(block.forward, "func", None) is not _run_checkpointed:
-        block.forward = partial(_run_checkpointed, block.forward, [part for part in block.modules() if part._buffers])
+    if list(block.parameters()):
+        forward = block.forward.forward if isinstance(block.forward, _Recomputed) else block.forward
+        block.forward = _Recomputed(block, forward, selective)
 
 
-def _run_checkpointed(forward: Callable[..., Any], buffered: list[nn.Module], /, *args: Any, **kwargs: Any) -> Any:
-    if not torch.is_grad_enabled():
-        return forward(*args, **kwargs)
-    run = partial(forward, **kwargs)  # checkpoint has keywords of its own
-    return _checkpoint_with_buffers(run, buffered, args) if buffered else checkpoint(run, *args, use_reentrant=False)
+class _Recomputed:
+    """A forward method that runs again in the backward pass."""
+
+    def __init__(self, block: nn.Module, forward: Callable[..., Any], selective: bool) -> None:
+        self.forward, self._block = forward, block
+        self._buffered = [part for part in block.modules() if part._buffers]
+        self._is_selective, self._has_run = selective, False
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return self.forward(*args, **kwargs)
+        # checkpoint restores the random state only of a GPU on which it finds one of its positional arguments.
+        tensors = [*tensors_in((args, kwargs)), torch.empty(0, device=next(self._block.parameters()).device)]
+        if torch.compiler.is_compiling() and not self._buffered:  # the compiler takes no such contexts as ours
+            return checkpoint(lambda *_: self.forward(*args, **kwargs), *tensors, use_reentrant=False)
+        return self._checkpoint(partial(self.forward, *args, **kwargs), tensors)
+
+    @torch._disable_dynamo
+    def _checkpoint(self, forward: Callable[[], Any], tensors: list[torch.Tensor]) -> Any:
+        # The first call keeps nothing. It may do what no later one does, and it shows what the block is made of.
+        keeping = Keeping() if self._is_selective and self._has_run else None
+
+        def run(*_tensors: torch.Tensor) -> Any:
+            with without_cast_cache():
+                result = forward()
+            if keeping:
+                keeping.give_up(result)
+            return result
+
+        contexts = keeping or nullcontext(), _SecondRun(self._buffered, keeping)
+        result = checkpoint(run, *tensors, use_reentrant=False, context_fn=lambda: contexts)
+        if self._is_selective and not self._has_run:
+            self._is_selective, self._has_run = is_transparent(result, tensors), True
+        return result
 
 
-@torch._disable_dynamo
-def _checkpoint_with_buffers(run: Callable[..., Any], buffered: list[nn.Module], args: Sequence[Any]) -> Any:
-    """The second run has to see the buffers as the first did, and must not update running statistics again."""
-    before = {part: tree_map_only(torch.Tensor, torch.clone, part._buffers) for part in buffered}
-    return checkpoint(run, *args, use_reentrant=False, context_fn=lambda: (nullcontext(), _with_buffers(before)))
+class _SecondRun(ExitStack):
+    """It has to see the buffers and Python's and NumPy's generators as the first did, and must not move them on."""
+
+    def __init__(self, buffered: list[nn.Module], keeping: Keeping | None) -> None:
+        super().__init__()
+        self._buffers, self._random, self._keeping = copy_buffers(buffered), random_state(), keeping
+
+    def __enter__(self) -> "_SecondRun":
+        self.enter_context(with_buffers(self._buffers))
+        self.callback(set_random_state, random_state())
+        set_random_state(self._random)
+        if self._keeping:
+            self.enter_context(Reusing(self._keeping))
+        return self
+
+
+def copy_buffers(modules: Iterable[nn.Module]) -> BufferCopies:
+    return {module: tree_map_only(torch.Tensor, torch.clone, module._buffers) for module in modules}
 
 
 @contextmanager
-def _with_buffers(buffers: dict[nn.Module, dict[str, torch.Tensor | None]]) -> Iterator[None]:
+def with_buffers(buffers: BufferCopies) -> Iterator[None]:
     current = {part: dict(part._buffers) for part in buffers}
     for part in buffers:
         part._buffers.update(buffers[part])

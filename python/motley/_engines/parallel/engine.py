@@ -165,6 +165,8 @@ class PlanEngine(Engine):
         """With no scale, there are no backward passes. With no message they are a check, which may end at any pass."""
         layout, pipeline, last = self._layout, self._layout.pipeline, len(weighing.shares) - 1
         ddp = self._ddp if message else None
+        if pipeline:
+            batches = pipeline.repeat(batches)
 
         def forward(number: int) -> Any:
             self.norms.counts = weighing.shares[number] > 0
@@ -184,7 +186,7 @@ class PlanEngine(Engine):
 
         def backward(number: int, outputs: list[torch.Tensor], gradients: list[torch.Tensor] | None) -> None:
             if layout.sharding:
-                is_final = number == last
+                is_final = pipeline.is_final_backward if pipeline else number == last
                 layout.sharding.before_backward(number == last or not message, is_final or not message)
             if message and number == last:
                 self._gradients.begin_last_pass()

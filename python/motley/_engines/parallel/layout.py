@@ -59,8 +59,8 @@ class Layout:
         # Block by block, as a worker's device may hold no more than its shards.
         for block in (blocks[number] for number in own):
             alone = self.sharding and self.sharding.can_shard_alone(block)
-            if plan.recompute:
-                recompute(block)
+            if recomputes:
+                recompute(block, plan.selective)
             if tensor:
                 tensor.split(block)
             if plan.ep > 1:
@@ -77,7 +77,7 @@ class Layout:
         allocate(model, grid.device)
         self.root.to(grid.device)
         # Last, so that a stage ends only after FSDP has finished with its last block.
-        self.pipeline = Pipeline(grid, blocks, own) if plan.pp > 1 else None
+        self.pipeline = Pipeline(grid, blocks, own, model) if plan.pp > 1 else None
 
         after = dict(model.named_parameters(remove_duplicate=False))
         if tensor:

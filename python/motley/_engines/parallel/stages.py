@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import torch
@@ -21,7 +21,8 @@ def first_names(model: nn.Module) -> dict[torch.Tensor, str]:
     return {tensor: name for name, tensor in (*model.named_parameters(), *model.named_buffers())}
 
 
-def stage_ranges(plan: Plan, blocks: int) -> list[range]:
+def stage_ranges(plan: Plan, blocks: int) -> list[list[int]]:
+    """Return the numbers of each stage's blocks. The stages take their chunks in turn, the larger ones first."""
     even = [len(part) for part in cut(range(blocks), plan.pp)]
     sizes = plan.stages or even
     if sum(sizes) != blocks:
@@ -32,19 +33,35 @@ def stage_ranges(plan: Plan, blocks: int) -> list[range]:
             stacklevel=1,
         )
         sizes = even
-    if len(sizes) != plan.pp or min(sizes) < 1:
-        raise PlanError(f"{plan.pp} stages cannot have {sizes} of the model's {blocks} blocks; give each at least one")
-    return [range(start, stop) for start, stop in pairwise([0, *accumulate(sizes)])]
+    if len(sizes) != plan.pp or min(sizes) < plan.chunks:
+        least = "one" if plan.chunks == 1 else f"{plan.chunks}, one for each chunk"
+        raise PlanError(
+            f"{plan.pp} stages cannot have {sizes} of the model's {blocks} blocks; give each at least {least}"
+        )
+    lengths = [len(cut(range(size), plan.chunks)[chunk]) for chunk in range(plan.chunks) for size in sizes]
+    pieces = [range(start, stop) for start, stop in pairwise([0, *accumulate(lengths)])]
+    return [list(chain(*pieces[stage :: plan.pp])) for stage in range(plan.pp)]
+
+
+def chunks_of(numbers: Sequence[int]) -> list[range]:
+    """Cut a stage's blocks where another stage's come between."""
+    starts = [number for number in numbers if number - 1 not in numbers]
+    ends = [number for number in numbers if number + 1 not in numbers]
+    return [range(start, end + 1) for start, end in zip(starts, ends, strict=True)]
 
 
 def find_holders(
-    model: nn.Module, blocks: Sequence[nn.Module], ranges: list[range], loss: Callable[[], Any], device: torch.device
+    model: nn.Module,
+    blocks: Sequence[nn.Module],
+    ranges: Sequence[Sequence[int]],
+    loss: Callable[[], Any],
+    device: torch.device,
 ) -> Holders:
     names = first_names(model)
     needs = rehearse(model, blocks, names, loss, device)
     stages: dict[str, set[int]] = {name: set() for name in names.values()}
-    for stage, numbers in enumerate(ranges):
-        for number in (*numbers, *([len(blocks)] if stage == len(ranges) - 1 else [])):
+    for stage, numbers in ((stage, chunk) for stage, own in enumerate(ranges) for chunk in chunks_of(own)):
+        for number in (*numbers, *([len(blocks)] if numbers.stop == len(blocks) else [])):
             _check_flow(needs[number], numbers, "the loss" if number == len(blocks) else f"block {number}")
             for source in needs[number]:
                 if isinstance(source, str):
