@@ -18,13 +18,14 @@ from torch.distributed.checkpoint import CheckpointException
 
 from motley._checksums import checksums, find_damage, sealed
 from motley._crashes import ErrorAtStep, cause_of
-from motley._disk import MANIFEST, discard, publish, published, write_durably
+from motley._disk import FROZEN, MANIFEST, discard, publish, published, write_durably
 from motley._environment import path_from
 from motley._gang import Gang
 from motley._progress import Progress
 from motley._reports import warn
 
-FORMAT_VERSION = 1
+# The second is for a checkpoint that leaves out frozen weights, which a reader of the first would take for whole.
+WHOLE_FORMAT, FROZEN_FORMAT = 1, 2
 PREFIX = "step-"
 
 
@@ -59,7 +60,7 @@ class Checkpoints:
 
     def write(self, target: Path, partial: Path, progress: Progress, **notes: object) -> None:
         """Afterwards the target is whole and on disk. After an error, on any worker, it is as it was."""
-        manifest = {"version": FORMAT_VERSION, **asdict(progress), "fixed": self.fixed, **notes}
+        manifest = {"version": WHOLE_FORMAT, **asdict(progress), "fixed": self.fixed, **notes}
         manifest["recent_losses"] = [loss if math.isfinite(loss) else None for loss in progress.recent_losses]
         try:
             with self.gang.all_or_none():
@@ -67,6 +68,8 @@ class Checkpoints:
                     discard(partial)
                     partial.mkdir(parents=True)
             self.fill(partial)
+            if (partial / FROZEN).exists():
+                manifest["version"] = FROZEN_FORMAT
             manifest = sealed(manifest | {"checksums": checksums(partial, self.gang)})
             with self.gang.all_or_none():
                 if self.gang.rank == 0:
@@ -150,8 +153,8 @@ def read_manifest(path: Path) -> dict[str, Any]:
         version = manifest["version"]
     except (ValueError, TypeError, KeyError) as error:
         raise ValueError(f"its {MANIFEST} is damaged") from error
-    if version != FORMAT_VERSION:
-        raise ValueError(f"it has format {version}, and this motley package reads {FORMAT_VERSION}")
+    if version not in (WHOLE_FORMAT, FROZEN_FORMAT):
+        raise ValueError(f"it has format {version}, and this motley package reads {WHOLE_FORMAT} and {FROZEN_FORMAT}")
     if missing := {"fixed", *asdict(Progress())} - manifest.keys():
         raise ValueError(f"its {MANIFEST} lacks {min(missing)!r}")
     return manifest

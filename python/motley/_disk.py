@@ -10,7 +10,7 @@ from typing import IO
 
 import torch
 
-MANIFEST = "motley.json"
+MANIFEST, FROZEN = "motley.json", "frozen.json"
 
 
 def write_durably(path: Path, write: Callable[[IO[bytes]], object]) -> None:

@@ -15,6 +15,7 @@ from motley._checkpoint import reading
 from motley._disk import write_durably
 from motley._engines.base import Engine, Script
 from motley._gang import Gang
+from motley._weights.frozen import Frozen, left_out_of
 
 EXTRAS = "extras.pt"
 
@@ -45,9 +46,12 @@ class State:
     engine: Engine
     script: Script
     extras: Mapping[str, Stateful]
+    frozen: Frozen
 
     def write(self, path: Path) -> None:
-        transfer(dcp.save, _plain(self._tensors_to_save()), path, self.gang.size == 1)
+        state = self._tensors_to_save()
+        self.frozen.leave_out(state["model"], path)
+        transfer(dcp.save, _plain(state), path, self.gang.size == 1)
         with self.gang.all_or_none():
             if self.gang.rank == 0:
                 write_durably(path / EXTRAS, lambda file: file.write(self.serialise_extras()))
@@ -68,7 +72,10 @@ class State:
                 optimizer.state.clear()  # the engine makes room for state only in an optimiser that has none
             with self.engine.unguarded():
                 state = self.engine.store.state()
-            self._check_nothing_is_left_over(saved, state)
+            left_out = left_out_of(path)
+            self._check_nothing_is_left_over([*saved, *(f"model.{key}" for key in left_out)], state)
+            self.frozen.load(state["model"], path)
+            frozen = {key: state["model"].pop(key) for key in left_out if key in state["model"]}
             stored = {key.removeprefix("optimizer.") for key in saved}
             absent = {
                 key: state["optimizer"].pop(key)
@@ -76,6 +83,7 @@ class State:
                 if key.startswith("state.") and key not in stored
             }
             transfer(dcp.load, state, path, self.gang.size == 1)
+            state["model"] |= frozen
             state["optimizer"] |= absent
             return state, set(absent)
 
@@ -120,7 +128,7 @@ class State:
             optimizer.state.clear()
         return state
 
-    def _check_nothing_is_left_over(self, saved: Mapping[str, object], state: dict[str, Any]) -> None:
+    def _check_nothing_is_left_over(self, saved: list[str], state: dict[str, Any]) -> None:
         keys = sorted(key for key in saved if key.startswith("model.") and "_extra_state" not in key)
         # A pipeline's stage has only its own part of the model.
         holders = self.gang.sum([key.removeprefix("model.") in state["model"] for key in keys])

@@ -16,7 +16,6 @@ from motley._checkpoint import Checkpoints
 from motley._copies import Rounds
 from motley._crashes import report_crashes
 from motley._data import SampleOrder, mix
-from motley._disk import write_durably
 from motley._engines import abilities, make_engine
 from motley._engines.base import DTYPES, Script
 from motley._environment import next_checkpoint_folder, path_from
@@ -38,6 +37,10 @@ from motley._sources import Source, source_of
 from motley._state import State, Stateful, load_tensors
 from motley._stepper import Stepper
 from motley._stream_order import StreamOrder
+from motley._weights.export import on_first_worker, write_state_dict
+from motley._weights.frozen import Frozen
+from motley._weights.pretrained import save_pretrained
+from motley._weights.sizes import weight_sizes
 from motley._weights.start import Start
 
 
@@ -140,14 +143,14 @@ class Trainer:
         # A stream has to be at its place before a sample is taken from it.
         self._latest: Path | None = None
         self._checkpoints = self._open(Path(folder), plan, order, keep) if folder else None
-        source_of_weights = None if weights is None else os.fspath(weights)
-        start = Start(script, source_of_weights, seed, partial(load_tensors, self._latest) if self._latest else None)
+        self._weights = None if weights is None else os.fspath(weights)
+        start = Start(script, self._weights, seed, partial(load_tensors, self._latest) if self._latest else None)
         engine = make_engine(script, plan, gang)
-        self._state = State(gang, engine, script, extras)
+        self._state = State(gang, engine, script, extras, Frozen(gang, self._weights))
         if self._checkpoints and self._latest:
             self._resume(self._checkpoints, self._latest)
         else:
-            start.fill(engine, gang)
+            start.fill(engine, gang, self._state.frozen if self._checkpoints else None)
         feed = Feed(source, order, split_for(plan, engine.replicas, micro_batch), engine.replica, self.device)
         stepper = Stepper(script, engine, feed, gang, has_stages=plan.pp > 1)
         self._loop = Loop(
@@ -232,12 +235,14 @@ class Trainer:
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ordinary state dict. Every worker must call this; rank 0 writes."""
+        store = self._loop.engine.store
         with self._loop.engine.unguarded():
-            weights = self._loop.engine.store.whole_model()
-        with self._gang.all_or_none():
-            if self.rank == 0:
-                Path(path).parent.mkdir(parents=True, exist_ok=True)
-                write_durably(Path(path), lambda file: torch.save(weights, file))
+            on_first_worker(store, store.weights(), self._gang, partial(write_state_dict, Path(path)))
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a Hugging Face model, or PEFT's adapters, for from_pretrained. Every worker must call this."""
+        with self._loop.engine.unguarded():
+            save_pretrained(self._loop.script.model, self._loop.engine.store, self._gang, Path(folder), self._weights)
 
     def _open(self, folder: Path, plan: Plan, order: SampleOrder | StreamOrder, keep: int) -> Checkpoints:
         """Find the latest checkpoint, and take the order of samples to where that was."""
@@ -306,7 +311,7 @@ def _obstacles_to_opting_out(schedules: Schedules, order: SampleOrder | StreamOr
 def _say_hello(script: Script, obstacles: dict[str, str], batch: int, micro_batch: int | None) -> Hello:
     if not path_from("MOTLEY_REPORTS"):
         return Hello({"plans": []})
-    known = abilities(script, obstacles)
+    known = abilities(script, obstacles) | weight_sizes(script.model, script.precision)
     known |= {"batch": batch, "precision": script.precision, "standby": can_stand_by()}
     return Hello(known | ({"micro_batch": micro_batch} if micro_batch else {}))
 

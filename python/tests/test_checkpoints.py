@@ -121,7 +121,7 @@ def test_the_latest_checkpoint_exports_without_the_script(tmp_path, capsys):
 
     with pytest.raises(SystemExit, match="holds no checkpoint"):
         main(["export", str(tmp_path), str(tmp_path / "none.pt")])
-    for manifest, cause in {'{"version": 2}': "format 2", '{"version": 1}': "lacks", "[": "damaged"}.items():
+    for manifest, cause in {'{"version": 3}': "format 3", '{"version": 1}': "lacks", "[": "damaged"}.items():
         (tmp_path / "checkpoints" / "step-11" / "motley.json").write_text(manifest)
         with pytest.raises(SystemExit, match=cause):
             main(["export", str(tmp_path / "checkpoints" / "step-11"), str(tmp_path / "none.pt")])

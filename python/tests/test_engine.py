@@ -180,7 +180,7 @@ def statistics_under_pp():
     differentiate(engine, [batch], [1.0])
     whole(batch)
     with engine.unguarded():
-        return engine.store.whole_model(), whole.state_dict()
+        return {key: value for key, value, _ in engine.store.made_whole(engine.store.weights())}, whole.state_dict()
 
 
 def dropout_under_tp():

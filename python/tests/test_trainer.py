@@ -94,8 +94,8 @@ def test_a_mistyped_plan_is_refused_with_an_example(monkeypatch, text):
 
 def test_a_newer_checkpoint_format_is_refused(tmp_path):
     stop_early(checkpoints=tmp_path)
-    (tmp_path / "step-3" / "motley.json").write_text('{"version": 2}')
-    with pytest.raises(motley.CheckpointError, match="format 2"):
+    (tmp_path / "step-3" / "motley.json").write_text('{"version": 3}')
+    with pytest.raises(motley.CheckpointError, match="format 3"):
         train(checkpoints=tmp_path)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import nn
@@ -39,6 +39,15 @@ class Script:
             return self.loss_of(self.model, batch)
 
 
+class Whole(NamedTuple):
+    """An entry of the state dict that the model would have in a single process, on the host."""
+
+    key: str
+    value: Any
+    # An earlier key if the two are tied, and otherwise its own.
+    first_key: str
+
+
 class Store(Protocol):
     """Use it with the engine unguarded."""
 
@@ -54,8 +63,8 @@ class Store(Protocol):
     def load_weights(self, weights: dict[str, Any]) -> None:
         """Take back what weights() returned, once it has been filled."""
 
-    def whole_model(self) -> dict[str, torch.Tensor]:
-        """Return, on rank 0, the state dict that the model would have in a single process."""
+    def made_whole(self, weights: dict[str, Any]) -> Iterator[Whole]:
+        """Take any of weights(), and yield them on rank 0, one at a time. Every worker must run this to its end."""
 
 
 class Engine(Protocol):

@@ -15,12 +15,13 @@ class Files:
     """`revision` is the commit of a model on the hub, and None for one on disk."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
-        self.name, self.revision, self.path = name, None, Path(name).expanduser()
+        self.name, self.revision, self.path = name, None, Path(name).expanduser().absolute()
         if not self.path.exists():
             self.path = self._download(revision)
             self.revision = self.path.name
         self._pickled: dict[Path, dict[str, torch.Tensor]] = {}
         self._paths: dict[str, Path] = {}
+        self._stamps: dict[Path, object] = {}
         # Each tensor's shape and type, on the meta device.
         self.shapes: dict[str, torch.Tensor] = {}
         paths = _files_in(self.path)
@@ -28,6 +29,7 @@ class Files:
             raise self.error(f"it has no {' or '.join(_SINGLE_FILES)}; name a folder that save_pretrained wrote")
         for path in paths:
             try:
+                self._stamps[path] = _stamp(path)
                 shapes = self._shapes_in(path)
             except Exception as cause:
                 raise self.error(f"{path.name} cannot be read ({cause}); copy or download it again") from cause
@@ -42,13 +44,19 @@ class Files:
         with _open_safetensors(path) as file:
             return file.get_tensor(key)  # type: ignore[no-any-return]
 
+    def have_changed(self) -> bool:
+        try:
+            return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        except OSError:
+            return True
+
     def error(self, what: str) -> ValueError:
         return ValueError(f"cannot load weights={self.name!r}: {what}")
 
     def _shapes_in(self, path: Path) -> dict[str, torch.Tensor]:
         if path.suffix == ".safetensors":
             with _open_safetensors(path) as file:
-                return {key: file.get_tensor(key).to("meta") for key in file.offset_keys()}
+                return {key: file.get_tensor(key).to("meta") for key in file.keys()}  # noqa: SIM118
         self._pickled[path] = saved = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         return {key: value.to("meta") for key, value in saved.items() if isinstance(value, torch.Tensor)}
 
@@ -79,6 +87,11 @@ def _files_in(path: Path) -> list[Path]:
         if (index := path / f"{name}.index.json").exists():
             return [path / one for one in sorted(set(json.loads(index.read_text())["weight_map"].values()))]
     return []
+
+
+def _stamp(path: Path) -> object:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _open_safetensors(path: Path) -> Any:

@@ -11,10 +11,13 @@ from torch import nn
 from motley._engines.base import Engine, Script
 from motley._engines.empty import become
 from motley._gang import Gang
+from motley._weights import digests
 from motley._weights.files import Files
+from motley._weights.frozen import Frozen
 from motley._weights.initialiser import Initialiser
 from motley._weights.matching import match, tensors_by_key
 from motley._weights.parts import all_of, fill
+from motley._weights.recipes import Joined
 
 # Fills tensors, by their keys in the state dict.
 Loader = Callable[[dict[str, torch.Tensor]], None]
@@ -29,16 +32,21 @@ class Start:
     def __init__(self, script: Script, weights: str | None, seed: int, checkpoint: Loader | None) -> None:
         model = script.model
         empty = {one: name for name, one in (*model.named_parameters(), *model.named_buffers()) if one.is_meta}
-        self.files = Files(weights) if weights and not checkpoint else None
-        own = tensors_by_key(model) if empty or self.files else {}
+        self._files = Files(weights) if weights and not checkpoint else None
+        own = tensors_by_key(model) if empty or self._files else {}
         keys: dict[torch.Tensor, list[str]] = {}
         for key, tensor in own.items():
             keys.setdefault(tensor, []).append(key)
         _check_can_be_filled(model, [name for one, name in empty.items() if _is_parameter(one) and one not in keys])
         _drop_empty_state(script.optimizer)
 
-        found = match(model, self.files) if self.files else {}
-        self.recipes = {key: found[tensor] for key, tensor in own.items() if tensor in found}
+        found = match(model, self._files) if self._files else {}
+        self._recipes = {key: found[tensor] for key, tensor in own.items() if tensor in found}
+        self._frozen = {
+            key: (recipe, torch.empty_like(own[key], device="meta"))
+            for key, recipe in self._recipes.items()
+            if isinstance(recipe, Joined) and _is_frozen(own[key])
+        }
         new = {one: name for one, name in empty.items() if one not in found and not (checkpoint and one in keys)}
         # The keys of each parameter that is to be initialised, by its name.
         self._new = {name: keys[one] for one, name in new.items() if _is_parameter(one)}
@@ -48,23 +56,25 @@ class Start:
         stored = {keys[one][0]: one for one in empty if one.is_meta and not _is_parameter(one)}
         for key, buffer in stored.items():
             become(buffer, torch.zeros_like(buffer, device="cpu"))
-            if self.files:
-                buffer.copy_(self.recipes[key].read(self.files, all_of(buffer)))
+            if self._files:
+                buffer.copy_(self._recipes[key].read(self._files, all_of(buffer)))
         if checkpoint and stored:
             checkpoint(stored)
 
-    def fill(self, engine: Engine, gang: Gang) -> None:
+    def fill(self, engine: Engine, gang: Gang, frozen: Frozen | None = None) -> None:
         """Every worker must call this. Each reads only its own parts from the files."""
-        if not (self.files or self._new):
+        if not (self._files or self._new):
             return
         with engine.unguarded():
             weights = engine.store.weights()
             with gang.all_or_none():
-                for key in weights if self.files else ():
-                    if key in self.recipes:
-                        fill(weights[key], partial(self.recipes[key].read, self.files))
+                for key in weights if self._files else ():
+                    if key in self._recipes:
+                        fill(weights[key], partial(self._recipes[key].read, self._files))
             self._initialise(weights, gang)
             engine.store.load_weights(weights)
+        if frozen and self._files and self._frozen:
+            frozen.remember(self._files, self._frozen, weights)
 
     def _initialise_buffers(self, buffers: dict[str, torch.Tensor], saved: Iterable[torch.Tensor]) -> None:
         """Those that are not saved go apart from the rest, so that they come out the same at a resume."""
@@ -102,6 +112,10 @@ def _by_module(names: Iterable[str]) -> list[list[str]]:
 
 def _is_parameter(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, nn.Parameter)
+
+
+def _is_frozen(tensor: torch.Tensor) -> bool:
+    return type(tensor) is nn.Parameter and not tensor.requires_grad and tensor.dtype in digests.DTYPES
 
 
 def _check_can_be_filled(model: nn.Module, unsaved: list[str]) -> None:

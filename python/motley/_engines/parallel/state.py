@@ -9,6 +9,7 @@ from torch import nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim import Optimizer
 
+from motley._engines.base import Whole
 from motley._engines.grid import Grid
 from motley._engines.parallel.tensor import FUSED_PARTS, regrouped
 from motley._tensors import local, placed_like
@@ -50,22 +51,36 @@ class NamedState:
         own = self._model.state_dict(keep_vars=True)
         self._model.load_state_dict({key: self.as_trained(own[key], weights[key]) for key in own})
 
-    def whole_model(self) -> dict[str, Any]:
-        """One tensor at a time, as the whole may fit on no device."""
-        grid, own, whole = self._grid, self.weights(), {}
-        held = grid.gather_objects(set(own)) if grid.stages > 1 else [set(own)]
-        for key in dict.fromkeys(self._first_keys.values()):
-            sender = next(rank for rank, keys in enumerate(held) if key in keys)
-            if grid.place_of(sender)[0] == grid.stage:
-                value = own[key].full_tensor() if isinstance(own[key], DTensor) else own[key]
-                if grid.rank == sender:
-                    whole[key] = value.cpu() if isinstance(value, torch.Tensor) else value
-            if sender and grid.rank == sender:
-                dist.send_object_list([whole.pop(key)], 0, grid.host_group, torch.device("cpu"))
-            elif sender and grid.rank == 0:
-                dist.recv_object_list(box := [None], sender, grid.host_group, torch.device("cpu"))
-                whole[key] = box[0]
-        return {key: whole[first_key] for key, first_key in self._first_keys.items()} if grid.rank == 0 else {}
+    def made_whole(self, weights: dict[str, Any]) -> Iterator[Whole]:
+        grid = self._grid
+        held = grid.gather_objects(set(weights)) if grid.stages > 1 else [set(weights)]
+        tied = {first_key for key, first_key in self._first_keys.items() if key != first_key}
+        kept: dict[str, Whole] = {}
+        for key, first_key in self._first_keys.items():
+            sender = next((rank for rank, keys in enumerate(held) if key in keys), None)
+            if sender is None:
+                continue
+            if first_key in kept:
+                whole = kept[first_key]._replace(key=key)
+            else:
+                whole = Whole(key, self._on_first_worker(weights.get(key), sender), key)
+            if first_key in tied:
+                kept[first_key] = whole
+            if grid.rank == 0:
+                yield whole
+
+    def _on_first_worker(self, value: Any, sender: int) -> Any:
+        """Only the workers of the sender's stage have a part of the value."""
+        grid, box = self._grid, [None]
+        if grid.place_of(sender)[0] == grid.stage:
+            value = value.full_tensor() if isinstance(value, DTensor) else value
+            if grid.rank == sender:
+                box = [value.cpu() if isinstance(value, torch.Tensor) else value]
+        if sender and grid.rank == sender:
+            dist.send_object_list(box, 0, grid.host_group, torch.device("cpu"))
+        elif sender and grid.rank == 0:
+            dist.recv_object_list(box, sender, grid.host_group, torch.device("cpu"))
+        return box[0] if grid.rank == 0 else None
 
     def as_trained(self, parameter: Any, value: Any) -> Any:
         return self._reordered(parameter, value, FUSED_PARTS, self._grid.shards)

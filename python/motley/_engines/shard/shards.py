@@ -11,6 +11,7 @@ from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, Metadata
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_optimizer_state_dict, set_optimizer_state_dict
 
+from motley._engines.base import Whole
 from motley._engines.empty import become
 from motley._engines.shard.collectives import bytes_of, convert, own_slice
 from motley._engines.shard.program import WHOLE, Form
@@ -66,13 +67,15 @@ class Shards:
             for parameter, shard in own.items():
                 parameter.data = shard
 
-    def whole_model(self) -> dict[str, torch.Tensor]:
-        weights = {}
-        for name, tensor in self._model.state_dict(keep_vars=True).items():
-            whole = self._whole(tensor) if isinstance(tensor, torch.Tensor) else tensor
-            if self._gang.rank == 0:
-                weights[name] = whole.cpu() if isinstance(whole, torch.Tensor) else whole
-        return weights
+    def made_whole(self, weights: dict[str, Any]) -> Iterator[Whole]:
+        first_keys: dict[torch.Tensor, str] = {}
+        for key, value in self._model.state_dict(keep_vars=True).items():
+            if key in weights:
+                whole = Whole(key, value, key)
+                if isinstance(value, torch.Tensor):
+                    whole = Whole(key, self._whole(value).cpu(), first_keys.setdefault(value, key))
+                if self._gang.rank == 0:
+                    yield whole
 
     def mark_gradients(self) -> None:
         for parameter in self._split:
