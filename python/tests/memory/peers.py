@@ -10,7 +10,7 @@ from torch._C._distributed_c10d import _create_work_from_future
 
 
 class Peers:
-    """Carries out collectives on small tensors. Within a stage, a gather repeats this worker's part and a sum keeps it."""
+    """Carries out collectives on small tensors. In a stage, a gather repeats the worker's part and a sum keeps it."""
 
     def __init__(self, store, width):
         self._store, self._width, self._counts = store, width, Counter()

@@ -2,12 +2,11 @@
 
     python weigh.py < cases.json
 
-Each case has a Hugging Face `config`, `seq_len`, `gpus`, the workers' `plan` and, for LoRA, its rank as `lora`. For each,
-a line of JSON gives the most bytes that tensors take on each stage's device, in each phase. That leaves out the
+Each case has a Hugging Face `config`, `seq_len`, `gpus`, the workers' `plan` and, for LoRA, its rank as `lora`. For
+each, a line of JSON gives the most bytes that tensors take on each stage's device, in each phase. That leaves out the
 allocator's cache, kernels' workspaces, and NCCL's buffers.
 """
 
-import gc
 import json
 import os
 import pickle
