@@ -115,6 +115,7 @@ func (a *attempt) observe(seen backend.Observation) {
 	case a.standsBy():
 		a.stopIfStartHangs()
 	default:
+		a.stopIfCrashed()
 		a.stopIfStartHangs()
 		a.stopIfPlain()
 		a.stopIfStalled(seen.Wrote)

@@ -17,10 +17,12 @@ const steadyRun units.Seconds = 3600
 
 const passesCannotBeCut = ", as its passes cannot be cut without changing what it learns; to accept that, set a smaller micro_batch"
 
+const modelIsWholeOnHost = "; if it was building its model, build that on the meta device and pass weights=, so that no worker holds all of it"
+
 // getsPast reports whether the job should start again after this failure. If not, it may add why to the failure.
 func (a *attempt) getsPast(exit *backend.Exit) bool {
 	switch exit.Cause {
-	case job.Lost:
+	case job.Lost, job.HardwareFault:
 		return a.spendRetry(exit)
 	case job.OutOfMemory:
 		return a.findLeanerPlan(exit)
@@ -99,6 +101,9 @@ func (a *attempt) spareHostMemory(exit *backend.Exit) bool {
 			return true
 		}
 		t.HostTooSmall = false
+	}
+	if a.Imported && !a.Greeted {
+		exit.Failure += modelIsWholeOnHost
 	}
 	return a.spendRetry(exit) // another job may have taken the memory
 }

@@ -16,7 +16,7 @@ import (
 func (a *attempt) hear(report job.Report) {
 	t := a.task
 	t.changed = true
-	a.NoteCrash(report, a.GPUs)
+	a.followCrashes(report)
 	if warning, ok := t.WarningIn(a.Gang, report); ok {
 		t.warn(warning)
 	}

@@ -17,6 +17,10 @@ func (a *attempt) settle(exit backend.Exit) {
 	a.drop()
 	t.LeftFiles = t.LeftFiles || exit.LeftFiles
 	t.refusals, t.backoff = 0, capacity.Backoff{}
+	if a.Stop != nil && a.Stop.Reason.Cause == job.HasCrashed { // it had failed by itself, and only needed ending
+		a.Stop = nil
+		exit.Interrupted = false
+	}
 	if a.Stop != nil {
 		generation.StoppedFor = a.Stop.Reason
 	}
@@ -52,7 +56,7 @@ func (a *attempt) settle(exit backend.Exit) {
 		generation.StoppedFor.Cause = job.Signalled
 	}
 	// Any other cause is known to lie with the job.
-	nodeMayBeAtFault := event.Exit.Cause == "" || event.Exit.Cause == job.Lost
+	nodeMayBeAtFault := event.Exit.Cause == "" || event.Exit.Cause == job.Lost || event.Exit.Cause == job.HardwareFault
 	if generation.Failure != "" && exit.Evicted == "" && nodeMayBeAtFault {
 		a.blameNodes(generation.Failure)
 	}

@@ -18,6 +18,7 @@ const (
 	Displaced  sched.Cause = "displaced"   // its node is drained, quarantined, smaller or gone
 	NoNodes    sched.Cause = "no-nodes"    // those that it could run on are out of use
 	Stalled    sched.Cause = "stalled"
+	HasCrashed sched.Cause = "crashed"   // a worker raised an exception, and has not exited
 	Signalled  sched.Cause = "signalled" // from outside, as when the machine restarts
 	Withdrawn  sched.Cause = "cancelled"
 
@@ -79,6 +80,8 @@ type StopOrder struct {
 type Heard struct {
 	Cursor int64 `json:"cursor,omitempty"` // the backend's mark of the reports that it has passed on
 	Called int64 `json:"called,omitempty"` // the number that came through the server
+	// CrashedAt is when a crash was reported, unless training has gone on since.
+	CrashedAt units.Seconds `json:"crashed_s,omitempty"`
 	// Crashes are in the order reported.
 	Crashes      []Crash `json:"crashes,omitempty"`
 	Imported     bool    `json:"imported,omitempty"`
@@ -118,7 +121,7 @@ func (g *Gang) Give(order Order) {
 func (h *Heard) NoteCrash(report Report, workers int) {
 	if report.Event == Crashed && report.Rank < workers && !slices.ContainsFunc(h.Crashes, func(c Crash) bool { return c.Rank == report.Rank }) {
 		crash := Crash{Rank: report.Rank}
-		if slices.Contains([]Cause{OutOfMemory, WrongPlan, Lost, NotANumber, NoCheckpoint}, report.Cause) {
+		if slices.Contains([]Cause{OutOfMemory, WrongPlan, Lost, HardwareFault, NotANumber, NoCheckpoint}, report.Cause) {
 			crash.Cause, crash.Step = report.Cause, report.Step
 		}
 		h.Crashes = append(slices.Clip(h.Crashes), crash)

@@ -34,6 +34,7 @@ const (
 	OutOfMemory     Cause = "memory"
 	WrongPlan       Cause = "plan"
 	Lost            Cause = "peer"          // a worker was killed, or vanished
+	HardwareFault   Cause = "hardware"      // CUDA or NCCL found a GPU, a link or the network at fault
 	OutOfHostMemory Cause = "host-memory"   // the kernel killed a GPU's worker for want of main memory
 	NotANumber      Cause = "nan"           // the loss or the weights stopped being finite, at the crash's Step
 	NoCheckpoint    Cause = "no-checkpoint" // that of the crash's Step was saved, and none is left that can be read

@@ -16,14 +16,25 @@ from motley._reports import report
 # Much of PyTorch raises a bare RuntimeError, so only the message tells.
 _NO_MEMORY = re.compile(
     r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc|CUDA.{0,30}out of memory"
-    r"|CU(BLAS|DNN)_STATUS_ALLOC_FAILED",
+    r"|CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED|Failed to CUDA [cm]alloc",
     re.IGNORECASE,
 )
+_HARDWARE = re.compile(
+    r"uncorrectable (ECC|NVLink) error|over nvlink or a hardware error|unspecified launch failure"
+    r"|CUDA (error: )?unknown error|CUDA-capable device.{0,20} busy or unavailable|system not yet initialized"
+    r"|nccl(UnhandledCuda|System|Internal)Error",
+)
+# Any later call fails with the same words, NCCL's too.
+_BAD_KERNEL = re.compile(r"illegal memory access|device-side assert|misaligned address")
 _NO_PEER = re.compile(
     r"gloo.*(Connection (closed|reset|refused)|Broken pipe|Socket closed|Timed out)"
-    r"|ncclRemoteError|remote process exited|NCCL communicator was aborted",
+    r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|caught collective operation timeout"
+    r"|retrieving ncclUniqueId",
     re.IGNORECASE | re.DOTALL,
 )
+
+# Where one error led to another, the first of these is taken for the cause.
+_CAUSES = ("memory", "hardware", "plan", "nan", "no-checkpoint", "peer")
 
 _latest_hook: object = None
 
@@ -57,7 +68,7 @@ def report_crashes() -> None:
 
 def cause_of(error: BaseException) -> str | None:
     causes = {_own_cause(link) for link in _chain(error)}
-    return next((cause for cause in ("memory", "plan", "nan", "no-checkpoint", "peer") if cause in causes), None)
+    return next((cause for cause in _CAUSES if cause in causes), None)
 
 
 def _step_of(error: BaseException) -> int | None:
@@ -70,6 +81,8 @@ def _own_cause(error: BaseException) -> str | None:
     message = str(error) if isinstance(error, RuntimeError) else ""
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or _NO_MEMORY.search(message):
         return "memory"
+    if _HARDWARE.search(message) and not _BAD_KERNEL.search(message):
+        return "hardware"
     # The second is from a loop that reads sharded weights, as for a moving average.
     if isinstance(error, PlanError) or "mixed torch.Tensor and DTensor" in message:
         return "plan"

@@ -1,10 +1,8 @@
 """How the workers find each other, and agree on values and failures."""
 
-import atexit
 import importlib
 import os
 import socket
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from motley._environment import own_rank
+from motley._leaving import leave_at_exit
 from motley._plan import Plan
 
 LOOPBACK = "127.0.0.1"
@@ -94,7 +93,7 @@ def find_gang(plan: Plan) -> Gang:
             rank=int(os.environ["RANK"]),
             world_size=int(os.environ["WORLD_SIZE"]),
         )
-        atexit.register(_leave_gang)
+        leave_at_exit()
     if dist.is_initialized():
         return Gang(dist.get_rank(), dist.get_world_size(), device)
     return Gang(0, 1, device)
@@ -106,7 +105,7 @@ def host_default_rendezvous() -> None:
     default = handlers["env"]
 
     def rendezvous(url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int]]:
-        atexit.register(_leave_gang)
+        leave_at_exit()
         if store := _own_store():
             yield store, own_rank(), int(os.environ["WORLD_SIZE"])
         else:
@@ -142,10 +141,3 @@ def _own_store() -> dist.Store | None:
         if (found := store.get(_OWNER_KEY).decode()) != owner:
             raise PeerError(f"port {port} belongs to {found}, and this worker to {owner}")
     return dist.PrefixStore(owner, store)
-
-
-def _leave_gang() -> None:
-    if dist.is_initialized():
-        dist.destroy_process_group()
-        # Gloo's threads need the GIL to drop their last tensors, and abort the process if Python has begun to exit.
-        time.sleep(0.1)

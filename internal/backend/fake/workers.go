@@ -46,6 +46,14 @@ type Run struct {
 // Ready reports whether the gang has loaded its checkpoint.
 func (g *Run) Ready() bool { return g.ready }
 
+// crashCause is that of the first crash that the gang has reported, if any.
+func (g *Run) crashCause() job.Cause {
+	if i := slices.IndexFunc(g.reports, func(r job.Report) bool { return r.Event == job.Crashed }); i >= 0 {
+		return g.reports[i].Cause
+	}
+	return ""
+}
+
 // Tick moves the clock on, and has each gang do one thing.
 func (b *Backend) Tick(by units.Seconds) {
 	defer b.lock()()
@@ -71,7 +79,7 @@ func (b *Backend) work(g *Run) {
 	silent := (program == Hangs || program == Evaluates || program == FallsSilent) && g.Generation == 1 && g.ticks >= 15
 	switch {
 	case g.KillAt > 0 && (b.now >= g.KillAt || program == Plain || g.Gated):
-		b.end(g, backend.Exit{Failure: "worker 0 was killed", Status: 137})
+		b.end(g, backend.Exit{Failure: "worker 0 was killed", Status: 137, Cause: g.crashCause()})
 	case g.frozen:
 	case program == Broken || onFaultyNode:
 		b.end(g, backend.Exit{Failure: "worker 0 exited with status 7", Status: 7})

@@ -76,7 +76,7 @@ func blame(failures []Failure, crashes []job.Crash) Failure {
 		}
 		return failure
 	}
-	if len(failures) > 0 && failures[0].Cause != "" {
+	if len(failures) > 0 && failures[0].Cause != "" && !slices.ContainsFunc(crashes, failures[0].follows) {
 		return failures[0]
 	}
 	if i := slices.IndexFunc(crashes, func(c job.Crash) bool { return c.Cause != job.Lost }); i >= 0 {
@@ -93,6 +93,15 @@ func blame(failures []Failure, crashes []job.Crash) Failure {
 	return failures[0]
 }
 
+// follows reports whether a signal was only the sequel of a crash. PyTorch's watchdog aborts a worker whose collectives
+// fail, and may do so before the one that crashed has exited.
+func (f Failure) follows(crash job.Crash) bool {
+	if f.Cause != job.Lost || crash.Cause == job.Lost {
+		return false
+	}
+	return crash.Rank == f.Rank || f.Status == abortedStatus && crash.Cause != ""
+}
+
 // describeCrash completes "worker 3 ...".
 func describeCrash(crash job.Crash) string {
 	switch crash.Cause {
@@ -102,6 +111,8 @@ func describeCrash(crash job.Crash) string {
 		return "cannot run its plan"
 	case job.Lost:
 		return "lost touch with the others"
+	case job.HardwareFault:
+		return "met a fault in a GPU or the network"
 	case job.NotANumber:
 		return fmt.Sprintf("found that the loss or the weights became NaN or infinite at step %d; the last good checkpoints are kept", crash.Step)
 	case job.NoCheckpoint:

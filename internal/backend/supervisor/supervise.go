@@ -44,6 +44,7 @@ const (
 	stoppedStatus = 75
 	// shellSignalBase plus the signal that ended its command is what a shell exits with.
 	shellSignalBase  = 128
+	abortedStatus    = shellSignalBase + int(syscall.SIGABRT)
 	killedStatus     = shellSignalBase + int(syscall.SIGKILL)
 	terminatedStatus = shellSignalBase + int(syscall.SIGTERM)
 )

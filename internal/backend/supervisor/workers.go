@@ -96,7 +96,7 @@ func (s *supervisor) noteExit(rank int, status syscall.WaitStatus) {
 	case status.Signaled():
 		sig := status.Signal()
 		s.noteFailure(Failure{Rank: rank, Status: shellSignalBase + int(sig), How: fmt.Sprintf("was ended by signal %d (%s)", sig, sig), Cause: job.Lost})
-	case code == killedStatus || code == terminatedStatus:
+	case code == abortedStatus || code == killedStatus || code == terminatedStatus:
 		s.noteFailure(Failure{Rank: rank, Status: code, How: fmt.Sprintf("exited with status %d (%s)", code, syscall.Signal(code-shellSignalBase)), Cause: job.Lost})
 	case code == stoppedStatus && s.listened:
 		// The order may have come by way of another part, or from the server. The rest are on their way out.

@@ -145,6 +145,7 @@ func Reason(r sched.Reason) string {
 		job.Unfit:        "the cluster has changed, and has no place for it",
 		job.Displaced:    "its node was drained, quarantined, shrunk or removed",
 		job.NoNodes:      "the nodes that it needs are out of use; see motley nodes",
+		job.HasCrashed:   "a worker had crashed",
 		job.Stalled:      "it had stopped making progress",
 		job.Signalled:    "the machine restarted, or something else sent it a signal",
 		job.Withdrawn:    "it was cancelled",
