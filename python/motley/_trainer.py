@@ -235,14 +235,20 @@ class Trainer:
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model as an ordinary state dict. Every worker must call this; rank 0 writes."""
+        self._check_is_not_source(Path(path))
         store = self._loop.engine.store
         with self._loop.engine.unguarded():
             on_first_worker(store, store.weights(), self._gang, partial(write_state_dict, Path(path)))
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write a Hugging Face model, or PEFT's adapters, for from_pretrained. Every worker must call this."""
+        self._check_is_not_source(Path(folder))
         with self._loop.engine.unguarded():
             save_pretrained(self._loop.script.model, self._loop.engine.store, self._gang, Path(folder), self._weights)
+
+    def _check_is_not_source(self, path: Path) -> None:
+        if self._checkpoints and self._weights and Path(self._weights).expanduser().resolve() == path.resolve():
+            raise ValueError(f"{path} holds the weights that the job starts from, which a resume needs; name another")
 
     def _open(self, folder: Path, plan: Plan, order: SampleOrder | StreamOrder, keep: int) -> Checkpoints:
         """Find the latest checkpoint, and take the order of samples to where that was."""

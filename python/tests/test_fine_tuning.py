@@ -4,13 +4,14 @@ import json
 import shutil
 from functools import partial
 
+import peft
 import plan_models
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from forked import in_gang, set_plan
 from test_weights import Net, assert_close, empty, mixtral, net_trainer, saved, train, trainer_of
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, GenerationConfig
 
 from motley import CheckpointError
 from motley.__main__ import main
@@ -55,13 +56,14 @@ def names_in(folder):
 def test_save_pretrained_replaces_earlier_weights_but_never_its_source(tmp_path):
     saved(plan_models.gpt2, tmp_path / "out")
     model = saved(plan_models.llama, tmp_path / "source")
-    trainer, _ = trainer_of(model, weights=tmp_path / "source")
+    trainer, _ = trainer_of(model, weights=tmp_path / "source", checkpoints=tmp_path / "saved")
     trainer.save_pretrained(tmp_path / "out")
     names = {path.name for path in (tmp_path / "out").iterdir()}
     assert names == {"config.json", "generation_config.json", "model.safetensors"}
     assert_close(AutoModelForCausalLM.from_pretrained(tmp_path / "out").state_dict(), model.state_dict())
-    with pytest.raises(ValueError, match="holds the weights that the job starts from"):
-        trainer.save_pretrained(tmp_path / "source")
+    for write in (trainer.save_pretrained, trainer.export):
+        with pytest.raises(ValueError, match="holds the weights that the job starts from"):
+            write(tmp_path / "source")
     with pytest.raises(TypeError, match="Net is not a Hugging Face model"):
         net_trainer(Net())[0].save_pretrained(tmp_path / "out")
 
@@ -89,11 +91,11 @@ def partly_frozen(source):
     return model
 
 
-def with_lora(source, **options):
-    import peft
+lora_config = partial(peft.LoraConfig, r=2, target_modules=["q_proj", "down_proj"], task_type="CAUSAL_LM")
 
-    config = peft.LoraConfig(r=2, target_modules=["q_proj", "down_proj"], task_type="CAUSAL_LM", **options)
-    return peft.get_peft_model(empty(source, dtype=torch.bfloat16), config)
+
+def with_lora(source, **options):
+    return peft.get_peft_model(empty(source, dtype=torch.bfloat16), lora_config(**options))
 
 
 def stored_weights(checkpoint):
@@ -169,7 +171,7 @@ def test_the_hello_says_how_the_weights_are_kept():
 
 
 def test_lora_starts_as_the_base_model_in_16_bits_and_saves_its_adapters(tmp_path):
-    peft, source, options = pytest.importorskip("peft"), tmp_path / "source", {"precision": "bf16"}
+    source, options = tmp_path / "source", {"precision": "bf16"}
     base = saved(plan_models.llama, source).bfloat16()
     make = partial(with_lora, modules_to_save=["lm_head"])
     model, tokens = make(source), torch.arange(8)[None]
@@ -190,5 +192,48 @@ def test_lora_starts_as_the_base_model_in_16_bits_and_saves_its_adapters(tmp_pat
     loaded = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "pretrained").state_dict()
     assert_close(*({key: one[key] for key in trained if "default" in key} for one in (loaded, trained)))
 
+
+@pytest.mark.filterwarnings("ignore:.*meta parameter")
+def test_adapters_that_would_start_wrong_are_refused(tmp_path):
+    saved(plan_models.llama, tmp_path)
+    load = partial(AutoModelForCausalLM.from_pretrained, tmp_path)
     with pytest.raises(ValueError, match="Motley knows only LoRA"):
-        trainer_of(with_lora(source, use_dora=True), weights=source)
+        trainer_of(with_lora(tmp_path, use_dora=True), weights=tmp_path)
+    for base, options in [(load(), {"init_lora_weights": "pissa"}), (plan_models.llama().model, {"use_dora": True})]:
+        with pytest.raises(ValueError, match="would replace the weights from which the adapters of"):
+            trainer_of(peft.get_peft_model(base, lora_config(**options)), weights=tmp_path)
+    trainer_of(peft.get_peft_model(load(), lora_config(use_dora=True)), weights=tmp_path)
+
+    with torch.device("meta"):
+        model = with_lora(tmp_path)
+    trainer_of(model, weights=tmp_path)[0].save_pretrained(tmp_path / "adapter")
+    loaded = peft.PeftModel.from_pretrained(empty(tmp_path), tmp_path / "adapter", is_trainable=True)
+    with pytest.raises(ValueError, match="was loaded or changed on the meta device"):
+        trainer_of(loaded, weights=tmp_path)
+
+
+def test_a_head_that_the_config_ties_and_the_files_do_not(tmp_path):
+    wanted = saved(plan_models.llama, tmp_path).state_dict()
+    model = empty(tmp_path, tie_word_embeddings=True)
+    with pytest.raises(ValueError, match=r"set model\.lm_head\.weight = torch\.nn\.Parameter\(model"):
+        trainer_of(model, weights=tmp_path)
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+    trainer_of(model, weights=tmp_path)[0].save_pretrained(tmp_path / "out")
+    assert_close(AutoModelForCausalLM.from_pretrained(tmp_path / "out").state_dict(), wanted)
+
+
+def test_offloaded_weights_are_not_taken_for_new_ones(tmp_path):
+    saved(plan_models.llama, tmp_path)
+    options = {"device_map": {"model": "disk", "lm_head": "cpu"}, "offload_folder": tmp_path / "offloaded"}
+    with pytest.raises(ValueError, match="device_map has offloaded model"):
+        trainer_of(AutoModelForCausalLM.from_pretrained(tmp_path, **options))
+
+
+def test_the_sources_settings_for_generation_are_kept_unless_the_script_changed_them(tmp_path):
+    saved(plan_models.llama, tmp_path)
+    GenerationConfig(eos_token_id=[2, 7], max_new_tokens=5, num_beams=2).save_pretrained(tmp_path)
+    model = empty(tmp_path)
+    model.generation_config.max_new_tokens = 9
+    trainer_of(model, weights=tmp_path)[0].save_pretrained(tmp_path / "out")
+    found = GenerationConfig.from_pretrained(tmp_path / "out")
+    assert (found.bos_token_id, found.eos_token_id, found.max_new_tokens, found.num_beams) == (1, [2, 7], 9, 2)

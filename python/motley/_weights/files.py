@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+GENERATION_CONFIG = "generation_config.json"
 _SINGLE_FILES = ("model.safetensors", "pytorch_model.bin")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -69,6 +70,7 @@ class Files:
             # Many models are there in both formats.
             for single in map(Path, _SINGLE_FILES):
                 patterns = [f"{single}", f"{single}.index.json", f"{single.stem}*-of-*{single.suffix}"]
+                patterns.append(GENERATION_CONFIG)
                 folder = Path(snapshot_download(self.name, revision=revision, allow_patterns=patterns))
                 if _files_in(folder):
                     break

@@ -8,6 +8,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from torch import nn
 
 from motley._data import mix
 from motley._random import forked_generators, seed_all
-from motley._weights.models import adapters_of, is_pretrained
+from motley._weights.models import adapters_of, is_pretrained, lora_initialisations
 
 _HOST = torch.device("cpu")
 _ELSE = "or build the model on the CPU"
@@ -72,9 +73,20 @@ class Initialiser:
         finally:
             for held, saved in zip(tables, before, strict=True):
                 held.update(saved)
-        if not any(is_pretrained(module) or adapters_of(module) for module in chains[-1]):
+        if any(inner in adapters_of(outer) for inner, outer in pairwise(chains[-1])):
+            self._check_adapter_is_new(made)
+        elif not any(is_pretrained(module) or adapters_of(module) for module in chains[-1]):
             self._check_nothing_is_lost(made, blanks)
         return made
+
+    def _check_adapter_is_new(self, made: dict[str, torch.Tensor]) -> None:
+        """PEFT initialises an adapter either before it moves it to the meta device, or there and as was done here."""
+        for name, value in made.items():
+            if self._writes[name] not in (0, value._version):
+                raise ValueError(
+                    f"{name} was loaded or changed on the meta device, which forgets that; "
+                    f"start new adapters with get_peft_model, {_ELSE}"
+                )
 
     def _check_nothing_is_lost(self, made: dict[str, torch.Tensor], blanks: dict[str, torch.Tensor]) -> None:
         for name, value in made.items():
@@ -97,7 +109,7 @@ def _initialisers(chain: list[Any], name: str) -> Iterator[Callable[[], object]]
     """Yield them in the order in which the constructors would have run them."""
     for depth, module in enumerate(chain):
         if depth and chain[depth - 1] in adapters_of(module):
-            yield _lora_initialiser(chain, depth, name)
+            yield _lora_initialiser(module, chain[-1], name)
             return
         for method in ("reset_parameters", "_reset_parameters", *(() if is_pretrained(module) else ("init_weights",))):
             if hasattr(type(module), method) and _needs_no_arguments(getattr(module, method)):
@@ -107,12 +119,9 @@ def _initialisers(chain: list[Any], name: str) -> Iterator[Callable[[], object]]
             yield partial(owner._init_weights, module)
 
 
-def _lora_initialiser(chain: list[Any], depth: int, name: str) -> Callable[[], object]:
-    layer, adapters = chain[depth], chain[depth - 1]
-    configs: dict[str, Any] = next((vars(one)["peft_config"] for one in chain if "peft_config" in vars(one)), {})
-    ways = {adapter: getattr(configs.get(adapter), "init_lora_weights", None) for adapter in adapters}
-    is_plain = hasattr(type(layer), "reset_lora_parameters") and not layer.lora_variant
-    if not is_plain or any(way not in (True, False, "gaussian") for way in ways.values()):
+def _lora_initialiser(layer: Any, model: nn.Module, name: str) -> Callable[[], object]:
+    ways = lora_initialisations(layer, model)
+    if ways is None:
         raise ValueError(
             f"{name} cannot be initialised on the meta device, where Motley knows only LoRA with init_lora_weights "
             f"True, False or 'gaussian'; use one of those, {_ELSE}"

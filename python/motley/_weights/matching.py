@@ -9,13 +9,13 @@ import torch
 from torch import nn
 
 from motley._weights.files import Files
-from motley._weights.models import adapters_of, pretrained_in, unwrapped
-from motley._weights.parts import all_of
+from motley._weights.models import adapters_of, lora_initialisations, pretrained_in, unwrapped
+from motley._weights.parts import Region, all_of
 from motley._weights.recipes import Conversion, Joined, Recipe
 
 _FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 # Many checkpoints lack these, and from_pretrained makes them anew.
-_OFTEN_NEW = (r"\bpooler\.", r"\.num_batches_tracked$")
+_OFTEN_NEW = (r"\bpooler\.", r"\b(mask_token|masked_spec_embed)$", r"\.num_batches_tracked$")
 # Buffers that older releases of transformers saved.
 _OFTEN_LEFT_OVER = (r"\.inv_freq$", r"\bposition_ids$", r"\battn\.(masked_)?bias$")
 
@@ -38,6 +38,7 @@ def match(model: nn.Module, files: Files) -> dict[torch.Tensor, Recipe]:
     for key, tensor in own.items():
         if tensor in found:
             _check_fit(files, key, tensor, found[tensor])
+    _check_adapters(model, files, found)
     return found
 
 
@@ -79,12 +80,34 @@ def _as_from_pretrained(model: Any, files: Files) -> dict[str, Recipe]:
     return recipes
 
 
+def _first_rows(tensor: torch.Tensor) -> Region:
+    """They tell two weights apart, and spare every worker from reading both."""
+    return (slice(0, 8), *all_of(tensor)[1:]) if tensor.ndim else ()
+
+
 def _check_tie(files: Files, key: str, tensor: torch.Tensor, first: Recipe, recipe: Recipe) -> None:
-    """A few rows tell two weights apart, and spare every worker from reading both."""
-    if recipe is not first and tensor.ndim:
-        region = (slice(0, 8), *all_of(tensor)[1:])
-        if not torch.equal(first.read(files, region), recipe.read(files, region)):
-            raise files.error(f"{key} has values of its own, but the model ties it; set tie_word_embeddings=False")
+    rows = _first_rows(tensor)
+    if recipe is not first and not torch.equal(first.read(files, rows), recipe.read(files, rows)):
+        raise files.error(
+            f"{key} has values of its own, but the model ties it; before you make the optimiser, "
+            f"set model.{key} = torch.nn.Parameter(model.{key}.clone())"
+        )
+
+
+def _check_adapters(model: nn.Module, files: Files, found: dict[torch.Tensor, Recipe]) -> None:
+    """DoRA computes its adapters from a layer's weights, and PiSSA changes those too."""
+    for name, layer in model.named_modules():
+        has_new = any(one not in found for part in adapters_of(layer) for one in part.parameters())
+        if not has_new or lora_initialisations(layer, model) is not None:
+            continue
+        for weight in layer.get_submodule("base_layer").parameters():
+            if weight in found and not weight.is_meta:
+                rows = _first_rows(weight)
+                if not torch.equal(weight[rows], found[weight].read(files, rows).to(weight)):
+                    raise files.error(
+                        f"it would replace the weights from which the adapters of {name} were made; "
+                        "load the model with from_pretrained, and leave out weights="
+                    )
 
 
 def _check_missing(model: nn.Module, inners: list[Any], files: Files, missing: dict[str, torch.Tensor]) -> None:

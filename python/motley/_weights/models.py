@@ -1,6 +1,7 @@
 """Recognises the models of transformers and the layers of PEFT, without importing either."""
 
 import re
+from typing import Any
 
 from torch import nn
 
@@ -23,6 +24,19 @@ def adapters_of(layer: nn.Module) -> list[nn.Module]:
     if not hasattr(type(layer), "get_base_layer"):
         return []
     return [child for name, child in layer.named_children() if name != "base_layer"]
+
+
+def lora_initialisations(layer: Any, model: nn.Module) -> dict[str, Any] | None:
+    """Return init_lora_weights for each of a layer's adapters, or None if they may depend on the layer's weights."""
+    if not hasattr(type(layer), "reset_lora_parameters") or layer.lora_variant:
+        return None
+    configs: dict[str, Any] = next((vars(one)["peft_config"] for one in model.modules() if _has_config(one)), {})
+    ways = {adapter: getattr(configs.get(adapter), "init_lora_weights", None) for adapter in layer.r}
+    return ways if all(way in (True, False, "gaussian") for way in ways.values()) else None
+
+
+def _has_config(module: nn.Module) -> bool:
+    return "peft_config" in vars(module)
 
 
 def unwrapped(name: str) -> str:

@@ -21,6 +21,7 @@ from motley._gang import Gang
 from motley._patch import patched
 from motley._weights import export
 from motley._weights.export import Stream
+from motley._weights.files import GENERATION_CONFIG
 from motley._weights.models import adapters_of, is_pretrained, unwrapped
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -37,11 +38,9 @@ def save_pretrained(model: nn.Module, store: Store, gang: Gang, folder: Path, so
         weights = {key: weights[key] for key in _keys_for_adapters(model)}
         write = partial(_write_adapters, inner, source)
     elif is_pretrained(inner):
-        write = partial(_write_model, inner)
+        write = partial(_write_model, inner, source)
     else:
         raise TypeError(f"{type(inner).__name__} is not a Hugging Face model or a PEFT one; use trainer.export()")
-    if source and Path(source).expanduser().resolve() == folder.resolve():
-        raise ValueError(f"{folder} holds the weights that the job starts from, which it may need again; name another")
     export.on_first_worker(store, weights, gang, lambda stream: _replace_in(folder, partial(write, stream)))
 
 
@@ -64,7 +63,7 @@ def _replace_in(folder: Path, write: Callable[[Path], None]) -> None:
     sync(folder)
 
 
-def _write_model(model: Any, stream: Stream, folder: Path) -> None:
+def _write_model(model: Any, source: str | None, stream: Stream, folder: Path) -> None:
     from safetensors.torch import save_file
 
     files: list[list[str]] = []
@@ -92,7 +91,23 @@ def _write_model(model: Any, stream: Stream, folder: Path) -> None:
         custom_object_save(model, folder, config=config)
     config.save_pretrained(folder)
     if model.can_generate():
-        model.generation_config.save_pretrained(folder)
+        # Its own save_pretrained refuses settings that from_pretrained accepts.
+        _generation_config(model, source).to_json_file(folder / GENERATION_CONFIG)
+
+
+def _generation_config(model: Any, source: str | None) -> Any:
+    """A model that was built from its config lacks the source's, which may name more tokens that end a text."""
+    own = copy.deepcopy(model.generation_config)
+    own.compile_config = None
+    if not source or Path(source).expanduser().is_file() or not own._from_model_config:
+        return own
+    try:
+        stored = own.from_pretrained(str(Path(source).expanduser())).to_diff_dict()
+    except OSError:  # it has none
+        return own
+    settings, derived = own.to_diff_dict(), own.from_model_config(model.config).to_diff_dict()
+    changed = {name: value for name, value in settings.items() if value != derived.get(name)}
+    return own.from_dict(settings | {"_from_model_config": False} | stored | changed)
 
 
 def _in_files(model: Any, stream: Stream) -> Iterator[Tensors]:

@@ -122,6 +122,11 @@ def _check_can_be_filled(model: nn.Module, unsaved: list[str]) -> None:
     if unsaved:
         raise ValueError(f"{unsaved[0]} is on the meta device and not in state_dict(); make it with device='cpu'")
     for path, module in model.named_modules():
+        if getattr(getattr(module, "_hf_hook", None), "offload", False):
+            raise ValueError(
+                f"device_map has offloaded {path or 'the model'}; leave that out, "
+                "or build the model from its config on the meta device and pass weights="
+            )
         for key, value in vars(module).items():
             if isinstance(value, torch.Tensor) and value.is_meta:
                 raise ValueError(
