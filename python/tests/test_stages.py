@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from unittest import mock
 
 import plan_models
 import pytest
@@ -16,6 +17,8 @@ from torch._subclasses import FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from motley._engines.parallel.draws import HostDraws
+from motley._random import seed_all
+from motley._tensors import local
 
 
 def deep(name="llama", **settings):
@@ -36,7 +39,11 @@ CHAINS = {
     ),
     "tower": (
         plan_models.tower,
-        [(4, {"pp": 2, "chunks": 2, "zero": zero, "shares": [6, 1], "micro_batch": 2}) for zero in (1, 0)],
+        [
+            (4, {"pp": 2, "chunks": 2, "zero": 1, "shares": [6, 1], "micro_batch": 2}),
+            (4, {"pp": 2, "stages": [1, 3], "zero": 1, "micro_batch": 1}),
+            (4, {"pp": 2, "chunks": 2, "micro_batch": 2}),
+        ],
     ),
 }
 
@@ -166,3 +173,41 @@ def test_stages_on_unlike_gpus_draw_on_the_host_until_their_blocks():
         made.append(torch.rand_like(x))
     assert devices == ["cpu", "cpu", "cpu", "meta"]
     assert {one.device.type for one in made} == {"meta"}
+
+
+def denoising_loss(model, batch):
+    noise = torch.randn(*batch.shape, 32)
+    inputs = model.transformer.wte(batch) + noise
+    return (model.transformer(inputs_embeds=inputs).last_hidden_state - noise).square().mean()
+
+
+def unequal_stages(plan, alike):
+    """Return this worker's gradients, and whether it drew the noise under HostDraws."""
+    seed_all(0, torch.device("cpu"))
+    model, batch, seen = plan_models.gpt2(dropout=0.2).model, torch.arange(12).view(2, 6), set()
+    dispatch = HostDraws.__torch_dispatch__
+
+    def watched(self, func, *rest):
+        seen.add(func)
+        return dispatch(self, func, *rest)
+
+    with mock.patch("motley._engines.parallel.pipeline.draw_alike", lambda _: alike):
+        engine = engine_for(model, denoising_loss, batch, {"pp": 2, "stages": [1, 2], **plan}, precision="bf16")
+    with mock.patch.object(HostDraws, "__torch_dispatch__", watched):
+        differentiate(engine, [batch] * 3, [1 / 6] * 3)
+    engine._show_gradients()
+    gradients = {name: local(one.grad) for name, one in model.named_parameters() if one.grad is not None}
+    return gradients, torch.ops.aten.randn.default in seen, torch.ops.aten.addmm.default in seen
+
+
+def on_unlike_gpus():
+    plans = {"zero": 1}, {"zero": 3, "selective": True}
+    return [[unequal_stages(plan, alike) for alike in (True, False)] for plan in plans]
+
+
+def test_sharded_unequal_stages_train_the_same_when_they_draw_on_the_host():
+    for worker in in_gang(4, on_unlike_gpus):
+        for (wanted, *usual), (found, drew_noise, ran_blocks) in worker:
+            assert (usual, drew_noise, ran_blocks) == ([False, False], True, False)
+            assert any(gradient.any() for gradient in found.values())
+            torch.testing.assert_close(found, wanted, rtol=0, atol=0)
