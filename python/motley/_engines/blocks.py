@@ -22,7 +22,7 @@ BufferCopies = dict[nn.Module, dict[str, torch.Tensor | None]]
 
 def find_blocks(script: Script) -> list[nn.Module]:
     if script.blocks is None:
-        return list(dict.fromkeys(_listed_layers(script.model)))
+        return list(dict.fromkeys(listed_layers(script.model)))
     blocks, inside = list(script.blocks), set(script.model.modules()) - {script.model}
     for number, block in enumerate(blocks):
         if block not in inside or isinstance(block, nn.ModuleList | nn.ModuleDict):
@@ -33,14 +33,14 @@ def find_blocks(script: Script) -> list[nn.Module]:
     return blocks
 
 
-def _listed_layers(module: nn.Module) -> Iterator[nn.Module]:
+def listed_layers(module: nn.Module) -> Iterator[nn.Module]:
     """Yield the members of the outermost lists of layers."""
     for child in module.children():
         callable_child = not isinstance(child, nn.ModuleList | nn.ModuleDict)
         if isinstance(module, nn.ModuleList | nn.Sequential) and callable_child:
             yield child
         else:
-            yield from _listed_layers(child)
+            yield from listed_layers(child)
 
 
 def parameter_uses(module: nn.Module) -> Counter[nn.Parameter]:
@@ -58,23 +58,6 @@ def is_known_decoder(model: nn.Module, blocks: Sequence[nn.Module]) -> bool:
     kinds = {type(block) for block in blocks}
     from_hugging_face = any(hasattr(module, "base_model_prefix") for module in model.modules())
     return from_hugging_face and len(kinds) == 1 and all(map(is_known, blocks))
-
-
-def caching_configs(model: nn.Module) -> list[Any]:
-    configs = (getattr(module, "config", None) for module in model.modules() if hasattr(module, "base_model_prefix"))
-    return list({id(config): config for config in configs if getattr(config, "use_cache", False)}.values())
-
-
-@contextmanager
-def without_cache(configs: Sequence[Any]) -> Iterator[None]:
-    """Hugging Face models fill a cache for generation even in training, which a block that runs twice would corrupt."""
-    for config in configs:
-        config.use_cache = False
-    try:
-        yield
-    finally:
-        for config in configs:
-            config.use_cache = True
 
 
 def recompute(block: nn.Module, selective: bool = False) -> None:

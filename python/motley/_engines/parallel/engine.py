@@ -13,7 +13,7 @@ from torch import nn
 
 from motley._batchnorm import BatchNorms
 from motley._engines.base import DTYPES, Engine, Message, Script
-from motley._engines.blocks import find_blocks, without_cache
+from motley._engines.blocks import find_blocks
 from motley._engines.grid import Grid
 from motley._engines.guards import Guard, check_same_batch, explaining_shards
 from motley._engines.parallel.clock import BusyClock
@@ -198,7 +198,7 @@ class PlanEngine(Engine):
 
         self._clock.reset()
         synchronised = self.norms.synchronised(self.replicas, self._grid.replica_group)
-        with self.unguarded(), without_cache(layout.configs), explaining_shards(), synchronised:
+        with self.unguarded(), layout.caches.withheld(), explaining_shards(), synchronised:
             if pipeline:
                 pipeline.run(last + 1, forward, backward if scale else None)
             else:

@@ -8,7 +8,8 @@ import torch.distributed as dist
 from torch import nn
 
 from motley._engines.base import DTYPES, Script
-from motley._engines.blocks import caching_configs, find_blocks, recompute, without_cache
+from motley._engines.blocks import find_blocks, recompute
+from motley._engines.caches import Caches
 from motley._engines.empty import allocate
 from motley._engines.grid import Grid
 from motley._engines.guards import STALE_PARAMETER, Refusal
@@ -44,7 +45,7 @@ class Layout:
         model, blocks, dtype = script.model, find_blocks(script), DTYPES[script.precision]
         self.root, self.state = Root(model), NamedState(model, script.optimizer, grid)
         recomputes = plan.recompute or plan.selective
-        self.configs = caching_configs(model) if recomputes or plan.tp * plan.cp * plan.pp > 1 else []
+        self.caches = Caches(model if recomputes or plan.tp * plan.cp * plan.pp > 1 else None)
         self.holders: Holders = dict.fromkeys(first_names(model).values(), (0,))
         self.per_head: set[str] = set()
         if dtype:
@@ -97,7 +98,7 @@ class Layout:
     def _cut(self, script: Script, plan: Plan, grid: Grid, blocks: list[nn.Module]) -> Sequence[int]:
         model, ranges = script.model, stage_ranges(plan, len(blocks))
         batch = to_device(script.sample(), grid.device)
-        with without_cache(self.configs):
+        with self.caches.withheld():
             self.holders = find_holders(model, blocks, ranges, lambda: script.loss(batch, grid.device), grid.device)
         drop_others(model, self.holders, grid.stage, grid.device)
         return ranges[grid.stage]
