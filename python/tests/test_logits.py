@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import motley
 from motley._engines.base import Script
+from motley._engines.casts import sharing_casts
 from motley._engines.parallel.head import held_all_logits, with_deferred_logits
 from motley._losses import tiles
 from motley._tensors import tensors_in
@@ -207,6 +208,11 @@ def test_compiled_code_gets_them_too():
         found = with_deferred_logits(Script(model, None, loss_of, list), False).loss_of(model, dict(batch))
         wanted = from_logits(after)(model, dict(batch))
         torch.testing.assert_close(*(torch.autograd.grad(one, model.lm_head.weight) for one in (found, wanted)))
+
+
+def test_the_hooks_of_a_pipeline_do_not_make_it_hold_them():
+    with sharing_casts():
+        assert not compare(plan_models.llama, own_loss)
 
 
 def test_a_label_outside_the_vocabulary_is_refused():

@@ -19,12 +19,18 @@ _NEED_NO_VALUES = {
 }
 
 
+def _saving_hooks() -> object:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
 @dataclass
 class Scope:
     """One call of loss_of."""
 
     made: list["weakref.ref[Deferred]"] = field(default_factory=list)
     held_all_logits: bool = False
+    # A pipeline saves tensors through hooks of its own, which do not mean that anything runs again.
+    saving_hooks: object = field(default_factory=_saving_hooks)
 
 
 scopes: list[Scope] = []
@@ -52,7 +58,7 @@ def can_defer() -> bool:
     """Not in code that is traced, or that runs again in the backward pass and must then do the same."""
     if not scopes or is_compiling() or torch._C._are_functorch_transforms_active():
         return False
-    is_checkpointed = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    is_checkpointed = _saving_hooks() != scopes[-1].saving_hooks
     is_in_autograd_function = not torch._C._is_fwd_grad_enabled()
     return not is_checkpointed and not is_in_autograd_function
 
