@@ -125,14 +125,17 @@ class _Link(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kind: type, shape: Any, dtype: torch.dtype, compute: Any, *sources: Any) -> Any:
         ctx.compute = compute
-        ctx.save_for_backward(*sources)
+        # A hook that packs saved tensors would compute these.
+        ctx.deferred = {at: one for at, one in enumerate(sources) if isinstance(one, Deferred)}
+        ctx.save_for_backward(*(None if at in ctx.deferred else one for at, one in enumerate(sources)))
         return Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=sources[0].device)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         needs, twice = ctx.needs_input_grad[4:], torch.is_grad_enabled()
         with torch.enable_grad():
-            sources = tree_map_only(Tensor, lambda one: one.view_as(one), ctx.saved_tensors)
+            saved = [ctx.deferred.get(at, one) for at, one in enumerate(ctx.saved_tensors)]
+            sources = tree_map_only(Tensor, lambda one: one.view_as(one), saved)
             wanted = [one for one, needed in zip(sources, needs, strict=True) if needed]
             found = iter(torch.autograd.grad(ctx.compute(*sources), wanted, gradient, create_graph=twice))
         return None, None, None, None, *(next(found) if needed else None for needed in needs)
