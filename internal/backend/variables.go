@@ -19,10 +19,15 @@ type workerPlan struct {
 	TargetLoss float64   `json:"target_loss,omitempty"`
 	TP         int       `json:"tp,omitempty"`
 	PP         int       `json:"pp,omitempty"`
+	CP         int       `json:"cp,omitempty"`
+	EP         int       `json:"ep,omitempty"`
+	SP         bool      `json:"sp,omitempty"`
+	Chunks     int       `json:"chunks,omitempty"`
 	Stages     []int     `json:"stages,omitempty"`
 	ZeRO       int       `json:"zero,omitempty"`
 	Offload    bool      `json:"offload,omitempty"`
 	Recompute  bool      `json:"recompute,omitempty"`
+	Selective  bool      `json:"selective,omitempty"`
 	MicroBatch int       `json:"micro_batch,omitempty"`
 	Shares     []float64 `json:"shares,omitempty"`
 	Growth     int       `json:"growth,omitempty"`
@@ -45,7 +50,8 @@ func (l *Launch) Variables(device, programPath string) map[string]string {
 	orders := workerPlan{
 		Version: job.ProtocolVersion, Device: device,
 		Batch: spec.Batch, Steps: spec.Steps, Precision: spec.Precision, TargetLoss: spec.TargetLoss,
-		TP: p.TP, PP: p.PP, Stages: entry.Blocks, ZeRO: p.ZeRO, Offload: p.OffloadCPUs > 0, Recompute: p.Recompute == cost.Full,
+		TP: p.TP, PP: p.PP, CP: p.CP, EP: p.EP, SP: p.SeqParallel, Chunks: p.Chunks, Stages: entry.Blocks,
+		ZeRO: p.ZeRO, Offload: p.OffloadCPUs > 0, Recompute: p.Recompute == cost.Full, Selective: p.Recompute == cost.Selective,
 		MicroBatch: cmp.Or(p.MicroBatch, spec.MicroBatch), Shares: entry.Shares, Growth: p.Growth,
 		MinGPUs: spec.MinGPUs, MaxGPUs: spec.MaxGPUs, JobMicroBatch: spec.MicroBatch, SavedStep: l.SavedStep,
 		KeepsPasses: string(l.KeepsPasses),
@@ -67,7 +73,7 @@ func (l *Launch) Variables(device, programPath string) map[string]string {
 	}
 	numbers := map[string]int{
 		"MOTLEY_GENERATION": l.Generation,
-		"MOTLEY_DP":         p.DP, "MOTLEY_TP": p.TP, "MOTLEY_PP": p.PP, "MOTLEY_ZERO": p.ZeRO,
+		"MOTLEY_DP":         p.DP, "MOTLEY_TP": p.TP, "MOTLEY_PP": p.PP, "MOTLEY_CP": p.CP, "MOTLEY_EP": p.EP, "MOTLEY_ZERO": p.ZeRO,
 	}
 	if _, given := spec.Env["OMP_NUM_THREADS"]; p.OffloadCPUs > 1 && !given { // the prediction counts on these
 		numbers["OMP_NUM_THREADS"] = p.OffloadCPUs

@@ -94,12 +94,14 @@ type planning struct {
 	plan.Result
 	running      map[string]bool // see runs
 	bestThatRuns *plan.Candidate
-	hidden       int // plans past --top
-	remedies     []plan.Remedy
-	breakdown    *cost.Breakdown
-	chosen       plan.Candidate // the plan that is explained or launched
-	files        []export.File
-	roomier      *plan.Candidate // set if the fastest plan is close to the memory limit, and another on as many GPUs is not
+	// bestElsewhere is the fastest plan as another framework would run it.
+	bestElsewhere *plan.Candidate
+	hidden        int // plans past --top
+	remedies      []plan.Remedy
+	breakdown     *cost.Breakdown
+	chosen        plan.Candidate // the plan that is explained or launched
+	files         []export.File
+	roomier       *plan.Candidate // set if the fastest plan is close to the memory limit, and another on as many GPUs is not
 }
 
 func (f *planFlags) run(cmd *cobra.Command, args []string) error {
@@ -121,7 +123,7 @@ func (f *planFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 func (f *planFlags) answer(p *planning) error {
-	p.Result, p.bestThatRuns = p.rank(f.gpus)
+	p.Result, p.bestThatRuns, p.bestElsewhere = p.rank(f.gpus)
 	if f.gpus == 0 && !f.scaling {
 		p.Plans = plan.Worthwhile(p.Plans)
 	}
@@ -163,7 +165,7 @@ func (p *planning) findRoomier() *plan.Candidate {
 	if !tight(p.Plans[0]) {
 		return nil
 	}
-	others, _ := p.rank(p.Plans[0].GPUs())
+	others, _, _ := p.rank(p.Plans[0].GPUs())
 	if i := slices.IndexFunc(others.Plans, func(c plan.Candidate) bool { return !tight(c) }); i >= 0 {
 		return &others.Plans[i]
 	}

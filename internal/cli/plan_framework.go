@@ -58,7 +58,7 @@ func (f *planFlags) chooseFramework(p *planning) error {
 // ownSearch returns the question as Motley's package would run it. Unless a precision is given, it is fp16 where no GPU has bf16.
 func (p *planning) ownSearch(precisionGiven bool) plan.Search {
 	own := plan.Search{Workload: p.Workload, Stack: &plan.Motley, Profile: p.Profile}
-	own.Workload.Autocast, own.Workload.FP32Gradients = true, false
+	own.Workload.Package = true
 	if !precisionGiven && !slices.ContainsFunc(p.cluster.Types, cluster.GPU.BF16) {
 		own.Workload.FP16 = true
 	}
@@ -67,7 +67,7 @@ func (p *planning) ownSearch(precisionGiven bool) plan.Search {
 
 // rank searches on exactly this many GPUs, or on any number for 0, and notes which plans Motley itself runs.
 // Unless another framework is to run them, those get the figures for Motley, whose own best plans compete.
-func (p *planning) rank(gpus int) (result plan.Result, bestThatRuns *plan.Candidate) {
+func (p *planning) rank(gpus int) (result plan.Result, bestThatRuns, bestElsewhere *plan.Candidate) {
 	search := func(s plan.Search) plan.Result {
 		if gpus > 0 {
 			return s.Splits(p.cluster, gpus)
@@ -76,7 +76,10 @@ func (p *planning) rank(gpus int) (result plan.Result, bestThatRuns *plan.Candid
 	}
 	result = search(p.Search)
 	if p.Stack == &plan.Motley {
-		return result, nil
+		return result, nil, nil
+	}
+	if len(result.Plans) > 0 && p.framework == nil {
+		bestElsewhere = new(result.Plans[0])
 	}
 	for i, c := range result.Plans {
 		own, runs := p.own.Runs(p.cluster, c)
@@ -86,17 +89,17 @@ func (p *planning) rank(gpus int) (result plan.Result, bestThatRuns *plan.Candid
 		}
 	}
 	if p.framework != nil || p.Cells {
-		return result, nil
+		return result, nil, nil
 	}
 	slices.SortStableFunc(result.Plans, plan.Faster)
 	own := search(p.own).Plans
 	if len(own) == 0 {
-		return result, nil
+		return result, nil, bestElsewhere
 	}
 	for _, c := range own {
 		p.running[planKey(c)] = true
 	}
-	return result.With(own, gpus > 0), &own[0]
+	return result.With(own, gpus > 0), &own[0], bestElsewhere
 }
 
 // listBestThatRuns gives that plan a row, even if a faster one takes the same GPUs or fewer.

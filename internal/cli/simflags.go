@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -123,12 +124,13 @@ func (f *experimentFlags) load(cmd *cobra.Command, args, additions []string) (_ 
 
 func (f *experimentFlags) variants(cmd *cobra.Command, additions []string, isTrace bool) ([]experiment.Variant, error) {
 	profile, err := load.Profile(f.profile)
-	var without []plan.Feature
 	for _, name := range f.without {
 		err = cmp.Or(err, oneOf("without", name, "offload", "mixed"))
-		without = append(without, map[string]plan.Feature{"offload": plan.Offload, "mixed": plan.Uneven}[name])
 	}
-	base := scenario.Changes{Planner: plan.Search{Profile: profile, Stack: plan.Motley.Without(without...)}}
+	base := scenario.Changes{Planner: plan.Search{Profile: profile, OneType: slices.Contains(f.without, "mixed")}}
+	if slices.Contains(f.without, "offload") {
+		base.Planner.Stack = plan.Motley.Without(plan.Offload)
+	}
 	switch {
 	case err != nil || f.cluster.name == "":
 	case isTrace: // whose assumptions have the cluster's notes

@@ -5,11 +5,12 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/backend"
 	"github.com/motley-scheduler/motley/internal/job"
+	"github.com/motley-scheduler/motley/internal/sched"
 	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // A job whose model fits only with sharding, recomputation or offloading is started on trust that its script uses
-// the package, which does those. This file is for a script that turns out not to.
+// the package, which does those. This file is for a script that turns out not to, or whose package is too old.
 
 // importPatience is long because packages before the imported report say nothing until their model has loaded.
 const importPatience units.Seconds = 1800
@@ -26,5 +27,19 @@ func (a *attempt) plainScriptFix() string {
 func (a *attempt) stopIfPlain() {
 	if a.seemsPlain() && a.task.FinalState == "" && a.Stop == nil && a.watchedFor() > importPatience {
 		a.task.end(job.Failed, backend.Exit{Failure: a.plainScriptFix()})
+	}
+}
+
+// stopIfPlanIgnored stops workers whose package is too old for their plan, and would train under another by its name.
+func (a *attempt) stopIfPlanIgnored() {
+	t := a.task
+	feature := t.Abilities.Ignores(a.Plan())
+	if feature == "" || a.Stop != nil || !t.Resumable() {
+		return
+	}
+	a.stop(t.Grace(), sched.Reason{})
+	if t.replan() != nil {
+		t.end(job.Failed, backend.Exit{Failure: fmt.Sprintf(
+			"its Python package does not know of %s, and no other plan is left; install the package from this release", feature)})
 	}
 }

@@ -35,9 +35,12 @@ func (a *attempt) hear(report job.Report) {
 // hearHello takes in what a script says of itself. Workers that stand by may be the first to find a limit.
 func (a *attempt) hearHello(report job.Report) {
 	t := a.task
-	before := t.Abilities
+	before, first := t.Abilities, !a.Greeted
 	a.Greeted, a.greetedAt = true, a.now()
 	t.Learn(a.Generation, report)
+	if first {
+		a.stopIfPlanIgnored()
+	}
 	if !a.standsBy() {
 		a.noteProgress()
 	} else if reflect.DeepEqual(before, t.Abilities) {

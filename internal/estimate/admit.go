@@ -39,7 +39,7 @@ func (e *Estimator) predict(spec *job.Spec, known plan.Experience, running []job
 	}
 	entries, closest := search.Menu(e.Cluster)
 	if len(entries) == 0 {
-		return nil, e.refusal(spec, search.Types, closest)
+		return nil, e.refusal(spec, search, closest)
 	}
 	return e.withHostNeeds(spec, entries)
 }
@@ -73,8 +73,8 @@ func (e *Estimator) chooseTypes(spec *job.Spec, search *plan.Search) error {
 }
 
 // refusal says why a job has no way to run.
-func (e *Estimator) refusal(spec *job.Spec, types []string, closest *plan.Candidate) error {
-	largest := 0
+func (e *Estimator) refusal(spec *job.Spec, search plan.Search, closest *plan.Candidate) error {
+	largest, types := 0, search.Types
 	for kind, gpus := range e.Cluster.Capacity() {
 		if gpu := e.Cluster.Types[kind]; slices.Contains(types, gpu.Name) && (spec.Precision != "bf16" || gpu.BF16()) {
 			largest = max(largest, gpus)
@@ -98,6 +98,10 @@ func (e *Estimator) refusal(spec *job.Spec, types []string, closest *plan.Candid
 		return spec.Places["gpus"].Refuse(
 			fmt.Sprintf("the job needs %s %s, which cannot be placed on %s", units.Plural(spec.MinGPUs, "GPU"), ofType, e.Cluster),
 			fmt.Sprintf("ask for %d, or for a range such as 1-%d", largest, spec.MaxGPUs))
+	case search.LacksHostMemory(e.Cluster):
+		return spec.Places["gpus"].Refuse(
+			fmt.Sprintf("each worker builds a model of %s on its host, and no node has room for all of its workers to", search.Script.Abilities.HostBytes),
+			"build the model on the meta device and pass weights=, or ask for fewer GPUs")
 	case spec.Plan != "":
 		return spec.Places["plan"].Refuse(spec.Plan+" "+misfit(spec), "set gpus and gpu_types as motley plan shows them, or use plans")
 	case spec.Batch > 0 && spec.Batch < spec.MinGPUs:
@@ -110,13 +114,22 @@ func (e *Estimator) refusal(spec *job.Spec, types []string, closest *plan.Candid
 // misfit says why the plan that a job names cannot be laid out.
 func misfit(spec *job.Spec) string {
 	p := plan.Shape{Label: spec.Plan}.Plan()
-	switch replica := p.TP * p.PP; {
-	case spec.MaxGPUs/replica*replica < spec.MinGPUs:
-		return fmt.Sprintf("needs a multiple of %d GPUs", replica)
-	case spec.Model != nil && !spec.Model.Shape.Splits(p.TP):
-		return fmt.Sprintf("needs heads and widths that %d divides, which %s lacks", p.TP, spec.Model.Name)
-	case spec.Model != nil && p.PP > spec.Model.Blocks():
-		return fmt.Sprintf("has more stages than the %d blocks of %s", spec.Model.Blocks(), spec.Model.Name)
+	m, least := spec.Model, p.TP*p.PP*p.CP*p.EP
+	switch {
+	case spec.MaxGPUs/least*least < spec.MinGPUs:
+		return fmt.Sprintf("needs a multiple of %d GPUs", least)
+	case m != nil && !m.Shape.Splits(p.TP):
+		return fmt.Sprintf("needs heads and widths that %d divides, which %s lacks", p.TP, m.Name)
+	case m != nil && p.CP > 1 && m.Shape.Heads%(p.TP*p.CP) != 0:
+		return fmt.Sprintf("needs a number of heads that %d divides, and %s has %d", p.TP*p.CP, m.Name, m.Shape.Heads)
+	case m != nil && max(1, m.Shape.Experts.Count)%p.EP != 0:
+		return fmt.Sprintf("needs a number of experts that %d divides, and %s has %d", p.EP, m.Name, m.Shape.Experts.Count)
+	case m != nil && p.PP > m.Blocks():
+		return fmt.Sprintf("has more stages than the %d blocks of %s", m.Blocks(), m.Name)
+	case m != nil && p.PP*p.Chunks > m.Blocks():
+		return fmt.Sprintf("has more chunks in all than the %d blocks of %s", m.Blocks(), m.Name)
+	case p.ZeRO > 0 && spec.MaxGPUs <= p.TP*p.PP:
+		return "shards over replicas, and the job's GPUs make only one"
 	case p.Uneven:
 		return "needs GPUs of several types from one maker"
 	}

@@ -68,7 +68,8 @@ func ParseReport(line []byte) (report Report, ok bool) {
 
 func (r Report) valid() bool {
 	const shortest, longest, mostListed = 1e-9, 1e9, 256
-	if a := r.Abilities; a != nil && (min(a.Batch, a.MicroBatch, a.Blocks) < 0 || a.Batch > maxBatch || len(a.Features)+len(a.TPDegrees) > mostListed) {
+	if a := r.Abilities; a != nil && (min(a.Batch, a.MicroBatch, a.Blocks, a.Experts) < 0 || a.HostBytes < 0 || a.Batch > maxBatch ||
+		len(a.Features)+len(a.TPDegrees)+len(a.CPDegrees) > mostListed) {
 		return false
 	}
 	if max(r.Step, r.Steps) > maxSteps || r.StepTime > 0 && r.StepTime < shortest {

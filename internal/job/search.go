@@ -52,7 +52,6 @@ func (r *Record) TakesOnTrust(p cost.Plan) bool {
 func readPlan(v input.Value, microBatch int) string {
 	label := strings.ToLower(v.Text(""))
 	p, ok := cost.ParseLabel(label, 1)
-	lacking := slices.DeleteFunc(plan.FeaturesOf(p), func(f plan.Feature) bool { return slices.Contains(plan.Motley.Features, f) })
 	const fix = "copy a label from motley plan --framework motley, such as fsdp-tp2-recompute-mb4"
 	understood := strings.Split(p.String(), "-")
 	unknown := slices.DeleteFunc(strings.Split(label, "-"), func(word string) bool { return slices.Contains(understood, word) })
@@ -64,8 +63,12 @@ func readPlan(v input.Value, microBatch int) string {
 		v.Refuse(input.Quote(label)+" is not a plan's label", "write "+p.String())
 	case microBatch > 0 && p.MicroBatch > microBatch:
 		v.Refuse(fmt.Sprintf("%s has passes of %d, and micro_batch allows %d", label, p.MicroBatch, microBatch), "change or remove one of them")
-	case len(lacking) > 0:
-		v.Refuse(fmt.Sprintf("%s uses %s, which Motley's package does not run", label, lacking[0]), fix)
+	case p.SeqParallel && p.TP == 1:
+		v.Refuse(label+" has sp, which is a form of tp", "add a degree such as tp2 before it")
+	case p.Chunks > 1 && p.PP == 1:
+		v.Refuse(label+" has chunks, which are pieces of a pipeline's stages", "add a degree such as pp2 before them")
+	case p.EP > 1 && p.TP*p.PP > 1:
+		v.Refuse(label+" has ep with tp or pp, which Motley's package does not run", fix)
 	}
 	return label
 }

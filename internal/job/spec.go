@@ -255,7 +255,7 @@ func readGPUs(v input.Value) (least, most int) {
 }
 
 // choosable are the features that a job file can list under plans.
-var choosable = []string{"ddp", "fsdp", "recompute", "offload", "tp", "pp", "program"}
+var choosable = []string{"ddp", "zero1", "fsdp", "selective", "recompute", "offload", "tp", "sp", "pp", "chunks", "cp", "ep", "program"}
 
 func readFeatures(v input.Value) []plan.Feature {
 	var features []plan.Feature
@@ -268,6 +268,11 @@ func readFeatures(v input.Value) []plan.Feature {
 			if !slices.Contains(features, plan.Feature(name)) {
 				features = append(features, plan.Feature(name))
 			}
+		}
+	}
+	for _, f := range []plan.Feature{plan.SeqParallel, plan.Interleave} {
+		if base := plan.Refines[f]; slices.Contains(features, f) && !slices.Contains(features, base) {
+			v.Refuse(fmt.Sprintf("%s is a form of %s, which is not listed", f, base), "add "+string(base))
 		}
 	}
 	return features

@@ -7,18 +7,27 @@ import (
 	"unicode"
 
 	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // Abilities is what a job's script has said of itself.
 type Abilities struct {
 	Features   []Feature `json:"plans"`
 	TPDegrees  []int     `json:"tp_degrees,omitempty"`
+	CPDegrees  []int     `json:"cp_degrees,omitempty"` // values of TP × CP
+	Experts    int       `json:"experts,omitempty"`
 	Blocks     int       `json:"blocks,omitempty"`
 	Batch      int       `json:"batch,omitempty"`
 	MicroBatch int       `json:"micro_batch,omitempty"`
 	Precision  string    `json:"precision,omitempty"`
 	// Standby is set if the script can be started while an earlier generation still trains.
 	Standby bool `json:"standby,omitempty"`
+
+	// WholeLogits is set if its loss holds all of a pass's logits, and FrozenFP32 if it keeps its frozen weights in 32 bits.
+	WholeLogits bool `json:"whole_logits,omitempty"`
+	FrozenFP32  bool `json:"frozen_fp32,omitempty"`
+	// HostBytes is the size of the model that each worker builds on its host. One on the meta device has none.
+	HostBytes units.Bytes `json:"host_bytes,omitempty"`
 
 	// KeepsPasses is set if passes of any other size than MicroBatch would change what the script learns.
 	KeepsPasses LimitCause `json:"keeps_passes,omitempty"`
@@ -44,6 +53,24 @@ const (
 // Has reports whether the script is known to support a feature.
 func (a *Abilities) Has(f Feature) bool { return a != nil && slices.Contains(a.Features, f) }
 
+// takesDegrees reports whether the script's model can be split as the plan says, as far as is known.
+func (a *Abilities) takesDegrees(p *cost.Plan) bool {
+	return a == nil || (p.TP == 1 || slices.Contains(a.TPDegrees, p.TP)) && (p.CP <= 1 || slices.Contains(a.CPDegrees, p.TP*p.CP)) &&
+		(p.EP <= 1 || a.Experts > 0 && a.Experts%p.EP == 0) && (p.PP == 1 || p.PP*max(1, p.Chunks) <= a.Blocks)
+}
+
+// Ignores returns a feature of the plan that the script's package is too old to know of, or "". One that
+// knows of a feature has it, or names an obstacle to it.
+func (a *Abilities) Ignores(p cost.Plan) Feature {
+	for _, f := range FeaturesOf(p) {
+		recent := Refines[f] != "" || f == CP || f == EP
+		if recent && !a.Has(f) && a.Obstacles[f] == "" {
+			return f
+		}
+	}
+	return ""
+}
+
 // FixesPasses reports whether Motley may not choose a micro-batch.
 func (a *Abilities) FixesPasses() bool { return a != nil && a.KeepsPasses != "" }
 
@@ -63,6 +90,7 @@ func (a Abilities) After(earlier *Abilities) *Abilities {
 	if earlier == nil {
 		return &a
 	}
+	a.WholeLogits = a.WholeLogits || earlier.WholeLogits
 	keepPasses := a.KeepsPasses == "" && earlier.KeepsPasses != ""
 	keepReplicas := len(a.Replicas) == 0 && len(earlier.Replicas) > 0
 	if keepPasses {

@@ -16,7 +16,7 @@ func (s *searcher) mayUse(gpu cluster.GPU) bool {
 // gangs lists the sets of GPUs that are worth a search.
 func (s *searcher) gangs() (gangs []cost.Hardware) {
 	for _, p := range s.pools {
-		if !s.Stack.Elastic {
+		if !s.Stack.Own {
 			gangs = append(gangs, s.roundGangs(p)...)
 			continue
 		}

@@ -32,9 +32,10 @@ func (s *searcher) guess(h cost.Hardware, splits []cost.Plan, winner *Candidate)
 	for _, split := range splits {
 		for _, size := range s.passSizes(split) {
 			p := s.withPasses(split, size)
-			for _, p.Recompute = range []cost.Recompute{cost.KeepAll, cost.Full} {
-				// Without a model, nothing tells ZeRO-2 from ZeRO-3.
-				if p.ZeRO != 2 && s.allows(h, p) && !s.tooBig(h, p) && !s.skipsARung(h, p) {
+			for p.Recompute = cost.KeepAll; p.Recompute <= cost.Full; p.Recompute++ {
+				// Without a model, nothing tells how much a halfway saving would free, so it takes the whole one if it may.
+				halfway := p.ZeRO%3 != 0 && s.may(FSDP) || p.Recompute == cost.Selective && s.may(Recompute)
+				if !halfway && s.allows(h, p) && !s.tooBig(h, p) && !s.skipsARung(h, p) {
 					winner.consider(s.predict(h, p))
 				}
 			}
@@ -59,6 +60,7 @@ func (s *searcher) guessStep(h cost.Hardware, p cost.Plan) units.Seconds {
 	pay(len(h.Nodes) > 1 || h.Nodes[0].Count > 1, crossing)
 	pay(p.ZeRO > 0, sharding)
 	pay(p.TP > 1, math.Pow(tensor, math.Log2(float64(p.TP))))
+	pay(p.CP*p.EP > 1, tensor)
 	pay(p.PP > 1, 1+float64(p.PP-1)/passes)
 	pay(!p.OwnPasses, math.Pow(halving, math.Log2(passes)))
 	pay(p.Recompute != cost.KeepAll, recomputing)

@@ -23,7 +23,7 @@ type Limit struct {
 func (s Search) Limits() (limits []Limit) {
 	j := s.Script.withDefaults(len(s.Workload.Model.Order) > 0)
 	if j.Abilities != nil {
-		limits = append(j.batchLimits(s.MinGPUs, s.MaxGPUs), j.planLimits(s.MaxGPUs)...)
+		limits = append(j.batchLimits(s.MinGPUs, s.MaxGPUs), j.planLimits(s.MaxGPUs, s.Workload.Model.Shape.Experts.Count > 0)...)
 	}
 	if j.HostTooSmall {
 		limits = append(limits, Limit{Cause: HostMemory, Plans: []Feature{Offload}})
@@ -40,7 +40,7 @@ func (j *Script) batchLimits(minGPUs, maxGPUs int) (limits []Limit) {
 	if len(a.Replicas) == 0 || j.GrowBatch && j.may(Grow) {
 		return limits
 	}
-	oneGPUEach := !j.may(TP) && !j.may(PP) && !j.may(Fork)
+	oneGPUEach := !j.may(TP) && !j.may(PP) && !j.may(CP) && !j.may(Fork)
 	replicas := slices.DeleteFunc(slices.Clone(a.Replicas), func(count int) bool {
 		return count > maxGPUs || oneGPUEach && count < minGPUs
 	})
@@ -59,9 +59,14 @@ func (j *Script) batchLimits(minGPUs, maxGPUs int) (limits []Limit) {
 }
 
 // planLimits lists the kinds of plan that the script cannot run, with one limit for each obstacle.
-func (j *Script) planLimits(maxGPUs int) (limits []Limit) {
+// It passes over the forms of a kind that it lists, and over experts in a model that has none.
+func (j *Script) planLimits(maxGPUs int, hasExperts bool) (limits []Limit) {
+	missed := func(f Feature) bool {
+		runs := j.Abilities.Has(f) && !slices.Contains(j.Refused, f)
+		return !runs && j.wouldUse(f, maxGPUs)
+	}
 	for _, f := range Motley.Features {
-		if runs := j.Abilities.Has(f) && !slices.Contains(j.Refused, f); runs || !j.wouldUse(f, maxGPUs) {
+		if !missed(f) || missed(Refines[f]) || f == EP && !hasExperts && j.Abilities.Experts == 0 {
 			continue
 		}
 		obstacle := j.Abilities.Obstacles[f]
@@ -76,7 +81,7 @@ func (j *Script) planLimits(maxGPUs int) (limits []Limit) {
 
 // wouldUse reports whether the job could be given a kind of plan, if its script ran it.
 func (j *Script) wouldUse(f Feature, maxGPUs int) bool {
-	needsSeveral := f != Recompute && f != Offload && f != Fork
+	needsSeveral := f != Recompute && f != Selective && f != Offload && f != Fork
 	if needsSeveral && maxGPUs == 1 || f == Program && j.Graph == nil {
 		return false
 	}

@@ -50,6 +50,9 @@ func (s *searcher) menu() (entries []Entry, closest *Candidate) {
 	search := func(keep func(cost.Plan) bool) {
 		earlier := len(entries)
 		for _, h := range gangs {
+			if !s.hostsHoldModel(h) {
+				continue
+			}
 			for _, e := range s.forGang(h, keep) {
 				leanest.consider(e.Candidate)
 				if e.Fits() && !slices.ContainsFunc(entries[:earlier], e.same) {
@@ -74,11 +77,35 @@ func (s *searcher) menu() (entries []Entry, closest *Candidate) {
 	return entries, nil
 }
 
+// LacksHostMemory reports whether every gang is ruled out because its workers could not all build the model.
+func (s Search) LacksHostMemory(c *cluster.Cluster) bool {
+	started := s.start(c)
+	gangs := started.gangs()
+	return len(gangs) > 0 && !slices.ContainsFunc(gangs, started.hostsHoldModel)
+}
+
+// hostsHoldModel reports whether each node has room for all of its workers to build the model at once.
+func (s *searcher) hostsHoldModel(h cost.Hardware) bool {
+	a := s.script.Abilities
+	return a == nil || !slices.ContainsFunc(h.Nodes, func(n cost.Nodes) bool {
+		return n.Host.Memory > 0 && a.HostBytes*units.Bytes(n.GPUs) > n.Host.Memory
+	})
+}
+
 func (e *Entry) same(other Entry) bool {
-	return e.Shape == other.Shape && slices.Equal(e.Hardware.Layout(), other.Hardware.Layout())
+	return e.Shape == other.Shape && slices.Equal(e.layout(), other.layout())
+}
+
+func (e *Entry) layout() cluster.Layout {
+	layout := e.Hardware.Layout()
+	layout.Sort()
+	return layout
 }
 
 func (s *searcher) shapeOn(h cost.Hardware, label string) Shape {
+	if FasterGPU(h.Nodes[0].GPU, h.Nodes[len(h.Nodes)-1].GPU) > 0 { // a pipeline has one shape, whichever type leads it
+		h = h.Reversed()
+	}
 	shape := Shape{GPU: h.TypeNames(), GPUs: h.GPUs(), Label: label}
 	if i := slices.IndexFunc(s.pools, func(p pool) bool { return p.gpu.Name == shape.GPU }); i >= 0 {
 		shape.Spread = h.Nodes[0].GPUs < shape.GPUs && shape.GPUs <= s.pools[i].widest()
@@ -105,7 +132,7 @@ func (s *searcher) proven(h cost.Hardware) (entries []Entry) {
 		}
 		entries = append(entries, grown.entry(c, seen.Label))
 		if c.Memory > 0 {
-			*s.unforeseen = max(*s.unforeseen, seen.Peak-c.Memory)
+			*s.unforeseen = max(*s.unforeseen, seen.Peak-c.Peak)
 		}
 	}
 	return entries
@@ -132,7 +159,7 @@ func (s *searcher) forGang(h cost.Hardware, keep func(cost.Plan) bool) (entries 
 			continue
 		case p.OffloadCPUs > 0:
 			family = offloaded
-		case p.TP*p.PP > 1:
+		case p.TP*p.PP*p.CP*p.EP > 1:
 			family = modelSplit
 		case p.ZeRO > 0:
 			family = sharded

@@ -18,7 +18,7 @@ func FasterGPU(a, b cluster.GPU) int {
 
 // joinable returns the pools that can share a gang, fastest first: a group for each vendor, since no collective library joins two.
 func (s *searcher) joinable() (groups [][]pool) {
-	pools := slices.DeleteFunc(slices.Clone(s.pools), func(p pool) bool { return s.Cells || p.gpu.Name == cluster.CPU || !p.gpu.HasFigures() })
+	pools := slices.DeleteFunc(slices.Clone(s.pools), func(p pool) bool { return s.Cells || s.OneType || p.gpu.Name == cluster.CPU || !p.gpu.HasFigures() })
 	slices.SortStableFunc(pools, func(a, b pool) int { return FasterGPU(a.gpu, b.gpu) })
 	for _, p := range pools {
 		if i := slices.IndexFunc(groups, func(group []pool) bool { return group[0].gpu.Vendor() == p.gpu.Vendor() }); i >= 0 {
@@ -43,12 +43,12 @@ func (s *searcher) mixtures() (sets [][]pool) {
 	return sets
 }
 
-// mixedGangs takes all that it can of each type. An elastic stack also gets fewer: as many of each as of the others, doubling.
+// mixedGangs takes all that it can of each type. Motley's own stack also gets fewer: as many of each as of the others, doubling.
 // Any other also gets the counts rounded down to multiples of 2, 4 and so on, which allows wider stages.
 func (s *searcher) mixedGangs(pools []pool) (gangs []cost.Hardware) {
 	for unit := 1; unit < 2*s.cluster.GPUs(); unit *= 2 {
 		h, ok := s.gather(pools, s.MaxGPUs, func(most int) int {
-			if s.Stack.Elastic {
+			if s.Stack.Own {
 				return min(most, unit)
 			}
 			return most / unit * unit

@@ -138,7 +138,7 @@ func TestAMenuOffloadsWhereNothingElseFitsAndMixesWhereItPays(t *testing.T) {
 	c.Nodes[0].CPUs, c.Nodes[1].Memory = 6, 16*units.GiB
 	// The H100's node has only six CPUs, and the A100's too little memory to offload to.
 	for name, want := range map[string]string{
-		"llama-2-7b": "[H100-SXM-80GB/4 H100-SXM-80GB/2]",
+		"llama-2-7b": "[H100-SXM-80GB/4 H100-SXM-80GB/2 H100-SXM-80GB + A100-SXM-80GB/0]",
 		"gpt2-xl":    "[H100-SXM-80GB/0 A100-SXM-80GB/0 H100-SXM-80GB + A100-SXM-80GB/0]",
 	} {
 		entries, _ := Search{Workload: workload(name, 1024, 256), Stack: &Motley}.Menu(c)
@@ -146,7 +146,7 @@ func TestAMenuOffloadsWhereNothingElseFitsAndMixesWhereItPays(t *testing.T) {
 		for _, e := range entries {
 			got = append(got, fmt.Sprint(e.Shape.GPU, "/", e.PerGPU.CPUs))
 		}
-		if fmt.Sprint(got) != want {
+		if fmt.Sprint(slices.Compact(got)) != want {
 			t.Errorf("%s gets %q", name, got)
 		}
 	}

@@ -46,7 +46,7 @@ var packageDefaults = []Feature{DDP, Program, FSDP, Recompute, Offload}
 
 // withDefaults fills in what the job file leaves to the script or to Motley.
 func (j Script) withDefaults(hasModel bool) Script {
-	onlySavers := !slices.ContainsFunc(j.Features, func(f Feature) bool { return f != Recompute && f != Offload })
+	onlySavers := !slices.ContainsFunc(j.Features, func(f Feature) bool { return f != Recompute && f != Selective && f != Offload })
 	switch {
 	case j.Pinned != "":
 		j.Features = append(FeaturesOf(Shape{Label: j.Pinned}.Plan()), DDP)
@@ -131,7 +131,7 @@ func (s *searcher) allows(h cost.Hardware, p cost.Plan) bool {
 	switch {
 	case replicated && !s.may(DDP) && (p.DP == h.GPUs() || s.may(FSDP)):
 		return false
-	case a != nil && (p.TP > 1 && !slices.Contains(a.TPDegrees, p.TP) || p.PP > max(1, a.Blocks)), a.Alters(p):
+	case !a.takesDegrees(&p), a.Alters(p):
 		return false
 	case p.OffloadCPUs > 0 && h.Nodes[0].GPU.Name == cluster.CPU && len(j.TooBig) == 0 && j.Pinned == "":
 		return false // its optimiser is on the host already

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
+	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/units"
 )
@@ -20,6 +21,7 @@ type Search struct {
 	// MinGPUs and MaxGPUs bound a gang's size, and Types names the GPUs that it may have. Zero values set no bound.
 	MinGPUs, MaxGPUs int
 	Types            []string
+	OneType          bool // no gang joins several types
 	// Cells uses Crius's Cell-guided search, on one type at a time, in place of the full one.
 	Cells    bool
 	Profile  *cost.Profile // nil for the default
@@ -45,7 +47,8 @@ type searcher struct {
 	failed []cost.Plan
 	// unforeseen is the most by which measured memory has passed its prediction.
 	unforeseen *units.Bytes
-	mostStages int
+	// blocks is the most pieces that a pipeline can have.
+	blocks, mostStages int
 
 	// Caches and buffers.
 	microBatches map[microBatchKey][]int
@@ -57,18 +60,21 @@ func (s Search) start(c *cluster.Cluster) *searcher {
 	s.Stack = cmp.Or(s.Stack, &Any)
 	s.MinGPUs, s.MaxGPUs = max(1, s.MinGPUs), cmp.Or(s.MaxGPUs, cluster.MaxGPUs)
 	s.Workload.Autocast = s.Workload.Autocast || s.Stack.Autocast
-	s.Workload.BlockInEachStage = s.Stack.BlockInEachStage
-	started := &searcher{Search: s, cluster: c, grown: map[int]*searcher{}, unforeseen: new(units.Bytes), mostStages: mostStages}
+	s.Workload.Package = s.Stack.Own
+	started := &searcher{Search: s, cluster: c, grown: map[int]*searcher{}, unforeseen: new(units.Bytes), blocks: model.MaxLayers, mostStages: mostStages}
 	if s.Script != nil {
 		started.script = s.Script.withDefaults(started.hasModel())
-		started.Workload.GlobalBatch = cmp.Or(s.Workload.GlobalBatch, cmp.Or(s.Script.Abilities, &Abilities{}).Batch)
+		said, w := cmp.Or(s.Script.Abilities, &Abilities{}), &started.Workload
+		w.GlobalBatch = cmp.Or(w.GlobalBatch, said.Batch)
+		w.WholeLogits, w.FrozenFP32 = said.WholeLogits, said.FrozenFP32
 	}
 	for _, shape := range started.script.TooBig {
 		started.failed = append(started.failed, shape.Plan())
 	}
 	if m := &s.Workload.Model; started.hasModel() {
+		started.blocks = m.Blocks()
 		// The work on a plan grows with its stages times the model's kinds of layer.
-		started.mostStages = min(m.Blocks(), mostStages, 2048/len(m.Kinds))
+		started.mostStages = min(started.blocks, mostStages, 2048/len(m.Kinds))
 	}
 	started.chooseFeatures()
 	started.pools = slices.DeleteFunc(poolsOf(c), func(p pool) bool { return !started.mayUse(p.gpu) })
@@ -140,5 +146,5 @@ func (c *Candidate) FullestGPU() cluster.GPU { return c.Hardware.Nodes[c.Fullest
 // Needed returns the memory that the fullest GPU would need, with the driver's share.
 func (c *Candidate) Needed() units.Bytes {
 	gpu := c.FullestGPU()
-	return c.Memory + gpu.Memory - gpu.Usable()
+	return units.Bytes(c.Fill)*gpu.Usable() + gpu.Memory - gpu.Usable()
 }

@@ -60,7 +60,7 @@ func (s *searcher) splitsSequence(cp int) bool {
 func (s *searcher) divides(h cost.Hardware, p cost.Plan) bool {
 	batch := s.batch()
 	switch {
-	case p.GPUs() != h.GPUs() || p.PP > s.mostStages || p.Uneven && !h.Mixed():
+	case p.GPUs() != h.GPUs() || p.PP > s.mostStages || p.Chunks > 1 && p.PP*p.Chunks > s.blocks || p.Uneven && !h.Mixed():
 		return false
 	case slices.ContainsFunc(h.Nodes, func(n cost.Nodes) bool { return n.GPUs%p.TP != 0 }):
 		return false
@@ -68,11 +68,13 @@ func (s *searcher) divides(h cost.Hardware, p cost.Plan) bool {
 		return false
 	case s.hasModel() && !s.Workload.Model.Shape.Splits(p.TP):
 		return false
+	case p.EP > 1 && (p.DP%p.EP != 0 || s.hasModel() && max(1, s.Workload.Model.Shape.Experts.Count)%p.EP != 0):
+		return false
 	case batch == 0 || s.script.Abilities.listsReplicas(p):
 		return true
 	}
 	// A script that has not reported its abilities may get unequal shares, but Menu keeps those for a last resort.
-	unequalShares := s.Stack.Elastic && (s.script.Abilities == nil || s.may(Uneven))
+	unequalShares := s.Stack.Own && (s.script.Abilities == nil || s.may(Uneven))
 	return p.DP <= batch && (batch%p.DP == 0 || p.Uneven || unequalShares)
 }
 
@@ -125,7 +127,7 @@ func (s *searcher) share(p cost.Plan) int {
 
 // unequalPasses reports whether a replica's last pass may be smaller than its others.
 func (s *searcher) unequalPasses() bool {
-	return s.Stack.Elastic && (s.Script == nil || s.may(Uneven) || s.script.Abilities.FixesPasses())
+	return s.Stack.Own && (s.Script == nil || s.may(Uneven) || s.script.Abilities.FixesPasses())
 }
 
 // pass is the samples that a replica computes at once, or 0 if that is not known.
@@ -159,7 +161,7 @@ func (s *searcher) passSizes(p cost.Plan) []int {
 	sizes := []int{own}
 	if !s.script.Abilities.FixesPasses() {
 		whole := cmp.Or(s.share(p), own)
-		if p.Uneven && !s.Stack.Elastic {
+		if p.Uneven && !s.Stack.Own {
 			whole, own, sizes = s.batch(), s.batch()/p.DP, nil
 		}
 		sizes = append(sizes, cost.Divisors(whole, min(own, largestMicroBatch))...)

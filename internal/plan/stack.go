@@ -52,6 +52,9 @@ var demands = []struct {
 	{Grow, func(p *cost.Plan) bool { return p.Growth > 0 }},
 }
 
+// Refines has, for each feature that is a form of another, that other.
+var Refines = map[Feature]Feature{ZeRO1: FSDP, Selective: Recompute, SeqParallel: TP, Interleave: PP}
+
 // FeaturesOf lists what a plan asks for beyond plain data parallelism. The first is the likeliest cause of a refusal.
 func FeaturesOf(p cost.Plan) (features []Feature) {
 	for _, d := range demands {
@@ -76,10 +79,9 @@ type Stack struct {
 
 	// Autocast is set if its mixed precision is PyTorch's own, and FP32Gradients if it sums 16-bit gradients in 32 bits by default.
 	Autocast, FP32Gradients bool
-	// Elastic is set if it runs on any number of GPUs: the batch need not divide evenly among replicas or passes.
-	Elastic bool
-	// BlockInEachStage is set if the embedding or the head cannot be a pipeline's stage by itself.
-	BlockInEachStage bool
+	// Own is set for Motley's package, which the cost model follows in detail. It runs on any number of GPUs:
+	// the batch need not divide evenly among replicas or passes.
+	Own bool
 }
 
 // Any is what at least one well-known framework runs.
@@ -94,7 +96,7 @@ var Any = Stack{
 	Lacks: func(*cost.Workload, cluster.GPU) string { return "" },
 }
 
-// The families of model that Motley's package splits unaided by tensor and by stage, and those that it splits only by stage.
+// The families of model that Motley's package splits unaided in every way that suits a dense model, and in all of those but by tensor.
 var (
 	SplitFamilies = []string{
 		"llama", "mistral", "ministral", "ministral3", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt2", "olmo", "granite", "smollm3", "cohere", "cohere2",
@@ -105,13 +107,17 @@ var (
 // Motley is Motley's own Python package. The live scheduler and the simulator offer nothing else.
 var Motley = Stack{
 	Name:     "motley",
-	Features: []Feature{DDP, FSDP, Recompute, Offload, TP, PP, Program, Uneven, Grow, Fork},
-	Combines: func(_ *cost.Workload, h cost.Hardware, p cost.Plan) bool {
-		splitsModel := p.TP*p.PP > 1
-		if h.Mixed() {
-			return p.Program || p.Uneven && !splitsModel
+	Features: []Feature{DDP, ZeRO1, FSDP, Selective, Recompute, Offload, TP, SeqParallel, PP, Interleave, CP, EP, Program, Uneven, Grow, Fork},
+	Combines: func(w *cost.Workload, h cost.Hardware, p cost.Plan) bool {
+		switch {
+		case p.ZeRO > 0 && p.DP*p.CP == 1, p.EP > 1 && p.TP*p.PP > 1:
+			return false
+		case p.CP > 1 && w.Model.Shape.Heads%(p.TP*p.CP) != 0: // attention deals out the heads
+			return false
+		case p.Uneven:
+			return p.DP == h.GPUs()
 		}
-		return p.ZeRO == 0 || p.DP > 1 && (p.ZeRO == 3 || !splitsModel)
+		return !h.Mixed() || p.PP > 1 || p.Program
 	},
 	NeedsHelp: func(m *model.Model) []Feature {
 		switch {
@@ -119,8 +125,10 @@ var Motley = Stack{
 			return nil
 		case slices.Contains(PipelinedFamilies, m.Family):
 			return []Feature{TP}
+		case slices.Contains(cost.ExpertFamilies, m.Family):
+			return []Feature{TP, PP, CP}
 		}
-		return []Feature{TP, PP}
+		return []Feature{TP, PP, CP, EP}
 	},
 	Lacks: func(w *cost.Workload, gpu cluster.GPU) string {
 		switch {
@@ -131,7 +139,7 @@ var Motley = Stack{
 		}
 		return ""
 	},
-	Autocast: true, Elastic: true, BlockInEachStage: true,
+	Own: true,
 }
 
 // Without returns the stack less some features.

@@ -28,7 +28,8 @@ func (s *searcher) tooBig(h cost.Hardware, p cost.Plan) bool {
 		failures++
 		was := s.pass(failed)
 		fewerSamples := was > 1 && p.MicroBatch <= max(1, was>>failures)
-		leaner := fewerSamples || stateShare(p) < stateShare(failed) || p.Recompute > failed.Recompute
+		fewerTokens := p.CP > failed.CP || p.SeqParallel && !failed.SeqParallel
+		leaner := fewerSamples || fewerTokens && p.MicroBatch <= max(1, was) || stateShare(p) < stateShare(failed) || p.Recompute > failed.Recompute
 		if !leaner && p.Program == failed.Program {
 			return true
 		}
@@ -43,14 +44,17 @@ func (s *searcher) skipsARung(h cost.Hardware, p cost.Plan) bool {
 		return false
 	}
 	canCut := p.MicroBatch > 1 && !s.script.Abilities.FixesPasses()
-	return canCut || p.Recompute == cost.KeepAll && s.may(Recompute)
+	return canCut || p.OffloadCPUs > 0 && p.Recompute < cost.Full && s.may(Recompute)
 }
 
 // stateShare is the part of the weights, gradients and Adam's two moments that one GPU keeps.
 func stateShare(p cost.Plan) float64 {
-	weights, gradients, moments, replicas := 1.0, 1.0, 2.0, float64(p.DP)
+	weights, gradients, moments, replicas := 1.0, 1.0, 2.0, float64(p.DP*max(1, p.CP))
+	if p.ZeRO >= 1 || p.Program {
+		moments /= replicas
+	}
 	if p.ZeRO >= 2 || p.Program {
-		gradients, moments = gradients/replicas, moments/replicas
+		gradients /= replicas
 	}
 	if p.ZeRO == 3 || p.Program {
 		weights /= replicas

@@ -93,9 +93,11 @@ func (s *searcher) addSettings(h cost.Hardware, p cost.Plan, split int, least co
 	}
 }
 
-// interleaves reports whether a plan's chunks can be run. Interleaving works through the micro-batches in groups of PP.
+// interleaves reports whether a plan's chunks can be run. Interleaving works through the micro-batches in groups of PP,
+// which Motley's package makes larger where they do not come out even.
 func (s *searcher) interleaves(p *cost.Plan) bool {
-	return p.PP > 1 && s.may(Interleave) && p.PP*p.Chunks <= s.Workload.Model.Blocks() && p.Passes(s.batch())%p.PP == 0
+	passes := p.Passes(s.predictor.GlobalBatch)
+	return p.PP > 1 && s.may(Interleave) && p.PP*p.Chunks <= s.blocks && (passes%p.PP == 0 || s.Stack.Own && passes > p.PP)
 }
 
 // floor is a step time that the plan cannot beat.
@@ -140,9 +142,7 @@ func (s *searcher) tryPlan(h cost.Hardware, p cost.Plan, winner *Candidate) (c C
 	c, fits = s.tryInOrder(h, p, winner)
 	if h.Mixed() && p.PP > 1 {
 		// Early stages hold the most activations and the last has the head, so either end may suit the fastest type.
-		h.Nodes = slices.Clone(h.Nodes)
-		slices.Reverse(h.Nodes)
-		other, otherFits := s.tryInOrder(h, p, winner)
+		other, otherFits := s.tryInOrder(h.Reversed(), p, winner)
 		if other.found() && (!c.found() || other.Strain > c.Strain) { // a leaner plan may suit the order that is short of memory
 			c = other
 		}

@@ -70,12 +70,13 @@ func BenchmarkResults(b *testing.B) {
 
 func printWhatPlansGain(b *testing.B) {
 	fmt.Println("\nThe real-models example")
-	for _, without := range [][]plan.Feature{{plan.Offload, plan.Uneven}, {plan.Uneven}, {plan.Offload}, nil} {
-		s, err := load.Scenario("real-models", scenario.Changes{Planner: plan.Search{Stack: plan.Motley.Without(without...)}})
+	noOffload := plan.Motley.Without(plan.Offload)
+	for _, planner := range []plan.Search{{Stack: noOffload, OneType: true}, {OneType: true}, {Stack: noOffload}, {}} {
+		s, err := load.Scenario("real-models", scenario.Changes{Planner: planner})
 		if err != nil {
 			b.Fatal(err)
 		}
-		fmt.Printf("without %v: avg %d s\n", without, jctOf(b, s, policy.Default, Options{}))
+		fmt.Printf("offloading %v, mixed GPUs %v: avg %d s\n", planner.Stack == nil, !planner.OneType, jctOf(b, s, policy.Default, Options{}))
 	}
 }
 

@@ -14,13 +14,14 @@ type passKey struct {
 	gpu                             string
 	perNode, tp, cp, ep, microBatch int
 	recompute                       Recompute
+	seqParallel, sharded            bool
 }
 
 // passTime is that of one micro-batch through the whole model, through its quickest block, and through the least that a last stage holds.
 type passTime struct{ whole, block, last float64 }
 
 func (p *Predictor) leastPass(n *Nodes, plan *Plan) passTime {
-	key := passKey{n.GPU.Name, n.GPUs, plan.TP, plan.CP, plan.EP, plan.MicroBatch, plan.Recompute}
+	key := passKey{n.GPU.Name, n.GPUs, plan.TP, plan.CP, plan.EP, plan.MicroBatch, plan.Recompute, plan.SeqParallel, p.Package && plan.ZeRO > 0}
 	if plan.TP*plan.CP*plan.EP == 1 {
 		key.perNode = 0 // the pass uses no link
 	}
@@ -72,18 +73,19 @@ func (p *Predictor) Least(h Hardware, plan Plan) Least {
 	r.Hardware, r.Plan = h, plan
 	r.CP, r.EP = max(1, plan.CP), max(1, plan.EP)
 	held := holding{layers: float64(len(p.Model.Order)) / float64(r.PP)}
+	t := table{placement: placement{dp: r.DP, tp: r.TP}}
 	for kind := range p.Model.Kinds {
-		l, n := &p.Model.Kinds[kind], p.before[kind][len(p.Model.Order)]/float64(r.TP*r.PP)
-		held.all.dense += n * float64(l.Params-l.Routed)
+		l := &p.Model.Kinds[kind]
+		n, dense := p.before[kind][len(p.Model.Order)]/float64(r.PP)/r.shards(&t, l), float64(l.Params-l.Routed)
+		held.add(l.Role, n, dense, r.trainedOf(dense))
 		held.all.routed += n * float64(l.Routed) / float64(r.EP)
 	}
-	held.trained = params{r.trainedOf(held.all.dense), r.trainedOf(held.all.routed)}
+	held.trained.routed = r.trainedOf(held.all.routed)
 
 	least, width, rank := Least{EachPass: math.Inf(1), EachStep: math.Inf(1)}, r.DP*r.TP*r.CP, 0
-	t := table{placement: placement{dp: r.DP, tp: r.TP}}
 	for t.nodes = range h.Nodes {
 		t.fabric = r.fabricOf(rank/width*width, rank/width*width+width)
-		least.EachPass, least.EachStep = min(least.EachPass, r.passTraffic(&t, held)), min(least.EachStep, r.stepTraffic(&t, held))
+		least.EachPass, least.EachStep = min(least.EachPass, r.passTraffic(&t, held).total()), min(least.EachStep, r.stepTraffic(&t, held))
 		rank += h.Nodes[t.nodes].TotalGPUs()
 	}
 	var f Footprint

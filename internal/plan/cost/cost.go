@@ -26,8 +26,9 @@ type Workload struct {
 	FP32Gradients bool
 	// Autocast keeps weights and gradients in 32 bits, and computes on 16-bit copies, as PyTorch's own mixed precision does.
 	Autocast bool
-	// BlockInEachStage is set if the embedding or the head cannot be a pipeline's stage by itself.
-	BlockInEachStage bool
+	// Package is set if Motley's own package trains it. Only then do WholeLogits, a loss that holds all of
+	// a pass's logits, and FrozenFP32, frozen weights that stay in 32 bits, apply.
+	Package, WholeLogits, FrozenFP32 bool
 	// StoredScores is attention that is not fused, and so writes out its matrix of scores.
 	StoredScores bool
 	// LoRARank freezes the model and trains adapters of this rank. Zero trains everything.
@@ -41,9 +42,10 @@ func (w *Workload) BF16() bool { return !w.FP32 && !w.FP16 }
 type Estimate struct {
 	Plan
 	Step units.Seconds
-	// Memory is the allocator's peak on the fullest GPU, which is one of Hardware.Nodes[Fullest].
-	Memory  units.Bytes
-	Fullest int
+	// Memory is the allocator's peak on the fullest GPU, which is one of Hardware.Nodes[Fullest]. For Motley's package
+	// it is what tensors take, with no cache, as workers report it. Peak is the most on any GPU, however large.
+	Memory, Peak units.Bytes
+	Fullest      int
 	// Fill is what that GPU cannot do without, as a share of its usable memory.
 	Fill float64
 	// Strain rises from 0 to 1 as the allocator runs out of room for its cache, which slows the step.
@@ -110,10 +112,10 @@ func NewPredictor(w Workload, profile *Profile) *Predictor {
 	if w.FP32 {
 		p.valueSize = 4
 	}
-	if w.FP32 || w.FP32Gradients {
+	if w.FP32 || w.FP32Gradients || w.Package {
 		p.gradSize = 4
 	}
-	if w.BlockInEachStage && p.blocks < len(w.Model.Order) { // a list of layers has nothing but blocks
+	if w.Package && p.blocks < len(w.Model.Order) { // a list of layers has nothing but blocks
 		p.leading, p.trailing = 1, 1
 	}
 	for kind := range w.Model.Kinds {

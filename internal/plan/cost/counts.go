@@ -26,17 +26,26 @@ const (
 	// A logit is written (2), widened to 32 bits (2+4) and put through log-softmax (4+4). Its gradient is filled (4),
 	// put back through log-softmax (4+4+4), narrowed (4+2), and read by two products (2+2).
 	logitTraffic = 42
+	// In a tile it is made twice (2+2+4 each), and goes through log-sum-exp (4+8+8+4). Its gradient takes three
+	// operators (8 each), and is narrowed and read as above.
+	tiledLogitTraffic = 2*8 + 24 + 24 + 10
 	// Adam reads a gradient, a weight and two moments, and writes the last three.
 	adamTraffic = 7 * 4
 	// Around it the gradient is widened (2+4), measured (4), clipped (4+4) and cleared (4), and the weight narrowed (4+2).
 	updateTraffic = adamTraffic + 28
+	// PyTorch's own AdamW is eight operators (8+12+8+12+8+8+8+16), after the gradient is measured and clipped.
+	unfusedUpdateTraffic = 80 + 12
 )
 
 // Bytes a parameter, or a logit.
 const (
 	adamBytes   = 8 // two 32-bit moments
 	masterBytes = 4
+	halfBytes   = 2
 	lossBytes   = 4 // the loss is worked out in 32 bits
+	// PyTorch's own cross-entropy keeps the log-softmax, and makes its gradient and then that of the logits.
+	wholeLogitBytes = 3 * lossBytes
+	tileBytes       = wholeLogitBytes + 2*halfBytes
 )
 
 // NCCL's own figures (src/graph/topo.h and tuning.cc): the share of a link's rate that it plans with, and seconds a hop of a ring.

@@ -54,6 +54,17 @@ func (p *Profile) Rates(gpu cluster.GPU, fp32 bool) Rates {
 	return Rates{peak * k.Matrix * speed, peak * k.Attention * speed, gpu.MemoryBandwidth * memoryEfficiency * speed}
 }
 
+// PlainRates is Rates with PyTorch's defaults, which Motley's package leaves alone. Matrix products then do not use TF32,
+// and fused attention makes each 32-bit product from three that do.
+func (p *Profile) PlainRates(gpu cluster.GPU, fp32 bool) Rates {
+	rates := p.Rates(gpu, fp32)
+	if fp32 && gpu.TF32 > 0 && gpu.FP32 > 0 && known(p.OrDefault().Devices, &gpu) == nil {
+		rates.Matrix *= gpu.FP32 / gpu.TF32
+		rates.Attention /= 3
+	}
+	return rates
+}
+
 // known returns what a profile has for a type, under its name or else an alias. A scenario may have given it a label of its own.
 func known[T comparable](values map[string]T, gpu *cluster.GPU) T {
 	var none T

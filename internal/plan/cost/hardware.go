@@ -46,6 +46,13 @@ func (h Hardware) Layout() (layout cluster.Layout) {
 // Mixed reports whether the GPUs are of several types.
 func (h Hardware) Mixed() bool { return h.Nodes[0].GPU.Name != h.Nodes[len(h.Nodes)-1].GPU.Name }
 
+// Reversed returns the same GPUs, with the last nodes first.
+func (h Hardware) Reversed() Hardware {
+	h.Nodes = slices.Clone(h.Nodes)
+	slices.Reverse(h.Nodes)
+	return h
+}
+
 // GPUsOf returns the number of GPUs of one type.
 func (h Hardware) GPUsOf(name string) (total int) {
 	for i := range h.Nodes {

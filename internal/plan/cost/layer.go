@@ -30,16 +30,24 @@ type layerCost struct {
 	trained, tied    float64 // parameters: those of dense that are trained, and those borrowed
 	saved, transient float64 // bytes kept until the backward pass, and needed only during it
 	cached           float64 // bytes that the allocator holds on to beside those saved
-	logits           float64 // values
+	logits           float64 // values or, for Motley's package, the bytes that the loss needs
+	// Only for Motley's package: the bytes of gradients between its operators and of autocast's copies of its weights,
+	// and the parameters of its largest tensor.
+	working, casts, largest float64
 }
 
 // fill works out the cost of each kind of layer at the table's placement.
 func (r *run) fill(t *table) {
-	t.rates = r.profile.Rates(r.Nodes[t.nodes].GPU, r.FP32)
+	if r.Package {
+		t.rates = r.profile.PlainRates(r.Nodes[t.nodes].GPU, r.FP32)
+	} else {
+		t.rates = r.profile.Rates(r.Nodes[t.nodes].GPU, r.FP32)
+	}
 	t.tokens = float64(r.DP*r.MicroBatch) / float64(t.dp) * float64(r.SeqLen) / float64(r.CP)
 	t.layers = resized(t.layers, len(r.Model.Kinds))
 	for kind := range t.layers {
-		c, l, tp := &t.layers[kind], &r.Model.Kinds[kind], float64(t.tp)
+		c, l := &t.layers[kind], &r.Model.Kinds[kind]
+		tp := r.shards(t, l)
 		*c = layerCost{dense: float64(l.Params-l.Routed) / tp, routed: float64(l.Routed) / tp / float64(r.EP), tied: float64(l.Tied) / tp}
 		c.trained = c.dense
 		if r.LoRARank > 0 {
@@ -47,14 +55,26 @@ func (r *run) fill(t *table) {
 			c.dense += c.trained
 		}
 		values := r.activations(t, l, c)
+		if r.Package {
+			r.engineExtras(t, l, c)
+		}
 		attention := r.compute(t, l, c, values)
 		r.traffic(t, l, c, attention)
 		r.launches(t, l, c)
 	}
 }
 
-// valueBytes is the size of a layer's activations on one GPU: all of them, those that are cheap to make again, and attention's scores.
-type valueBytes struct{ all, cheap, scores float64 }
+// shards is the number of GPUs that a layer is split over. Motley's package splits the embedding and the head only with sequence parallelism.
+func (r *run) shards(t *table, l *model.Layer) float64 {
+	if r.Package && !r.SeqParallel && l.Role != model.Block {
+		return 1
+	}
+	return float64(t.tp)
+}
+
+// valueBytes is the size of a layer's activations on one GPU: all of them, those that are cheap to make again,
+// attention's scores, its input, and the gradients that its backward pass holds at once.
+type valueBytes struct{ all, cheap, scores, input, working float64 }
 
 // activations sets the memory that a layer keeps, and returns the size of all that it makes.
 func (r *run) activations(t *table, l *model.Layer, c *layerCost) valueBytes {
@@ -65,6 +85,10 @@ func (r *run) activations(t *table, l *model.Layer, c *layerCost) valueBytes {
 		whole *= float64(t.tp)
 	}
 	v := valueBytes{all: whole*float64(l.Whole) + split*float64(l.Split), cheap: whole*float64(l.Whole)/2 + split*float64(l.Cheap)}
+	v.input = whole * float64(l.Output)
+	if r.Package && r.Model.Shape.Layers > 0 {
+		v = r.engineValues(t, l)
+	}
 	if r.StoredScores {
 		v.scores = split * float64(l.Attention.Heads) * float64(r.SeqLen)
 	}
@@ -72,7 +96,7 @@ func (r *run) activations(t *table, l *model.Layer, c *layerCost) valueBytes {
 	if all := c.saved; l.Role == model.Block && r.Recompute != KeepAll {
 		c.saved = (v.all - v.cheap) * k[KeptFactor]
 		if r.Recompute == Full {
-			c.saved = min(c.saved, whole*float64(l.Output))
+			c.saved = min(c.saved, v.input)
 		}
 		c.transient = all - c.saved
 	} else {
@@ -80,14 +104,14 @@ func (r *run) activations(t *table, l *model.Layer, c *layerCost) valueBytes {
 		// cannot be reused until their collective is known to have ended.
 		c.cached = v.all*k[KeptFactor]*k[Fragmentation] + (split*float64(t.tp)-whole)*float64(l.Whole)*k[GatheredCopies]
 	}
-	c.logits = t.tokens * float64(l.Logits) / float64(t.tp)
+	c.logits, c.working = t.tokens*float64(l.Logits)/float64(t.tp), v.working
 	return v
 }
 
 // compute adds arithmetic and memory traffic, forward and backward. It returns attention's part.
 func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (attention float64) {
 	k := &r.profile.Constants
-	share, rate, forwards := t.tokens/float64(t.tp), t.rates.Matrix, r.forwards(l)
+	share, rate, forwards := t.tokens/r.shards(t, l), t.rates.Matrix, r.forwards(l)
 	if gpu := &r.Nodes[t.nodes].GPU; r.FP8 && gpu.FP8 > 0 && l.Role == model.Block {
 		rate *= gpu.FP8 / cmp.Or(gpu.FP16, gpu.FP32) / k[FP8Factor]
 	}
@@ -95,10 +119,17 @@ func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (att
 	if r.LoRARank > 0 { // frozen weights need no gradient of their own
 		passes--
 	}
+	perLogit := float64(logitTraffic)
+	if l.Logits > 0 && r.tilesLoss() { // the backward pass makes each tile again
+		passes, perLogit = passes+1, tiledLogitTraffic
+	}
 	products := float64(l.Products)*passes + float64(r.LoRARank*l.LoRA)*(forwards+backward)
 	redone := 0.0
 	if r.Recompute == Selective && l.Role == model.Block {
 		redone = 1
+	}
+	if r.Package && l.Role == model.Block {
+		products += r.engineProducts(t, l, passes)
 	}
 
 	pairs := 2 * share * float64(l.Attention.Width)
@@ -114,7 +145,7 @@ func (r *run) compute(t *table, l *model.Layer, c *layerCost, v valueBytes) (att
 		attention = (forwards + fusedBackward) * pairs * l.Attention.Reach(r.SeqLen) / t.rates.Attention
 	}
 
-	bytes := (v.all*(forwards+backward)+v.cheap*redone)*k[ActivationTrips] + share*float64(l.Logits)*logitTraffic*k[LogitFactor]
+	bytes := (v.all*(forwards+backward)+v.cheap*redone)*k[ActivationTrips] + share*float64(l.Logits)*perLogit*k[LogitFactor]
 	if l.Role != model.Embedding {
 		bytes += (c.dense+c.routed+c.tied)*r.valueSize*(forwards+1) + (c.trained+r.trainedOf(c.routed+c.tied))*r.gradSize*gradientTrips*k[GradientFactor]
 	}
@@ -142,7 +173,11 @@ func (r *run) trainedOf(params float64) float64 {
 func (r *run) traffic(t *table, l *model.Layer, c *layerCost, attention float64) {
 	k := &r.profile.Constants
 	rounds, width := r.forwards(l)+1, float64(r.Model.Shape.Hidden)*t.tokens*r.valueSize
-	if t.tp > 1 {
+	switch {
+	case t.tp == 1:
+	case r.Package:
+		c.times[TensorTraffic] = r.engineTensorTraffic(t, l) * k[TensorFactor]
+	default:
 		exchanges := float64(l.Exchanges)
 		if l.Role == model.Block {
 			exchanges *= rounds
@@ -154,7 +189,11 @@ func (r *run) traffic(t *table, l *model.Layer, c *layerCost, attention float64)
 		}
 		c.times[TensorTraffic] = all * k[TensorFactor]
 	}
-	if r.CP > 1 && l.Attention.Heads > 0 {
+	switch {
+	case r.CP == 1 || l.Attention.Heads == 0:
+	case r.Package:
+		c.times[ContextTraffic] = r.engineContextTraffic(t, l)
+	default:
 		// Keys and values go round a ring beside attention, and backward their gradients do too.
 		kv := t.tokens * float64(r.CP) * float64(l.Attention.KVWidth) / float64(t.tp) * r.valueSize
 		all := (rounds + 1) * t.fabric.group(r.CP, t.tp).time(AllGather, kv)
@@ -162,7 +201,11 @@ func (r *run) traffic(t *table, l *model.Layer, c *layerCost, attention float64)
 		c.hidden += all - c.times[ContextTraffic]
 	}
 	if r.EP > 1 && l.Visits > 0 {
-		c.times[ExpertTraffic] = 2 * rounds * t.fabric.group(r.EP, t.tp*r.CP).time(AllToAll, width*float64(l.Visits)/float64(t.tp))
+		exchanges := 2 * rounds
+		if r.Package && r.Recompute == Full { // the second run stops before the results go back
+			exchanges--
+		}
+		c.times[ExpertTraffic] = exchanges * t.fabric.group(r.EP, t.tp*r.CP).time(AllToAll, width*float64(l.Visits)/float64(t.tp))
 	}
 }
 
@@ -179,7 +222,11 @@ func (r *run) launches(t *table, l *model.Layer, c *layerCost) {
 		if l.Visits > 0 {
 			feeding += k[Launch]
 		}
-		feeding *= (r.forwards(l) + backward) / (1 + backward)
+		forwards := r.forwards(l)
+		if r.Package && r.Recompute == Selective { // the block is called again, and only its costly operators are skipped
+			forwards++
+		}
+		feeding *= (forwards + backward) / (1 + backward)
 	}
 	c.pass = math.Sqrt(math.Hypot(busy*busy, feeding*feeding))
 	c.times[Launching] = c.pass - busy

@@ -4,6 +4,9 @@ import "github.com/motley-scheduler/motley/internal/units"
 
 // footprint is the peak on a GPU that holds the layers from first up to end, and what it needs of its host.
 func (r *run) footprint(t *table, stage, first, end, passes int) (f Footprint, host units.Bytes) {
+	if r.Package {
+		return r.engineFootprint(t, stage, first, end, passes)
+	}
 	k := &r.profile.Constants
 	host = r.state(t, r.held(t, stage, first, end), &f)
 	transient, inFlight := 0.0, r.inFlight(stage, passes)
@@ -18,8 +21,12 @@ func (r *run) footprint(t *table, stage, first, end, passes int) (f Footprint, h
 	}
 	f[Activations] += transient
 	f[Cache] += (transient + f[Buffers]) * k[Fragmentation]
-	f[Buffers] += min(k[Workspace]*float64(units.GiB), float64(r.Nodes[t.nodes].GPU.Memory)/16)
+	f[Buffers] += r.workspace(t)
 	return f, host
+}
+
+func (r *run) workspace(t *table) float64 {
+	return min(r.profile.Constants[Workspace]*float64(units.GiB), float64(r.Nodes[t.nodes].GPU.Memory)/16)
 }
 
 // strain is how likely the allocator is to flush its cache in every pass. It sets in early, as memory is known only to a tenth or so.
@@ -40,6 +47,9 @@ func (r *run) inFlight(stage, passes int) float64 {
 
 // state fills in weights, gradients and optimiser state, each sharded from its ZeRO level on.
 func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
+	if r.Package {
+		return r.engineState(t, h, f)
+	}
 	k := &r.profile.Constants
 	moments := adamBytes * k[StateFactor]
 	optimiser := moments
@@ -70,9 +80,7 @@ func (r *run) state(t *table, h holding, f *Footprint) (host units.Bytes) {
 		return 0
 	}
 	f[OptimiserState] = 0
-	if r.Autocast { // its 32-bit weights and gradients stay, and the host gets copies
-		f[OptimiserState] = own * (optimiser - moments)
-	} else if r.ZeRO >= 2 {
+	if r.ZeRO >= 2 {
 		f[Gradients] = 0
 		f[Buffers] = max(f[Buffers], min(h.largest, trained)*r.gradSize)
 	}

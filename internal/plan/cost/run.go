@@ -192,8 +192,13 @@ func (r *run) measureMemory(lane int, e *Estimate, b *Breakdown) {
 		e.HostMemory = max(e.HostMemory, host)
 		usable := r.Nodes[t.nodes].GPU.Usable()
 		e.Strain = max(e.Strain, strain(&footprint, usable))
-		footprint[Cache] = min(footprint[Cache], float64(max(0, usable-footprint.needed())))
-		if fill := float64(footprint.needed() / usable); fill > e.Fill {
+		needed := footprint.needed()
+		footprint[Cache] = min(footprint[Cache], float64(max(0, usable-needed)))
+		if r.Package {
+			needed, footprint[Cache] = needed+r.engineHeadroom(t, needed), 0
+		}
+		e.Peak = max(e.Peak, footprint.Total())
+		if fill := float64(needed / usable); fill > e.Fill {
 			e.Memory, e.Fullest, e.Fill = footprint.Total(), t.nodes, fill
 		}
 		if b != nil && !slices.ContainsFunc(b.Places, func(p Place) bool { return p.Stage == i && p.Nodes == t.nodes }) {

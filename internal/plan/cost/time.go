@@ -1,5 +1,7 @@
 package cost
 
+import "github.com/motley-scheduler/motley/internal/model"
+
 // timing is time by term, with its total and the traffic that it hides.
 type timing struct {
 	times         Times
@@ -13,6 +15,17 @@ func (c *timing) overlap(term int, traffic, compute, k float64) {
 	c.hidden += traffic - exposed
 }
 
+// exchange is the time of a collective on a stage's blocks, which may run beside compute, and on the rest, which cannot.
+type exchange struct{ blocks, outer float64 }
+
+func (e exchange) total() float64 { return e.blocks + e.outer }
+
+// hide adds an exchange beside this much compute.
+func (c *timing) hide(e exchange, compute, k float64) {
+	c.overlap(DataTraffic, e.blocks, compute, k)
+	c.times[DataTraffic] += e.outer
+}
+
 // params counts parameters. Those of routed experts are held by fewer ranks than the rest.
 type params struct{ dense, routed float64 }
 
@@ -22,6 +35,22 @@ func (p params) total() float64 { return p.dense + p.routed }
 type holding struct {
 	all, trained    params
 	largest, layers float64
+	// outer is those of them that are outside the blocks, and embedding the trained ones that come before.
+	outer     struct{ all, trained float64 }
+	embedding float64
+}
+
+// add counts n layers with this many dense parameters, of which some are trained.
+func (h *holding) add(role model.Role, n, all, trained float64) {
+	h.all.dense += n * all
+	h.trained.dense += n * trained
+	if role != model.Block {
+		h.outer.all += n * all
+		h.outer.trained += n * trained
+	}
+	if role == model.Embedding {
+		h.embedding += n * trained
+	}
 }
 
 func (r *run) held(t *table, stage, first, end int) (h holding) {
@@ -32,9 +61,8 @@ func (r *run) held(t *table, stage, first, end int) (h holding) {
 				own += c.tied
 				trained += r.trainedOf(c.tied)
 			}
-			h.all.dense += n * own
+			h.add(r.Model.Kinds[kind].Role, n, own, trained)
 			h.all.routed += n * c.routed
-			h.trained.dense += n * trained
 			h.largest = max(h.largest, own+c.routed)
 		}
 	}
@@ -59,20 +87,26 @@ func (r *run) byLayer(t *table, h *holding, kind Collective, p params, size floa
 }
 
 // passTraffic is ZeRO's in every pass: level 2 scatters the gradients, and level 3 also gathers the weights for each direction.
-func (r *run) passTraffic(t *table, h holding) float64 {
-	if !r.shardsEachPass() {
-		return 0
+func (r *run) passTraffic(t *table, h holding) exchange {
+	switch {
+	case r.Package:
+		return r.enginePassTraffic(t, &h)
+	case !r.shardsEachPass():
+		return exchange{}
 	}
 	traffic := r.byLayer(t, &h, ReduceScatter, h.trained, r.gradSize)
 	if r.ZeRO == 3 {
 		traffic += 2 * r.byLayer(t, &h, AllGather, h.all, r.valueSize)
 	}
-	return traffic
+	return exchange{blocks: traffic}
 }
 
 // stepTraffic combines the gradients once a step, where that is not done in every pass.
 func (r *run) stepTraffic(t *table, h holding) float64 {
 	switch {
+	case r.Package:
+		_, sum := r.engineStepTraffic(t, &h)
+		return sum.total()
 	case r.shardsEachPass():
 		return 0
 	case r.ZeRO >= 2:
@@ -95,7 +129,7 @@ func (r *run) passThrough(t *table, stage int, h holding) (p timing) {
 	if r.PP > 1 {
 		p.times[PipelineTraffic] = float64(r.Chunks) * (r.handover(t, stage, stage-1) + r.handover(t, stage, stage+1))
 	}
-	p.overlap(DataTraffic, r.passTraffic(t, h), p.times.total(), k[Overlap])
+	p.hide(r.passTraffic(t, h), p.times.total(), k[Overlap])
 	p.total = p.times.total()
 	return p
 }
@@ -109,6 +143,13 @@ func (r *run) handover(t *table, stage, neighbour int) float64 {
 	bytes := float64(r.Model.Kinds[r.Model.Order[earlier.end-1]].Output) * t.tokens * r.valueSize
 	way := later.back
 	way.perByte *= float64(min(later.sharers, t.dp*t.tp*r.CP))
+	if r.Package { // it sends what a block returns: in the residual's type, and whole unless the sequence is split
+		bytes *= r.residualSize() / r.valueSize
+		if r.SeqParallel {
+			bytes /= float64(t.tp)
+		}
+		return way.send(bytes) * k[PipelineFactor]
+	}
 	time := way.send(bytes/float64(t.tp)) * k[PipelineFactor]
 	if !r.SeqParallel || earlier.tp != later.tp {
 		time += t.fabric.group(t.tp, 1).time(AllGather, bytes)
@@ -119,34 +160,40 @@ func (r *run) handover(t *table, stage, neighbour int) float64 {
 // update is what a stage does once a step: combine gradients beside the last backward pass, run
 // the optimiser, and hand out the new weights.
 func (r *run) update(t *table, stage int, h holding, compute float64) (p timing) {
-	k := &r.profile.Constants
-	beside := compute * backward / (1 + backward)
-	p.overlap(DataTraffic, r.stepTraffic(t, h), beside, k[Overlap])
-	if r.ZeRO > 0 && (r.ZeRO < 3 || r.PP > 1) {
-		p.times[DataTraffic] += r.byLayer(t, &h, AllGather, h.trained, r.valueSize) * k[GatherFactor]
+	if r.Package {
+		p = r.engineUpdate(t, &h, compute)
+	} else {
+		p = r.fusedUpdate(t, h, compute)
 	}
 	if stage > 0 && stage == r.PP-1 {
 		tied := t.layers[r.Model.Order[len(r.Model.Order)-1]].tied
 		whole := r.fabricOf(0, r.Hardware.GPUs())
 		p.times[DataTraffic] += whole.group(2, r.stages[stage].rank).time(AllReduce, r.trainedOf(tied)*r.gradSize)
 	}
+	p.total = p.times.total()
+	return p
+}
+
+// fusedUpdate is update in the frameworks that keep 16-bit weights, less a tied weight's sum.
+func (r *run) fusedUpdate(t *table, h holding, compute float64) (p timing) {
+	k := &r.profile.Constants
+	beside := compute * backward / (1 + backward)
+	p.overlap(DataTraffic, r.stepTraffic(t, h), beside, k[Overlap])
+	if r.ZeRO > 0 && (r.ZeRO < 3 || r.PP > 1) {
+		p.times[DataTraffic] += r.byLayer(t, &h, AllGather, h.trained, r.valueSize) * k[GatherFactor]
+	}
 
 	own := r.shard(t, 1, h.trained)
-	bus := r.Nodes[t.nodes].GPU.HostBandwidth
-	switch {
-	case r.OffloadCPUs == 0:
+	if r.OffloadCPUs == 0 {
 		p.times[Optimiser] = own * updateTraffic / t.rates.Memory * k[OptimiserFactor]
-	case r.Autocast: // once the backward pass is over, weights and gradients go to the host, and the weights come back
-		p.times[Optimiser] = r.hostUpdate(own)
-		p.times[OffloadTraffic] = 3 * own * masterBytes / bus
-	default:
-		p.times[Optimiser] = r.hostUpdate(own)
-		// Gradients leave for the host as the backward pass makes them, and one thread there handles them all.
-		leaving := own*r.gradSize/bus + h.trained.total()*r.gradSize/coreBandwidth*k[StagingFactor]
-		p.overlap(OffloadTraffic, leaving, beside, k[Overlap])
-		p.times[OffloadTraffic] += own * r.valueSize / bus
+		return p
 	}
-	p.total = p.times.total()
+	p.times[Optimiser] = r.hostUpdate(own)
+	// Gradients leave for the host as the backward pass makes them, and one thread there handles them all.
+	bus := r.Nodes[t.nodes].GPU.HostBandwidth
+	leaving := own*r.gradSize/bus + h.trained.total()*r.gradSize/coreBandwidth*k[StagingFactor]
+	p.overlap(OffloadTraffic, leaving, beside, k[Overlap])
+	p.times[OffloadTraffic] += own * r.valueSize / bus
 	return p
 }
 

@@ -87,7 +87,7 @@ spec:
                     micro_batch: {description: The most samples that a worker may compute at once., type: integer, minimum: 1}
                     precision: {type: string, enum: [fp32, bf16, fp16]}
                     steps: {description: Steps in all., type: integer, minimum: 1, maximum: 2147483647}
-                    plans: {description: The plans that it may be given., type: array, maxItems: 8, items: {type: string, enum: [ddp, fsdp, recompute, offload, tp, pp, program, all]}}
+                    plans: {description: The plans that it may be given., type: array, maxItems: 16, items: {type: string, enum: [ddp, zero1, fsdp, selective, recompute, offload, tp, sp, pp, chunks, cp, ep, program, all]}}
                     plan: {description: "The label of the only plan that it may be given, such as fsdp-recompute-mb4.", type: string, maxLength: 100}
                     lora: {description: "The rank of its LoRA adapters, if only those are trained.", type: integer, minimum: 1, maximum: 4096}
                     resumable: {description: Whether it may be stopped and moved. By default it may once it is seen to use the Python package., type: boolean}
