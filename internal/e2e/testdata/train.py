@@ -31,7 +31,7 @@ class Model(nn.Module):
         self.tokens = nn.Embedding(20, 16)
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(16, 2, 32, dropout=0, activation="gelu", batch_first=True, bias=False)
-            for _ in range(2)
+            for _ in range(int(os.environ.get("BLOCKS", "2")))
         )
         self.head = nn.Linear(16, 20, bias=False)
         self.head.weight = self.tokens.weight
