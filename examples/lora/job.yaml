@@ -1,0 +1,3 @@
+name: lora
+command: python3 train.py
+gpus: 1-2
