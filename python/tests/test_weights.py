@@ -3,6 +3,7 @@
 import json
 import shutil
 from functools import partial
+from unittest import mock
 
 import plan_models
 import pytest
@@ -13,6 +14,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 import motley
+from motley._engines.parallel.fsdp import Sharding
 
 PLANS = [{}, {"zero": 3}, {"tp": 2, "zero": 3}, {"pp": 2, "tp": 2}]
 mixtral = partial(plan_models.family, "mixtral", num_local_experts=11)
@@ -81,6 +83,26 @@ def test_a_start_on_the_meta_device_is_the_same_under_every_plan(make, plans, tm
     for from_files, from_initialiser in in_gang(4, under_each_plan, plans, source, out)[0]:
         assert_close(from_files, wanted, atol=1e-4)
         assert_close(from_initialiser, initialised)
+
+
+def whole_bytes_before_each_block():
+    set_plan({"zero": 3})
+    model, seen, shard_block = plan_models.llama().model, [], Sharding.shard_block
+    old = list(model.parameters())
+
+    def noting(self, block):
+        seen.append(sum(one.untyped_storage().nbytes() for one in old))
+        shard_block(self, block)
+
+    with mock.patch.object(Sharding, "shard_block", noting):
+        trainer_of(model)
+    return seen, sum(one.untyped_storage().nbytes() for one in old)
+
+
+def test_a_model_from_the_cpu_gives_up_each_block_once_that_is_sharded():
+    model = plan_models.llama().model
+    whole, block = (sum(one.nbytes for one in part.parameters()) for part in (model, model.model.layers[0]))
+    assert in_gang(2, whole_bytes_before_each_block)[0] == ([whole - done * block for done in range(4)], 0)
 
 
 def test_the_initialiser_is_the_models_own_and_follows_the_seed(tmp_path):

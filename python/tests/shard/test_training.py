@@ -74,6 +74,7 @@ def passed(folder, reports):
         "dropout": ["dropout"],
         "bf16": ["state_from_the_start", program("mlp", "two-near")],
         "refused": ["refused", program("mlp", "two")],
+        "meta": ["from_the_meta_device", program("frozen", "two")],
         "first leg": leg("two-near", 2),
         "second leg": leg({"zero": 3}, 4),
         "third leg": leg("two", 6, clip_in_body=True),
@@ -100,7 +101,7 @@ def test_so_does_any_choice_of_rules(passed, name):
     assert passed[name]
 
 
-@pytest.mark.parametrize("case", ["dropout", "bf16", "refused"])
+@pytest.mark.parametrize("case", ["dropout", "bf16", "refused", "meta"])
 def test_on_workers(passed, case):
     assert passed[case]
 

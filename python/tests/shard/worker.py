@@ -113,6 +113,29 @@ def leg(folder, plan, stop_at, clip_in_body=False):
         torch.save(results, Path(folder, "results.pt"))
 
 
+def from_the_meta_device(program):
+    """The second start takes its frozen weights from the file, and the rest from the first's checkpoint."""
+    alone, loss_of = zoo.partly_frozen(seed=0)
+    batch, own_optimizer = zoo.build("moe")[2], torch.optim.SGD(alone.parameters(), 0.05)
+    if GANG.rank == 0:
+        torch.save(alone.state_dict(), FOLDER / "source.pt")
+    GANG.sum([0])
+    options = {"weights": FOLDER / "source.pt", "checkpoints": FOLDER / "meta"}
+    for steps in (1, 2):
+        with torch.device("meta"):
+            model, _ = zoo.partly_frozen(seed=0)
+        optimizer = torch.optim.SGD(model.parameters(), 0.05)
+        trainer = trainer_for(model, optimizer, loss_of, batch, {"program": program}, steps=steps, **options)
+        for _ in trainer:
+            alone.zero_grad()
+            loss_of(alone, batch).backward()
+            optimizer.step()
+            own_optimizer.step()
+    assert (FOLDER / "meta/step-2/frozen.json").exists()
+    trainer.export(FOLDER / "weights.pt")
+    torch.testing.assert_close(torch.load(FOLDER / "weights.pt"), alone.state_dict(), rtol=0, atol=1e-4)
+
+
 def state_from_the_start(program):
     """Adagrad has state before its first step. Under bf16, only the products are rounded."""
     model, loss_of, batch = zoo.build("mlp")
