@@ -26,7 +26,8 @@ class Initialiser:
     """Make it while the model is whole. Tensors go by their names in named_parameters and named_buffers."""
 
     def __init__(self, model: nn.Module, seed: int) -> None:
-        self._seed, self._model = seed, _outline(model, {})
+        self._seed = seed
+        self._model: nn.Module = _outline(model, {})
         self.shapes = dict([*self._model.named_parameters(), *self._model.named_buffers()])
         # How often the constructors changed each in place.
         self._writes = {name: one._version for name, one in (*model.named_parameters(), *model.named_buffers())}
@@ -54,7 +55,7 @@ class Initialiser:
         paths = list(dict.fromkeys(path for name in names for path, _, _ in places[name]))[::-1]
         chains = [self._chain(path) for path in paths]
         steps = [step for chain in chains for step in _initialisers(chain, names[0])]
-        tables = [held for chain in chains for module in chain for held in (module._parameters, module._buffers)]
+        tables: list[Any] = [held for chain in chains for one in chain for held in (one._parameters, one._buffers)]
         before = [dict(held) for held in tables]
         try:
             for name in names:

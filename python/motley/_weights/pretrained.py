@@ -137,7 +137,7 @@ def _as_stored(model: Any, tensors: Tensors) -> Tensors:
         from transformers.core_model_loading import revert_weight_conversion
     except ImportError:  # before its release 5, there was only one form
         return tensors
-    return revert_weight_conversion(model, tensors)
+    return dict(revert_weight_conversion(model, tensors))
 
 
 def _keys_for_adapters(model: Any) -> list[str]:

@@ -68,8 +68,8 @@ class Start:
         with engine.unguarded():
             weights = engine.store.weights()
             with gang.all_or_none():
-                for key in weights if self._files else ():
-                    if key in self._recipes:
+                for key in weights:
+                    if self._files and key in self._recipes:
                         fill(weights[key], partial(self._recipes[key].read, self._files))
             self._initialise(weights, gang)
             engine.store.load_weights(weights)

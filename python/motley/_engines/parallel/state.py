@@ -71,7 +71,8 @@ class NamedState:
 
     def _on_first_worker(self, value: Any, sender: int) -> Any:
         """Only the workers of the sender's stage have a part of the value."""
-        grid, box = self._grid, [None]
+        grid = self._grid
+        box: list[Any] = [None]
         if grid.place_of(sender)[0] == grid.stage:
             value = value.full_tensor() if isinstance(value, DTensor) else value
             if grid.rank == sender:
