@@ -65,9 +65,9 @@ class Limiter:
             at_once = min(self._feed.order.batch, max(passes) * fewest)
             counts = list(range(1, at_once + 1)) if at_once < min(self._plan.max_gpus, self._feed.order.batch) else []
             # Fewer replicas would need larger passes than the script allows.
-            ruled_out = ["pp"] + ["tp"] * (fewest > 1 and split.own_micro_batch > 0)
+            ruled_out = ["pp"] + ["tp", "cp"] * (fewest > 1 and split.own_micro_batch > 0)
             limits = Limits.keeping("batch_norm", split.own_micro_batch, counts, ruled_out)
         if self._has_one_reader:
-            ruled_out_too = dict.fromkeys(("tp", "pp", "program"), "stream")
+            ruled_out_too = dict.fromkeys(("tp", "cp", "pp", "program"), "stream")
             limits = replace(limits, replicas=(1,), replicas_cause="stream", ruled_out=ruled_out_too)
         return limits

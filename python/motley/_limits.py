@@ -40,7 +40,7 @@ class Limits:
             return f"it cannot have {replicas} replicas, as {REASONS[self.replicas_cause]}"
         if self.keeps_passes and 0 < plan.micro_batch < largest_pass:
             return f"its passes of {largest_pass} samples cannot be cut, as {REASONS[self.keeps_passes]}"
-        asked = {"tp": plan.tp > 1, "pp": plan.pp > 1, "program": plan.program}
+        asked = {"tp": plan.tp > 1, "cp": plan.cp > 1, "pp": plan.pp > 1, "program": plan.program}
         broken = [name for name in self.ruled_out if asked[name]]
         return f"it cannot run {broken[0]}, as {REASONS[self.ruled_out[broken[0]]]}" if broken else ""
 

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 
 PLAN_VERSION = 1
-_BUILDS_ON = {"zero1": "fsdp", "selective": "recompute", "chunks": "pp"}
+_BUILDS_ON = {"zero1": "fsdp", "selective": "recompute", "sp": "tp", "chunks": "pp"}
 
 
 class PlanError(RuntimeError):

@@ -47,10 +47,10 @@ class Normalised(Sign):
 
 
 def test_a_model_is_offered_what_it_can_run():
-    assert offered(plan_models.llama()) == (TOWER, [2, 4], 4)
-    assert offered(plan_models.gpt2()) == (DATA_PARALLEL | {"tp", "pp"}, [2, 4], 3)
-    assert offered(plan_models.family("phi3")) == (DATA_PARALLEL | {"pp"}, [], 2)
-    assert offered(plan_models.family("mixtral")) == (DATA_PARALLEL | {"ep"}, [], 2)
+    assert offered(plan_models.llama()) == (TOWER | {"sp", "cp"}, [2, 4], 4)
+    assert offered(plan_models.gpt2()) == (DATA_PARALLEL | {"tp", "sp", "cp", "pp"}, [2, 4], 3)
+    assert offered(plan_models.family("phi3")) == (DATA_PARALLEL | {"cp", "pp"}, [], 2)
+    assert offered(plan_models.family("mixtral")) == (DATA_PARALLEL | {"cp", "ep"}, [], 2)
     assert offered(tower()) == (TOWER, [2, 3, 4, 6, 12], 4)
     assert offered(tower(), blocks=None, tensor_plan=None) == (DATA_PARALLEL, [], 4)
     assert "program" not in offered(Job(torch.compile(nn.Linear(2, 2)), None, None))[0]

@@ -9,6 +9,7 @@ from typing import Any
 from motley._engines.base import Engine, Script
 from motley._engines.blocks import find_blocks
 from motley._engines.obstacles import check_plan, obstacles
+from motley._engines.parallel.decoders import context_degrees
 from motley._engines.parallel.engine import PlanEngine
 from motley._engines.parallel.experts import expert_count
 from motley._engines.parallel.head import projections, with_deferred_logits
@@ -24,6 +25,7 @@ def abilities(script: Script, other_obstacles: dict[str, str]) -> dict[str, Any]
         "plans": [name for name in found if not found[name]],
         "obstacles": {name: found[name] for name in found if found[name]},
         "tp_degrees": [] if found["tp"] else tensor_degrees(script),
+        "cp_degrees": [] if found["cp"] else context_degrees(script),
         "experts": 0 if found["ep"] else expert_count(script.model),
         "blocks": len(find_blocks(script)),
         "whole_logits": not projections(script),

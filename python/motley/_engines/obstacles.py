@@ -5,13 +5,14 @@ from torch.jit import ScriptModule
 from motley._engines.base import Script
 from motley._engines.blocks import find_blocks, is_known_decoder
 from motley._engines.guards import was_split
+from motley._engines.parallel.decoders import context_degrees, sequence_obstacle
 from motley._engines.parallel.experts import expert_count
 from motley._engines.parallel.sparse import has_sparse_gradients
-from motley._engines.parallel.splits import tensor_degrees
+from motley._engines.parallel.splits import has_unsplittable_adapters, tensor_degrees
 from motley._engines.probe import habits_of
 from motley._plan import Plan, PlanError, with_dependent_kinds
 
-KINDS = "ddp zero1 fsdp offload recompute selective tp ep pp chunks uneven program"
+KINDS = "ddp zero1 fsdp offload recompute selective tp sp cp ep pp chunks uneven program"
 
 
 def obstacles(script: Script, others: dict[str, str]) -> dict[str, str]:
@@ -27,6 +28,12 @@ def obstacles(script: Script, others: dict[str, str]) -> dict[str, str]:
         rule_out("recompute", "the model has no list of layers; pass blocks= to the Trainer")
     if not tensor_degrees(script):
         rule_out("tp", "no layers are known that divide evenly; pass tensor_plan= to the Trainer")
+        if script.tensor_plan is None and is_known_decoder(script.model, blocks) and has_unsplittable_adapters(blocks):
+            rule_out("tp", "only plain LoRA adapters are split, and none on GPT-2's c_attn; use those, or fsdp")
+    if obstacle := sequence_obstacle(script):
+        rule_out("sp cp", obstacle)
+    elif not context_degrees(script):
+        rule_out("cp", "the attention has one head, which cannot be shared out")
     if expert_count(script.model) < 2:
         rule_out("ep", "only the experts of Hugging Face's Mixtral and Qwen3 MoE, from transformers 5 on, are split")
     if len(blocks) < 4:
@@ -41,7 +48,7 @@ def obstacles(script: Script, others: dict[str, str]) -> dict[str, str]:
     if not habits.runs_on_host:
         rule_out("offload", f"{optimizer} cannot take a step on the CPU; use AdamW without capturable=True")
     if has_sparse_gradients(script.model):
-        rule_out("fsdp offload tp ep pp program", "sparse gradients cannot be split or offloaded; set sparse=False")
+        rule_out("fsdp offload tp cp ep pp program", "sparse gradients cannot be split or offloaded; set sparse=False")
     if any(isinstance(module, ScriptModule) for block in blocks for module in block.modules()):
         rule_out("recompute", "PyTorch cannot recompute inside TorchScript; leave out torch.jit.script")
     if any(name.endswith(("_orig_mod", "_checkpoint_wrapped_module")) for name, _ in script.model.named_modules()):
@@ -64,6 +71,8 @@ def check_plan(script: Script, plan: Plan, workers: int) -> None:
                 raise PlanError(f"this script cannot run {name}: {obstacle}")
     if plan.tp > 1 and plan.tp not in (degrees := tensor_degrees(script)):
         raise PlanError(f"tp={plan.tp} does not divide this model's heads and layers; use one of {degrees}")
+    if plan.cp > 1 and plan.tp * plan.cp not in (degrees := context_degrees(script)):
+        raise PlanError(f"tp={plan.tp} times cp={plan.cp} does not divide this model's heads; make it one of {degrees}")
     if plan.ep > 1 and (experts := expert_count(script.model)) % plan.ep:
         raise PlanError(f"ep={plan.ep} does not divide this model's {experts} experts; use a degree that does")
 

@@ -19,6 +19,7 @@ from motley._engines.parallel.fsdp import Sharding
 from motley._engines.parallel.optimizer import repoint
 from motley._engines.parallel.pipeline import Pipeline
 from motley._engines.parallel.precision import keep_master_weights
+from motley._engines.parallel.sequence import split_sequences
 from motley._engines.parallel.splits import find_splits
 from motley._engines.parallel.stages import Holders, drop_others, find_holders, first_names, stage_ranges
 from motley._engines.parallel.state import NamedState
@@ -52,7 +53,7 @@ class Layout:
             keep_master_weights(model)
         _start_alike(model, grid)
         before = dict(model.named_parameters())
-        splits = find_splits(script) if plan.tp > 1 else None
+        splits = find_splits(script, plan.tp if plan.sp else 1) if plan.tp > 1 else None
         own: Sequence[int] = self._cut(script, plan, grid, blocks) if plan.pp > 1 else range(len(blocks))
 
         tensor = TensorParallel(model, splits, grid) if splits else None
@@ -77,6 +78,8 @@ class Layout:
         _release_replaced(before, model)
         allocate(model, grid.device)
         self.root.to(grid.device)
+        if plan.sp or plan.cp > 1:
+            split_sequences(script, plan.sp, grid)
         # Last, so that a stage ends only after FSDP has finished with its last block.
         self.pipeline = Pipeline(grid, blocks, own, model) if plan.pp > 1 else None
 

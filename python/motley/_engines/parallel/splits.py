@@ -1,7 +1,7 @@
 """Which layers tensor parallelism splits, and into how many shards they can go."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from typing import Any
@@ -11,6 +11,8 @@ from torch.distributed.tensor.parallel import ColwiseParallel, ParallelStyle, Ro
 
 from motley._engines.base import Script
 from motley._engines.blocks import find_blocks, is_known_decoder, parameter_uses
+from motley._engines.parallel.decoders import Decoder, attention_of, find_decoder, is_plain_lora, sequence_obstacle
+from motley._engines.parallel.head import find_head
 
 MAX_DEGREE = 64
 _STYLES = {"colwise": ColwiseParallel, "rowwise": RowwiseParallel}
@@ -26,10 +28,17 @@ class Splits:
     styles: dict[nn.Module, ParallelStyle] = field(default_factory=dict)
     # Attention whose c_attn holds queries, keys and values side by side.
     fused: list[nn.Module] = field(default_factory=list)
-    # Norms that all heads share, and that so get a part of their gradient on each shard.
-    per_head: list[nn.Module] = field(default_factory=list)
+    # Whole weights that get a part of their gradient on each shard: from its heads, or from its tokens.
+    per_head: set[nn.Parameter] = field(default_factory=set)
     # Counts that the degree must divide.
     counts: list[int] = field(default_factory=list)
+    # The first layers of the colwise layers' adapters.
+    adapter_inputs: list[nn.Module] = field(default_factory=list)
+    # Whether the model is one that the tests split, and unchanged.
+    is_tested: bool = False
+    over_sequences: bool = False
+    # The embedding and the head, if they are split by words.
+    vocabulary: list[nn.Module] = field(default_factory=list)
 
     def add(self, layer: nn.Module, style: ParallelStyle) -> None:
         self.styles[layer] = style
@@ -55,12 +64,44 @@ def tensor_degrees(script: Script) -> list[int]:
     return [degree for degree in range(2, MAX_DEGREE + 1) if math.gcd(*splits.counts) % degree == 0]
 
 
-def find_splits(script: Script) -> Splits:
+def has_unsplittable_adapters(blocks: Sequence[nn.Module]) -> bool:
+    layers = (one for block in blocks for one in block.named_modules() if hasattr(one[1], "base_layer"))
+    return any(name.endswith("c_attn") or not is_plain_lora(layer) for name, layer in layers)
+
+
+def find_splits(script: Script, sequence_shards: int = 1) -> Splits:
     if script.tensor_plan is not None:
         return _declared(script.model, script.tensor_plan)
     splits, blocks = Splits(), find_blocks(script)
     known = is_known_decoder(script.model, blocks) and all(_add_known(block, splits) for block in blocks)
-    return splits if known else Splits()
+    if not known:
+        return Splits()
+    splits.is_tested = not sequence_obstacle(script)
+    if sequence_shards > 1 and (decoder := find_decoder(script)):
+        _add_sequences(decoder, splits)
+        splits.vocabulary = _vocabulary(script, decoder, sequence_shards)
+    return splits
+
+
+def _add_sequences(decoder: Decoder, splits: Splits) -> None:
+    splits.over_sequences = True
+    splits.per_head = set(nn.ModuleList([*decoder.blocks, decoder.final_norm]).parameters())
+    for layer, style in splits.styles.items():
+        splits.per_head -= set(layer.parameters()) if isinstance(style, ColwiseParallel) else {layer.weight}
+
+
+def _vocabulary(script: Script, decoder: Decoder, shards: int) -> list[nn.Module]:
+    """They stay whole if either has an adapter, shares its weight with another layer, or has too few words."""
+    embedding, head = decoder.model.get_input_embeddings(), find_head(script)
+    if not isinstance(embedding, nn.Embedding) or embedding.max_norm or embedding.scale_grad_by_freq:
+        return []
+    words = embedding.num_embeddings
+    if head and not (type(head) is nn.Linear and head.out_features == words and "forward" not in vars(head)):
+        return []
+    layers = nn.ModuleList([embedding, head] if head else [embedding])
+    uses = parameter_uses(script.model)
+    is_apart = all(uses[parameter] == count for parameter, count in parameter_uses(layers).items())
+    return list(layers) if is_apart and math.ceil(words / shards) * (shards - 1) < words else []
 
 
 def _declared(model: nn.Module, plan: Any) -> Splits:
@@ -92,6 +133,8 @@ def _add_known(block: Any, splits: Splits) -> bool:
         others = {name: child for name, child in part.named_children() if list(child.parameters())}
         for name, style in layers.items():
             layer = others.pop(name, None)
+            if is_plain_lora(layer) and name != "c_attn":
+                layer = _add_adapters(layer, style, splits)
             if layer is None or not (is_conv1d(layer) if is_gpt2 else type(layer) is nn.Linear):
                 return False
             splits.add(layer, _STYLES[style]())
@@ -99,13 +142,22 @@ def _add_known(block: Any, splits: Splits) -> bool:
             shapes = {parameter.shape for parameter in norm.parameters()}
             if name not in ("q_norm", "k_norm") or shapes != {(getattr(part, "head_dim", 0),)}:
                 return False
-            splits.per_head.append(norm)
+            splits.per_head.update(norm.parameters())
         if list(part.parameters(recurse=False)):
             return False
-    attention = block.attn if is_gpt2 else block.self_attn
+    attention = attention_of(block)
     if not hasattr(attention, "head_dim") or (is_gpt2 and not hasattr(attention, "split_size")):
         return False
     if is_gpt2:
         splits.fused.append(attention)
     splits.counts.append((attention.split_size if is_gpt2 else attention.k_proj.out_features) // attention.head_dim)
     return True
+
+
+def _add_adapters(lora: Any, style: str, splits: Splits) -> Any:
+    """Of an adapter's two matrices, the one on the split side is split. Return the layer that they adapt."""
+    for layer in (lora.lora_B if style == "colwise" else lora.lora_A).values():
+        splits.add(layer, _STYLES[style]())
+    if style == "colwise":
+        splits.adapter_inputs += lora.lora_dropout.values()
+    return lora.base_layer

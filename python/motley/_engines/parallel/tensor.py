@@ -14,7 +14,9 @@ from torch.utils._pytree import tree_map_only
 from motley._engines.empty import with_made_up_weights
 from motley._engines.grid import Grid
 from motley._engines.parallel.absent import Absent
+from motley._engines.parallel.sequence_layers import split_layer, take_own_tokens
 from motley._engines.parallel.splits import Splits, is_conv1d, split_dim
+from motley._engines.parallel.vocabulary import split_words
 from motley._plan import PlanError
 from motley._random import forked_rng
 from motley._tensors import tensors_in
@@ -34,9 +36,12 @@ class TensorParallel:
         self.fused = {
             names[one] for attention in splits.fused for one in attention.get_submodule("c_attn").parameters()
         }
-        self.per_head = {names[one] for norm in splits.per_head for one in norm.parameters()}
+        self.per_head = {name for one, name in names.items() if one in splits.per_head}
+        self._vocabulary = [layer for layer in splits.vocabulary if "weight" not in vars(layer)]
+        for layer in splits.adapter_inputs if splits.over_sequences else ():
+            take_own_tokens(layer, self._mesh)
         # Styles with layouts of their own may hand shards from module to module, which leaves nothing to compare.
-        if all(_is_plain(style) for style in self._left.values()):
+        if not splits.is_tested and all(_is_plain(style) for style in self._left.values()):
             kinds = set()
             for name, module in self._closed_modules(model, ""):
                 kind = type(module), *(type(self._left.get(part)) for part in module.modules())
@@ -51,6 +56,9 @@ class TensorParallel:
                 self._split(module, self._left.pop(module))
             elif module in self._splits.fused and module.c_attn in self._left:
                 self._regroup(module)
+            elif module in self._vocabulary:
+                split_words(self._vocabulary, self._mesh)
+                self._vocabulary = []
 
     def _regroup(self, attention: Any) -> None:
         """Order the fused columns by shard, so that each shard gets its own heads' queries, keys and values."""
@@ -60,6 +68,9 @@ class TensorParallel:
         attention.num_heads //= self._grid.shards
 
     def _split(self, layer: nn.Module, style: ParallelStyle) -> None:
+        if self._splits.over_sequences:
+            split_layer(layer, isinstance(style, ColwiseParallel), self._mesh)
+            return
         parallelize_module(layer, self._mesh, _Conv1DParallel(style) if is_conv1d(layer) else style, src_data_rank=None)
 
     def _closed_modules(self, module: nn.Module, name: str) -> list[tuple[str, nn.Module]]:
