@@ -51,7 +51,15 @@ CHAINS = {
             (2, {"zero": 2}),
         ],
     ),
-    "qwen3_moe": (qwen3_moe, [(2, {"ep": 2, "recompute": True}), (4, {"ep": 2, "zero": 1, "micro_batch": 1})]),
+    "qwen3_moe": (
+        qwen3_moe,
+        [
+            (2, {"ep": 2, "recompute": True}),
+            (4, {"ep": 2, "zero": 1, "micro_batch": 1}),
+            (2, {"ep": 2, "zero": 2, "selective": True, "micro_batch": 2}),
+            (2, {"ep": 2, "zero": 3}),
+        ],
+    ),
 }
 
 

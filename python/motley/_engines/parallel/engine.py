@@ -131,7 +131,8 @@ class PlanEngine(Engine):
             return gang.gather(message())
         find_unused = self._gradients.reduce(self._layout.sharding) or self._script.find_unused_parameters
         gathered = gang.gather(message())
-        if not self.guard and not has_sparse_gradients(model):
+        is_sparse = has_sparse_gradients(model) or any(one.is_sparse for one in self._gradients.present().values())
+        if not self.guard and not is_sparse:
             self._make_ddp = partial(DDP, model, gang, len(gathered), find_unused)
         return gathered
 

@@ -14,7 +14,7 @@ from motley._engines.empty import allocate
 from motley._engines.grid import Grid
 from motley._engines.guards import STALE_PARAMETER, Refusal
 from motley._engines.parallel.clock import BusyClock
-from motley._engines.parallel.experts import split_experts
+from motley._engines.parallel.experts import lean_forwards, split_experts
 from motley._engines.parallel.fsdp import Sharding
 from motley._engines.parallel.optimizer import repoint
 from motley._engines.parallel.pipeline import Pipeline
@@ -51,7 +51,7 @@ class Layout:
         self.per_head: set[str] = set()
         if dtype:
             keep_master_weights(model)
-        _start_alike(model, grid)
+        start_alike(model, grid)
         before = dict(model.named_parameters())
         splits = find_splits(script, plan.tp if plan.sp else 1) if plan.tp > 1 else None
         own: Sequence[int] = self._cut(script, plan, grid, blocks) if plan.pp > 1 else range(len(blocks))
@@ -67,6 +67,8 @@ class Layout:
                 tensor.split(block)
             if plan.ep > 1:
                 split_experts(block, grid, clock)
+            for layer, forward in lean_forwards(block).items() if self.sharding or dtype else ():
+                layer.forward = forward
             if self.sharding and alone:
                 self.sharding.shard_block(block)
             _release_replaced(before, model)
@@ -115,7 +117,7 @@ def _release_replaced(before: dict[str, nn.Parameter], model: nn.Module) -> None
             old.grad, old.data = None, old.new_empty(0)
 
 
-def _start_alike(model: nn.Module, grid: Grid) -> None:
+def start_alike(model: nn.Module, grid: Grid) -> None:
     """One tensor at a time, as the whole may not fit on a device."""
     for tensor in first_names(model) if grid.size > 1 else ():
         if not tensor.is_meta:
