@@ -18,17 +18,26 @@ from motley._crashes import report_crashes
 from motley._environment import next_checkpoint_folder, path_from
 from motley._gang import host_default_rendezvous
 from motley._huggingface.evaluation import share_evaluations
+from motley._huggingface.layouts import Replicated, Sharded
 from motley._huggingface.run import Run
 from motley._patch import patched
 from motley._plan import read_plan
 
 __all__ = ["MotleyCallback"]
 
+
+def _is_sharded() -> bool:
+    return bool(path_from("MOTLEY_CHECKPOINTS") and read_plan().zero) and int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
 if path_from("MOTLEY_CHECKPOINTS"):
     # TrainingArguments start the process group. On CPUs they look for other workers only if told to.
     host_default_rendezvous()
     if read_plan().device == "cpu":
         os.environ["ACCELERATE_USE_CPU"] = "true"
+    if _is_sharded():
+        # A Trainer would move the whole model to the GPU, before it can be given a callback.
+        transformers.TrainingArguments.place_model_on_device = property(lambda _: False)  # type: ignore[method-assign,assignment]
 
 
 class MotleyCallback(transformers.TrainerCallback):
@@ -36,6 +45,7 @@ class MotleyCallback(transformers.TrainerCallback):
 
     The batch is the script's on one device, `per_device_train_batch_size * gradient_accumulation_steps`,
     and stays so on any number of workers that divides it. The job file's `batch` and `steps` override the script's.
+    Under FSDP the model is sharded only inside `train()`, `evaluate()` and `predict()`, and is whole otherwise.
 
     Args:
         trainer: The Trainer that this is added to.
@@ -55,6 +65,7 @@ class MotleyCallback(transformers.TrainerCallback):
             vars(trainer)["train"] = partial(self._train, trainer.train)
             if trainer.args.world_size > 1:
                 share_evaluations(trainer)
+        self._layout = Sharded(trainer, read_plan()) if _is_sharded() else Replicated(trainer)
 
     def on_epoch_begin(self, *_: Any, **__: Any) -> None:
         if self._run:
@@ -77,6 +88,6 @@ class MotleyCallback(transformers.TrainerCallback):
         folder = next_checkpoint_folder()
         if self not in self._trainer.callback_handler.callbacks or not folder:
             raise RuntimeError("the callback was made but not added: trainer.add_callback(MotleyCallback(trainer))")
-        run = Run(self._trainer, folder, self._save_every_s, self._keep, bool(resume_from_checkpoint))
+        run = Run(self._trainer, self._layout, folder, self._save_every_s, self._keep, bool(resume_from_checkpoint))
         with patched(self, _run=run), run.in_charge():
             return train(str(run.latest) if run.latest else resume_from_checkpoint, *args, **options)

@@ -20,6 +20,8 @@ from motley._plan import PlanError
 transformers = pytest.importorskip("transformers")
 import llama  # noqa: E402
 
+KINDS = ["ddp", "zero1", "fsdp", "recompute", "selective"]
+
 
 @contextmanager
 def alone(folder, checkpoints, **plan):
@@ -75,7 +77,7 @@ def test_growing_to_two_workers_keeps_the_samples_of_a_ragged_last_batch(on_two,
 def test_it_reports(on_two, plain):
     assert on_two.events() == ["hello", "ready", "saved", "left", "hello", "ready", "saved", "stopped"]
     abilities = on_two.reports("hello")[0]["abilities"]
-    assert [abilities[name] for name in ("plans", "batch", "micro_batch")] == [["ddp"], 8, 2]
+    assert [abilities[name] for name in ("plans", "batch", "micro_batch")] == [KINDS, 8, 2]
     first = next(report for report in on_two.reports("step") if report["step"] == 1)
     assert (first["loss"], first["shares"]) == (pytest.approx(logged(plain)[1], abs=1e-4), [4, 4])
 
@@ -115,7 +117,7 @@ def test_the_job_file_sets_the_batch_the_steps_and_the_target(tmp_path):
 
 
 def test_what_it_cannot_do_is_refused(tmp_path):
-    with alone(tmp_path, tmp_path, zero=3), pytest.raises(PlanError, match="only under DDP"):
+    with alone(tmp_path, tmp_path, tp=2), pytest.raises(PlanError, match="only under DDP and FSDP"):
         llama.train(tmp_path)
     with alone(tmp_path, tmp_path, precision="bf16"), pytest.raises(ValueError, match="trains in fp32"):
         llama.train(tmp_path)

@@ -29,6 +29,10 @@ STALE_PARAMETER = (
     "this parameter was taken from the model before the Trainer split it, and no longer trains; clip with "
     "max_grad_norm= and use only the optimiser that the Trainer was given, or run the job with `plans: ddp`"
 )
+_READS_A_SHARD = (
+    "loss_of reads a weight that is sharded at that moment; use a layer's weights only while calling it, "
+    "pass blocks= that leave that layer out, or run the job with `plans: ddp`"
+)
 
 _split_models: WeakSet[nn.Module] = WeakSet()
 
@@ -57,13 +61,31 @@ class Refusal(torch.Tensor):
         raise PlanError(next(one.message for one in tensors_in((args, kwargs)) if isinstance(one, Refusal)))
 
 
+class RollCall:
+    """Finds out whether every worker has come to a call that needs them all."""
+
+    def __init__(self, grid: Grid, instead: str) -> None:
+        # Its own group, as a worker that does not answer is in some other collective.
+        self._group, self._size, self._instead = dist.new_group(backend="gloo"), grid.size, instead
+
+    def take(self, answer: int = 0) -> list[int]:
+        own = torch.tensor([answer], device="cpu")
+        answers = [torch.empty_like(own) for _ in range(self._size)]
+        try:
+            dist.all_gather(answers, own, self._group, async_op=True).wait(timedelta(seconds=ROLL_CALL_S))
+        except RuntimeError as cause:
+            raise PlanError(
+                f"the model is sharded, so every worker must call it, and some did not; {self._instead}"
+            ) from cause
+        return torch.cat(answers).tolist()
+
+
 class Guard:
     """Watches a model that is split. `run` is how the engine would make a call with no backward pass."""
 
     def __init__(self, model: nn.Module, grid: Grid, run: Callable[[Callable[[], Any]], Any]) -> None:
         self._grid, self._run, self._is_lifted = grid, run, False
-        # Its own group, as a worker that does not answer is in some other collective.
-        self._group = dist.new_group(backend="gloo") if grid.stages == 1 else None
+        self._roll_call = RollCall(grid, _INSTEAD) if grid.stages == 1 else None
         _split_models.update(module for module in model.modules() if module is model or list(module.parameters()))
         model.forward = functools.update_wrapper(functools.partial(self._call, model.forward), model.forward)
         vars(model)["__deepcopy__"] = lambda _memo: self.__reduce__()
@@ -85,18 +107,10 @@ class Guard:
     def _call(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._is_lifted:
             return forward(*args, **kwargs)
-        grid = self._grid
-        if grid.stages > 1:
+        if not self._roll_call:
             raise PlanError(CALLED_A_STAGE)
-        width = grid.contexts * grid.shards
-        own = torch.tensor([digest((args, kwargs)) if width > 1 else 0], device="cpu")
-        answers = [torch.empty_like(own) for _ in range(grid.size)]
-        try:
-            dist.all_gather(answers, own, self._group, async_op=True).wait(timedelta(seconds=ROLL_CALL_S))
-        except RuntimeError as cause:
-            raise PlanError(
-                f"the model is sharded, so every worker must call it, and some did not; {_INSTEAD}"
-            ) from cause
+        width = self._grid.contexts * self._grid.shards
+        answers = self._roll_call.take(digest((args, kwargs)) if width > 1 else 0)
         if any(answer != answers[rank - rank % width] for rank, answer in enumerate(answers)):
             raise PlanError(f"the workers of one replica called the model with different inputs; {_INSTEAD}")
         with self.lifted():
@@ -104,16 +118,13 @@ class Guard:
 
 
 @contextmanager
-def explaining_shards() -> Iterator[None]:
+def explaining_shards(message: str = _READS_A_SHARD) -> Iterator[None]:
     try:
         yield
     except RuntimeError as cause:
         if "mixed torch.Tensor and DTensor" not in str(cause):
             raise
-        raise PlanError(
-            "loss_of reads a weight that is sharded at that moment; use a layer's weights only while calling it, "
-            "pass blocks= that leave that layer out, or run the job with `plans: ddp`"
-        ) from cause
+        raise PlanError(message) from cause
 
 
 def check_same_batch(batch: Any, grid: Grid) -> None:

@@ -15,12 +15,18 @@ import transformers
 from motley._checkpoint import Checkpoints, reading
 from motley._data import mix
 from motley._disk import sync, write_durably
+from motley._engines.blocks import recompute
+from motley._engines.caches import Caches
+from motley._engines.guards import explaining_shards
 from motley._environment import path_from
 from motley._finite import Finite
 from motley._handover import can_stand_by, enter, exit_stopped
 from motley._huggingface.epochs import Epochs, for_one_process
+from motley._huggingface.layouts import Replicated
 from motley._huggingface.memory import Memory
-from motley._huggingface.settings import check_plan, check_settings, largest_divisor, precision_of
+from motley._huggingface.obstacles import abilities, blocks_of, check_plan
+from motley._huggingface.settings import check_settings, largest_divisor, precision_of
+from motley._huggingface.shards import READS_A_SHARD
 from motley._huggingface.steps import Steps
 from motley._huggingface.teams import Teams
 from motley._limits import Hello, refuse_one_reader
@@ -39,22 +45,22 @@ STATE = "motley.pt"
 
 
 class Run:
-    def __init__(self, trainer: Any, folder: Path, save_every_s: float, keep: int, has_own_checkpoint: bool) -> None:
-        self._trainer, self._plan, self._save_every_s = trainer, read_plan(), save_every_s
+    def __init__(
+        self, trainer: Any, layout: Replicated, folder: Path, save_every_s: float, keep: int, has_own_checkpoint: bool
+    ) -> None:
+        self._trainer, self._layout, self._plan, self._save_every_s = trainer, layout, read_plan(), save_every_s
         plan, args = self._plan, trainer.args
         micro_batch = args.per_device_train_batch_size
         self._batch = plan.batch or micro_batch * args.gradient_accumulation_steps
         known = {"batch": self._batch, "micro_batch": micro_batch, "precision": precision_of(args)}
-        self._hello = Hello({"plans": ["ddp"], "tp_degrees": [], "blocks": 0, **known, "standby": can_stand_by()})
+        self._hello = Hello({**abilities(trainer), **known, "standby": can_stand_by()})
         check_settings(trainer, plan, int(os.environ.get("WORLD_SIZE", "1")))
 
         self._gang = gang = replace(enter(plan), device=args.device)
-        # The first worker to fail ends the rest, so none refuses the plan before rank 0 has said what it can run.
-        with gang.all_or_none():
-            check_plan(plan, self._batch, gang.size)
+        self._check_plan()
         size = largest_divisor(self._batch, least_stated(micro_batch, plan.job_micro_batch))
         teams = Teams(size, self._batch // size, gang.size, plan, loss_splits=plan.keeps_passes != "loss")
-        self._steps = Steps(trainer, gang, teams)
+        self._steps = Steps(trainer, gang, teams, layout)
         self._orders, self._reports = Orders(gang, path_from("MOTLEY_MAILBOX")), StepReports()
         samples = len(trainer.train_dataset) if hasattr(trainer.train_dataset, "__len__") else None
         fixed = {"trainer": "transformers", "samples": samples, "batch": self._batch, "seed": args.seed}
@@ -77,6 +83,7 @@ class Run:
         around: dict[str, Callable[..., Any]] = {
             "get_train_dataloader": self._get_loader,
             "_init_training_state": self._init_state,
+            "_prepare_for_training": self._prepare,
             "_finalize_training": self._finalize,
         }
         with (
@@ -88,6 +95,7 @@ class Run:
             patched(trainer, floating_point_ops=lambda _: 0, _track_num_input_tokens=lambda _: None),
             patched(trainer, **{name: partial(own, getattr(trainer, name, None)) for name, own in around.items()}),
             patched(handler, on_train_begin=partial(self._begin, handler.on_train_begin)),
+            explaining_shards(READS_A_SHARD),
             self._undo,
         ):
             yield
@@ -132,6 +140,29 @@ class Run:
     @property
     def _last_step(self) -> int:
         return self._progress.step if self._progress.finished_early else int(self._trainer.state.max_steps)
+
+    def _check_plan(self) -> None:
+        """The first worker to fail ends the rest, so none refuses the plan before rank 0 has said what it can run."""
+        with self._gang.all_or_none():
+            check_plan(self._trainer, self._plan, self._batch, self._gang.size)
+
+    def _prepare(self, prepare: Callable[..., Any], steps: int, loader: Any, checkpoint: str | None) -> Any:
+        with self._layout.preparing():
+            prepared = prepare(steps, loader, checkpoint)
+        self._hello.add(**abilities(self._trainer))
+        self._check_plan()
+        if self._plan.recompute or self._plan.selective:
+            self._recompute()
+        self._layout.begin(checkpoint, self._undo)
+        return prepared
+
+    def _recompute(self) -> None:
+        """Blocks that the script recomputes itself are left to it."""
+        for block in blocks_of(self._trainer):
+            if not getattr(block, "gradient_checkpointing", False):
+                self._undo.enter_context(patched(block, forward=block.forward))
+                recompute(block, selective=self._plan.selective)
+        self._steps.caches = Caches(self._trainer.model)
 
     def _get_loader(self, get_loader: Callable[[], Any]) -> Any:
         accelerator = self._trainer.accelerator
@@ -221,6 +252,7 @@ class Run:
 
     def _finalize(self, finalize: Callable[..., Any], trial: Any, samples: Any, started: float) -> Any:
         self._trainer._tr_loss.fill_(self._memory.unlogged_loss())  # or train_loss would end with rank 0's alone
+        self._layout.end()
         return finalize(trial, samples, started - self._memory.earlier_s)
 
     def _save(self, how: Callable[[Progress], float | None]) -> None:
@@ -234,7 +266,7 @@ class Run:
         trainer, gang = self._trainer, self._gang
         settings = {"save_strategy": "no", "save_total_limit": None, "save_only_model": False, "push_to_hub": False}
         memory = self._memory.state()
-        with gang.all_or_none(), patched(trainer.args, output_dir=str(folder), **settings):
+        with self._layout.saving(), gang.all_or_none(), patched(trainer.args, output_dir=str(folder), **settings):
             trainer._save_checkpoint(trainer.model_wrapped, None)
         with gang.all_or_none():
             if gang.rank == 0:

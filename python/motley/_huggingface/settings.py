@@ -1,8 +1,8 @@
-"""Refuses the settings and plans that a transformers.Trainer cannot keep to."""
+"""Refuses the settings that a transformers.Trainer cannot keep to."""
 
 from typing import Any
 
-from motley._plan import Plan, PlanError
+from motley._plan import Plan
 
 
 def precision_of(args: Any) -> str:
@@ -14,7 +14,6 @@ def check_settings(trainer: Any, plan: Plan, workers: int) -> None:
     unfit = {
         "auto_find_batch_size": args.auto_find_batch_size,
         "deepspeed": trainer.is_deepspeed_enabled,
-        "fsdp": trainer.is_fsdp_enabled,
         "ignore_data_skip": args.ignore_data_skip,
         "split_batches": args.accelerator_config.split_batches,
         "train_sampling_strategy='batch_rebalance'": getattr(args, "train_sampling_strategy", "") == "batch_rebalance",
@@ -23,6 +22,11 @@ def check_settings(trainer: Any, plan: Plan, workers: int) -> None:
         raise ValueError(
             f"with {names[0]}, training cannot go on unchanged at another size; "
             "take that out of the TrainingArguments, or leave out Motley's callback"
+        )
+    if trainer.is_fsdp_enabled:
+        raise ValueError(
+            "the Trainer's own fsdp cannot go on at every size; take it out of the TrainingArguments, "
+            "and set `plans: fsdp` in the job file to have Motley shard the model"
         )
     if plan.precision and plan.precision != precision_of(args):
         raise ValueError(
@@ -34,15 +38,6 @@ def check_settings(trainer: Any, plan: Plan, workers: int) -> None:
             f"the TrainingArguments see {args.world_size} of {workers} workers; "
             "import motley.huggingface before they are made"
         )
-
-
-def check_plan(plan: Plan, batch: int, workers: int) -> None:
-    plain = Plan()
-    for name in ("tp", "pp", "zero", "offload", "recompute", "growth", "copy", "program"):
-        if getattr(plan, name) != getattr(plain, name):
-            raise PlanError(f"a transformers.Trainer runs only under DDP, not with {name}={getattr(plan, name)}")
-    if batch % workers or len(set(plan.shares)) > 1:
-        raise PlanError(f"a transformers.Trainer needs its batch of {batch} divided evenly among {workers} workers")
 
 
 def largest_divisor(number: int, limit: int) -> int:

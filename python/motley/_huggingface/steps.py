@@ -1,7 +1,7 @@
 """Shares each step's passes among the workers, and weighs the pieces so that they add up to the script's own."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -11,13 +11,15 @@ import torch
 
 from motley._batchnorm import BatchNorms
 from motley._data import mix
+from motley._engines.caches import Caches
 from motley._feed import Pass, loader_processes, pick
 from motley._gang import Gang
 from motley._huggingface.epochs import Epochs, Step
+from motley._huggingface.layouts import Replicated
 from motley._huggingface.teams import Teams
 from motley._losses.check import CHECK_SCALE, Check, Forward, Joining, Observed, sketch
 from motley._losses.doubts import Doubts, is_time_to_check
-from motley._losses.undo import apart_from_ddp, unchanged
+from motley._losses.undo import unchanged
 from motley._losses.weighing import Totals, Weighing
 from motley._patch import patched
 from motley._random import forked_generators
@@ -26,8 +28,8 @@ from motley._random import forked_generators
 class Steps:
     """Make it before the Trainer's methods are replaced. Every worker must make the same calls."""
 
-    def __init__(self, trainer: Any, gang: Gang, teams: Teams) -> None:
-        self._trainer, self._gang, self.teams = trainer, gang, teams
+    def __init__(self, trainer: Any, gang: Gang, teams: Teams, layout: Replicated) -> None:
+        self._trainer, self._gang, self.teams, self._layout = trainer, gang, teams, layout
         self._training_step, self._compute_loss = trainer.training_step, trainer.compute_loss
         self._get_batch_samples, self._flops_of = trainer.get_batch_samples, trainer.floating_point_ops
         self._count_tokens = getattr(trainer, "_track_num_input_tokens", lambda _: None)
@@ -39,6 +41,7 @@ class Steps:
         # For each of the team's passes, this worker's pieces, each with its part of the pass.
         self._rounds: list[list[tuple[Any, float]]] = []
         self.loss = 0.0
+        self.caches = Caches(None)
 
     @property
     def limits_cause(self) -> str:
@@ -88,7 +91,7 @@ class Steps:
     def train(self, model: Any, items: Any) -> torch.Tensor:
         """Return this worker's loss, whose mean over the workers is the step's."""
         trainer, losses = self._trainer, []
-        with self._norms.synchronised(self._gang.size if self.teams.normalises else 1):
+        with self._norms.synchronised(self._gang.size if self.teams.normalises else 1), self._layout.stepping():
             for pieces in self._rounds:
                 weighing = self._weighing(pieces, items)
                 for number, (batch, share) in enumerate(pieces):
@@ -97,7 +100,7 @@ class Steps:
                     is_last = pieces is self._rounds[-1] and number == len(pieces) - 1
                     with (
                         nullcontext() if is_last else trainer.accelerator.no_sync(model),
-                        patched(trainer, compute_loss=partial(self._weighted_loss, weighing, number)),
+                        patched(trainer, compute_loss=partial(self._weighted_loss, weighing, number, is_last)),
                     ):
                         losses.append(self._training_step(model, batch, items))
                 if not weighing.readings and (self._gang.size > 1 or self.teams.pieces > 1):
@@ -142,7 +145,7 @@ class Steps:
             readings = self._read([batch for batch, _ in pieces], Weighing(shares), items).readings
         return Weighing(shares, Totals.of(readings, shares, self._add_over_team))
 
-    def _weighted_loss(self, weighing: Weighing, number: int, *args: Any, **options: Any) -> torch.Tensor:
+    def _weighted_loss(self, weighing: Weighing, number: int, is_last: bool, *args: Any, **options: Any) -> Any:
         outputs: list[Any] = []
 
         def loss_of() -> Any:
@@ -150,10 +153,11 @@ class Steps:
             outputs.extend(result[1:] if isinstance(result, tuple) else ())
             return result[0] if outputs else result
 
-        weighted = weighing.weigh(number, weighing.read(number, loss_of), self._add_over_team)
-        # DDP takes the mean over the workers, and so does the Trainer's log.
+        loss = self._compute(weighing, number, loss_of, is_last)
+        weighted = weighing.weigh(number, loss, self._add_over_team)
+        # DDP and FSDP take the mean over the workers, and so does the Trainer's log.
         loss = (weighted + (weighing.part(number) - weighted.detach())) * self._gang.size
-        return (loss, *outputs) if outputs else loss  # type: ignore[return-value]
+        return (loss, *outputs) if outputs else loss
 
     def _add_over_team(self, values: list[float]) -> list[float]:
         start = self._gang.rank // self.teams.members * len(values)
@@ -164,6 +168,10 @@ class Steps:
     def _items_in(self, batches: list[Any]) -> Any:
         return self._get_batch_samples(iter(batches), len(batches), self._gang.device)[1]
 
+    def _compute(self, weighing: Weighing, number: int, loss_of: Callable[[], Any], is_last: bool = True) -> Any:
+        with self.caches.withheld():
+            return self._layout.compute(partial(weighing.read, number, loss_of), is_last)
+
     def _loss_of(self, batch: Any, items: Any) -> Any:
         trainer = self._trainer
         with trainer.compute_loss_context_manager():
@@ -172,7 +180,7 @@ class Steps:
     def _read(self, batches: list[Any], weighing: Weighing, items: Any) -> Weighing:
         def read_all() -> None:
             for number, batch in enumerate(batches):
-                weighing.read(number, partial(self._loss_of, copy.deepcopy(batch), items))
+                self._compute(weighing, number, partial(self._loss_of, copy.deepcopy(batch), items))
 
         with unchanged(self._trainer.model):
             self._forward.run(read_all)
@@ -184,12 +192,12 @@ class Steps:
         for batch in batches:
             self._doubts.see_batch(batch)
         items, weighing = self._items_in(batches), Weighing(shares, Totals.by_samples_only())
-        if not differentiates or (len(parts) > 1 and joining is Joining.MEANS):
-            weighing.totals = Totals.of(self._read(batches, weighing, items).readings, shares)
         scale = CHECK_SCALE if self._trainer.args.fp16 else 1
-        with apart_from_ddp(model):
+        with self._layout.checking():
+            if not differentiates or (len(parts) > 1 and joining is Joining.MEANS):
+                weighing.totals = Totals.of(self._read(batches, weighing, items).readings, shares)
             for number, batch in enumerate(batches if differentiates else ()):
-                loss = weighing.read(number, partial(self._loss_of, batch, items))
+                loss = self._compute(weighing, number, partial(self._loss_of, batch, items))
                 weighing.weigh(number, loss, list, scale).backward()
             gradients = sketch(model.parameters(), scale) if differentiates else []
         self._doubts.see_losses(weighing.readings, in_check=True)

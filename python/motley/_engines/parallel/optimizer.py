@@ -38,7 +38,7 @@ def repoint(
 
     def place(old: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         new = replacements[old]
-        if value.shape != new.shape:
+        if value.shape != new.shape or isinstance(value, DTensor):
             return value
         if not isinstance(new, DTensor):
             return value.to("cpu" if offload else new.device)
