@@ -12,6 +12,7 @@ from plan_models import family, language_job
 from plan_runs import by_hand, in_chain, without_index
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForSequenceClassification
 
 import motley
@@ -95,6 +96,16 @@ def loss_with_a_mask_for_each_head(model, batch):
     return model(tokens, attention_mask=mask.expand(len(tokens), -1, -1, -1), labels=tokens).loss
 
 
+def loss_with_a_checkpointed_head(model, batch):
+    logits = checkpoint(model.lm_head, model.model(batch["input_ids"]).last_hidden_state, use_reentrant=False)
+    return nn.functional.cross_entropy(logits.transpose(1, 2), batch["labels"])
+
+
+def loss_with_a_penalty(model, batch):
+    norms = (weight for name, weight in model.named_parameters() if "norm" in name)
+    return model(**batch).loss + 0.01 * sum(weight.square().sum() for weight in norms)
+
+
 def classifier():
     config = plan_models.family("llama", pad_token_id=0, num_labels=3).model.config
     job = language_job(AutoModelForSequenceClassification.from_config(config))
@@ -124,6 +135,7 @@ CASES |= {
     "all the logits": (partial(with_loss, loss_from_all_logits), BOTH),
     "hidden states of fewer tokens than workers": (partial(with_loss, loss_from_hidden_states), BOTH),
     "a mask for each head": (partial(with_loss, loss_with_a_mask_for_each_head), BOTH),
+    "a checkpointed head": (partial(with_loss, loss_with_a_checkpointed_head), BOTH),
     "a classifier": (classifier, BOTH),
     "the model's own checkpointing": (checkpointed, BOTH),
     "one key-value head": (partial(family, "llama", num_key_value_heads=1), {"cp": 4, "zero": 1}),

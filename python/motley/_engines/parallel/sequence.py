@@ -17,10 +17,11 @@ from motley._data import mix
 from motley._engines.base import Script
 from motley._engines.grid import Grid
 from motley._engines.parallel.attention import attending
-from motley._engines.parallel.collectives import Group, window
+from motley._engines.parallel.collectives import Group
 from motley._engines.parallel.decoders import INNER_OUTPUTS, Decoder, attention_of, find_decoder, has_foreign_hooks
 from motley._engines.parallel.head import find_head
 from motley._engines.parallel.sequence_layers import gathered
+from motley._engines.parallel.tokens import Hidden, Tokens
 from motley._engines.parallel.vocabulary import share_head
 from motley._plan import PlanError
 from motley._random import forked_generators, seed_all
@@ -35,9 +36,7 @@ _INSTEAD = "or run the job without sp and cp"
 class _Call:
     """One call of the decoder."""
 
-    length: int
-    # The tokens that each part of the context has, with the zeros that make all parts alike.
-    width: int
+    tokens: Tokens
     # For dropout, if there is any.
     seed: int | None
 
@@ -76,9 +75,8 @@ class _Sequences:
             length = given["inputs_embeds"].shape[-2]
         else:
             return forward(*args, **kwargs)  # it says what is missing
-        width = -(-length // (self._contexts.size * self._shards.size)) * self._shards.size
         seed = int(torch.randint(1 << 62, (), device="cpu")) if self._drops_out() else None
-        self._call = _Call(length, width, seed)
+        self._call = _Call(Tokens(self._contexts, self._shards, length), seed)
         try:
             return forward(*args, **kwargs | {_KEYWORD: self._call})
         finally:
@@ -103,8 +101,7 @@ class _Sequences:
     def _run_block(self, number: int, forward: Callable[..., Any], hidden: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         call = _required(kwargs.get(_KEYWORD))
         if number == 0:
-            # A view would keep the whole.
-            hidden = self._shards.split(self._own_context(hidden, call), 1).clone()
+            hidden = call.tokens.split(hidden)
         if call.seed is None:
             return forward(hidden, *args, **kwargs)
         # The workers draw alike outside the blocks, but here that would give each part the same masks.
@@ -113,26 +110,22 @@ class _Sequences:
             return forward(hidden, *args, **kwargs)
 
     def _run_attention(self, attention: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        call = _required(kwargs.pop(_KEYWORD, None))
+        tokens = _required(kwargs.pop(_KEYWORD, None)).tokens
         hidden, *others = args or [kwargs.pop("hidden_states")]
         kwargs |= {name: None for name in _CACHES if name in kwargs}
         positions = kwargs.get("position_ids")
         if positions is not None:
-            kwargs["position_ids"] = self._own_context(positions, call)
+            kwargs["position_ids"] = tokens.own_context(positions)
         if "position_embeddings" in kwargs:
-            kwargs["position_embeddings"] = tuple(self._own_context(one, call) for one in kwargs["position_embeddings"])
-        with attending(attention, self._contexts, self._grid, call.length, positions):
+            kwargs["position_embeddings"] = tuple(map(tokens.own_context, kwargs["position_embeddings"]))
+        with attending(attention, tokens, self._grid, positions):
             return forward(gathered(hidden, self._shards), *others, **kwargs)
 
     def _run_mlp(self, forward: Callable[..., Any], hidden: Tensor) -> Any:
         return forward(gathered(hidden, self._shards))
 
     def _run_final_norm(self, forward: Callable[..., Any], hidden: Tensor) -> Tensor:
-        length = _required(self._call).length
-        return window(self._contexts.gather(self._shards.join(forward(hidden), 1), 1), 1, 0, length)
-
-    def _own_context(self, whole: Tensor, call: _Call) -> Tensor:
-        return window(whole, 1, self._contexts.rank * call.width, call.width)
+        return Hidden.joining(forward(hidden), _required(self._call).tokens)
 
 
 def _wrap(module: nn.Module, run: Callable[..., Any]) -> None:

@@ -12,6 +12,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from motley._engines.grid import spans
 from motley._engines.parallel.collectives import Group, window
 from motley._engines.parallel.sequence_layers import sharded
+from motley._engines.parallel.tokens import Hidden, Tokens
+from motley._losses.deferred import can_defer
 from motley._losses.logits import Logits, Share, project
 from motley._patch import patched
 
@@ -35,15 +37,15 @@ def share_head(head: Any, contexts: Group, shards: Group) -> None:
         head.forward = partial(_run_head, forward, contexts, shards if is_split else Group(None), words)
 
 
-def _per_worker(count: int, workers: Group) -> int:
-    return -(-count // workers.size)
+def _per_shard(words: int, shards: Group) -> int:
+    return -(-words // shards.size)
 
 
 @torch._disable_dynamo
 def _look_up(layer: Any, forward: Callable[[Tensor], Tensor], shards: Group, words: Tensor) -> Tensor:
     is_known = (words >= 0) & (words < layer.num_embeddings)
     torch._assert_async(is_known.all(), "a token is outside the vocabulary; mend it, or resize the embedding")
-    weight, first = layer.weight.to_local(), shards.rank * _per_worker(layer.num_embeddings, shards)
+    weight, first = layer.weight.to_local(), shards.rank * _per_shard(layer.num_embeddings, shards)
     rows, padding = words - first, -1 if layer.padding_idx is None else layer.padding_idx - first
     nearest = rows.clamp(0, len(weight) - 1)
     with patched(layer, weight=weight, padding_idx=padding if 0 <= padding < len(weight) else None):
@@ -59,37 +61,40 @@ def _project(head: Any, rows: Tensor) -> Tensor:
 def _run_head(
     forward: Callable[[Tensor], Tensor], contexts: Group, shards: Group, words: int | None, hidden: Tensor
 ) -> Tensor:
-    rows = hidden.reshape(-1, hidden.shape[-1])
-    # A view would keep the whole.
-    own = forward(shards.sum_gradient(_own_rows(rows, contexts).clone() if contexts.size > 1 else rows))
-    share = _Share(contexts, shards, (*hidden.shape[:-1], words or own.shape[-1]))
-    return own.as_share_of(share.shape, share, share.all_logits) if isinstance(own, Logits) else share.all_logits(own)
-
-
-def _own_rows(rows: Tensor, contexts: Group) -> Tensor:
-    width = _per_worker(len(rows), contexts)
-    return window(rows, 0, contexts.rank * width, width)
+    if isinstance(hidden, Hidden) and hidden.value is None and can_defer():
+        tokens = hidden.tokens
+        own = (tokens.shards.gather if words else tokens.shards.join)(hidden.part, 1)
+    else:
+        rows = hidden.reshape(1, -1, hidden.shape[-1])
+        tokens = Tokens(contexts, Group(None), rows.shape[1])
+        own = shards.sum_gradient(tokens.split(rows))
+    logits = forward(own)
+    share = _Share(tokens, shards, len(own), (*hidden.shape[:-1], words or logits.shape[-1]))
+    if isinstance(logits, Logits):
+        return logits.as_share_of(share.shape, share, share.all_logits)
+    return share.all_logits(logits)
 
 
 @dataclass(frozen=True)
 class _Share(Share):
     """The parts of the context share out the tokens, and the shards the words."""
 
-    contexts: Group
+    tokens: Tokens
     shards: Group
+    sequences: int
+    # Of all the logits.
     shape: tuple[int, ...]
 
     def own_labels(self, labels: Tensor) -> Tensor:
-        return _own_rows(labels, self.contexts) - self.shards.rank * _per_worker(self.shape[-1], self.shards)
+        own = self.tokens.own_context(labels.view(self.sequences, self.tokens.length)).flatten()
+        return own - self.shards.rank * _per_shard(self.shape[-1], self.shards)
 
     def losses(self, log_sums: Tensor, picks: Tensor) -> Tensor:
         both = self.shards.join(torch.stack([log_sums, picks])[None], 0)
-        return self._all_rows(both[:, 0].logsumexp(0) - both[:, 1].sum(0))
+        own = both[:, 0].logsumexp(0) - both[:, 1].sum(0)
+        return self.tokens.all_contexts(own.view(self.sequences, self.tokens.width)).flatten()
 
     def all_logits(self, own: Tensor) -> Tensor:
         words = self.shape[-1]
-        rows = self.shards.join(window(own, 1, 0, _per_worker(words, self.shards)), 1)
-        return self._all_rows(window(rows, 1, 0, words)).contiguous().view(self.shape)
-
-    def _all_rows(self, own: Tensor) -> Tensor:
-        return window(self.contexts.gather(own, 0), 0, 0, torch.Size(self.shape[:-1]).numel())
+        joined = self.shards.join(window(own, 2, 0, _per_shard(words, self.shards)), 2)
+        return self.tokens.all_contexts(window(joined, 2, 0, words)).contiguous().view(self.shape)
