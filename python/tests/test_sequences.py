@@ -72,6 +72,10 @@ def train(make, plan, folder):
     return torch.load(folder / "weights.pt") if trainer.rank == 0 else None, losses
 
 
+# Under FSDP, only a vocabulary that the shards divide is split.
+even_words = partial(plan_models.qwen3, vocab_size=62)
+
+
 def with_loss(loss_of, make=plan_models.qwen3):
     return replace(make(), loss_of=loss_of)
 
@@ -126,7 +130,7 @@ def lora(make=plan_models.qwen3, **options):
 
 def on_meta():
     with torch.device("meta"):
-        return plan_models.qwen3()
+        return even_words()
 
 
 CASES = {name: (partial(of_family, name), {"cp": 4} if name in WITHOUT_TP else BOTH) for name in sorted(FAMILIES)}
@@ -136,6 +140,8 @@ CASES |= {
     "hidden states of fewer tokens than workers": (partial(with_loss, loss_from_hidden_states), BOTH),
     "a mask for each head": (partial(with_loss, loss_with_a_mask_for_each_head), BOTH),
     "a checkpointed head": (partial(with_loss, loss_with_a_checkpointed_head), BOTH),
+    "a penalty on the norms": (partial(with_loss, loss_with_a_penalty), BOTH | {"zero": 2}),
+    "that under plain tp": (partial(with_loss, loss_with_a_penalty), CP | {"tp": 2}),
     "a classifier": (classifier, BOTH),
     "the model's own checkpointing": (checkpointed, BOTH),
     "one key-value head": (partial(family, "llama", num_key_value_heads=1), {"cp": 4, "zero": 1}),
@@ -174,15 +180,15 @@ def test_split_adapters_do_too(tmp_path):
     ("make", "legs"),
     [
         (
-            plan_models.qwen3,
+            even_words,
             [
-                (4, SP | {"zero": 3, "selective": True, "micro_batch": 2}),
-                (4, {"cp": 4, "zero": 3, "selective": True}),
-                (4, SP | {"pp": 2, "micro_batch": 3}),
+                (4, SP | {"zero": 3, "selective": True}),
+                (2, CP | {"zero": 3, "selective": True, "micro_batch": 4}),
+                (4, SP | {"pp": 2, "micro_batch": 4}),
                 (4, CP | {"tp": 2, "zero": 1, "recompute": True}),
             ],
         ),
-        (plan_models.gpt2, [(4, CP | {"pp": 2, "zero": 2, "micro_batch": 3}), (4, BOTH | {"zero": 3}), (1, {})]),
+        (plan_models.gpt2, [(4, CP | {"pp": 2, "zero": 2}), (4, BOTH), (1, {})]),
     ],
     ids=["qwen3", "gpt2"],
 )

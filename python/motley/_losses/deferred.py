@@ -76,7 +76,7 @@ class Deferred(Tensor):
     def of(
         cls: type[_Kind], shape: Any, dtype: torch.dtype, compute: Callable[..., Tensor], *sources: Tensor | None
     ) -> _Kind:
-        made: _Kind = _Link.apply(cls, shape, dtype, compute, *sources)
+        made: _Kind = _Link.apply(cls, shape, dtype, compute, *sources)  # type: ignore[no-untyped-call]
         made.value, made._compute, made._sources, made._users = None, compute, sources, []
         made._has_autograd = torch.is_grad_enabled()
         for listed in (scopes[-1].made, *(one._users for one in sources if isinstance(one, Deferred))):

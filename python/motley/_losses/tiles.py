@@ -24,7 +24,8 @@ Formula = Callable[[Sequence[Product]], Tensor]
 
 def log_sums_and_picks(formula: Formula, products: Sequence[Product], labels: Tensor) -> tuple[Tensor, Tensor]:
     """Return each token's log-sum-exp, and its label's logit, which is 0 if the label is not one of these words."""
-    found: tuple[Tensor, Tensor] = _Tiled.apply(formula, labels, *(one for product in products for one in product))
+    tensors = (one for product in products for one in product)
+    found: tuple[Tensor, Tensor] = _Tiled.apply(formula, labels, *tensors)  # type: ignore[no-untyped-call]
     return found
 
 
@@ -45,7 +46,7 @@ class _Tiled(torch.autograd.Function):
         return log_sums, picks
 
     @staticmethod
-    def backward(ctx: Any, of_log_sums: Tensor, of_picks: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, of_log_sums: Tensor, of_picks: Tensor) -> Any:
         labels, log_sums, *tensors = ctx.saved_tensors
         wanted, twice = [at for at, needed in enumerate(ctx.needs_input_grad[2:]) if needed], torch.is_grad_enabled()
 

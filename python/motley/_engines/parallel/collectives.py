@@ -53,7 +53,7 @@ class Group:
         return lambda: _joined(_ops.wait_tensor(parts), dim)
 
     def _run(self, tensor: Tensor, forward: Callable[[Tensor], Tensor], backward: Callable[[Tensor], Tensor]) -> Tensor:
-        return tensor if self.size == 1 else _Collective.apply(tensor, forward, backward)
+        return tensor if self.size == 1 else _Collective.apply(tensor, forward, backward)  # type: ignore[no-untyped-call]
 
     def _cut(self, whole: Tensor, dim: int) -> Tensor:
         return torch.unflatten(whole, dim, (self.size, whole.shape[dim] // self.size)).movedim(dim, 0)
@@ -85,8 +85,8 @@ class _Collective(torch.autograd.Function):
         return forward(tensor)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:  # type: ignore[override]
-        return _Collective.apply(gradient, *ctx.reversed), None, None
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return _Collective.apply(gradient, *ctx.reversed), None, None  # type: ignore[no-untyped-call]
 
 
 def _joined(parts: Tensor, dim: int) -> Tensor:

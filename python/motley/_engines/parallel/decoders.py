@@ -27,6 +27,11 @@ class Decoder:
     blocks: list[nn.Module]
     final_norm: nn.Module
 
+    @property
+    def split_layers(self) -> nn.ModuleList:
+        """Those that see only a part of the tokens, if sequences are split."""
+        return nn.ModuleList([*self.blocks, self.final_norm])
+
 
 def find_decoder(script: Script) -> Decoder | None:
     """Return the one whose layers are the script's blocks."""
@@ -73,7 +78,7 @@ def sequence_obstacle(script: Script) -> str:
     for option in (*INNER_OUTPUTS, "reorder_and_upcast_attn", "add_cross_attention"):
         if getattr(decoder.model.config, option, False):
             return f"{option} needs whole sequences in the blocks; turn it off in the model's config"
-    inside = {part for module in (*decoder.blocks, decoder.final_norm) for part in module.modules()}
+    inside = set(decoder.split_layers.modules())
     for name, module in script.model.named_modules():
         if module in inside and not _is_as_published(module):
             return f"{name} is a {type(module).__name__} that may mix tokens; use the model's own layers, or plain LoRA"

@@ -28,7 +28,7 @@ def find_head(script: Script) -> nn.Module | None:
     return head if isinstance(head, nn.Module) and head not in inside else None
 
 
-def projections(script: Script) -> list[nn.Module]:
+def projections(script: Script) -> list[nn.Linear]:
     """Return the layers that make logits: the head, or if it is wrapped, the layer in it and its adapters."""
     head = find_head(script)
     layers = [layer for layer in (head.modules() if head else ()) if type(layer) is nn.Linear]

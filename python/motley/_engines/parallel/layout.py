@@ -53,7 +53,7 @@ class Layout:
             keep_master_weights(model)
         start_alike(model, grid)
         before = dict(model.named_parameters())
-        splits = find_splits(script, plan.tp if plan.sp else 1) if plan.tp > 1 else None
+        splits = find_splits(script, plan) if plan.tp > 1 else None
         own: Sequence[int] = self._cut(script, plan, grid, blocks) if plan.pp > 1 else range(len(blocks))
 
         tensor = TensorParallel(model, splits, grid) if splits else None

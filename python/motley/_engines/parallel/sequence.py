@@ -56,7 +56,7 @@ class _Sequences:
     def __init__(self, decoder: Decoder, contexts: Group, shards: Group, grid: Grid) -> None:
         self._decoder, self._contexts, self._shards, self._grid = decoder, contexts, shards, grid
         self._signature = inspect.signature(decoder.model.forward)
-        self._inside = [part for module in (*decoder.blocks, decoder.final_norm) for part in module.modules()]
+        self._inside = [part for layer in decoder.split_layers for part in layer.modules()]
         self._call: _Call | None = None
         _wrap(decoder.model, self._run_decoder)
         _wrap(decoder.final_norm, self._run_final_norm)

@@ -1,5 +1,4 @@
-"""Split linear layers for sequence parallelism: a colwise one takes all the shards' tokens, and a rowwise one deals
-them out again.
+"""Linear layers under sequence parallelism: a colwise one takes all shards' tokens, and a rowwise one deals them out.
 
 PyTorch's own styles are not used, as they keep the gathered input until the backward pass, once for each layer.
 """
@@ -66,7 +65,7 @@ def sharded(whole: nn.Parameter, dim: int, mesh: DeviceMesh) -> nn.Parameter:
 
 def _by_column(layer: Any, shards: Group, hidden: Tensor) -> Tensor:
     whole: Any = gathered(hidden, shards)
-    result: Tensor = _Product.apply(whole, as_autocast(_matrix(layer)), *whole._motley_source)
+    result: Tensor = _Product.apply(whole, as_autocast(_matrix(layer)), *whole._motley_source)  # type: ignore[no-untyped-call]
     return result if layer.bias is None else result + as_autocast(layer.bias.to_local())
 
 

@@ -13,6 +13,7 @@ from motley._engines.base import Script
 from motley._engines.blocks import find_blocks, is_known_decoder, parameter_uses
 from motley._engines.parallel.decoders import Decoder, attention_of, find_decoder, is_plain_lora, sequence_obstacle
 from motley._engines.parallel.head import find_head
+from motley._plan import Plan
 
 MAX_DEGREE = 64
 _STYLES = {"colwise": ColwiseParallel, "rowwise": RowwiseParallel}
@@ -69,7 +70,7 @@ def has_unsplittable_adapters(blocks: Sequence[nn.Module]) -> bool:
     return any(name.endswith("c_attn") or not is_plain_lora(layer) for name, layer in layers)
 
 
-def find_splits(script: Script, sequence_shards: int = 1) -> Splits:
+def find_splits(script: Script, plan: Plan | None = None) -> Splits:
     if script.tensor_plan is not None:
         return _declared(script.model, script.tensor_plan)
     splits, blocks = Splits(), find_blocks(script)
@@ -77,21 +78,21 @@ def find_splits(script: Script, sequence_shards: int = 1) -> Splits:
     if not known:
         return Splits()
     splits.is_tested = not sequence_obstacle(script)
-    if sequence_shards > 1 and (decoder := find_decoder(script)):
+    if plan and plan.sp and (decoder := find_decoder(script)):
         _add_sequences(decoder, splits)
-        splits.vocabulary = _vocabulary(script, decoder, sequence_shards)
+        splits.vocabulary = _vocabulary(script, decoder, plan)
     return splits
 
 
 def _add_sequences(decoder: Decoder, splits: Splits) -> None:
     splits.over_sequences = True
-    splits.per_head = set(nn.ModuleList([*decoder.blocks, decoder.final_norm]).parameters())
+    splits.per_head = set(decoder.split_layers.parameters())
     for layer, style in splits.styles.items():
         splits.per_head -= set(layer.parameters()) if isinstance(style, ColwiseParallel) else {layer.weight}
 
 
-def _vocabulary(script: Script, decoder: Decoder, shards: int) -> list[nn.Module]:
-    """They stay whole if either has an adapter, shares its weight with another layer, or has too few words."""
+def _vocabulary(script: Script, decoder: Decoder, plan: Plan) -> list[nn.Module]:
+    """They stay whole if either has an adapter or shares its weight with another layer, or the words do not divide."""
     embedding, head = decoder.model.get_input_embeddings(), find_head(script)
     if not isinstance(embedding, nn.Embedding) or embedding.max_norm or embedding.scale_grad_by_freq:
         return []
@@ -101,7 +102,9 @@ def _vocabulary(script: Script, decoder: Decoder, shards: int) -> list[nn.Module
     layers = nn.ModuleList([embedding, head] if head else [embedding])
     uses = parameter_uses(script.model)
     is_apart = all(uses[parameter] == count for parameter, count in parameter_uses(layers).items())
-    return list(layers) if is_apart and math.ceil(words / shards) * (shards - 1) < words else []
+    # Where FSDP shards uneven parts again, DTensor has the wrong rows down for them, and so would a checkpoint.
+    divides = words % plan.tp == 0 if plan.zero else math.ceil(words / plan.tp) * (plan.tp - 1) < words
+    return list(layers) if is_apart and divides else []
 
 
 def _declared(model: nn.Module, plan: Any) -> Splits:

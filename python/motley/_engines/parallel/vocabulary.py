@@ -24,7 +24,7 @@ def split_words(layers: Sequence[Any], mesh: DeviceMesh) -> None:
     for layer in layers:
         for name, whole in list(layer.named_parameters()):
             layer.register_parameter(name, parts[whole])
-        if isinstance(layer, nn.Embedding):
+        if hasattr(layer, "num_embeddings"):
             layer.forward = partial(_look_up, layer, layer.forward, Group(mesh.get_group()))
 
 
