@@ -16,7 +16,6 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelF
 import motley
 from motley._engines.parallel.fsdp import Sharding
 
-PLANS = [{}, {"zero": 3}, {"tp": 2, "zero": 3}, {"pp": 2, "tp": 2}]
 mixtral = partial(plan_models.family, "mixtral", num_local_experts=11)
 qwen3_moe = partial(plan_models.family, "qwen3_moe", head_dim=4, num_experts=12, moe_intermediate_size=6)
 
@@ -73,7 +72,11 @@ def under_each_plan(plans, source, out):
 
 @pytest.mark.parametrize(
     ("make", "plans"),
-    [(plan_models.gpt2, PLANS), (plan_models.qwen3, PLANS[2:]), (mixtral, PLANS[1:2])],
+    [
+        (plan_models.gpt2, [{}, {"tp": 2, "zero": 3}]),
+        (plan_models.qwen3, [{"tp": 2, "sp": True, "zero": 3}, {"pp": 2, "tp": 2}]),
+        (mixtral, [{"zero": 3}]),
+    ],
     ids=["gpt2", "qwen3", "mixtral"],
 )
 def test_a_start_on_the_meta_device_is_the_same_under_every_plan(make, plans, tmp_path):
