@@ -24,6 +24,13 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
+def written(func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """Return the arguments that an operator changes in place."""
+    declared = func._schema.arguments
+    given = dict(zip((one.name for one in declared), args, strict=False)) | kwargs
+    return tensors_in([given.get(one.name) for one in declared if one.alias_info and one.alias_info.is_write])
+
+
 def in_buckets(tensors: Iterable[torch.Tensor], collective: Callable[[torch.Tensor], object]) -> None:
     """Run a collective in place on the tensors' local parts, with the small ones joined together."""
 

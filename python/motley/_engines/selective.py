@@ -17,9 +17,8 @@ from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map_only
 
-from motley._engines.parallel.absent import written
 from motley._plan import PlanError
-from motley._tensors import tensors_in
+from motley._tensors import tensors_in, written
 
 # Not bmm, with which eager attention makes its scores, nor the experts' grouped products, whose results are as large.
 _PRODUCTS = {"aten::mm", "aten::addmm", "aten::_scaled_mm", "aten::convolution"}

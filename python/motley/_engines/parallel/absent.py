@@ -6,7 +6,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from motley._plan import PlanError
-from motley._tensors import tensors_in
+from motley._tensors import tensors_in, written
 
 aten = torch.ops.aten
 
@@ -58,13 +58,6 @@ def to_meta(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_meta:
         return tensor
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-
-
-def written(func: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    """Return the arguments that an operator changes in place."""
-    declared = func._schema.arguments
-    given = dict(zip((one.name for one in declared), args, strict=False)) | kwargs
-    return tensors_in([given.get(one.name) for one in declared if one.alias_info and one.alias_info.is_write])
 
 
 def run_on_blanks(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -9,11 +9,11 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from motley._engines.parallel.absent import SHAPE_ONLY, Absent, aten, run_on_blanks, run_on_shapes, written
+from motley._engines.parallel.absent import SHAPE_ONLY, Absent, aten, run_on_blanks, run_on_shapes
 from motley._patch import restoring
 from motley._plan import PlanError
 from motley._random import forked_generators
-from motley._tensors import tensors_in
+from motley._tensors import tensors_in, written
 
 
 class Made(NamedTuple):
