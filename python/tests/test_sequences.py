@@ -183,7 +183,7 @@ def test_split_adapters_do_too(tmp_path):
             even_words,
             [
                 (4, SP | {"zero": 3, "selective": True}),
-                (2, CP | {"zero": 3, "selective": True, "micro_batch": 4}),
+                (2, CP | {"zero": 3, "selective": True}),
                 (4, SP | {"pp": 2, "micro_batch": 4}),
                 (4, CP | {"tp": 2, "zero": 1, "recompute": True}),
             ],
@@ -312,6 +312,7 @@ def changed(change):
         (partial(family, "llama", output_hidden_states=True), "output_hidden_states needs"),
         (partial(changed, lambda block: block.mlp.register_forward_hook(print)), "a hook on model.layers.2.mlp"),
         (partial(changed, lambda block: setattr(block.mlp, "act_fn", nn.Softmax(1))), "act_fn is a Softmax"),
+        (partial(changed, lambda block: setattr(block.mlp, "act_fn", torch.jit.script(nn.ReLU()))), "act_fn is a"),
         (partial(changed, lambda block: setattr(block, "forward", lambda x: x)), "layers.2 is a LlamaDecoderLayer"),
     ],
 )

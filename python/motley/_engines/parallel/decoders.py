@@ -36,12 +36,15 @@ class Decoder:
 def find_decoder(script: Script) -> Decoder | None:
     """Return the one whose layers are the script's blocks."""
     blocks = find_blocks(script)
+    model: Any
     for model in script.model.modules():
-        if not _home(type(model).forward).startswith("transformers.models.") or not hasattr(model, "base_model_prefix"):
+        if not hasattr(model, "base_model_prefix") or not _home(_class_forward(model)).startswith(
+            "transformers.models."
+        ):
             continue
-        parts: Any = dict(model.named_children())
+        parts: dict[str, Any] = dict(model.named_children())
         layers, norm = parts.get("layers", parts.get("h")), parts.get("norm", parts.get("ln_f"))
-        if model.config.model_type in FAMILIES and norm and blocks and list(layers or ()) == blocks:  # type: ignore[union-attr]
+        if model.config.model_type in FAMILIES and norm and blocks and list(layers or ()) == blocks:
             return Decoder(model, blocks, norm)
     return None
 
@@ -97,11 +100,16 @@ def has_foreign_hooks(modules: Iterable[nn.Module]) -> bool:
 
 
 def _is_as_published(module: nn.Module) -> bool:
-    forward = type(module).forward
+    forward = _class_forward(module)
     if "forward" in vars(module) and not _home(module.forward).startswith("motley."):
         return False
     is_known = forward in _TOKEN_WISE or forward in _ACTIVATIONS or _home(forward).startswith("transformers.")
     return is_known or is_plain_lora(module)
+
+
+def _class_forward(module: nn.Module) -> object:
+    """The class of a TorchScript module has none."""
+    return getattr(type(module), "forward", None)
 
 
 def _home(function: Any) -> str:
