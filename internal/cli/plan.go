@@ -92,16 +92,14 @@ type planning struct {
 	framework *export.Framework
 
 	plan.Result
-	running      map[string]bool // see runs
+	marks        map[string]string // by planKey
 	bestThatRuns *plan.Candidate
-	// bestElsewhere is the fastest plan as another framework would run it.
-	bestElsewhere *plan.Candidate
-	hidden        int // plans past --top
-	remedies      []plan.Remedy
-	breakdown     *cost.Breakdown
-	chosen        plan.Candidate // the plan that is explained or launched
-	files         []export.File
-	roomier       *plan.Candidate // set if the fastest plan is close to the memory limit, and another on as many GPUs is not
+	hidden       int // plans past --top
+	remedies     []plan.Remedy
+	breakdown    *cost.Breakdown
+	chosen       plan.Candidate // the plan that is explained or launched
+	files        []export.File
+	roomier      *plan.Candidate // set if the fastest plan is close to the memory limit, and another on as many GPUs is not
 }
 
 func (f *planFlags) run(cmd *cobra.Command, args []string) error {
@@ -123,9 +121,9 @@ func (f *planFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 func (f *planFlags) answer(p *planning) error {
-	p.Result, p.bestThatRuns, p.bestElsewhere = p.rank(f.gpus)
+	p.Result, p.bestThatRuns = p.rank(f.gpus)
 	if f.gpus == 0 && !f.scaling {
-		p.Plans = plan.Worthwhile(p.Plans)
+		p.Plans = p.worthwhile()
 	}
 	if !f.scaling {
 		p.listBestThatRuns()
@@ -165,7 +163,7 @@ func (p *planning) findRoomier() *plan.Candidate {
 	if !tight(p.Plans[0]) {
 		return nil
 	}
-	others, _, _ := p.rank(p.Plans[0].GPUs())
+	others, _ := p.rank(p.Plans[0].GPUs())
 	if i := slices.IndexFunc(others.Plans, func(c plan.Candidate) bool { return !tight(c) }); i >= 0 {
 		return &others.Plans[i]
 	}
@@ -200,7 +198,7 @@ func (f *planFlags) question(cmd *cobra.Command, modelName string) (*planning, e
 		Model: m, SeqLen: m.Positions(cmp.Or(f.seqLen, m.DefaultSeqLen())), GlobalBatch: f.globalBatch, LoRARank: f.lora,
 		FP32: f.precision == "fp32", FP16: f.precision == "fp16", FP8: f.precision == "fp8", FP32Gradients: f.gradPrecision == "fp32",
 	}}}
-	p.source, p.running = modelName, map[string]bool{}
+	p.source, p.marks = modelName, map[string]string{}
 	if _, err := os.Stat(modelName); err == nil {
 		p.source, _ = filepath.Abs(modelName) // it was just read from there
 	}

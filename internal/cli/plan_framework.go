@@ -65,9 +65,12 @@ func (p *planning) ownSearch(precisionGiven bool) plan.Search {
 	return own
 }
 
+// What the ranking says of whether Motley itself runs a plan, if not "no". A slower one's figures are for another framework.
+const runsIt, runsSlower = "yes", "slower"
+
 // rank searches on exactly this many GPUs, or on any number for 0, and notes which plans Motley itself runs.
-// Unless another framework is to run them, those get the figures for Motley, whose own best plans compete.
-func (p *planning) rank(gpus int) (result plan.Result, bestThatRuns, bestElsewhere *plan.Candidate) {
+// Unless a framework is named, Motley's own best plans get rows too, with the figures for its package.
+func (p *planning) rank(gpus int) (result plan.Result, bestThatRuns *plan.Candidate) {
 	search := func(s plan.Search) plan.Result {
 		if gpus > 0 {
 			return s.Splits(p.cluster, gpus)
@@ -76,30 +79,40 @@ func (p *planning) rank(gpus int) (result plan.Result, bestThatRuns, bestElsewhe
 	}
 	result = search(p.Search)
 	if p.Stack == &plan.Motley {
-		return result, nil, nil
-	}
-	if len(result.Plans) > 0 && p.framework == nil {
-		bestElsewhere = new(result.Plans[0])
+		return result, nil
 	}
 	for i, c := range result.Plans {
 		own, runs := p.own.Runs(p.cluster, c)
-		p.running[planKey(c)] = runs
-		if runs && p.framework == nil {
-			result.Plans[i] = own
+		switch {
+		case !runs:
+		case p.framework != nil:
+			p.marks[planKey(c)] = runsIt
+		case p.Cells:
+			result.Plans[i], p.marks[planKey(own)] = own, runsIt
+		default:
+			p.marks[planKey(c)] = runsSlower
 		}
 	}
 	if p.framework != nil || p.Cells {
-		return result, nil, nil
+		return result, nil
 	}
-	slices.SortStableFunc(result.Plans, plan.Faster)
 	own := search(p.own).Plans
 	if len(own) == 0 {
-		return result, nil, bestElsewhere
+		return result, nil
 	}
 	for _, c := range own {
-		p.running[planKey(c)] = true
+		p.marks[planKey(c)] = runsIt
 	}
-	return result.With(own, gpus > 0), &own[0], bestElsewhere
+	return result.With(own, gpus > 0), &own[0]
+}
+
+// worthwhile leaves out the plans that a part of their GPUs beats. Only another of Motley's own can beat one of those.
+func (p *planning) worthwhile() []plan.Candidate {
+	own := slices.DeleteFunc(slices.Clone(p.Plans), func(c plan.Candidate) bool { return p.framework != nil || !p.runs(c) })
+	kept := slices.Concat(plan.Worthwhile(p.Plans), plan.Worthwhile(own))
+	return slices.DeleteFunc(p.Plans, func(c plan.Candidate) bool {
+		return !slices.ContainsFunc(kept, func(other plan.Candidate) bool { return planKey(other) == planKey(c) })
+	})
 }
 
 // listBestThatRuns gives that plan a row, even if a faster one takes the same GPUs or fewer.
@@ -111,10 +124,12 @@ func (p *planning) listBestThatRuns() {
 	}
 }
 
-func planKey(c plan.Candidate) string { return fmt.Sprint(c.Hardware, c.Hardware.Layout(), c.Plan) }
+func planKey(c plan.Candidate) string {
+	return fmt.Sprint(c.Hardware, c.Hardware.Layout(), c.Plan, float64(c.Step))
+}
 
 func (p *planning) runs(c plan.Candidate) bool {
-	return p.Stack == &plan.Motley || p.running[planKey(c)]
+	return p.Stack == &plan.Motley || p.marks[planKey(c)] == runsIt
 }
 
 // explain breaks down a plan's prediction.

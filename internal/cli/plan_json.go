@@ -108,16 +108,15 @@ func (p *planning) breakdownJSON() *breakdownJSON {
 }
 
 type plansJSON struct {
-	Model         string         `json:"model"`
-	Params        int            `json:"params"`
-	Steps         float64        `json:"steps"`
-	Plans         []planJSON     `json:"plans"`
-	BestThatRuns  *planJSON      `json:"best_that_runs,omitempty"`
-	BestElsewhere *planJSON      `json:"best_in_other_frameworks,omitempty"`
-	Breakdown     *breakdownJSON `json:"breakdown,omitempty"`
-	Launch        []export.File  `json:"launch,omitempty"`
-	Closest       *planJSON      `json:"closest,omitempty"`
-	WouldFit      []planJSON     `json:"would_fit,omitempty"`
+	Model        string         `json:"model"`
+	Params       int            `json:"params"`
+	Steps        float64        `json:"steps"`
+	Plans        []planJSON     `json:"plans"`
+	BestThatRuns *planJSON      `json:"best_that_runs,omitempty"`
+	Breakdown    *breakdownJSON `json:"breakdown,omitempty"`
+	Launch       []export.File  `json:"launch,omitempty"`
+	Closest      *planJSON      `json:"closest,omitempty"`
+	WouldFit     []planJSON     `json:"would_fit,omitempty"`
 }
 
 func (p *planning) plansJSON() plansJSON {
@@ -128,9 +127,6 @@ func (p *planning) plansJSON() plansJSON {
 	}
 	if p.bestThatRuns != nil {
 		out.BestThatRuns = new(p.planJSON(*p.bestThatRuns))
-	}
-	if p.bestElsewhere != nil {
-		out.BestElsewhere = new(p.planJSON(*p.bestElsewhere))
 	}
 	if p.Closest != nil {
 		out.Closest = new(p.planJSON(*p.Closest))

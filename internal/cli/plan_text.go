@@ -128,9 +128,9 @@ func (p *planning) describeGPUs(c plan.Candidate) string {
 
 func (p *planning) describeRuns(c plan.Candidate) string {
 	if p.runs(c) {
-		return "yes"
+		return runsIt
 	}
-	return "no"
+	return cmp.Or(p.marks[planKey(c)], "no")
 }
 
 func (p *planning) printBestThatRuns() {
@@ -140,10 +140,7 @@ func (p *planning) printBestThatRuns() {
 		p.say("\nMotley itself runs none of these. --framework writes the settings for another framework.")
 	default:
 		p.say("\nThe fastest that Motley itself runs is %s on %s: %s a step, and %s to finish.", c.Plan, p.describeGPUs(*c), c.Step, p.total(*c))
-		if other := p.bestElsewhere; other != nil && other.Step < p.Plans[0].Step {
-			p.say("A framework with fused kernels should reach %s a step, with %s on %s.", other.Step, other.Plan, p.describeGPUs(*other))
-		}
-		p.say("--framework motley lists only those, and writes the job file. Any others need a framework such as megatron.")
+		p.say("--framework motley lists only those, and writes the job file. The other rows' figures are for a framework such as megatron.")
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/motley-scheduler/motley/internal/cluster"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 // Result is the outcome of a search.
@@ -19,7 +20,7 @@ type Result struct {
 	key func(Candidate) string // of which Plans has only the fastest
 }
 
-// With ranks among these plans those of another search that compete with one. With newSplits, or if there are
+// With ranks among these plans those of another search that compete with one, which they replace if they are about as fast. With newSplits, or if there are
 // none to compete with, it also takes the first for each DP, TP and PP that is missing.
 func (r Result) With(ranked []Candidate, newSplits bool) Result {
 	split := func(c Candidate) string { return fmt.Sprint(c.Hardware, c.DP, c.TP, c.PP) }
@@ -34,7 +35,18 @@ func (r Result) With(ranked []Candidate, newSplits bool) Result {
 			splits[split(c)] = true
 		}
 	}
-	return rank(append(taken, r.Plans...), r.key)
+	const about = 1.02
+	plans, rivals := rank(taken, r.key).Plans, map[string]units.Seconds{}
+	for _, c := range plans {
+		rivals[r.key(c)] = c.Step
+	}
+	for _, c := range r.Plans {
+		if step, ok := rivals[r.key(c)]; !ok || step > about*c.Step {
+			plans = append(plans, c)
+		}
+	}
+	slices.SortStableFunc(plans, Faster)
+	return Result{Plans: plans, key: r.key}
 }
 
 // Scaling returns the best plan for each GPU type and count, and for mixtures of types.
