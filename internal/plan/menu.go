@@ -30,15 +30,18 @@ type Entry struct {
 // Menu lists the ways in which a job can run. If memory is predicted to rule out every one, it returns the plan that came closest.
 func (s Search) Menu(c *cluster.Cluster) (entries []Entry, closest *Candidate) {
 	started := s.start(c)
-	entries, closest = started.menu()
+	started.onlyFitting = true
+	if entries, _ = started.menu(); len(entries) > 0 {
+		return entries, nil
+	}
 	// Only starting a script shows whether it uses the package. One that ran out of memory without saying so does not.
-	if j := s.Script; len(entries) == 0 && j != nil && j.Abilities == nil && len(j.TooBig) == 0 && len(j.Features) == 0 && started.hasModel() {
+	if j := s.Script; j != nil && j.Abilities == nil && len(j.TooBig) == 0 && len(j.Features) == 0 && started.hasModel() {
 		trusted := *j
 		trusted.Features = packageDefaults
 		s.Script = &trusted
-		return s.start(c).menu()
+		return s.Menu(c)
 	}
-	return entries, closest
+	return s.start(c).menu()
 }
 
 func (s *searcher) menu() (entries []Entry, closest *Candidate) {

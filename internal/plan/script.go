@@ -104,7 +104,7 @@ func (s *searcher) chooseFeatures() {
 	// A job file that names its plans is believed. One that allows all, and so lists programs, has said nothing of its script.
 	unknown := s.Script == nil || s.script.Abilities == nil && s.script.lists(Program)
 	if unknown && s.hasModel() && s.Stack.NeedsHelp != nil {
-		unaided = s.Stack.NeedsHelp(&s.Workload.Model)
+		unaided = s.Stack.NeedsHelp(&s.Workload)
 	}
 	s.features = slices.DeleteFunc(slices.Clone(s.Stack.Features), func(f Feature) bool {
 		return slices.Contains(unaided, f) || s.Script != nil && !s.script.may(f)

@@ -50,10 +50,17 @@ type searcher struct {
 	// blocks is the most pieces that a pipeline can have.
 	blocks, mostStages int
 
+	// onlyFitting spares the search for the plan that comes closest to fitting.
+	onlyFitting bool
+
 	// Caches and buffers.
 	microBatches map[microBatchKey][]int
 	settings     []setting
 	asked        cost.Plan
+	// Of the gang that was last tuned: its first nodes, all its nodes from the last, and its pipelines' steps by their chunks.
+	tuned     *cost.Nodes
+	reversed  cost.Hardware
+	pipelines map[pipeline][mostChunks]units.Seconds
 }
 
 func (s Search) start(c *cluster.Cluster) *searcher {
@@ -89,7 +96,7 @@ func (s *searcher) reset() {
 	w := s.Workload
 	w.GlobalBatch = cmp.Or(w.GlobalBatch, typicalBatch) * max(1, s.growth)
 	s.predicted, s.predictor = &w, cost.NewPredictor(w, s.Profile)
-	s.microBatches = map[microBatchKey][]int{}
+	s.microBatches, s.pipelines = map[microBatchKey][]int{}, map[pipeline][mostChunks]units.Seconds{}
 }
 
 // withGrowth returns the searcher for plans whose updates take this many of the job's batches.
@@ -113,10 +120,16 @@ func (s *searcher) predicts(h cost.Hardware) bool { return s.hasModel() && h.Nod
 
 // best returns the best plan on a gang.
 func (s *searcher) best(h cost.Hardware) (winner Candidate) {
-	if s.Cells {
+	switch {
+	case s.Cells:
 		return s.cellGuided(h)
+	case s.Stack.Own: // as for a menu, so that the two never differ
+		for _, e := range s.forGang(h, func(cost.Plan) bool { return true }) {
+			winner.consider(e.Candidate)
+		}
+	default:
+		s.tune(h, s.splits(h), &winner)
 	}
-	s.tune(h, s.splits(h), &winner)
 	return winner
 }
 

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/motley-scheduler/motley/internal/cluster"
-	"github.com/motley-scheduler/motley/internal/model"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 )
 
@@ -73,7 +72,7 @@ type Stack struct {
 	// and recomputation are not yet chosen.
 	Combines func(*cost.Workload, cost.Hardware, cost.Plan) bool
 	// NeedsHelp, if set, lists the features that it applies to a model only if the script tells it how.
-	NeedsHelp func(*model.Model) []Feature
+	NeedsHelp func(*cost.Workload) []Feature
 	// Lacks names what it cannot do of a workload on a type of GPU, or returns "".
 	Lacks func(*cost.Workload, cluster.GPU) string
 
@@ -119,14 +118,16 @@ var Motley = Stack{
 		}
 		return !h.Mixed() || p.PP > 1 || p.Program
 	},
-	NeedsHelp: func(m *model.Model) []Feature {
-		switch {
+	NeedsHelp: func(w *cost.Workload) []Feature {
+		switch m := &w.Model; {
+		case m.Family == "gpt2" && w.LoRARank > 0: // an adapter on its joined queries, keys and values cannot be split
+			return []Feature{TP}
 		case slices.Contains(SplitFamilies, m.Family):
 			return nil
 		case slices.Contains(PipelinedFamilies, m.Family):
 			return []Feature{TP}
 		case slices.Contains(cost.ExpertFamilies, m.Family):
-			return []Feature{TP, PP, CP}
+			return []Feature{TP, PP}
 		}
 		return []Feature{TP, PP, CP, EP}
 	},

@@ -16,6 +16,12 @@ type setting struct {
 	floor              units.Seconds
 }
 
+// pipeline is a plan with stages, less its interleaving and offloading.
+type pipeline struct {
+	tp, pp, cp, ep, zero, microBatch int
+	recompute                        cost.Recompute
+}
+
 // outcome is what trying a setting shows about the split's other micro-batches.
 type outcome int
 
@@ -39,12 +45,16 @@ func (s *searcher) tune(h cost.Hardware, splits []cost.Plan, winner *Candidate) 
 	var hopeless []cost.Plan
 	least := make([]cost.Least, len(splits))
 	s.settings = s.settings[:0]
+	if s.tuned != &h.Nodes[0] {
+		s.tuned, s.reversed = &h.Nodes[0], h.Reversed()
+		clear(s.pipelines)
+	}
 	for i, p := range splits {
 		least[i] = s.predictor.Least(h, p)
 		if least[i].State > usable {
 			hopeless = append(hopeless, p)
 		} else {
-			s.addSettings(h, p, i, least[i], winner)
+			s.addSettings(h, p, i, &least[i], winner)
 		}
 	}
 	slices.SortFunc(s.settings, func(a, b setting) int {
@@ -61,7 +71,7 @@ func (s *searcher) tune(h cost.Hardware, splits []cost.Plan, winner *Candidate) 
 		}
 		p := s.withPasses(splits[setting.split], setting.microBatch)
 		p.Chunks = setting.chunks
-		switch outcome := s.tryRecomputing(h, p, least[setting.split], winner); {
+		switch outcome := s.tryRecomputing(h, p, &least[setting.split], winner); {
 		case outcome == tooLarge && p.Chunks == 1:
 			below[setting.split] = p.MicroBatch
 		case outcome == roomy && p.PP == 1 && !p.Uneven: // or smaller passes could fill a pipeline, or let shares follow speeds
@@ -69,21 +79,29 @@ func (s *searcher) tune(h cost.Hardware, splits []cost.Plan, winner *Candidate) 
 		}
 	}
 	for _, p := range hopeless { // the closest of them is still worth reporting
-		if !winner.viable() {
+		if s.wantsClosest(winner) {
 			p = s.withPasses(p, slices.Min(s.passSizes(p)))
 			if s.may(Recompute) {
 				p.Recompute = cost.Full
 			}
-			s.tryRecomputing(h, p, cost.Least{}, winner)
+			s.tryRecomputing(h, p, &cost.Least{}, winner)
 		}
 	}
 }
 
+// wantsClosest reports whether a plan that does not fit could still be of use.
+func (s *searcher) wantsClosest(winner *Candidate) bool { return !s.onlyFitting && !winner.viable() }
+
 // fasterThan reports whether the candidate fits, and has a shorter step than this.
 func (c *Candidate) fasterThan(step units.Seconds) bool { return c.viable() && c.Step < step }
 
-func (s *searcher) addSettings(h cost.Hardware, p cost.Plan, split int, least cost.Least, winner *Candidate) {
+func (s *searcher) addSettings(h cost.Hardware, p cost.Plan, split int, least *cost.Least, winner *Candidate) {
 	for _, p.MicroBatch = range s.passSizes(p) {
+		leanest := p
+		leanest.Chunks, leanest.Recompute = 1, cost.Full
+		if s.overflows(h, &leanest, least, winner) {
+			continue
+		}
 		pace, crossing := s.predictor.LeastPace(h, &p)
 		for p.Chunks = 1; p.Chunks == 1 || p.Chunks <= mostChunks && s.interleaves(&p); p.Chunks++ {
 			if floor := s.floor(&p, least, pace, crossing); !winner.fasterThan(floor) {
@@ -91,6 +109,40 @@ func (s *searcher) addSettings(h cost.Hardware, p cost.Plan, split int, least co
 			}
 		}
 	}
+}
+
+// overflows reports whether a plan can be passed over for its memory, whichever type leads a pipeline.
+func (s *searcher) overflows(h cost.Hardware, p *cost.Plan, least *cost.Least, winner *Candidate) bool {
+	return !s.wantsClosest(winner) && s.predictor.Overflows(h, p, least) && (!h.Mixed() || p.PP == 1 || s.predictor.Overflows(s.reversed, p, least))
+}
+
+// outpaced reports whether the winner beats a pipeline's plainer forms, by more than chunks would gain them. Motley's package
+// runs too many forms to predict each, and neither offloading nor a higher level of ZeRO than 1 makes one faster.
+func (s *searcher) outpaced(h cost.Hardware, p cost.Plan, winner *Candidate) bool {
+	if p.PP == 1 || !s.Stack.Own || !winner.viable() {
+		return false
+	}
+	chunks, zero := p.Chunks, p.ZeRO
+	p.Chunks, p.OffloadCPUs = 1, 0
+	for _, p.ZeRO = range []int{min(1, zero), zero} {
+		key := pipeline{p.TP, p.PP, p.CP, p.EP, p.ZeRO, p.MicroBatch, p.Recompute}
+		steps, known := s.pipelines[key]
+		if !known {
+			first := s.predictor.Predict(h, p)
+			last := first
+			if h.Mixed() {
+				last = s.predictor.Predict(s.reversed, p)
+			}
+			for i := range steps {
+				steps[i] = min(first.Interleaved(i+1), last.Interleaved(i+1))
+			}
+			s.pipelines[key] = steps
+		}
+		if winner.fasterThan(steps[max(1, chunks)-1]) {
+			return true
+		}
+	}
+	return false
 }
 
 // interleaves reports whether a plan's chunks can be run. Interleaving works through the micro-batches in groups of PP,
@@ -101,7 +153,7 @@ func (s *searcher) interleaves(p *cost.Plan) bool {
 }
 
 // floor is a step time that the plan cannot beat.
-func (s *searcher) floor(p *cost.Plan, least cost.Least, pace, crossing float64) units.Seconds {
+func (s *searcher) floor(p *cost.Plan, least *cost.Least, pace, crossing float64) units.Seconds {
 	passes := float64(s.predictor.GlobalBatch) / float64(p.DP*p.MicroBatch)
 	if !p.Uneven {
 		passes = float64(p.Passes(s.predictor.GlobalBatch))
@@ -111,12 +163,19 @@ func (s *searcher) floor(p *cost.Plan, least cost.Least, pace, crossing float64)
 }
 
 // tryRecomputing tries each level until memory is no longer short, as the rest would only be slower.
-func (s *searcher) tryRecomputing(h cost.Hardware, p cost.Plan, least cost.Least, winner *Candidate) (result outcome) {
+func (s *searcher) tryRecomputing(h cost.Hardware, p cost.Plan, least *cost.Least, winner *Candidate) (result outcome) {
 	for ; p.Recompute <= cost.Full; p.Recompute++ {
 		if !s.allows(h, p) || s.tooBig(h, p) || s.skipsARung(h, p) {
 			continue
 		}
 		if pace, crossing := s.predictor.LeastPace(h, &p); winner.fasterThan(s.floor(&p, least, pace, crossing)) {
+			return inconclusive
+		}
+		if s.overflows(h, &p, least, winner) {
+			result = tooLarge
+			continue
+		}
+		if s.outpaced(h, p, winner) {
 			return inconclusive
 		}
 		c, fits := s.tryPlan(h, p, winner)

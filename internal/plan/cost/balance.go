@@ -79,20 +79,36 @@ func (r *run) idealPace() float64 {
 // r.cuts where each begins. If layers are left over, it returns the least pace that could change that.
 func (r *run) pack(pace float64, inMemory bool) (ok bool, next float64) {
 	next, r.cuts[r.PP] = math.Inf(1), len(r.Model.Order)
+	size := len(r.Model.Order) / r.PP // of the stage after, which most stages share
 	for s := r.PP - 1; s >= 0; s-- {
 		end, earliest := r.cuts[s+1], r.fewest(0, s)
-		first := earliest + sort.Search(end-earliest, func(i int) bool { return r.span(s, earliest+i, end) <= pace })
+		first := searchNear(earliest, end, end-size, func(i int) bool { return r.span(s, i, end) <= pace })
 		if inMemory && first < end && !r.holds(s, first, end) {
-			first += sort.Search(end-first, func(i int) bool { return r.holds(s, first+i, end) })
+			first = searchNear(first+1, end, end-size, func(i int) bool { return r.holds(s, i, end) })
 		} else if first > earliest {
 			next = min(next, r.span(s, first-1, end))
 		}
-		r.cuts[s] = first
+		r.cuts[s], size = first, end-first
 		if end-first < r.fewest(s, s+1) {
 			return false, next
 		}
 	}
 	return r.cuts[0] == 0, next
+}
+
+// searchNear returns the least number from low up to high that passes a test, which all above it pass too, or else high.
+// It is quickest if that is the guess.
+func searchNear(low, high, guess int, passes func(int) bool) int {
+	for _, i := range [...]int{guess, guess - 1, guess + 1} {
+		switch {
+		case i < low || i >= high:
+		case passes(i):
+			high = i
+		default:
+			low = i + 1
+		}
+	}
+	return low + sort.Search(high-low, func(i int) bool { return passes(low + i) })
 }
 
 // span is the time of one pass through these layers, on the slowest GPUs of a stage.

@@ -54,6 +54,8 @@ type Estimate struct {
 	Relaxed units.Seconds
 	// HostMemory is what the optimiser takes beside each GPU, if it is offloaded.
 	HostMemory units.Bytes
+
+	bubble, handovers units.Seconds // parts of Step
 }
 
 // Fits reports whether the plan is predicted to fit in the GPUs' memory.

@@ -61,9 +61,9 @@ func (r *run) engineValues(t *table, l *model.Layer) valueBytes {
 			norm = 2 * masterBytes
 		}
 	}
-	whole := normed*norm + hidden*r.inputBytes(l)
+	whole := normed*norm + hidden*r.inputBytes(t, l)
 	split := float64(l.Split)*value + float64(l.Attention.Heads)*lossBytes
-	// Selective recomputation keeps the results of products, of attention and of all-to-alls.
+	// Selective recomputation keeps the results of products and of attention.
 	keptWhole := hidden * (residual + float64(l.Exchanges)*value)
 	keptSplit := float64(l.Split-l.Cheap)*value + float64(l.Attention.Heads)*lossBytes
 	if s.QKNorm {
@@ -71,9 +71,7 @@ func (r *run) engineValues(t *table, l *model.Layer) valueBytes {
 		keptSplit -= (queries + keysAndValues/2) * value
 	}
 	if r.CP > 1 {
-		repeated := keysAndValues * r.repeats(t)
-		split += (queries + repeated - keysAndValues) * value
-		keptSplit += (2*queries + repeated) * value
+		split += (queries + keysAndValues*(r.repeats(t)-1)) * value // attention's output is kept on both sides of its exchange
 	}
 	// Backward, an MLP has two gradients of its width at once.
 	working := 2*hidden*residual + float64(l.Cheap)*value/tp
@@ -94,7 +92,7 @@ func (r *run) engineValues(t *table, l *model.Layer) valueBytes {
 		keptWhole -= hidden * value
 		keptSplit -= 2 * inner * value // grouped products run again
 		if r.EP > 1 {
-			keptWhole += 2 * visits * hidden * value
+			keptWhole += visits * hidden * value // the rows that arrived
 		}
 	}
 
@@ -111,12 +109,14 @@ func (r *run) engineValues(t *table, l *model.Layer) valueBytes {
 }
 
 // inputBytes is what a layer's matrices keep of each value that comes from a norm.
-func (r *run) inputBytes(l *model.Layer) float64 {
-	// Autocast makes a copy for each matrix. So does PEFT, for adapters that FSDP has not gathered in 16 bits.
-	copies := !r.FP32 && !r.SeqParallel && (r.residualSize() == masterBytes || r.ZeRO == 0)
+func (r *run) inputBytes(t *table, l *model.Layer) float64 {
+	// Autocast makes a copy for each matrix, unless they share a gathered one. Adapters have their own if they are in 32 bits, or gather it.
+	copies := !r.FP32 && (r.residualSize() == masterBytes && !r.SeqParallel || r.LoRARank > 0 && (r.ZeRO == 0 || r.SeqParallel))
 	switch {
 	case l.Role == model.Embedding:
 		return 0
+	case l.Role == model.Head && r.SeqParallel: // each shard has some of the words, and so needs all the tokens
+		return r.residualSize() * float64(t.tp)
 	case l.Role == model.Head:
 		return r.residualSize()
 	case copies:
@@ -154,7 +154,7 @@ func (r *run) engineExtras(t *table, l *model.Layer, c *layerCost) {
 		c.largest = max(float64(s.Hidden*s.FFN)/float64(t.tp), c.routed*2/3) // the experts' gate and up are one tensor
 	}
 	// Without FSDP, which gathers weights in 16 bits, autocast makes copies of them.
-	if castsWeights := !r.FP32 && r.ZeRO == 0 && !r.SeqParallel && r.residualSize() == masterBytes; castsWeights {
+	if castsWeights := !r.FP32 && r.ZeRO == 0 && r.residualSize() == masterBytes; castsWeights {
 		switch {
 		case l.Role == model.Block && !r.expertsInFP32():
 			c.casts = (c.dense + c.routed) * r.valueSize
@@ -220,5 +220,9 @@ func (r *run) engineTensorTraffic(t *table, l *model.Layer) float64 {
 func (r *run) engineContextTraffic(t *table, l *model.Layer) float64 {
 	g, each := t.fabric.group(r.CP, t.tp), t.tokens/float64(t.tp)*r.valueSize/2
 	queries, keys := each*float64(l.Attention.Width), each*float64(l.Attention.KVWidth)*r.repeats(t)
-	return (r.forwards(l) + 1) * 2 * (g.time(AllToAll, queries) + g.time(AllToAll, keys))
+	rounds := 2.0
+	if r.Recompute != KeepAll {
+		rounds++
+	}
+	return rounds * 2 * (g.time(AllToAll, queries) + g.time(AllToAll, keys))
 }

@@ -9,7 +9,9 @@ import (
 type engineStage struct {
 	// blocks is their activations in every pass under way, and onePass those that one backward pass frees.
 	blocks, onePass float64
-	head, logits    float64
+	// embedded is the embedding's result, where it is whole and the blocks take only a part.
+	embedded     float64
+	head, logits float64
 	// working is what a block needs for the length of its backward pass, and oneBlock the most that one keeps.
 	working, oneBlock float64
 	casts, cached     float64
@@ -32,6 +34,9 @@ func (r *run) engineStage(t *table, stage, first, end, passes int) (s engineStag
 		switch r.Model.Kinds[kind].Role {
 		case model.Embedding:
 			s.embedding = c.trained
+			if r.SeqParallel || r.CP > 1 {
+				s.embedded = t.tokens * float64(r.CP*r.Model.Shape.Hidden) * r.residualSize()
+			}
 		case model.Head:
 			s.head, s.headMatrix = c.saved, c.trained+r.trainedOf(c.tied)
 		default:
@@ -49,16 +54,32 @@ func (r *run) engineStage(t *table, stage, first, end, passes int) (s engineStag
 	return s
 }
 
-// engineInFlight is inFlight for a stage of this many layers in the package. Interleaving takes the passes in groups of at
-// least PP, and a stage's first chunks, which have a block more where the blocks do not come out even, wait longest.
+// groupOf is the most passes that an interleaved pipeline takes through one chunk before the next: PP, or more where they do not come out even.
+func groupOf(p *Plan, passes int) int { return ceilDiv(passes, max(1, passes/p.PP)) }
+
+// runsInFlight counts the forward passes through one chunk whose activations a stage holds at once.
+func runsInFlight(p *Plan, stage, passes int) int {
+	if p.Chunks <= 1 {
+		return min(passes, p.PP-stage)
+	}
+	return min(passes*p.Chunks, 2*(p.PP-1-stage)+(p.Chunks-1)*groupOf(p, passes)+1)
+}
+
+// sumsEarly reports whether a stage has gradients by the time that it holds the most activations.
+func sumsEarly(p *Plan, stage, passes int) bool {
+	return passes > 1 && (p.Chunks > 1 || passes > p.PP-stage)
+}
+
+// engineInFlight is inFlight for a stage of this many layers in the package. Its first chunks, which have
+// a block more where the blocks do not come out even, wait longest.
 func (r *run) engineInFlight(stage, layers, passes int) float64 {
+	runs := runsInFlight(&r.Plan, stage, passes)
 	if r.Chunks == 1 {
-		return r.inFlight(stage, passes)
+		return float64(runs)
 	}
 	blocks := max(1, layers-r.fewest(stage, stage+1)+r.Chunks)
-	group, larger := ceilDiv(passes, max(1, passes/r.PP)), blocks%r.Chunks
-	runs := min(passes*r.Chunks, 2*(r.PP-1-stage)+(r.Chunks-1)*group+1)
-	return float64(runs*(blocks/r.Chunks)+min(runs, larger*min(2*group, passes))) / float64(blocks)
+	ofLarger := min(runs, blocks%r.Chunks*min(2*groupOf(&r.Plan, passes), passes))
+	return float64(runs*(blocks/r.Chunks)+ofLarger) / float64(blocks)
 }
 
 // engineState fills in what an update needs, all of it in 32 bits and sharded under any level of ZeRO.
@@ -145,7 +166,7 @@ func (r *run) engineFootprint(t *table, stage, first, end, passes int) (f Footpr
 	if r.ZeRO == 1 && passes > 1 {
 		late = h.trained.total() * masterBytes
 	}
-	if inBuckets || passes > 1 && (r.Chunks > 1 || passes > r.PP-stage) { // a backward pass has ended before the last forward one
+	if inBuckets || sumsEarly(&r.Plan, stage, passes) {
 		early = late
 	}
 	var b engineBuffers
@@ -165,11 +186,15 @@ func (r *run) engineFootprint(t *table, stage, first, end, passes int) (f Footpr
 	}
 	others := s.blocks - s.onePass
 
+	if r.MicroBatch == 1 { // the check that a loss splits takes two samples forward, whose embeddings are cast or summed
+		at(0, 2*2*s.embedded, 0, b.copies)
+	}
+	at(early, s.blocks+s.embedded+s.working/2, 0, b.copies+b.blockStart)
 	at(early, s.blocks+s.head, s.logits, b.copies+b.freshHead)
 	inBlock(early, s.blocks, b.copies+ofHead, 0)
 	inBlock(early, max(s.oneBlock, s.blocks-s.oneBlock), b.copies+ofHead, b.blockLeft)
 	inBlock(late, others+s.oneBlock, b.lateCopies+b.waitingHead, b.blockLeft)
-	at(late, others, 0, b.lateCopies+b.outer)
+	at(late, others+s.embedded, 0, b.lateCopies+b.outer)
 	if r.OffloadCPUs == 0 { // the optimiser's temporaries
 		at(final, 0, 0, min(final, max(stepBytesAtOnce, r.shard(t, 1, params{dense: s.tensor})*masterBytes)))
 	}
@@ -177,9 +202,6 @@ func (r *run) engineFootprint(t *table, stage, first, end, passes int) (f Footpr
 	return f, host
 }
 
-// engineHeadroom is what a GPU needs beyond what the package's tensors take: libraries' workspace, and
-// a share for the gaps that the allocator cannot close and for the prediction's own error.
-func (r *run) engineHeadroom(t *table, tensors units.Bytes) units.Bytes {
-	const share = 0.03
-	return tensors*share + units.Bytes(r.workspace(t))
-}
+// headroom is the share of the package's tensors that a GPU needs beside them and the workspace: for the gaps
+// that the allocator cannot close, and for the prediction's own error.
+const headroom = 0.03

@@ -1,5 +1,21 @@
 package cost
 
+// exchange is the time of a collective on a stage's blocks, which may run beside compute, and on the rest, which cannot.
+type exchange struct{ blocks, outer float64 }
+
+func (e exchange) total() float64 { return e.blocks + e.outer }
+
+// hide adds the exchanges of a pass of this length, each beside its own direction.
+func (r *run) hide(p *timing, forward, back exchange, pass float64) {
+	k, forwards := r.profile.Constants[Overlap], pass/(1+backward)
+	if r.Recompute == Full {
+		forwards = pass / (2 + backward)
+	}
+	p.overlap(DataTraffic, forward.blocks, forwards, k)
+	p.overlap(DataTraffic, back.blocks, pass-forwards, k)
+	p.times[DataTraffic] += forward.outer + back.outer
+}
+
 func (r *run) exchange(t *table, h *holding, kind Collective, all params, outer, size float64) exchange {
 	all.dense -= outer
 	replicas := t.fabric.group(t.dp*r.CP, t.tp)
@@ -19,15 +35,15 @@ func (r *run) sumGradients(t *table, h *holding) exchange {
 }
 
 // enginePassTraffic is ZeRO's in every pass, in a pipeline too. The embedding and the head are gathered once for both directions.
-func (r *run) enginePassTraffic(t *table, h *holding) exchange {
-	switch r.ZeRO {
-	case 2:
-		return r.sumGradients(t, h)
-	case 3:
-		gather, sum := r.gatherWeights(t, h), r.sumGradients(t, h)
-		return exchange{2*gather.blocks + sum.blocks, gather.outer + sum.outer}
+func (r *run) enginePassTraffic(t *table, h *holding) (forward, back exchange) {
+	if r.ZeRO >= 2 {
+		back = r.sumGradients(t, h)
 	}
-	return exchange{}
+	if r.ZeRO == 3 {
+		forward = r.gatherWeights(t, h)
+		back.blocks += forward.blocks
+	}
+	return forward, back
 }
 
 // engineStepTraffic is what runs once a step: beside the first forward pass, and beside the last backward one.
@@ -49,8 +65,7 @@ func (r *run) engineStepTraffic(t *table, h *holding) (gather, sum exchange) {
 func (r *run) engineUpdate(t *table, h *holding, compute float64) (p timing) {
 	k := &r.profile.Constants
 	gather, sum := r.engineStepTraffic(t, h)
-	p.hide(exchange{gather.blocks * k[GatherFactor], gather.outer * k[GatherFactor]}, compute/(1+backward), k[Overlap])
-	p.hide(sum, compute*backward/(1+backward), k[Overlap])
+	r.hide(&p, exchange{gather.blocks * k[GatherFactor], gather.outer * k[GatherFactor]}, sum, compute)
 
 	own := r.shard(t, 1, h.trained)
 	if r.OffloadCPUs == 0 {

@@ -152,6 +152,7 @@ func (r *run) estimate(b *Breakdown) Estimate {
 	times[Overhead] = k[Launch] * k[OverheadFactor] // the step's own calls count as one more block's
 	e.Step = units.Seconds(times.total())
 	e.Relaxed = e.Step - units.Seconds(times[MemoryPressure])
+	e.bubble, e.handovers = units.Seconds(times[Bubble]), units.Seconds(times[PipelineTraffic])
 	if b != nil {
 		b.Times, b.Hidden = times, units.Seconds(update.hidden+float64(last.passes)*last.slowest.hidden)
 	}
@@ -195,7 +196,7 @@ func (r *run) measureMemory(lane int, e *Estimate, b *Breakdown) {
 		needed := footprint.needed()
 		footprint[Cache] = min(footprint[Cache], float64(max(0, usable-needed)))
 		if r.Package {
-			needed, footprint[Cache] = needed+r.engineHeadroom(t, needed), 0
+			needed, footprint[Cache] = needed*(1+headroom)+units.Bytes(r.workspace(t)), 0
 		}
 		e.Peak = max(e.Peak, footprint.Total())
 		if fill := float64(needed / usable); fill > e.Fill {

@@ -15,17 +15,6 @@ func (c *timing) overlap(term int, traffic, compute, k float64) {
 	c.hidden += traffic - exposed
 }
 
-// exchange is the time of a collective on a stage's blocks, which may run beside compute, and on the rest, which cannot.
-type exchange struct{ blocks, outer float64 }
-
-func (e exchange) total() float64 { return e.blocks + e.outer }
-
-// hide adds an exchange beside this much compute.
-func (c *timing) hide(e exchange, compute, k float64) {
-	c.overlap(DataTraffic, e.blocks, compute, k)
-	c.times[DataTraffic] += e.outer
-}
-
 // params counts parameters. Those of routed experts are held by fewer ranks than the rest.
 type params struct{ dense, routed float64 }
 
@@ -87,18 +76,19 @@ func (r *run) byLayer(t *table, h *holding, kind Collective, p params, size floa
 }
 
 // passTraffic is ZeRO's in every pass: level 2 scatters the gradients, and level 3 also gathers the weights for each direction.
-func (r *run) passTraffic(t *table, h holding) exchange {
+func (r *run) passTraffic(t *table, h holding) float64 {
 	switch {
 	case r.Package:
-		return r.enginePassTraffic(t, &h)
+		forward, back := r.enginePassTraffic(t, &h)
+		return forward.total() + back.total()
 	case !r.shardsEachPass():
-		return exchange{}
+		return 0
 	}
 	traffic := r.byLayer(t, &h, ReduceScatter, h.trained, r.gradSize)
 	if r.ZeRO == 3 {
 		traffic += 2 * r.byLayer(t, &h, AllGather, h.all, r.valueSize)
 	}
-	return exchange{blocks: traffic}
+	return traffic
 }
 
 // stepTraffic combines the gradients once a step, where that is not done in every pass.
@@ -129,7 +119,12 @@ func (r *run) passThrough(t *table, stage int, h holding) (p timing) {
 	if r.PP > 1 {
 		p.times[PipelineTraffic] = float64(r.Chunks) * (r.handover(t, stage, stage-1) + r.handover(t, stage, stage+1))
 	}
-	p.hide(r.passTraffic(t, h), p.times.total(), k[Overlap])
+	if r.Package {
+		forward, back := r.enginePassTraffic(t, &h)
+		r.hide(&p, forward, back, p.times[Compute])
+	} else {
+		p.overlap(DataTraffic, r.passTraffic(t, h), p.times.total(), k[Overlap])
+	}
 	p.total = p.times.total()
 	return p
 }

@@ -63,7 +63,7 @@ func Synthesise(g *Graph, target Target) (*Program, error) {
 			return nil, fmt.Errorf("the speed of %s is not known; give its figures under gpu_types in the cluster file", nodes.GPU.Name)
 		}
 		for range nodes.Count * nodes.GPUs {
-			devices = append(devices, device{target.Profile.Rates(nodes.GPU, !target.Mixed), float64(nodes.GPU.Usable())})
+			devices = append(devices, device{target.Profile.PlainRates(nodes.GPU, !target.Mixed), float64(nodes.GPU.Usable())})
 		}
 	}
 	m := newMachine(g, devices, target.collectives())
