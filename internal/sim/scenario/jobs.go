@@ -15,7 +15,7 @@ import (
 
 var optionalJobColumns = []string{
 	"restart_s", "gpu_type", "plan", "elastic", "preemptible", "forkable",
-	"queue", "priority", "guaranteed", "deadline_s", "global_batch", "seq_len", "precision",
+	"queue", "priority", "guaranteed", "deadline_s", "global_batch", "seq_len", "precision", "lora",
 }
 
 func (s *Scenario) readJobs(file *input.File, table *speedTable) error {

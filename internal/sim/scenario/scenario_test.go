@@ -41,6 +41,15 @@ func TestThePlannerSuppliesARealModelsMenu(t *testing.T) {
 	}
 }
 
+func TestARealModelWithAdaptersFitsWhereTheWholeDoesNot(t *testing.T) {
+	for rank, fits := range map[string]bool{"": false, "16": true} {
+		jobs := "job,submit_s,model,steps,gpus,global_batch,seq_len,lora\nj,0,llama-3-70b,10,4,8,512," + rank
+		if _, err := read("", map[string]string{"jobs.csv": jobs}, scenario.Changes{}); (err == nil) != fits {
+			t.Errorf("with lora %q: %v", rank, err)
+		}
+	}
+}
+
 func TestAJobMayAskForASizeThatOnlyAnotherTypeOrAMixtureIsPlannedAt(t *testing.T) {
 	const large = "node,gpu_type,gpus\nh0,h100,8\nh1,h100,8\nh2,h100,8\nh3,h100,8\n"
 	for _, others := range []string{"a0,a100,4\n", "a0,a100,8\na1,a100,8\na2,a100,4\n"} {

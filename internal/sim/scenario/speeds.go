@@ -133,9 +133,10 @@ func (t *speedTable) find(row input.Row, request sched.Request) *speeds {
 	if given := row.Get("precision"); given.Present() {
 		precision = given.OneOf("fp32", "bf16", "fp16")
 	}
-	key := fmt.Sprint(name, " ", batch, " ", seqLen, " ", precision)
+	rank := row.Get("lora").Int(0, 0, model.MaxHeads)
+	key := fmt.Sprint(name, " ", batch, " ", seqLen, " ", precision, " ", rank)
 	if t.planned[key] == nil {
-		w := cost.Workload{SeqLen: seqLen, GlobalBatch: batch, FP32: precision == "fp32", FP16: precision == "fp16"}
+		w := cost.Workload{SeqLen: seqLen, GlobalBatch: batch, LoRARank: rank, FP32: precision == "fp32", FP16: precision == "fp16"}
 		t.planned[key] = t.plan(cell, w)
 	}
 	s := t.planned[key]
@@ -163,6 +164,10 @@ func (t *speedTable) plan(cell input.Value, w cost.Workload) *speeds {
 	}
 	if w.SeqLen > m.LongestSeqLen() {
 		cell.Refuse(fmt.Sprintf("%s has only %d positions", m.Name, m.LongestSeqLen()), "lower seq_len")
+		return nil
+	}
+	if w.LoRARank > 0 && m.AdapterParams(1) == 0 {
+		cell.Refuse(m.Name+" is a list of layers, with no matrices to adapt", "leave lora empty")
 		return nil
 	}
 	w.Model, w.SeqLen = m, cmp.Or(w.SeqLen, m.DefaultSeqLen())
