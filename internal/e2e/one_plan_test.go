@@ -128,7 +128,7 @@ func TestAServerRunsAPipelineOverUnlikeGPUs(t *testing.T) {
 	s := newService(t)
 	s.standInGPUs(map[string]int{"A100-SXM-80GB": 1, "H100-SXM-80GB": 1})
 	touch(s.Dir, "hurry")
-	const options = `{"declare_blocks": true, "steps": 3}`
+	const options = `{"declare_blocks": true, "max_grad_norm": 1, "steps": 3}`
 	id := s.start().submit(fmt.Sprintf(`{command: 'MOTLEY_PLAN=$(echo "$MOTLEY_PLAN" | sed s/cuda/cpu/) "%s" "%s" weights.pt',
 		env: {BLOCKS: 12, OPTIONS: '%s'}, model: gpt2, batch: 7, gpus: 2, plans: pp}`, reference.Python(t), script("train.py"), options))
 	alone := exec.CommandContext(t.Context(), reference.Python(t), script("train.py"), "alone.pt")
@@ -150,45 +150,54 @@ func TestAServerRunsAPipelineOverUnlikeGPUs(t *testing.T) {
 	}
 }
 
-// kindsThatRun has labels that are marked as running, each on the fewest GPUs that it can have, in which every two features meet that do in any.
-func kindsThatRun(t *testing.T, dir string) (kinds []planned) {
-	met := map[[2]string]bool{}
-	consider := func(p planned, kind cost.Plan) {
-		words, known := []string{fmt.Sprint("zero", kind.ZeRO)}, len(met)
-		for _, f := range plan.FeaturesOf(kind) {
-			words = append(words, string(f))
-		}
-		for _, a := range words {
-			for _, b := range words {
-				met[[2]string{a, b}] = true
-			}
-		}
-		if p.Plan = kind.String(); len(met) > known {
-			kinds = append(kinds, p)
-		}
-	}
-	for _, gpus := range []string{"1xa100", "2xa100", "1xa100,1xh100", "4xa100", "8xa100"} {
+// kindsThatRun has the plans that are marked as running. Memory is not short here, so it adds each level of recomputation, and interleaving.
+func kindsThatRun(t *testing.T, dir string) (kinds []plan.Shape) {
+	for _, gpus := range []string{"1xa100", "2xa100", "1xa100,1xh100", "4xa100"} {
 		size := fmt.Sprint(must(cluster.ReadInline(gpus)).GPUs())
 		for _, framework := range []string{"", "motley"} {
 			// Only long sequences are split.
 			for _, p := range plansOf(t, dir, "./llama", "--cluster", gpus, "--gpus", size, "--framework", framework, "--precision", "fp32", "--global-batch", "8", "--seq-len", "4096", "--top", "999") {
-				if !p.Runs {
-					continue
-				}
-				// Memory is not short here, so the search has no use for recomputation. Kinds are given each level in turn.
 				kind := plan.Shape{GPUs: p.GPUs, Label: p.Plan}.Plan()
-				kind.Recompute, kind.Chunks = cost.Recompute(len(kinds)%len(cost.RecomputeNames)), 1
-				if kind.Recompute != cost.KeepAll {
+				for kind.Recompute = cost.KeepAll; p.Runs && kind.Recompute <= cost.Full; kind.Recompute++ {
+					for kind.Chunks = 1; kind.Chunks == 1 || kind.Chunks == 2 && kind.PP == 2; kind.Chunks++ {
+						kinds = append(kinds, plan.Shape{GPUs: p.GPUs, Label: kind.String()})
+					}
 					kind.MicroBatch, kind.OwnPasses = 1, false
 				}
-				if kind.PP == 2 && len(kinds)%2 == 0 {
-					kind.Chunks = 2
-				}
-				consider(p, kind)
 			}
 		}
 	}
 	return kinds
+}
+
+// everyPair chooses a few of the plans, in which every two features or levels meet that do in any.
+func everyPair(kinds []plan.Shape) (chosen []plan.Shape) {
+	met := map[[2]string]bool{}
+	newPairs := func(kind plan.Shape) (pairs [][2]string) {
+		p := kind.Plan()
+		words := []string{fmt.Sprint("level ", p.ZeRO), p.Recompute.String()}
+		for _, f := range plan.FeaturesOf(p) {
+			words = append(words, string(f))
+		}
+		for i, a := range words {
+			for _, b := range words[:i] {
+				if pair := [2]string{a, b}; !met[pair] {
+					pairs = append(pairs, pair)
+				}
+			}
+		}
+		return pairs
+	}
+	for {
+		best := slices.MaxFunc(kinds, func(a, b plan.Shape) int { return len(newPairs(a)) - len(newPairs(b)) })
+		if len(newPairs(best)) == 0 {
+			return chosen
+		}
+		for _, pair := range newPairs(best) {
+			met[pair] = true
+		}
+		chosen = append(chosen, best)
+	}
 }
 
 const tinyConfig = `{"model_type": %q, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": %d, "num_attention_heads": 4,
@@ -213,8 +222,8 @@ func TestEveryKindOfPlanThatIsMarkedTrainsTheSameModel(t *testing.T) {
 	}
 	for _, family := range plan.SplitFamilies {
 		describe(family, 2, "")
-		add(family, 4, "ddp-tp2-pp2")
-		add(family, 4, "ddp-tp2-sp-cp2")
+		add(family, 4, "ddp-tp2-sp-pp2")
+		add(family, 2, "ddp-cp2")
 	}
 	for _, family := range plan.PipelinedFamilies {
 		describe(family, 2, "")
@@ -223,11 +232,12 @@ func TestEveryKindOfPlanThatIsMarkedTrainsTheSameModel(t *testing.T) {
 	for _, family := range cost.ExpertFamilies {
 		describe(family, 2, `, "num_local_experts": 4, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32`)
 		add(family, 2, "ddp-ep2-offload2")
-		add(family, 4, "fsdp-ep2-selective")
+		add(family, 4, "fsdp-cp2-ep2-selective")
 	}
 	describe("llama", 4, "")
-	for _, p := range kindsThatRun(t, dir) {
-		add("llama", p.GPUs, p.Plan)
+	add("llama", 4, "ddp-tp2-pp2")
+	for _, kind := range everyPair(kindsThatRun(t, dir)) {
+		add("llama", kind.GPUs, kind.Label)
 	}
 	cmd := exec.CommandContext(t.Context(), reference.Python(t), script("every_plan.py"), write(dir, "plans.json", string(must(json.Marshal(gangs)))))
 	var stderr bytes.Buffer
