@@ -3,6 +3,7 @@
 import copy
 import os
 import tarfile
+import weakref
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -133,18 +134,22 @@ def test_a_chain_of_plans_and_sizes_trains_as_without_motley(model, tmp_path):
 
 
 def placement(folder):
-    """Return what the model and the optimiser hold in a step, as a part of the whole."""
+    """Return the part of the weights, gradients and state that a step holds, and which shards are gone by the end."""
 
     def weigh(*_, model, optimizer, **__):
         states = [one for state in optimizer.state.values() for one in state.values() if one.ndim]
         for tensors in (list(model.parameters()), [one.grad for one in model.parameters()], states):
             parts.append(sum(one.to_local().numel() for one in tensors) / sum(one.numel() for one in tensors))
 
-    parts = []
+    def note(*_, model, **__):
+        shards.extend(weakref.ref(one) for one in model.parameters() if isinstance(one, DTensor))
+
+    parts, shards = [], []
     with under(folder, zero=3) as start:
-        trainer = make(folder, callbacks=[on("on_optimizer_step", weigh)], max_steps=1)
+        trainer = make(folder, callbacks=[on("on_optimizer_step", weigh), on("on_log", note)], max_steps=1)
         trainer.train()
-    return trainer.place_model_on_device, parts, start.reports("hello")
+        trainer.evaluate()
+    return trainer.place_model_on_device, parts, [one() is None for one in shards], start.reports("hello")
 
 
 def whole_script(folder):
@@ -190,6 +195,11 @@ class Picky(transformers.Trainer):
         loss = super().compute_loss(model, inputs, **options)
         assert len(inputs["input_ids"]) == 2
         return loss
+
+
+class Penalised(transformers.Trainer):
+    def compute_loss(self, model, inputs, **options):
+        return super().compute_loss(model, inputs, **options) + sum(one.square().sum() for one in model.parameters())
 
 
 def with_oddities():
@@ -280,6 +290,10 @@ def refusals(folder):
         "alone": save_alone,
     }
     found, guards.ROLL_CALL_S = {}, 0.2
+    with under(folder / "penalty", zero=3) as start, pytest.raises(PlanError) as refused:
+        trained(folder / "penalty", kind=Penalised)
+    found["penalty"] = str(refused.value)
+    assert not any("keeps_passes" in hello["abilities"] for hello in start.reports("hello"))
     for name, callback in callbacks.items():
         with under(folder / name, zero=3), pytest.raises(PlanError) as refused:
             trainer = make(folder / name)
@@ -317,8 +331,9 @@ def on_two(tmp_path_factory):
 
 
 def test_a_worker_holds_only_its_shards(on_two):
-    moves_the_model, parts, (hello,) = on_two["placement"]
+    moves_the_model, parts, are_gone, (hello,) = on_two["placement"]
     assert not moves_the_model
+    assert set(are_gone) == {True}
     assert parts == pytest.approx([0.5] * 3, abs=0.01)
     assert [hello["abilities"][name] for name in ("blocks", "whole_logits", "obstacles")] == [2, True, {}]
 
@@ -344,7 +359,13 @@ def test_the_last_release_s_checkpoint_goes_on_sharded(on_two, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("held", "before train"), ("copy", "cannot be copied"), ("mixed", "sharded at that"), ("alone", "some did not")],
+    [
+        ("penalty", "sharded at that"),
+        ("held", "before train"),
+        ("copy", "cannot be copied"),
+        ("mixed", "sharded at that"),
+        ("alone", "some did not"),
+    ],
 )
 def test_what_would_go_wrong_on_shards_is_refused(on_two, name, cause):
     assert cause in on_two["refusals"][name]

@@ -4,6 +4,7 @@ The Trainer's own FSDP would not do. It has other checkpoints than one process, 
 weights 32-bit, and leaves the model sharded for the rest of the script.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property, partial
@@ -42,7 +43,7 @@ class Replicated:
         """Around the Trainer's making of its optimiser and schedule."""
         return nullcontext()
 
-    def begin(self, checkpoint: str | None, undo: ExitStack) -> None:
+    def begin(self, checkpoint: str | None) -> None:
         """The model has the checkpoint's weights by now."""
 
     def stepping(self) -> AbstractContextManager[None]:
@@ -69,7 +70,7 @@ class Sharded(Replicated):
 
     def __init__(self, trainer: Any, plan: Plan) -> None:
         super().__init__(trainer)
-        self._plan, self._is_saving = plan, False
+        self._plan, self._is_saving, self._undo = plan, False, ExitStack()
         self._shards: Shards | None = None
         around: dict[str, Callable[..., Any]] = {
             "evaluate": self._evaluate,
@@ -85,7 +86,7 @@ class Sharded(Replicated):
         with self._only_autocast(), patched(self._trainer, _load_optimizer_and_scheduler=lambda _: None):
             yield
 
-    def begin(self, checkpoint: str | None, undo: ExitStack) -> None:
+    def begin(self, checkpoint: str | None) -> None:
         trainer, optimizer = self._trainer, optimizer_of(self._trainer)
         self._shards = shards = self._shard()
         self._repoint(shards.replacements)
@@ -96,9 +97,9 @@ class Sharded(Replicated):
         holders = dict.fromkeys(first_names(trainer.model).values(), (0,))
         self._gradients = Gradients(trainer.model, self._grid, holders, set())
         shards.mark_changed()
-        undo.enter_context(optimizer.register_step_post_hook(shards.mark_changed))
+        self._undo.enter_context(optimizer.register_step_post_hook(shards.mark_changed))
         clip = partial(_clip, trainer.accelerator.clip_grad_norm_)
-        undo.enter_context(patched(trainer.accelerator, clip_grad_norm_=clip))
+        self._undo.enter_context(patched(trainer.accelerator, clip_grad_norm_=clip))
 
     @contextmanager
     def stepping(self) -> Iterator[None]:
@@ -138,8 +139,10 @@ class Sharded(Replicated):
         shards.mark_changed()
         shards.make_whole()
         self._repoint({shard: own for own, shard in shards.replacements.items()})
+        self._undo.close()
         self._shards = None
         del shards, self._gradients
+        gc.collect()  # FSDP's objects refer to each other, and hold the shards
         if device.type != "cuda" or sum(one.nbytes for one in model.parameters()) < _free_bytes(device) / 2:
             model.to(device)
 
@@ -167,7 +170,8 @@ class Sharded(Replicated):
         assert self._shards
         self._shards.sharding.begin_step()
         try:
-            yield self._shards
+            with explaining_shards(READS_A_SHARD):
+                yield self._shards
         finally:
             self._shards.release()
 
@@ -179,11 +183,16 @@ class Sharded(Replicated):
         trainer = self._trainer
         if not self._shards and obstacles(trainer)["fsdp"]:  # train() will refuse the plan
             return evaluate(*args, **options)
-        with nullcontext() if self._shards else self._sharded_for_now():
-            assert self._shards
-            predict = partial(_through, self._shards, trainer.prediction_step)
-            with self._passes(), patched(trainer, prediction_step=predict):
-                return evaluate(*args, **options)
+        with (
+            nullcontext() if self._shards else self._sharded_for_now(),
+            self._passes(),
+            patched(trainer, prediction_step=partial(self._predict, trainer.prediction_step)),
+        ):
+            return evaluate(*args, **options)
+
+    def _predict(self, predict: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        assert self._shards
+        return self._shards.run(partial(predict, *args, **options))
 
     @contextmanager
     def _sharded_for_now(self) -> Iterator[None]:
@@ -191,12 +200,13 @@ class Sharded(Replicated):
         if not trainer.accelerator._models:  # or the evaluation would move it to the GPU
             with self._only_autocast():
                 trainer.accelerator.prepare_model(trainer.model)
-        shards = self._shard()
+        self._shards = self._shard()
         try:
-            with patched(self, _shards=shards), explaining_shards(READS_A_SHARD):
-                yield
+            yield
         finally:
-            shards.make_whole()
+            self._shards.make_whole()
+            self._shards = None
+            gc.collect()
             trainer.model.to(device)
 
     def _save_model(self, save: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -225,10 +235,6 @@ class Sharded(Replicated):
                 saved["state"][number] = tree_map_only(torch.Tensor, partial(_own_part, parameters[number]), state)
             trainer.optimizer.load_state_dict(saved)
             trainer.lr_scheduler.load_state_dict(torch.load(paths[1], weights_only=True))
-
-
-def _through(shards: Shards, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    return shards.run(partial(method, *args, **options))
 
 
 def _clip(clip: Callable[..., Any], *args: Any, **options: Any) -> Any:

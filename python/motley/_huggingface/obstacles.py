@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from accelerate.optimizer import AcceleratedOptimizer
 from torch import nn
 from torch.jit import ScriptModule
+from transformers.training_args import OptimizerNames
 
 from motley._engines.blocks import listed_layers
 from motley._engines.obstacles import kinds_of
@@ -18,7 +20,7 @@ _ELEMENT_WISE = ("adamw_torch", "adamw_torch_fused", "adagrad", "rmsprop", "sgd"
 
 def abilities(trainer: Any) -> dict[str, Any]:
     """Return the model's part of the hello. It may change once the Trainer has made its optimiser."""
-    found = obstacles(trainer)
+    found, tensors = obstacles(trainer), (*trainer.model.parameters(), *trainer.model.buffers())
     return {
         "plans": [name for name in found if not found[name]],
         "obstacles": {name: found[name] for name in found if found[name]},
@@ -27,7 +29,7 @@ def abilities(trainer: Any) -> dict[str, Any]:
         "whole_logits": True,
         "frozen_fp32": weight_sizes(trainer.model, "fp32")["frozen_fp32"],
         # Under DDP the Trainer has moved them to the GPU already.
-        "host_bytes": sum(one.nbytes for one in (*trainer.model.parameters(), *trainer.model.buffers())),
+        "host_bytes": sum(one.numel() * one.element_size() for one in tensors if not nn.parameter.is_lazy(one)),
     }
 
 
@@ -61,8 +63,7 @@ def blocks_of(trainer: Any) -> list[nn.Module]:
 
 
 def optimizer_of(trainer: Any) -> Any:
-    """Return it without the accelerator's wrapper."""
-    return getattr(trainer.optimizer, "optimizer", trainer.optimizer)
+    return trainer.optimizer.optimizer if isinstance(trainer.optimizer, AcceleratedOptimizer) else trainer.optimizer
 
 
 def _against_shards(trainer: Any, blocks: list[nn.Module]) -> Iterator[str]:
@@ -91,7 +92,7 @@ def _against_shards(trainer: Any, blocks: list[nn.Module]) -> Iterator[str]:
 
 def _against_optimizer(trainer: Any) -> Iterator[str]:
     """Making one to look at could put hooks on the model. Other libraries' may read the weights as they like."""
-    optimizer, name = optimizer_of(trainer), trainer.args.optim.value
+    optimizer, name = optimizer_of(trainer), OptimizerNames(trainer.args.optim).value
     if optimizer is None:
         is_fit = name in _ELEMENT_WISE or trainer.optimizer_cls_and_kwargs
     else:

@@ -153,7 +153,7 @@ class Run:
         self._check_plan()
         if self._plan.recompute or self._plan.selective:
             self._recompute()
-        self._layout.begin(checkpoint, self._undo)
+        self._layout.begin(checkpoint)
         return prepared
 
     def _recompute(self) -> None:

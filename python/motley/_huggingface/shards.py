@@ -12,7 +12,7 @@ from torch.distributed._composable_state import _module_state_mapping
 from torch.distributed.tensor import DTensor
 
 from motley._engines.grid import Grid
-from motley._engines.guards import RollCall, explaining_shards
+from motley._engines.guards import RollCall
 from motley._engines.parallel.clock import BusyClock
 from motley._engines.parallel.experts import lean_forwards
 from motley._engines.parallel.fsdp import Sharding
@@ -68,7 +68,7 @@ class Shards:
         """The work may call any part of the model. Call release() once its backward pass, if any, is over."""
         if self._is_running:
             return work()
-        with patched(self, _is_running=True), explaining_shards(READS_A_SHARD), self._explaining_types():
+        with patched(self, _is_running=True), self._explaining_types():
             return self._root(work)
 
     def release(self) -> None:
