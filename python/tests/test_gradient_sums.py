@@ -4,6 +4,7 @@ import copy
 import weakref
 from collections import Counter
 from functools import partial
+from unittest import mock
 
 import plan_models
 import pytest
@@ -252,6 +253,15 @@ def test_a_worker_whose_experts_get_no_token_keeps_in_step(found, zero):
 @pytest.mark.parametrize(("ep", "zero"), [(2, 1), (1, 0), (1, 3)])
 def test_experts_compute_in_mixed_precision(found, ep, zero):
     assert_close_in_16_bits(*found[experts_in_16_bits][ep, zero][:2])
+
+
+@pytest.mark.parametrize(("kernel", "types"), [(None, {torch.bfloat16}), ("batched_mm", set())])
+def test_experts_on_one_worker_multiply_in_16_bits_unless_the_script_chose_a_kernel(kernel, types):
+    job, batches = text_batches(partial(mixtral, intermediate_size=16, experts_implementation=kernel), 1)
+    engine = engine_for(job.model, job.loss_of, batches[0][0], {}, precision="bf16")
+    with mock.patch.object(nn.functional, "grouped_mm", wraps=nn.functional.grouped_mm) as multiply:
+        differentiate(engine, batches[0], [1.0])
+    assert {one.dtype for call in multiply.call_args_list for one in call.args} == types
 
 
 def test_a_recomputation_does_not_send_the_experts_results_again(found):

@@ -16,6 +16,7 @@ from motley._engines.parallel.clock import BusyClock
 
 _KINDS = ("MixtralExperts", "Qwen3MoeExperts")
 _WEIGHTS = ("gate_up_proj", "down_proj")
+_DEFAULT_KERNELS = (None, "auto", "eager", "grouped_mm")
 
 _Mover = Callable[[Tensor], Tensor]
 
@@ -47,7 +48,7 @@ def lean_forwards(module: nn.Module) -> dict[nn.Module, Callable[..., Tensor]]:
     return {
         layer: partial(_forward, layer, None)
         for layer in _expert_layers(module)
-        if "forward" not in vars(layer) and layer.config._experts_implementation in (None, "eager", "grouped_mm")
+        if "forward" not in vars(layer) and layer.config._experts_implementation in _DEFAULT_KERNELS
     }
 
 
@@ -95,10 +96,16 @@ class _Move(torch.autograd.Function):
         return context.back(gradient), None, None
 
 
+def _move(rows: Tensor, there: _Mover, back: _Mover) -> Tensor:
+    moved: Tensor = _Move.apply(rows, there, back)  # type: ignore[no-untyped-call]
+    return moved
+
+
 def _sorting(keys: Tensor) -> tuple[Tensor, _Mover, _Mover]:
     """Return the order that sorts rows by their keys, a function that does so, and one that undoes it."""
     order = keys.argsort(stable=True)
-    return order, *(partial(torch.index_select, dim=0, index=index) for index in (order, order.argsort()))
+    sort, unsort = (partial(torch.index_select, dim=0, index=index) for index in (order, order.argsort()))
+    return order, sort, unsort
 
 
 @torch._disable_dynamo
@@ -111,11 +118,11 @@ def _forward(
     counts = choices.new_zeros(layer.num_experts).index_add(0, choices, torch.ones_like(choices))
     order, sort, unsort = _sorting(choices)
     rows = hidden_states.to(dtype)[order // top_k_index.shape[1]]
-    weights = _Move.apply(top_k_weights.to(dtype).reshape(-1, 1), sort, unsort)
+    weights = _move(top_k_weights.to(dtype).reshape(-1, 1), sort, unsort)
     rows = (
         _compute_shared(layer, exchange, rows, weights, counts) if exchange else _compute(layer, rows, weights, counts)
     )
-    return _Move.apply(rows, unsort, sort).unflatten(0, top_k_index.shape).sum(1, dtype=hidden_states.dtype)
+    return _move(rows, unsort, sort).view(*top_k_index.shape, -1).sum(1, dtype=hidden_states.dtype)
 
 
 def _compute_shared(layer: Any, exchange: _Exchange, rows: Tensor, weights: Tensor, counts: Tensor) -> Tensor:
@@ -129,10 +136,10 @@ def _compute_shared(layer: Any, exchange: _Exchange, rows: Tensor, weights: Tens
     send, send_back = partial(exchange, sent=sent, received=received), partial(exchange, sent=received, received=sent)
     experts = torch.arange(arriving.shape[1], device=rows.device).repeat(workers)
     _, sort, unsort = _sorting(experts.repeat_interleave(arriving.flatten(), output_size=sum(received)))
-    rows, weights = (_Move.apply(one, partial(send, is_reused=True), send_back) for one in (rows, weights))
-    rows, weights = (_Move.apply(one, sort, unsort) for one in (rows, weights))
+    rows, weights = (_move(one, partial(send, is_reused=True), send_back) for one in (rows, weights))
+    rows, weights = (_move(one, sort, unsort) for one in (rows, weights))
     rows = _compute(layer, rows, weights, arriving.sum(0))
-    return _Move.apply(_Move.apply(rows, unsort, sort), send_back, send)
+    return _move(_move(rows, unsort, sort), send_back, send)
 
 
 def _compute(layer: Any, rows: Tensor, weights: Tensor, counts: Tensor) -> Tensor:
