@@ -22,7 +22,7 @@ from motley._engines.grid import Grid
 from motley._engines.guards import RollCall, explaining_shards
 from motley._engines.parallel.gradients import Gradients
 from motley._engines.parallel.optimizer import LocalStep, make_step_lean, repoint
-from motley._engines.parallel.stages import first_names
+from motley._engines.parallel.stages import Holders, first_names
 from motley._gang import Gang
 from motley._huggingface.obstacles import blocks_of, obstacles, optimizer_of
 from motley._huggingface.settings import precision_of
@@ -94,7 +94,7 @@ class Sharded(Replicated):
         make_step_lean(optimizer, offload=False)
         if checkpoint:
             self._load_optimizer(Path(checkpoint))
-        holders = dict.fromkeys(first_names(trainer.model).values(), (0,))
+        holders: Holders = dict.fromkeys(first_names(trainer.model).values(), (0,))
         self._gradients = Gradients(trainer.model, self._grid, holders, set())
         shards.mark_changed()
         self._undo.enter_context(optimizer.register_step_post_hook(shards.mark_changed))

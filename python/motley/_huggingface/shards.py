@@ -99,7 +99,8 @@ class Shards:
             self.copy_to_host()
         self._undo.close()
         for module, key, parameter in self._slots:
-            module._parameters[key] = parameter.requires_grad_(self.replacements[parameter].requires_grad)
+            parameter.requires_grad = self.replacements[parameter].requires_grad
+            module._parameters[key] = parameter
         self._model.cpu()
 
     def _shard(self, blocks: Sequence[nn.Module]) -> None:

@@ -72,7 +72,8 @@ class Sharding:
         self._set_prefetching()
 
     def begin_step(self) -> None:
-        self.used, self._calls = set(), []
+        self.used.clear()
+        self._calls = []
 
     def route(self) -> str:
         """Return what must be alike on all replicas in a step, or FSDP has joined the shards of unlike tensors."""
@@ -164,7 +165,7 @@ class Sharding:
         self._calls.append(number)
         while slots:  # the gathered parameters exist from the first forward pass on
             name, module, key = slots.pop()
-            getattr(module, key).register_post_accumulate_grad_hook(partial(self._note_use, name))
+            getattr(module, key).register_post_accumulate_grad_hook(partial(_note_use, self.used, name))
         _on_gradient((args, kwargs), self._clock.stop)
         self._clock.start()
 
@@ -172,8 +173,10 @@ class Sharding:
         self._clock.stop()
         self._prepare(unit, self._is_last_pass, may_run=True)
 
-    def _note_use(self, name: str, _parameter: torch.Tensor) -> None:
-        self.used.add(name)
+
+def _note_use(used: set[str], name: str, _parameter: torch.Tensor) -> None:
+    """The collector does not see through a parameter's hook, so a method would keep the shards for ever."""
+    used.add(name)
 
 
 class _Vocabulary(nn.Module):
