@@ -71,6 +71,12 @@ def test_an_optimiser_is_offered_only_plans_that_keep_its_result(optimizer, lost
     assert offered(tower(), optimizer)[0] == TOWER - lost
 
 
+def test_weights_with_hooks_are_not_replaced_by_shards():
+    job = tower()
+    job.model.head.weight.register_hook(torch.tril)
+    assert offered(job)[0] == TOWER - {"zero1", "fsdp", "tp", "program"}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -49,6 +49,8 @@ def obstacles(script: Script, others: dict[str, str]) -> dict[str, str]:
         rule_out("offload", f"{optimizer} cannot take a step on the CPU; use AdamW without capturable=True")
     if has_sparse_gradients(script.model):
         rule_out("fsdp offload tp cp ep pp program", "sparse gradients cannot be split or offloaded; set sparse=False")
+    if any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in script.model.parameters()):
+        rule_out("fsdp tp ep program", "hooks on the weights would not reach their shards; leave them out, or use DDP")
     if any(isinstance(module, ScriptModule) for block in blocks for module in block.modules()):
         rule_out("recompute", "PyTorch cannot recompute inside TorchScript; leave out torch.jit.script")
     if any(name.endswith(("_orig_mod", "_checkpoint_wrapped_module")) for name, _ in script.model.named_modules()):
