@@ -111,6 +111,22 @@ func TestAJobThatFitsOnlyWithThePackageIsStoppedIfItsScriptProvesPlain(t *testin
 	}
 }
 
+func TestAPackageThatIsTooOldForItsPlanIsGivenAnother(t *testing.T) {
+	for fields, want := range map[string]string{"plans: [ddp, zero1], gpus: 4": "ddp", "plan: zero1, gpus: 4": ""} {
+		t.Run(fields, func(t *testing.T) {
+			w := newWorld(t, "motley", 4)
+			id := w.submitModel(fake.Trains, "gpt2-xl", "steps: 1000, "+fields)
+			if first := w.latest(id).Entry.Shape.Label; first != "zero1" {
+				t.Fatalf("it starts as %s", first)
+			}
+			w.until("it has left that plan", func() bool { return w.job(id).State == job.Failed || w.latest(id).Entry.Shape.Label == want })
+			if failure := w.job(id).Failure; strings.Contains(failure, "does not know of zero1") != (want == "") {
+				t.Errorf("with %s its failure is %q", fields, failure)
+			}
+		})
+	}
+}
+
 func TestAPlainScriptThatSucceedsUnderAPlanThatItIgnoredIsOnlyWarned(t *testing.T) {
 	w := newWorld(t, "motley", 4)
 	id := w.submitModel(fake.Plain, "llama-2-7b", "gpus: 4, steps: 8")

@@ -15,6 +15,7 @@ import (
 	"github.com/motley-scheduler/motley/internal/plan"
 	"github.com/motley-scheduler/motley/internal/plan/cost"
 	"github.com/motley-scheduler/motley/internal/sched"
+	"github.com/motley-scheduler/motley/internal/units"
 )
 
 func must[T any](value T, err error) T {
@@ -75,6 +76,18 @@ func TestABatchMayBeSmallerThanAGangThatSplitsTheModel(t *testing.T) {
 	}
 }
 
+func TestWorkersThatBuildTheModelOnTheirHostMustAllFitThere(t *testing.T) {
+	c := must(cluster.ReadInline("8xa100"))
+	c.Nodes[0].Memory = 100 * units.GiB
+	known := plan.Experience{Abilities: &plan.Abilities{Features: []plan.Feature{plan.DDP}, HostBytes: 30 * units.GiB}}
+	if sizes := must(New(c, nil).Menu(specOf("gpus: 1-8"), known)).Sizes; len(sizes) != 3 {
+		t.Errorf("it is offered %+v", sizes)
+	}
+	if _, err := New(c, nil).Menu(specOf("gpus: 4-8"), known); err == nil || !strings.Contains(err.Error(), "build the model on the meta device") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAJobThatCouldNeverRunIsRefusedAtItsLine(t *testing.T) {
 	for _, c := range []struct{ gpus, first, rest, want string }{
 		{"4xa40,2xt4", "gpus: 6", "", "the job needs 6 GPUs of one type, which cannot be placed on 4 × A40, 2 × T4; ask for 4"},
@@ -90,6 +103,10 @@ func TestAJobThatCouldNeverRunIsRefusedAtItsLine(t *testing.T) {
 		{"4xa100", "plan: ddp-tp4", "model: gpt2, gpus: 2, batch: 8", "ddp-tp4 needs a multiple of 4 GPUs"},
 		{"8xa100", "plan: ddp-tp8", "model: gpt2, gpus: 8, batch: 8", "ddp-tp8 needs heads and widths that 8 divides"},
 		{"16xa100", "plan: ddp-pp16", "model: gpt2, gpus: 16, batch: 8", "ddp-pp16 has more stages than the 12 blocks"},
+		{"8xa100", "plan: ddp-cp8", "model: gpt2, gpus: 8, batch: 8", "ddp-cp8 needs a number of heads that 8 divides"},
+		{"4xa100", "plan: ddp-ep2", "model: gpt2, gpus: 4, batch: 8", "ddp-ep2 needs a number of experts that 2 divides"},
+		{"4xa100", "plan: ddp-pp4-chunks4", "model: gpt2, gpus: 4, batch: 8", "ddp-pp4-chunks4 has more chunks in all than the 12 blocks"},
+		{"4xa100", "plan: zero1-tp4", "model: gpt2, gpus: 4, batch: 8", "zero1-tp4 shards over replicas"},
 		{"4xa100", "plan: ddp-uneven", "model: gpt2, gpus: 4, batch: 8", "ddp-uneven needs GPUs of several types"},
 	} {
 		_, err := menuOf(c.gpus, "\n"+c.first+",\n"+c.rest)

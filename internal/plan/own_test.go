@@ -60,3 +60,56 @@ func TestNoPlanOfMotleysBeatsTheOneThatItFinds(t *testing.T) {
 		}
 	})
 }
+
+func TestTheNewerKindsAreNarrowedByFamilyAndThenByTheHello(t *testing.T) {
+	dense, experts := workload("llama-3-8b", 8192, 16), cost.Workload{Model: qwen3MoE(), SeqLen: 8192}
+	strange, adapted := experts, workload("gpt2", 1024, 16)
+	strange.Model.Family, adapted.LoRARank = "dbrx", 8
+	all := &Abilities{Features: Motley.Features, TPDegrees: []int{2, 4}, CPDegrees: []int{2}, Experts: 2, Blocks: 3}
+	for i, c := range []struct {
+		w       cost.Workload
+		said    *Abilities
+		label   string
+		offered bool
+	}{
+		{dense, nil, "zero1-tp2-sp-pp2-chunks2-selective-mb1", true},
+		{dense, nil, "fsdp-tp2-cp2-recompute-mb1", true},
+		{experts, nil, "fsdp-cp2-ep4-recompute-mb1", true},
+		{experts, nil, "fsdp-pp2-recompute-mb1", false},
+		{strange, nil, "fsdp-ep4-recompute-mb1", false},
+		{adapted, nil, "ddp-tp2", false},
+		{dense, all, "fsdp-cp2-recompute-mb1", true},
+		{dense, all, "fsdp-tp2-cp2-recompute-mb1", false},
+		{dense, all, "fsdp-pp2-chunks2-recompute-mb1", false},
+		{strange, all, "fsdp-ep2-recompute-mb1", true},
+		{strange, all, "fsdp-ep4-recompute-mb1", false},
+		{dense, &Abilities{Features: []Feature{DDP, FSDP, Recompute}}, "zero1-recompute-mb1", false},
+	} {
+		s := liveJob{Workload: &c.w, Batch: 16, Features: Motley.Features, Experience: Experience{Abilities: c.said}}.search().start(inline("8xh100"))
+		h := s.pools[0].layouts(8, false)[0]
+		if s.offers(h, s.resolve(h, c.label)) != c.offered {
+			t.Errorf("case %d: that %s is offered should be %v", i, c.label, c.offered)
+		}
+	}
+}
+
+func TestAMixedPipelineGivesTheFasterTypeMoreBlocksUnderOneShape(t *testing.T) {
+	w := workload("llama-3-8b", 4096, 256)
+	job := liveJob{Workload: &w, Batch: 256, MinGPUs: 24, Pinned: "zero1-pp3-selective-mb1"}
+	entries, _ := menuOf(job, inline("8xh100,16xa100"))
+	if len(entries) != 1 || entries[0].Shape.GPU != "H100-SXM-80GB + A100-SXM-80GB" {
+		t.Fatalf("got %+v", entries)
+	}
+	e, onH100 := entries[0], 2
+	if e.Hardware.Nodes[0].GPU.Generation == "hopper" {
+		onH100 = 0
+	}
+	if e.Blocks[0]+e.Blocks[1]+e.Blocks[2] != 32 || e.Blocks[onH100] < 3*e.Blocks[1]/2 {
+		t.Errorf("%v has %v blocks", e.Hardware, e.Blocks)
+	}
+	// The peak that its workers report is that of the largest of them, which is as predicted.
+	job.Speeds = []Measurement{{Shape: e.Shape, Step: e.Step, Peak: e.Peak}}
+	if again, _ := menuOf(job, inline("8xh100,16xa100")); len(again) != 1 || again[0].Fill != e.Fill {
+		t.Errorf("once it is measured, it has %+v", again)
+	}
+}
