@@ -14,6 +14,9 @@ const (
 	stepBytesAtOnce       = 256 << 20
 )
 
+// gpt2 is the family whose blocks differ most from Llama's.
+const gpt2 = "gpt2"
+
 // ExpertFamilies are the models whose experts the package computes in its own way, and can share out.
 var ExpertFamilies = []string{"mixtral", "qwen3_moe"}
 
@@ -75,6 +78,12 @@ func (r *run) engineValues(t *table, l *model.Layer) valueBytes {
 	}
 	// Backward, an MLP has two gradients of its width at once.
 	working := 2*hidden*residual + float64(l.Cheap)*value/tp
+	if r.Model.Family == gpt2 && l.Role == model.Block {
+		// Its GELU is written out, and keeps three more values in 32 bits. Each of its sums has a mask for dropout.
+		gelu := 3 * float64(s.FFN) * masterBytes
+		split, working = split+gelu, working+gelu/tp
+		whole += float64(l.Exchanges) * hidden
+	}
 	if l.Visits > 0 {
 		inner, size := visits*float64(s.Experts.FFN), value
 		if r.expertsInFP32() {
@@ -125,16 +134,16 @@ func (r *run) inputBytes(t *table, l *model.Layer) float64 {
 	return float64(l.Exchanges) * r.valueSize
 }
 
-// columnMatrices counts those of a block that read a norm's result. Older models join queries, keys and values in one.
+// columnMatrices counts those of a block that read a norm's result.
 func (r *run) columnMatrices(l *model.Layer) int {
-	const queriesKeysValues, gateAndUp, router = 3, 2, 1
+	const queriesKeysValues, gateAndUp = 3, 2
 	switch {
-	case !r.Model.Shape.Gated:
+	case r.Model.Family == gpt2 || r.Model.Shape.Layers == 0: // one for attention, and one for the MLP
 		return l.Exchanges
-	case l.Visits > 0:
-		return queriesKeysValues + router
+	case r.Model.Shape.Gated && l.Visits == 0:
+		return queriesKeysValues + gateAndUp
 	}
-	return queriesKeysValues + gateAndUp
+	return queriesKeysValues + 1
 }
 
 // repeats is how often each head of keys and values is copied, so that every GPU of a context has a whole number.

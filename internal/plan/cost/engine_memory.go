@@ -118,7 +118,7 @@ func (r *run) replicatedBuffers(s *engineStage, stage int, summed bool) engineBu
 	}
 	if stage == 0 && r.Model.Shape.Tied {
 		b.waitingHead = b.freshHead
-		b.outer += b.freshHead
+		b.outer += 2 * b.freshHead // and the sum of the two
 	}
 	return b
 }
