@@ -91,7 +91,7 @@ func TestPlanTheSimulatorAndAServerAgree(t *testing.T) {
 			s := newService(t)
 			clusterFile := s.standInGPUs(c.gpus)
 			want := plansOf(t, s.Dir, c.model, "--framework", "motley", "--cluster", clusterFile, "--seq-len", fmt.Sprint(c.seqLen), "--global-batch", fmt.Sprint(c.batch))[0]
-			if c.mixedPipeline && !(strings.Contains(want.Plan, "-pp") && strings.Contains(want.GPU, " + ")) {
+			if c.mixedPipeline && (!strings.Contains(want.Plan, "-pp") || len(typesIn(want.GPU)) == 1) {
 				t.Fatalf("the best plan is %+v", want)
 			}
 			requireSame := func(where, label string, step float64) {
