@@ -122,6 +122,8 @@ class _Sequences:
             return forward(gathered(hidden, self._shards), *others, **kwargs)
 
     def _run_mlp(self, forward: Callable[..., Any], hidden: Tensor) -> Any:
+        if torch._C._current_graph_task_id() < 0:  # in the backward pass, it is its block that runs again
+            _required(self._call)
         return forward(gathered(hidden, self._shards))
 
     def _run_final_norm(self, forward: Callable[..., Any], hidden: Tensor) -> Tensor:
