@@ -158,7 +158,7 @@ func (s *searcher) forGang(h cost.Hardware, keep func(cost.Plan) bool) (entries 
 	for _, p := range s.splits(h) {
 		family := replicated
 		switch {
-		case !keep(p):
+		case !keep(p), s.betterSharded(p):
 			continue
 		case p.OffloadCPUs > 0:
 			family = offloaded
@@ -186,10 +186,16 @@ func (s *searcher) forGang(h cost.Hardware, keep func(cost.Plan) bool) (entries 
 		if winner.OffloadCPUs <= max(2, s.script.CPUs) {
 			break
 		}
-		winner.OffloadCPUs /= 2
-		winner = s.predict(h, winner.Plan)
+		fewer := winner.Plan
+		fewer.OffloadCPUs, fewer.Stages, winner = fewer.OffloadCPUs/2, nil, Candidate{}
+		s.tryPlan(h, fewer, &winner)
 	}
 	return entries
+}
+
+// betterSharded reports whether a plan has whole replicas of a pipeline, where ZeRO-1 would send less and keep less.
+func (s *searcher) betterSharded(p cost.Plan) bool {
+	return p.PP > 1 && p.ZeRO == 0 && p.DP*p.CP > 1 && s.may(ZeRO1) && s.hasModel() && s.Workload.LoRARank == 0 && !s.Workload.FP32
 }
 
 // pinned returns the entry for the plan that the job's file names, if that runs on this gang.

@@ -180,8 +180,8 @@ func TestARefusalIsBlamedOnShardingBeforeWhatIsAddedToIt(t *testing.T) {
 }
 
 func TestMeasuredMemoryCorrectsWhatFits(t *testing.T) {
-	w := workload("gpt2", 1024, 64)
-	j := liveJob{Workload: &w, MinGPUs: 1, MaxGPUs: 2, Batch: 64, Features: []Feature{DDP}}
+	w := workload("gpt2", 1024, 32)
+	j := liveJob{Workload: &w, MinGPUs: 1, MaxGPUs: 2, Batch: 32, Features: []Feature{DDP}}
 	before, _ := menuOf(j, inline("2xa100"))
 	j.Speeds = []Measurement{{Shape: before[1].Shape, Step: 1, Peak: 72 * units.GiB}}
 	if after, _ := menuOf(j, inline("2xa100")); after[0].Shape != before[1].Shape || after[1].Pass >= before[0].Pass {
