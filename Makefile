@@ -21,7 +21,7 @@ export GOFLAGS += -trimpath
 # Property tests are seeded, so a failure is never luck. Set another seed to look further.
 export RAPID_SEED ?= 1
 
-.PHONY: build demo dist test lint lint-go lint-python test-go test-runtime test-shard test-kubernetes test-slurm test-install test-docs bench screenshot
+.PHONY: build demo dist test lint lint-go lint-python test-go test-runtime test-shard test-memory test-kubernetes test-slurm test-install test-docs test-gpu on-gpus bench screenshot
 
 build:
 	"$(GO)" build -buildvcs=auto -o bin/motley ./cmd/motley
@@ -41,7 +41,7 @@ dist:
 # Lint goes before them, since it installs and compiles what they share.
 test:
 	"$(MAKE)" --jobs 2 --no-print-directory lint
-	"$(MAKE)" --jobs 2 --no-print-directory test-runtime test-kubernetes test-slurm test-go test-shard test-docs test-install
+	"$(MAKE)" --jobs 2 --no-print-directory test-runtime test-memory test-kubernetes test-slurm test-go test-shard test-docs test-install
 
 ON_KUBERNETES := ./internal/kube/... ./internal/backend/kubernetes/...
 ON_SLURM := ./internal/backend/slurm/...
@@ -71,12 +71,26 @@ test-go:
 # Everything that trains with the real PyTorch.
 test-runtime:
 	cd python && "$(DEV_PYTHON)" -m pytest -q --ignore tests/shard
-	$(RACE_TEST) -count=1 -timeout 20m ./internal/e2e -skip 'Program|^TestInstall|^TestDocs'
+	$(RACE_TEST) -count=1 -timeout 20m ./internal/e2e -skip 'Program|^TestInstall|^TestDocs|^TestMemory'
 
 # Exports models, synthesises programs for them, and trains by those on real processes.
 test-shard: build
 	cd python && "$(DEV_PYTHON)" -m pytest -q -p no:logging tests/shard
 	$(RACE_TEST) -count=1 ./internal/e2e -run Program
+
+# Weighs the engine on models of 8B to 70B parameters, against the planner's predictions.
+test-memory:
+	$(GO_TEST) -count=1 -timeout 30m ./internal/e2e -run '^TestMemory'
+
+# Runs the CUDA path on this machine's GPUs, and prints predicted beside measured time and memory.
+test-gpu:
+	@if nvidia-smi --list-gpus 2>/dev/null | grep -q '^GPU'; then \
+		python=$$(scripts/find-tool python-cuda); "$(MAKE)" --no-print-directory on-gpus DEV_PYTHON="$$python"; \
+	else echo "nvidia-smi shows no GPU here, so the CUDA path is skipped."; fi
+
+on-gpus:
+	cd python && "$(DEV_PYTHON)" -m pytest -q --gpus tests/test_plans.py tests/test_data_parallel.py tests/test_stages.py -k "like_plain_pytorch or dropout or precision"
+	$(GO_TEST) -count=1 -timeout 1h -v ./internal/e2e -run '^TestPlansOnThisMachine' -gpus
 
 # These two skip where their servers cannot start, unless CI=true.
 test-kubernetes:

@@ -59,6 +59,7 @@ def family(name, **settings):
 
 
 qwen3 = partial(family, "qwen3", head_dim=4, attention_bias=True, tie_word_embeddings=True)
+mixtral = partial(family, "mixtral", num_local_experts=4, num_experts_per_tok=2)
 
 
 class Block(nn.Module):

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import torch
 from forked import in_gang, set_plan
 from noisy import in_check
+from scheduler import WORKER_ENV
 from torch.utils.data import default_collate
 
 import motley
 from motley._data import SampleOrder
 
 BATCH, MAX_NORM, STEPS_IN_A_LEG = 7, 0.3, 2
+ON_ONE_GPU = {"micro_batch", "offload", "precision", "recompute", "selective"}
 
 
 def build(make, steps, seed=0):
@@ -67,10 +69,20 @@ def by_hand(make, steps):
     return Outcome(job.model.state_dict(), losses, uses, held_out)
 
 
+def on_this_machine(leg):
+    """Under --gpus, a leg that needs more GPUs than there are keeps what one can do."""
+    workers, plan = leg
+    if "CUDA_VISIBLE_DEVICES" in WORKER_ENV:
+        return leg
+    if workers > torch.cuda.device_count():
+        workers, plan = 1, {key: plan[key] for key in plan.keys() & ON_ONE_GPU}
+    return workers, plan | {"device": "cuda"}
+
+
 def in_chain(make, legs, folder):
     """Each leg is a new gang, as (workers, plan), that resumes from the last one's checkpoint."""
     steps, losses, uses = len(legs) * STEPS_IN_A_LEG, [], []
-    for workers, plan in legs:
+    for workers, plan in map(on_this_machine, legs):
         results = in_gang(workers, run_leg, make, plan, steps, folder)
         losses += results[0]["losses"]
         for parts in zip(*(result["uses"] for result in results), strict=True):

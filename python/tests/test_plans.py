@@ -18,7 +18,9 @@ CHAINS = {
         (4, {"tp": 2, "zero": 3, "shares": [1, 3], "recompute": True}),
         (4, {"pp": 2, "stages": [3, 1], "zero": 2, "shares": [6, 1], "micro_batch": 2}),
         (4, {"tp": 2, "pp": 2, "offload": True, "recompute": True}),
-        (2, {"zero": 3}),
+        (4, {"tp": 2, "sp": True, "zero": 1, "selective": True, "micro_batch": 2}),
+        (4, {"pp": 2, "chunks": 2, "cp": 2, "micro_batch": 2}),
+        (2, {"cp": 2, "zero": 3, "selective": True}),
         (1, {"micro_batch": 3}),
     ],
     "gpt2": [
@@ -30,6 +32,7 @@ CHAINS = {
         (2, {}),
     ],
     "qwen3": [(4, {"tp": 2, "shares": [2, 5]})],
+    "mixtral": [(4, {"ep": 2, "zero": 1, "selective": True}), (2, {"zero": 3}), (2, {"ep": 2, "offload": True})],
     "tower": [
         (4, {"pp": 2, "stages": [1, 3], "shares": [6, 1], "micro_batch": 2}),
         (2, {"micro_batch": 3, "recompute": True}),
@@ -58,6 +61,27 @@ def test_a_chain_of_plans_trains_like_plain_pytorch(name, tmp_path):
 def test_two_workers_to_four_to_three_with_sharded_optimiser_state(tmp_path):
     legs = [(workers, {"zero": 3}) for workers in (2, 4, 3)]
     assert_alike(in_chain(plan_models.tower, legs, tmp_path), by_hand(plan_models.tower, 3 * STEPS_IN_A_LEG))
+
+
+class CalledByKeywords(plan_models.Tower):
+    def forward(self, x):
+        x, penalty = self.first(x), x.new_zeros(())
+        for block in self.blocks:
+            x, penalty = block(x=x, penalty=penalty, condition=0)
+        return self.head(x), penalty
+
+
+def tower_with_dropout():
+    job = plan_models.tower(CalledByKeywords)
+    for block in job.model.blocks:
+        block.norm = torch.nn.Dropout()
+    return job
+
+
+def test_recomputation_draws_the_same_dropout(tmp_path):
+    plans = {"kept": {}, "whole": {"recompute": True}, "selective": {"selective": True}}
+    kept, *others = (in_chain(tower_with_dropout, [(1, plan)], tmp_path / name) for name, plan in plans.items())
+    assert max(map(kept.distance, others)) < 1e-6
 
 
 def clip_each_half(parameters, max_norm, clip):

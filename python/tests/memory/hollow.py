@@ -84,7 +84,10 @@ class Outline:
         args, kwargs = tree_map_only(torch.Tensor, shape_of, (args, kwargs))
         if any(argument.name == "device" for argument in operator._schema.arguments):
             kwargs = kwargs | {"device": META, **({"pin_memory": False} if "pin_memory" in kwargs else {})}
-        self.results = operator(*args, **kwargs)
+        if operator is aten._grouped_mm.default:  # its meta kernel takes only bf16, and the real ones any type
+            self.results = operator(args[0].bfloat16(), args[1].bfloat16(), *args[2:], **kwargs).to(args[0].dtype)
+        else:
+            self.results = operator(*args, **kwargs)
         given = list(tensors_of([args, list(kwargs.values())]))
         self.places = {id(tensor): place for place, tensor in enumerate(given)}
         self._given = given  # keeps those ids apart
@@ -107,6 +110,11 @@ class Scale(TorchDispatchMode):
         self._communicate, self._outlines, self._sizes = communicate, {}, {}
         self.now = self.peak = 0
         self.on_device = True
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Nothing is compiled here, and the wrapper would slow every operator."""
+        return False
 
     @contextmanager
     def weighing(self):
@@ -136,6 +144,8 @@ class Scale(TorchDispatchMode):
             return NotImplemented
         if operator.namespace == "c10d":
             return self._communicate(operator, args)
+        if operator is torch.ops._c10d_functional.wait_tensor.default:  # its meta kernel makes a copy
+            return args[0]
         given = list(tensors_of([args, list(kwargs.values())]))
         is_meta = kwargs.get("device", given[0].device if given else None) == META
         if is_meta or changes_only_shape(operator):

@@ -1,6 +1,6 @@
 """Weighs a training script under the real Trainer, at full size and with no GPU.
 
-    python weigh.py < cases.json
+    python weigh.py < cases.jsonl
 
 Each case has a Hugging Face `config`, `seq_len`, `gpus`, the workers' `plan` and, for LoRA, its rank as `lora`. For
 each, a line of JSON gives the most bytes that tensors take on each stage's device, in each phase. That leaves out the
@@ -56,9 +56,10 @@ def train(case, folder):
     if resumes:
         return
     # Adam has its state from the second step on, and DDP its final buckets from the third.
+    is_ddp = not plan.get("zero") and all(plan.get(degree, 1) == 1 for degree in ("tp", "cp", "ep", "pp"))
     for step, _ in trainer:
         optimizer.step()
-        if step == (2 if plan.get("zero") else 3):
+        if step == (3 if is_ddp else 2):
             break
     yield "step"
     trainer.save()
@@ -82,6 +83,8 @@ def as_on_gpus(case, folder):
         mock.patch.object(
             dist, "new_group", lambda *ranks, **options: new_group(*ranks, **options | {"backend": None})
         ),
+        # The check that the loss splits is weighed too, but has only made-up values to compare.
+        mock.patch("motley._losses.check._differs", return_value=False),
         # Workers that are not there fill in no rows of their own in a sum.
         mock.patch("motley._engines.parallel.fsdp.Sharding.route", return_value=""),
         mock.patch.object(DDP, "send", autospec=True, side_effect=DDP.send),
@@ -116,5 +119,5 @@ def weigh(case):
 
 
 if __name__ == "__main__":
-    for case in json.load(sys.stdin):
-        print(json.dumps(weigh(case)), flush=True)
+    for line in sys.stdin:
+        print(json.dumps(weigh(json.loads(line))), flush=True)
