@@ -139,8 +139,10 @@ func (s scale) weigh(t *testing.T, c largeJob, launch backend.Launch) (stages []
 	// Once the pipeline is full and a gradient is there, more passes take no more memory, only time.
 	p := launch.Entry.Plan
 	passes := p.PP + 1
-	if p.Chunks > 1 {
-		passes = 2 * p.PP
+	if p.Chunks > 1 { // passes go round in groups, whose size has to stay
+		all := p.Passes(c.batch)
+		groups := max(1, all/p.PP)
+		passes = min(groups, 2) * ((all + groups - 1) / groups)
 	}
 	orders["batch"] = min(c.batch, passes*p.DP*p.MicroBatch)
 	request := map[string]any{"config": json.RawMessage(c.config), "seq_len": c.tokens, "lora": c.lora, "gpus": p.GPUs(), "plan": orders}
