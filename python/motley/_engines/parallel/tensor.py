@@ -71,7 +71,12 @@ class TensorParallel:
         if self._splits.over_sequences:
             split_layer(layer, isinstance(style, ColwiseParallel), self._mesh)
             return
+        frozen = {name for name, one in layer.named_parameters(remove_duplicate=False) if not one.requires_grad}
         parallelize_module(layer, self._mesh, _Conv1DParallel(style) if is_conv1d(layer) else style, src_data_rank=None)
+        # SequenceParallel makes new parameters that all train, and in PyTorch 2.8 so does every style.
+        for name, parameter in layer.named_parameters():
+            if name in frozen:
+                parameter.requires_grad_(False)
 
     def _closed_modules(self, module: nn.Module, name: str) -> list[tuple[str, nn.Module]]:
         """Return the innermost modules that split a tensor and join it again."""
