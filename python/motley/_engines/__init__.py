@@ -13,6 +13,7 @@ from motley._engines.parallel.decoders import context_degrees
 from motley._engines.parallel.engine import PlanEngine
 from motley._engines.parallel.experts import expert_count
 from motley._engines.parallel.head import projections, with_deferred_logits
+from motley._engines.parallel.optimizer import make_state_when_needed
 from motley._engines.parallel.penalties import with_shared_penalties
 from motley._engines.parallel.splits import tensor_degrees
 from motley._gang import Gang
@@ -35,6 +36,12 @@ def abilities(script: Script, other_obstacles: dict[str, str]) -> dict[str, Any]
 
 def make_engine(script: Script, plan: Plan, gang: Gang) -> Engine:
     check_plan(script, plan, gang.size)
+    engine = _engine_for(script, plan, gang)
+    make_state_when_needed(script.optimizer)
+    return engine
+
+
+def _engine_for(script: Script, plan: Plan, gang: Gang) -> Engine:
     if not plan.program:
         script = with_deferred_logits(script, plan.sp or plan.cp > 1)
         return PlanEngine(with_shared_penalties(script, plan), plan, gang)

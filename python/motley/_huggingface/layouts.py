@@ -28,9 +28,9 @@ from motley._huggingface.obstacles import blocks_of, obstacles, optimizer_of
 from motley._huggingface.settings import precision_of
 from motley._huggingface.shards import INSTEAD, READS_A_SHARD, Shards
 from motley._losses.undo import apart_from_ddp
+from motley._parts import fill
 from motley._patch import patched
 from motley._plan import Plan
-from motley._weights.parts import fill
 
 
 class Replicated:

@@ -17,9 +17,9 @@ from motley._engines.parallel.clock import BusyClock
 from motley._engines.parallel.experts import lean_forwards
 from motley._engines.parallel.fsdp import Sharding
 from motley._engines.parallel.layout import Root, start_alike
+from motley._parts import parts_of
 from motley._patch import patched
 from motley._plan import PlanError
-from motley._weights.parts import parts_of
 
 INSTEAD = "run the job with `plans: ddp`"
 READS_A_SHARD = f"the script uses a weight that is sharded at that moment; use it only in its own layer, or {INSTEAD}"

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from motley._gang import Gang
-from motley._weights.parts import Region
+from motley._parts import Region
 
 # In 32 bits these are exact, so the checksum does not depend on which of them holds the values.
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)

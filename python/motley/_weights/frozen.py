@@ -10,9 +10,9 @@ import torch
 
 from motley._disk import FROZEN, write_durably
 from motley._gang import Gang
+from motley._parts import parts_of
 from motley._weights import digests
 from motley._weights.files import Files
-from motley._weights.parts import parts_of
 from motley._weights.recipes import Joined
 
 

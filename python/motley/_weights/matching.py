@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from motley._parts import Region, all_of
 from motley._weights.files import Files
 from motley._weights.models import adapters_of, lora_initialisations, pretrained_in, unwrapped
-from motley._weights.parts import Region, all_of
 from motley._weights.recipes import Conversion, Joined, Recipe
 
 _FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)

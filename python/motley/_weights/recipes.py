@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from motley._parts import Region
 from motley._weights.files import Files
-from motley._weights.parts import Region
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from torch import nn
 from motley._engines.base import Engine, Script
 from motley._engines.empty import become
 from motley._gang import Gang
+from motley._parts import all_of, fill
 from motley._weights import digests
 from motley._weights.files import Files
 from motley._weights.frozen import Frozen
 from motley._weights.initialiser import Initialiser
 from motley._weights.matching import match, tensors_by_key
-from motley._weights.parts import all_of, fill
 from motley._weights.recipes import Joined
 
 # Fills tensors, by their keys in the state dict.
@@ -136,7 +136,7 @@ def _check_can_be_filled(model: nn.Module, unsaved: list[str]) -> None:
 
 
 def _drop_empty_state(optimizer: torch.optim.Optimizer) -> None:
-    """Adagrad makes its state in its constructor, and makes it again if it is gone."""
+    """Adagrad makes its state in its constructor, and the engine has it made again at a step."""
     for parameter in [one for one, state in optimizer.state.items() if one.is_meta and state]:
         if not isinstance(optimizer, torch.optim.Adagrad):
             raise ValueError("the optimiser has state for weights on the meta device; build the model on the CPU")

@@ -7,11 +7,12 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
-from torch.distributed.tensor import DTensor, distribute_tensor
-from torch.optim import Optimizer
+from torch.distributed.tensor import DTensor
+from torch.optim import Adagrad, Optimizer
 from torch.utils._pytree import tree_map_only
 
 from motley._engines.guards import LOCAL_GRADIENT, Refusal
+from motley._parts import own_part
 from motley._plan import PlanError
 from motley._tensors import local, placed_like, tensors_in
 
@@ -40,10 +41,10 @@ def repoint(
         new = replacements[old]
         if value.shape != new.shape or isinstance(value, DTensor):
             return value
+        device = "cpu" if offload else new.device
         if not isinstance(new, DTensor):
-            return value.to("cpu" if offload else new.device)
-        part = local(distribute_tensor(reorder(new, value), new.device_mesh, new.placements, src_data_rank=None))
-        return placed_like(new, part.cpu() if offload else part)
+            return value.to(device)
+        return placed_like(new, own_part(reorder(new, value), new).to(device))
 
     for old in list(optimizer.state):
         state = optimizer.state.pop(old)
@@ -158,6 +159,21 @@ def make_step_lean(optimizer: Optimizer, offload: bool) -> None:
         optimizer.param_groups = own_groups.pop()
 
     _hook_step(optimizer, cut, join)
+
+
+def make_state_when_needed(optimizer: Optimizer) -> None:
+    """State is dropped for a start from the meta device and for a load, and PyTorch 2.8's Adagrad makes its own only in
+    its constructor. Call this after LocalStep.
+    """
+
+    def make(*_hook_arguments: object) -> None:
+        first = optimizer.defaults["initial_accumulator_value"]
+        for group in optimizer.param_groups:
+            if new := [one for one in group["params"] if one.grad is not None and not optimizer.state.get(one)]:
+                optimizer.state.update(Adagrad(new, initial_accumulator_value=first, fused=group["fused"]).state)
+
+    if isinstance(optimizer, Adagrad):
+        _hooks.setdefault(optimizer, []).append(optimizer.register_step_pre_hook(make))
 
 
 def _can_fuse(group: dict[str, Any], optimizer: Optimizer) -> bool:

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor import DTensor
 from torch.optim import Optimizer
 
 from motley._engines.base import Whole
 from motley._engines.grid import Grid
 from motley._engines.parallel.tensor import FUSED_PARTS, regrouped
+from motley._parts import own_part, whole_of
 from motley._tensors import local, placed_like
 
 
@@ -74,7 +75,7 @@ class NamedState:
         grid = self._grid
         box: list[Any] = [None]
         if grid.place_of(sender)[0] == grid.stage:
-            value = value.full_tensor() if isinstance(value, DTensor) else value
+            value = whole_of(value) if isinstance(value, DTensor) else value
             if grid.rank == sender:
                 box = [value.cpu() if isinstance(value, torch.Tensor) else value]
         if sender and grid.rank == sender:
@@ -94,9 +95,8 @@ class NamedState:
             return value
         if not isinstance(value, DTensor):
             return regrouped(value, outer, inner)
-        whole = regrouped(placed_like(parameter, local(value).to(self._grid.device)).full_tensor(), outer, inner)
-        part = local(distribute_tensor(whole, value.device_mesh, value.placements, src_data_rank=None))
-        return placed_like(parameter, part.to(local(value).device))
+        whole = regrouped(whole_of(placed_like(parameter, local(value).to(self._grid.device))), outer, inner)
+        return placed_like(parameter, own_part(whole, parameter).to(local(value).device))
 
     def _optimizer_entries(self) -> Iterator[tuple[str, Any, Any, Any]]:
         """Yield each value's key, its parameter if it has one, and the container and index at which it is kept."""
