@@ -16,9 +16,10 @@ from torch import nn
 import motley
 from motley._engines import make_engine
 from motley._engines.base import Script
+from motley._engines.parallel.fsdp import _CAN_REDUCE_UNUSED
 from motley._gang import join_gang
 from motley._losses.weighing import Weighing
-from motley._plan import Plan
+from motley._plan import Plan, PlanError
 
 PAUSE_S = 0.1
 
@@ -112,14 +113,22 @@ class Experts(nn.Module):
 
 
 def routed_gradients():
+    """With two passes, each replica uses the same two parameters as the other, but never in the same pass."""
     found = {}
-    for zero in (0, 3):
+    for zero, passes in ((0, 1), (3, 1), (3, 2), (1, 2)):
         model = nn.Sequential(Experts())
         engine = engine_for(model, mean_square, None, {"zero": zero}, find_unused_parameters=True)
-        for _ in range(2):
-            differentiate(engine, [torch.full((1, 4), dist.get_rank() + 0.5)], [0.5])
+        batches = [torch.full((1, 4), (dist.get_rank() + number) % 2 + 0.5) for number in range(passes)]
+        try:
+            for _ in range(2):
+                differentiate(engine, batches, [0.5 / passes] * passes)
+        except PlanError as error:
+            found[zero, passes] = str(error)
+            continue
         gradients = [parameter.grad for parameter in model.parameters()]
-        found[zero] = [one if one is None else (one.full_tensor() if zero else one).tolist() for one in gradients]
+        found[zero, passes] = [
+            one if one is None else (one.full_tensor() if zero else one).tolist() for one in gradients
+        ]
     return found
 
 
@@ -268,10 +277,13 @@ def test_stages_draw_the_same_noise_outside_their_blocks(found):
     assert not torch.equal(first[0], first[1])
 
 
-@pytest.mark.parametrize("zero", [0, 3])
-def test_replicas_may_use_different_parameters(found, zero):
+@pytest.mark.parametrize(("zero", "passes"), [(0, 1), (3, 1), (3, 2), (1, 2)])
+def test_replicas_may_use_different_parameters_or_an_older_fsdp_is_refused(found, zero, passes):
     for gradients in found[routed_gradients]:
-        assert gradients[zero] == [[0.5**2 * 1 / 4] * 4, [1.5**2 * 2 / 4] * 4, None]
+        if zero == 3 and not _CAN_REDUCE_UNUSED:
+            assert "whose shards FSDP would mix up" in gradients[zero, passes]
+        else:
+            assert gradients[zero, passes] == [[0.5**2 * 1 / 4] * 4, [1.5**2 * 2 / 4] * 4, None]
 
 
 def test_a_parameter_that_falls_out_of_use_fails_that_very_step():

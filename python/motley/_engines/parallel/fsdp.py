@@ -41,9 +41,14 @@ class Sharding:
         # For each block, its own unit and then its experts'.
         self._blocks: list[list[Any]] = []
         self._is_last_pass = True
-        # Of the present step: the parameters that got a gradient here, by any of their names, and the units that ran.
-        self.used: set[str] = set()
+        # Of the present step: the parameters that got a gradient in each backward pass, and the units that ran.
+        self._used_in = [set[str]()]
         self._calls: list[int] = []
+
+    @property
+    def used(self) -> set[str]:
+        """The parameters that have got a gradient here in this step, by any of their names."""
+        return set[str]().union(*self._used_in)
 
     def can_shard_alone(self, block: nn.Module) -> bool:
         """A weight that is shared with the outside has to go with the root. Ask before the block's weights change."""
@@ -72,16 +77,18 @@ class Sharding:
         self._set_prefetching()
 
     def begin_step(self) -> None:
-        self.used.clear()
+        self._used_in[:] = [set()]
         self._calls = []
 
     def route(self) -> str:
         """Return what must be alike on all replicas in a step, or FSDP has joined the shards of unlike tensors."""
-        return repr((self._calls, [] if _CAN_REDUCE_UNUSED else sorted(self.used)))
+        sums = self._used_in if self._zero > 1 else [self.used]
+        return repr((self._calls, [] if _CAN_REDUCE_UNUSED else list(map(sorted, sums))))
 
     def before_backward(self, is_last_pass: bool, is_final: bool) -> None:
         """A stage with several chunks has a backward pass for each, at whose end FSDP turns to every unit."""
         self._is_last_pass = is_last_pass
+        self._used_in.append(set())
         for number in set(self._calls):
             self._prepare(self._units[number], is_final, may_run=self._grid.stages == 1)
 
@@ -165,7 +172,7 @@ class Sharding:
         self._calls.append(number)
         while slots:  # the gathered parameters exist from the first forward pass on
             name, module, key = slots.pop()
-            getattr(module, key).register_post_accumulate_grad_hook(partial(_note_use, self.used, name))
+            getattr(module, key).register_post_accumulate_grad_hook(partial(_note_use, self._used_in, name))
         _on_gradient((args, kwargs), self._clock.stop)
         self._clock.start()
 
@@ -174,9 +181,9 @@ class Sharding:
         self._prepare(unit, self._is_last_pass, may_run=True)
 
 
-def _note_use(used: set[str], name: str, _parameter: torch.Tensor) -> None:
+def _note_use(used_in: list[set[str]], name: str, _parameter: torch.Tensor) -> None:
     """The collector does not see through a parameter's hook, so a method would keep the shards for ever."""
-    used.add(name)
+    used_in[-1].add(name)
 
 
 class _Vocabulary(nn.Module):
