@@ -255,6 +255,7 @@ def test_experts_compute_in_mixed_precision(found, ep, zero):
     assert_close_in_16_bits(*found[experts_in_16_bits][ep, zero][:2])
 
 
+@pytest.mark.skipif(not hasattr(nn.functional, "grouped_mm"), reason="this PyTorch has no grouped products")
 @pytest.mark.parametrize(("kernel", "types"), [(None, {torch.bfloat16}), ("batched_mm", set())])
 def test_experts_on_one_worker_multiply_in_16_bits_unless_the_script_chose_a_kernel(kernel, types):
     job, batches = text_batches(partial(mixtral, intermediate_size=16, experts_implementation=kernel), 1)

@@ -62,7 +62,11 @@ def test_a_model_is_offered_what_it_can_run():
     [
         (Sign, set()),
         (torch.optim.Adafactor, {"zero1", "fsdp", "tp", "program"}),
-        (torch.optim.Muon, {"zero1", "fsdp", "tp", "program"}),
+        pytest.param(
+            getattr(torch.optim, "Muon", None),
+            {"zero1", "fsdp", "tp", "program"},
+            marks=pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this PyTorch has no Muon"),
+        ),
         (Normalised, {"zero1", "fsdp", "tp", "pp", "chunks", "program"}),
         (partial(torch.optim.AdamW, capturable=True), {"offload"}),
     ],

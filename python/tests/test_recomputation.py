@@ -10,6 +10,7 @@ import plan_models
 import pytest
 import torch
 import torch.utils.checkpoint
+from attention_kernel import needs_grouped_heads
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -115,6 +116,7 @@ def second_pass(selective):
     return kept, backward.calls, x.grad
 
 
+@needs_grouped_heads
 def test_selective_recomputation_keeps_the_products_and_attention_and_nothing_else():
     (_, plain_calls, wanted), (inputs, whole_calls, _), (kept, calls, found) = map(second_pass, (None, False, True))
     attention = "_scaled_dot_product_flash_attention_for_cpu"

@@ -7,6 +7,7 @@ from unittest import mock
 import plan_models
 import pytest
 import torch
+from attention_kernel import needs_grouped_heads
 from forked import in_gang, set_plan
 from plan_models import family, language_job
 from plan_runs import by_hand, in_chain, without_index
@@ -262,6 +263,7 @@ def footprint(plan, length=512):
     return largest.elements, sum(kept.values())
 
 
+@needs_grouped_heads
 def test_activations_are_divided_and_nothing_grows_with_the_square_of_the_length():
     ((_, whole),) = in_gang(1, footprint, {})
     for largest, kept in in_gang(4, footprint, BOTH):
