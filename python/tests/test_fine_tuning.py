@@ -193,12 +193,23 @@ def test_lora_starts_as_the_base_model_in_16_bits_and_saves_its_adapters(tmp_pat
     assert_close(*({key: one[key] for key in trained if "default" in key} for one in (loaded, trained)))
 
 
+@pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
+def test_a_copy_of_a_tied_head_starts_from_the_embedding(tmp_path):
+    words = saved(plan_models.qwen3, tmp_path).get_input_embeddings().weight
+    model = peft.get_peft_model(empty(tmp_path), lora_config(modules_to_save=["lm_head"]))
+    trainer_of(model, weights=tmp_path)
+    head = model.lm_head.modules_to_save["default"].weight
+    assert head is not model.get_input_embeddings().weight
+    assert torch.equal(head, words)
+
+
 @pytest.mark.filterwarnings("ignore:.*meta parameter")
 def test_adapters_that_would_start_wrong_are_refused(tmp_path):
     saved(plan_models.llama, tmp_path)
     load = partial(AutoModelForCausalLM.from_pretrained, tmp_path)
-    with pytest.raises(ValueError, match="Motley knows only LoRA"):
-        trainer_of(with_lora(tmp_path, use_dora=True), weights=tmp_path)
+    for options in ({"use_dora": True}, {"trainable_token_indices": [1]}):
+        with pytest.raises(ValueError, match="Motley knows only LoRA"):
+            trainer_of(with_lora(tmp_path, **options), weights=tmp_path)
     for base, options in [(load(), {"init_lora_weights": "pissa"}), (plan_models.llama().model, {"use_dora": True})]:
         with pytest.raises(ValueError, match="would replace the weights from which the adapters of"):
             trainer_of(peft.get_peft_model(base, lora_config(**options)), weights=tmp_path)

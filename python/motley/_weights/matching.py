@@ -10,7 +10,7 @@ from torch import nn
 
 from motley._parts import Region, all_of
 from motley._weights.files import Files
-from motley._weights.models import adapters_of, lora_initialisations, pretrained_in, unwrapped
+from motley._weights.models import adapters_of, lora_initialisations, original_of, pretrained_in, unwrapped
 from motley._weights.recipes import Conversion, Joined, Recipe
 
 _FLOATS = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
@@ -34,6 +34,10 @@ def match(model: nn.Module, files: Files) -> dict[torch.Tensor, Recipe]:
         for name in (key, unwrapped(key), unwrapped(key).removeprefix("base_model.model.")):
             if name in files.shapes:
                 found.setdefault(tensor, Joined([[name]]))
+    for key, tensor in own.items():
+        # PEFT's copy of a tied head is not tied, and the files have it only under the embedding's name.
+        if (original := own.get(original_of(key), tensor)) in found:
+            found.setdefault(tensor, found[original])
     _check_missing(model, inners, files, {key: tensor for key, tensor in own.items() if tensor not in found})
     for key, tensor in own.items():
         if tensor in found:

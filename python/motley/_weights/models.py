@@ -5,8 +5,9 @@ from typing import Any
 
 from torch import nn
 
+_COPY = r"modules_to_save\.[^.]+"
 # What torch.compile, checkpoint_wrapper and PEFT add to the name of a weight that they wrap.
-_WRAPPERS = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|base_layer|original_module|modules_to_save\.[^.]+)\.")
+_WRAPPERS = re.compile(rf"\b(_orig_mod|_checkpoint_wrapped_module|base_layer|token_adapter|original_module|{_COPY})\.")
 
 
 def is_pretrained(module: nn.Module) -> bool:
@@ -41,3 +42,8 @@ def _has_config(module: nn.Module) -> bool:
 
 def unwrapped(name: str) -> str:
     return _WRAPPERS.sub("", name)
+
+
+def original_of(name: str) -> str:
+    """Return the name of the weight that PEFT has copied for modules_to_save, and any other name as it is."""
+    return re.sub(rf"\b{_COPY}\.", "original_module.", name)
