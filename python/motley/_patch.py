@@ -1,3 +1,4 @@
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -18,8 +19,13 @@ def patched(target: object, **attributes: object) -> Iterator[None]:
 
 @contextmanager
 def restoring(targets: Iterable[object]) -> Iterator[None]:
-    """Undo whatever is assigned to these objects, such as what a forward pass caches in its modules."""
+    """Undo whatever is assigned to these objects, such as what a forward pass caches in its modules.
+
+    That goes for their dicts and lists too. A model that kept a new hook, and lost its note of it, would add it again.
+    """
     before = [(vars(target), dict(vars(target))) for target in targets]
+    for own, saved in before:
+        own.update({name: value.copy() for name, value in saved.items() if type(value) in (dict, OrderedDict, list)})
     try:
         yield
     finally:

@@ -16,6 +16,7 @@ from motley._engines.guards import STALE_PARAMETER, Refusal
 from motley._engines.parallel.clock import BusyClock
 from motley._engines.parallel.experts import lean_forwards, split_experts
 from motley._engines.parallel.fsdp import Sharding
+from motley._engines.parallel.inner_values import guard_inner_values
 from motley._engines.parallel.optimizer import repoint
 from motley._engines.parallel.pipeline import Pipeline
 from motley._engines.parallel.precision import keep_master_weights
@@ -54,6 +55,8 @@ class Layout:
         start_alike(model, grid)
         before = dict(model.named_parameters())
         splits = find_splits(script, plan) if plan.tp > 1 else None
+        if plan.tp * plan.pp > 1:
+            guard_inner_values(model, splits.parts if splits else [])
         own: Sequence[int] = self._cut(script, plan, grid, blocks) if plan.pp > 1 else range(len(blocks))
 
         tensor = TensorParallel(model, splits, grid) if splits else None

@@ -38,8 +38,6 @@ def rehearse(
         try:
             with restoring(model.modules()), forked_generators(device), torch.no_grad():
                 for module in model.modules():
-                    own = vars(module)  # its dicts and lists are copied, as they may be changed in place
-                    own.update({key: value.copy() for key, value in own.items() if type(value) in (dict, list)})
                     for held in (module._parameters, module._buffers):
                         held.update(
                             {key: trace.stand_in(one, names[one]) for key, one in held.items() if one is not None}

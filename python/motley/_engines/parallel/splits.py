@@ -27,6 +27,8 @@ _GPT2 = {"attn": {"c_attn": "colwise", "c_proj": "rowwise"}, "mlp": {"c_fc": "co
 @dataclass
 class Splits:
     styles: dict[nn.Module, ParallelStyle] = field(default_factory=dict)
+    # The attentions and MLPs of a known model.
+    parts: list[nn.Module] = field(default_factory=list)
     # Attention whose c_attn holds queries, keys and values side by side.
     fused: list[nn.Module] = field(default_factory=list)
     # Whole weights that get a part of their gradient on each shard: from its heads, or from its tokens.
@@ -133,6 +135,7 @@ def _add_known(block: Any, splits: Splits) -> bool:
     is_gpt2 = hasattr(block, "attn")
     for part_name, layers in (_GPT2 if is_gpt2 else _LLAMA).items():
         part = getattr(block, part_name, nn.Module())
+        splits.parts.append(part)
         others = {name: child for name, child in part.named_children() if list(child.parameters())}
         for name, style in layers.items():
             layer = others.pop(name, None)
