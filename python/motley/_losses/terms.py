@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import torch
 from torch import Tensor
+from torch._C._dynamo import eval_frame
 from torch.compiler import is_compiling
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -91,6 +92,16 @@ def unpack(result: Any) -> tuple[Tensor, Any]:
     return loss, weight
 
 
+def _only_inlined(function: Callable[..., Any]) -> Any:
+    """Where the compiler gives up on a function, as around FSDP's hooks, it would compile each call of this by itself.
+
+    It cannot tell one property of a tensor from another there, so `x.device` would give the shape.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
+
+
 class Tracker(TorchFunctionMode):
     """Under this a mean of nothing is 0, not NaN, since a pass may have no labels when its batch has some.
 
@@ -106,6 +117,7 @@ class Tracker(TorchFunctionMode):
         # With no autograd, nothing else tells a count from a number that the model made.
         self._marks_learned = not torch.is_grad_enabled()
 
+    @_only_inlined
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if is_compiling():
