@@ -80,7 +80,7 @@ test-shard: build
 
 # Weighs the engine on models of 8B to 70B parameters, against the planner's predictions.
 test-memory:
-	$(GO_TEST) -count=1 -timeout 30m ./internal/e2e -run '^TestMemory'
+	$(GO_TEST) -count=1 -timeout 30m -v ./internal/e2e -run '^TestMemory'
 
 # Runs the CUDA path on this machine's GPUs, and prints predicted beside measured time and memory.
 test-gpu:
