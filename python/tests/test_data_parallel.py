@@ -16,9 +16,6 @@ def as_if_large(make):
     return make()
 
 
-mixtral = partial(plan_models.family, "mixtral", num_local_experts=4, num_experts_per_tok=2)
-
-
 def qwen3_moe():
     """Its first block is dense, and its experts' widths are not aligned for grouped products."""
     shape = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 6, "mlp_only_layers": [0]}
@@ -42,7 +39,7 @@ CHAINS = {
         [(2, {"zero": 1, "micro_batch": 2}), (4, {"tp": 2, "micro_batch": 2}), (2, {"micro_batch": 1})],
     ),
     "mixtral": (
-        mixtral,
+        plan_models.mixtral,
         [
             (4, {"ep": 2, "micro_batch": 1}),
             (4, {"ep": 4, "zero": 1, "shares": [4, 1, 2, 0], "micro_batch": 2}),
