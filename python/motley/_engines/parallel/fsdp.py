@@ -170,9 +170,10 @@ class Sharding:
     @torch._disable_dynamo
     def _after_gather(self, number: int, slots: list[Slot], _unit: nn.Module, args: Any, kwargs: Any) -> None:
         self._calls.append(number)
-        while slots:  # the gathered parameters exist from the first forward pass on
-            name, module, key = slots.pop()
+        # The gathered parameters exist from the first forward pass on. PEFT's disable_adapter freezes some for a while.
+        for name, module, key in [slot for slot in slots if getattr(*slot[1:]).requires_grad]:
             getattr(module, key).register_post_accumulate_grad_hook(partial(_note_use, self._used_in, name))
+            slots.remove((name, module, key))
         _on_gradient((args, kwargs), self._clock.stop)
         self._clock.start()
 
