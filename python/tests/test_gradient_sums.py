@@ -11,8 +11,9 @@ import pytest
 import torch
 import torch.distributed as dist
 from forked import in_gang, set_plan
+from plan_models import mixtral
 from plan_runs import build, without_index
-from test_data_parallel import as_if_large, mixtral
+from test_data_parallel import as_if_large
 from test_engine import differentiate, engine_for, mean_square
 from torch import nn
 from torch.distributed.tensor import DTensor

@@ -280,6 +280,7 @@ REFUSALS = {
     "output_hidden_states needs": lambda model, batch: model(**batch, output_hidden_states=True).loss,
     "pass use_cache=False": lambda model, batch: model.generate(batch["input_ids"], max_new_tokens=1),
     "call the model": lambda model, batch: model.model.norm(model.model(batch["input_ids"])[0]).mean(),
+    "take none": lambda model, batch: torch.autograd.grad(model(**batch).loss, model.model.embed_tokens.weight),
     "calls a layer": lambda model, batch: model.model.layers[0].mlp(model.model(batch["input_ids"])[0]).mean(),
     "a hook in the blocks": hooked_later,
 }

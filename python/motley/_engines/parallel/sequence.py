@@ -23,6 +23,7 @@ from motley._engines.parallel.head import find_head
 from motley._engines.parallel.sequence_layers import gathered
 from motley._engines.parallel.tokens import Hidden, Tokens
 from motley._engines.parallel.vocabulary import share_head
+from motley._losses.deferred import scopes
 from motley._plan import PlanError
 from motley._random import forked_generators, seed_all
 
@@ -127,12 +128,19 @@ class _Sequences:
         return forward(gathered(hidden, self._shards))
 
     def _run_final_norm(self, forward: Callable[..., Any], hidden: Tensor) -> Tensor:
+        if hidden.requires_grad:
+            hidden.register_hook(_refuse_gradient_in_loss)
         return Hidden.joining(forward(hidden), _required(self._call).tokens)
 
 
 def _wrap(module: nn.Module, run: Callable[..., Any]) -> None:
     """Not hooks, which a call of forward itself would skip."""
     module.forward = update_wrapper(partial(run, module.forward), module.forward)
+
+
+def _refuse_gradient_in_loss(_gradient: Tensor) -> None:
+    if scopes:
+        raise PlanError(f"a gradient that loss_of takes would be of a part of the tokens; take none, {_INSTEAD}")
 
 
 def _required(call: _Call | None) -> _Call:
