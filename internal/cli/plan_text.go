@@ -141,6 +141,9 @@ func (p *planning) printBestThatRuns() {
 	default:
 		p.say("\nThe fastest that Motley itself runs is %s on %s: %s a step, and %s to finish.", c.Plan, p.describeGPUs(*c), c.Step, p.total(*c))
 		p.say("--framework motley lists only those, and writes the job file. The other rows' figures are for a framework such as megatron.")
+		if slices.ContainsFunc(p.Plans, func(c plan.Candidate) bool { return p.describeRuns(c) == runsSlower }) {
+			p.say("Motley runs the plans marked %q too, but not as fast as that.", runsSlower)
+		}
 	}
 }
 
