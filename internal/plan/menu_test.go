@@ -263,7 +263,10 @@ func TestEveryPlanThatIsSaidToRunCanBePinned(t *testing.T) {
 		want := rapid.SampledFrom(found).Draw(t, "plan")
 		j := liveJob{Workload: &w, Batch: w.GlobalBatch, MinGPUs: want.GPUs(), MaxGPUs: want.GPUs(), Pinned: want.String()}
 		if rapid.Bool().Draw(t, "has started") {
-			j.Abilities = &Abilities{Features: Motley.Features, TPDegrees: []int{want.TP}, Blocks: w.Model.Blocks()}
+			j.Abilities = &Abilities{
+				Features: Motley.Features, TPDegrees: []int{want.TP}, CPDegrees: []int{want.TP * want.CP},
+				Experts: w.Model.Shape.Experts.Count, Blocks: w.Model.Blocks(),
+			}
 		}
 		entries, _ := menuOf(j, c)
 		if !slices.ContainsFunc(entries, func(e Entry) bool { return e.Shape.Label == j.Pinned && e.Step == want.Step }) {

@@ -17,7 +17,7 @@ with torch.device("meta"):
 data = torch.randint(16, (64, int(sys.argv[1])), generator=torch.Generator().manual_seed(0))
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, eps=1e-4)
 trainer = motley.Trainer(
-    model, optimizer, data, lambda model, batch: model(input_ids=batch, labels=batch).loss, max_grad_norm=1
+    model, optimizer, data, lambda model, batch: model(input_ids=batch, labels=batch).loss, steps=12, max_grad_norm=1
 )
 losses = []
 for _, loss in trainer:
