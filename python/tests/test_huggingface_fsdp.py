@@ -15,7 +15,6 @@ import torch
 import transformers
 from forked import in_gang
 from scheduler import Start
-from test_data_parallel import mixtral
 from torch.distributed.tensor import DTensor
 
 from motley import _environment
@@ -253,7 +252,7 @@ SCRIPTS = {
     "odd weights": (odd_weights, 3),
     "overflow": (overflowing, 2),
     "own recomputation": (partial(trained, activation_checkpointing=True, max_steps=2), 3),
-    "experts": (partial(trained, model=lambda: mixtral().model, max_steps=2), 3),
+    "experts": (partial(trained, model=lambda: plan_models.mixtral().model, max_steps=2), 3),
     "generation": (generating, 3),
 }
 
