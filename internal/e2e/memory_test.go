@@ -52,7 +52,7 @@ func (c largeJob) file(gpus int) string {
 var largeJobs = []largeJob{
 	{"70b", llama70B, "64xh100", 8192, 128, 0, ""},
 	{"70b", llama70B, "64xh100", 8192, 128, 0, "zero1-tp8-sp-pp2-recompute-mb1"},
-	{"70b", llama70B, "8xh100", 4096, 64, 16, ""},
+	{"70b", llama70B, "8xh100", 4096, 64, 16, "fsdp-recompute-mb4"},
 	{"moe", qwen30BA3B, "16xh100", 4096, 256, 0, ""},
 	{"moe", qwen30BA3B, "16xh100", 4096, 256, 0, "fsdp-recompute-mb2"},
 	{"moe", qwen30BA3B, "32xh100", 4096, 256, 0, "zero1-ep8-mb1"},
@@ -145,7 +145,10 @@ func (s scale) weigh(t *testing.T, c largeJob, launch backend.Launch) (stages []
 		passes = min(groups, 2) * ((all + groups - 1) / groups)
 	}
 	orders["batch"] = min(c.batch, passes*p.DP*p.MicroBatch)
-	request := map[string]any{"config": json.RawMessage(c.config), "seq_len": c.tokens, "lora": c.lora, "gpus": p.GPUs(), "plan": orders}
+	request := map[string]any{
+		"config": json.RawMessage(c.config), "seq_len": c.tokens, "lora": c.lora, "gpus": p.GPUs(), "plan": orders,
+		"with_check": c.label == "", // the planner's own choices lie nearest to the limit
+	}
 	if err := errors.Join(s.requests.Encode(request), s.answers.Decode(&stages)); err != nil {
 		t.Fatalf("%v could not be weighed: %v", p, err)
 	}

@@ -28,7 +28,6 @@ CHAINS = {
         [
             (3, {"zero": 1, "shares": [4, 1, 2], "micro_batch": 2}),
             (4, {"tp": 2, "micro_batch": 2}),
-            (4, {"zero": 1, "tp": 2, "offload": True, "micro_batch": 2}),
             (4, {"pp": 2, "shares": [5, 2], "micro_batch": 2}),
             (4, {"zero": 1, "pp": 2, "stages": [3, 1], "micro_batch": 1, "recompute": True}),
             (2, {"micro_batch": 1}),

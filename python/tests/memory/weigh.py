@@ -2,8 +2,9 @@
 
     python weigh.py < cases.jsonl
 
-Each case has a Hugging Face `config`, `seq_len`, `gpus`, the workers' `plan` and, for LoRA, its rank as `lora`. For
-each, a line of JSON gives the most bytes that tensors take on each stage's device, in each phase. That leaves out the
+Each case has a Hugging Face `config`, `seq_len`, `gpus`, the workers' `plan` and, for LoRA, its rank as `lora`.
+`with_check` says whether to weigh the check that the loss splits, which nearly doubles the time. For each
+case, a line of JSON gives the most bytes that tensors take on each stage's device, in each phase. That leaves out the
 allocator's cache, kernels' workspaces, and NCCL's buffers.
 """
 
@@ -12,7 +13,7 @@ import os
 import pickle
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -83,8 +84,9 @@ def as_on_gpus(case, folder):
         mock.patch.object(
             dist, "new_group", lambda *ranks, **options: new_group(*ranks, **options | {"backend": None})
         ),
-        # The check that the loss splits is weighed too, but has only made-up values to compare.
+        # The check that the loss splits has only made-up values to compare.
         mock.patch("motley._losses.check._differs", return_value=False),
+        nullcontext() if case["with_check"] else mock.patch("motley._stepper.Stepper.check"),
         # Workers that are not there fill in no rows of their own in a sum.
         mock.patch("motley._engines.parallel.fsdp.Sharding.route", return_value=""),
         mock.patch.object(DDP, "send", autospec=True, side_effect=DDP.send),
