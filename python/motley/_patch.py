@@ -32,3 +32,8 @@ def restoring(targets: Iterable[object]) -> Iterator[None]:
         for own, saved in before:
             own.clear()
             own.update(saved)
+
+
+def home_of(function: object) -> str:
+    """Return the module that a hook or method comes from, which tells a plan's own from a script's."""
+    return getattr(getattr(function, "func", function), "__module__", None) or ""

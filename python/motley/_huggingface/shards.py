@@ -18,7 +18,7 @@ from motley._engines.parallel.experts import lean_forwards
 from motley._engines.parallel.fsdp import Sharding
 from motley._engines.parallel.layout import Root, start_alike
 from motley._parts import parts_of
-from motley._patch import patched
+from motley._patch import home_of, patched
 from motley._plan import PlanError
 
 INSTEAD = "run the job with `plans: ddp`"
@@ -192,6 +192,6 @@ def _take_off_fsdp(module: nn.Module, kind: type, attributes: set[str]) -> None:
     _module_state_mapping.pop(module, None)
     for hooks in (getattr(module, name) for name in _HOOKS):
         for number, hook in list(hooks.items()):
-            if getattr(getattr(hook, "func", hook), "__module__", "").startswith(_HOOKS_MAKERS):
+            if home_of(hook).startswith(_HOOKS_MAKERS):
                 del hooks[number]
                 module._forward_pre_hooks_with_kwargs.pop(number, None)

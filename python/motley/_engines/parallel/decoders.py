@@ -8,6 +8,7 @@ from torch import nn
 
 from motley._engines.base import Script
 from motley._engines.blocks import find_blocks
+from motley._patch import home_of
 
 # By model_type. The tests train each of them.
 FAMILIES = {
@@ -38,7 +39,7 @@ def find_decoder(script: Script) -> Decoder | None:
     blocks = find_blocks(script)
     model: Any
     for model in script.model.modules():
-        if not hasattr(model, "base_model_prefix") or not _home(_class_forward(model)).startswith(
+        if not hasattr(model, "base_model_prefix") or not home_of(_class_forward(model)).startswith(
             "transformers.models."
         ):
             continue
@@ -92,7 +93,7 @@ def sequence_obstacle(script: Script) -> str:
 
 def has_foreign_hooks(modules: Iterable[nn.Module]) -> bool:
     return not all(
-        _home(hook).startswith(("motley.", "torch.distributed.", "transformers.utils."))
+        home_of(hook).startswith(("motley.", "torch.distributed.", "transformers.utils."))
         for module in modules
         for hooks in (module._forward_pre_hooks, module._forward_hooks, module._backward_hooks)
         for hook in hooks.values()
@@ -101,16 +102,12 @@ def has_foreign_hooks(modules: Iterable[nn.Module]) -> bool:
 
 def _is_as_published(module: nn.Module) -> bool:
     forward = _class_forward(module)
-    if "forward" in vars(module) and not _home(module.forward).startswith("motley."):
+    if "forward" in vars(module) and not home_of(module.forward).startswith("motley."):
         return False
-    is_known = forward in _TOKEN_WISE or forward in _ACTIVATIONS or _home(forward).startswith("transformers.")
+    is_known = forward in _TOKEN_WISE or forward in _ACTIVATIONS or home_of(forward).startswith("transformers.")
     return is_known or is_plain_lora(module)
 
 
 def _class_forward(module: nn.Module) -> object:
     """The class of a TorchScript module has none."""
     return getattr(type(module), "forward", None)
-
-
-def _home(function: Any) -> str:
-    return getattr(getattr(function, "func", function), "__module__", None) or ""

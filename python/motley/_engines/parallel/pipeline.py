@@ -28,7 +28,7 @@ from motley._engines.parallel.links import Inlet, Links, Outlet, Shape, Tensors,
 from motley._engines.parallel.rehearsal import order_error
 from motley._engines.parallel.schedule import Run, schedule
 from motley._engines.parallel.stages import chunks_of
-from motley._patch import patched
+from motley._patch import home_of, patched
 from motley._plan import PlanError
 from motley._random import seed_all
 from motley._tensors import tensors_in
@@ -236,8 +236,7 @@ class Pipeline:
 
 
 def _is_of_plan(hook: Any) -> bool:
-    home = getattr(getattr(hook, "func", hook), "__module__", None) or ""
-    return home.startswith(("motley.", "torch.distributed."))
+    return home_of(hook).startswith(("motley.", "torch.distributed."))
 
 
 def _real(value: Any) -> Tensors:
